@@ -9,7 +9,7 @@ import ascakit as ak
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.inner_products import GramDecomposition
 from ascakit.factorize.variances import variance_components
-from ascakit.inference.resampling.evidence import unit_evidence
+from ascakit.inference.resampling.reduction import unit_evidence
 from random_designs import random_case, random_responses
 from reference_cases import reference_case, reference_names
 from small_models import assert_close, factorial

@@ -14,9 +14,10 @@ from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.canonical_tests import canonical_trial, noise_follows_leverage
 from ascakit.inference.resampling.choice import Scheme, choose
 from ascakit.inference.resampling.engine import null_distributions
-from ascakit.inference.resampling.evidence import Evidence, crossed_leaks, unit_evidence
+from ascakit.inference.resampling.evidence import Evidence
 from ascakit.inference.resampling.hollow import clustered_form
 from ascakit.inference.resampling.hypothesis import Strata
+from ascakit.inference.resampling.reduction import crossed_leaks, unit_evidence
 from ascakit.inference.resampling.terms import Outcome, run_tests
 
 _NO_SINGLE_ERROR = (

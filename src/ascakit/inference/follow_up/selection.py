@@ -25,7 +25,7 @@ from ascakit.inference.follow_up.top_sets import (
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.draws import fixed_seed
 from ascakit.inference.resampling.engine import null_distributions, p_value
-from ascakit.inference.resampling.evidence import unit_evidence
+from ascakit.inference.resampling.reduction import unit_evidence
 from ascakit.inference.resampling.terms import plan_tests_of, run_tests
 
 _ROUNDING = 1e-24

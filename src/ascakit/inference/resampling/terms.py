@@ -17,17 +17,17 @@ from ascakit.inference.resampling.choice import METHODS, Scheme, choose, read_bl
 from ascakit.inference.resampling.draws import Permutations
 from ascakit.inference.resampling.dropout import shared_noise_spread
 from ascakit.inference.resampling.engine import Trial, null_distributions, p_value
-from ascakit.inference.resampling.evidence import (
-    Evidence,
+from ascakit.inference.resampling.evidence import Evidence
+from ascakit.inference.resampling.filling import fill_for_test
+from ascakit.inference.resampling.hollow import LEAST_ERROR_DF
+from ascakit.inference.resampling.hypothesis import hypothesis_on
+from ascakit.inference.resampling.passes import PassTrial
+from ascakit.inference.resampling.reduction import (
     discount_crossed_terms,
-    fill_for_test,
     rank_correction,
     unit_evidence,
     unit_means,
 )
-from ascakit.inference.resampling.hollow import LEAST_ERROR_DF
-from ascakit.inference.resampling.hypothesis import hypothesis_on
-from ascakit.inference.resampling.passes import PassTrial
 from ascakit.inference.resampling.robust import robust_trial, scaling_bias, scaling_matters
 from ascakit.inference.resampling.rotation import rotation_trial
 from ascakit.inference.resampling.shuffling import (
