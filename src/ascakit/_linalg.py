@@ -4,13 +4,34 @@ Only NumPy's LAPACK is used on hot paths: SciPy ships a second BLAS, and the two
 slow each other down.
 """
 
+from collections.abc import Sequence
+from typing import cast
+
 import numpy as np
 
 from ascakit._interrupts import interruptibly
+from ascakit._structured import Structured, structure_pays, thin_product
 from ascakit._types import Floats
 
 RANK_TOLERANCE = 1e-7
 _CLEARLY_INDEPENDENT = 1e-4
+
+
+class _Complement(Structured):
+    """A basis of everything orthogonal to a few columns: the rest of their Householder product."""
+
+    def __init__(self, few: Floats) -> None:
+        from scipy.sparse import eye_array
+
+        size, count = few.shape
+        reflectors, weights = np.linalg.qr(few, mode="raw")
+        vectors = np.tril(reflectors.T, -1) + np.eye(size, count)
+        overlaps, core = vectors.T @ vectors, np.diag(weights)
+        for i in range(1, count):
+            core[:i, i] = -weights[i] * (core[:i, :i] @ overlaps[:i, i])
+        rest = eye_array(size, size - count, k=-count, format="csr")
+        super().__init__(rest, -vectors @ core, vectors[count:].T)
+        self.few = few
 
 
 def _span(columns: Floats) -> Floats:
@@ -32,17 +53,44 @@ def orthonormal(columns: Floats) -> Floats:
 
 def without(basis: Floats, columns: Floats) -> Floats:
     """Project the span of an orthonormal basis out of the columns."""
+    if isinstance(columns, Structured):
+        return columns - thin_product(basis, basis.T @ columns)
     return columns - basis @ (basis.T @ columns)
+
+
+def _touched(few: Floats, bases: Sequence[Floats]) -> tuple[Floats, Floats]:
+    """Split the coordinates of a few columns: what some bases reach, and what they do not."""
+    overlaps = np.vstack([np.empty((0, few.shape[1])), *(basis.T @ few for basis in bases)])
+    _, singular, axes = np.linalg.svd(np.linalg.qr(overlaps, mode="r"))
+    count = int((singular > RANK_TOLERANCE).sum())
+    return axes[:count].T, axes[count:].T
+
+
+def joined(bases: Sequence[Floats]) -> Floats:
+    """Return an orthonormal basis of all that some orthonormal bases span."""
+    for basis in bases:
+        if isinstance(basis, _Complement):
+            others = [other for other in bases if other is not basis]
+            return complement(basis.few @ _touched(basis.few, others)[1])
+    return orthonormal(np.hstack(bases))
 
 
 def extension(basis: Floats, other: Floats) -> Floats:
     """Return an orthonormal basis of what one orthonormal basis adds to another."""
+    if isinstance(basis, _Complement):
+        return basis.few @ _touched(basis.few, [other])[0]
+    if isinstance(other, _Complement):
+        return complement(np.hstack([basis, complement(joined([basis, other]))]))
     # The second projection removes what rounding left of the first.
     return _span(without(basis, without(basis, other)))
 
 
 def complement(basis: Floats) -> Floats:
     """Return an orthonormal basis of everything orthogonal to an orthonormal basis."""
+    if isinstance(basis, _Complement):
+        return basis.few
+    if structure_pays(*basis.shape):
+        return cast("Floats", _Complement(np.asarray(basis)))
     return np.linalg.qr(basis, mode="complete")[0][:, basis.shape[1] :]
 
 
@@ -54,12 +102,23 @@ def symmetric_eigen(matrix: Floats) -> tuple[Floats, Floats]:
 
 def squared_norm(matrix: Floats) -> float:
     """Return the sum of the squared entries."""
+    if isinstance(matrix, Structured):
+        return float(matrix.row_squares().sum())
     flat = matrix.ravel(order="K")
     return float(flat @ flat)
 
 
+def trace_of_square(matrix: Floats) -> float:
+    """Return ``trace(matrix @ matrix)``."""
+    if isinstance(matrix, Structured):
+        return float((matrix @ matrix).trace())
+    return float(np.vdot(matrix, matrix.T))
+
+
 def row_squares(matrix: Floats) -> Floats:
     """Return each row's sum of squares."""
+    if isinstance(matrix, Structured):
+        return matrix.row_squares()
     squares: Floats = np.einsum("ij,ij->i", matrix, matrix)
     return squares
 

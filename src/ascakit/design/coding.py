@@ -11,8 +11,10 @@ import numpy as np
 
 from ascakit._checks import check_choice, listing, suggestion
 from ascakit._groups import combine, first_rows, indicator
-from ascakit._linalg import complement, orthonormal, without
+from ascakit._linalg import column_squares, complement, orthonormal, without
+from ascakit._structured import one_in_each_row, structure_pays
 from ascakit._types import Floats, Ints
+from ascakit.design.level_coding import level_coding
 from ascakit.design.terms import Term, Variables
 from ascakit.design.variables import Variable
 
@@ -37,15 +39,18 @@ class Contrast:
             )
         return factor.levels.index(self.reference)
 
+    def weights(self, factor: Variable) -> Floats:
+        """Return the weights under which the levels' effects add up to zero."""
+        if self.kind == "weighted":
+            return np.bincount(factor.codes).astype(float)
+        count = len(factor.levels)
+        return np.ones(count) if self.kind == "sum" else np.eye(1, count, self.omitted(factor))[0]
+
     def matrix(self, factor: Variable) -> Floats:
         """Return the levels x columns contrast matrix."""
-        omitted = self.omitted(factor)
-        matrix = np.delete(np.eye(len(factor.levels)), omitted, axis=1)
-        if self.kind == "sum":
-            matrix[omitted] = -1
-        elif self.kind == "weighted":
-            counts = np.bincount(factor.codes)
-            matrix[omitted] = -np.delete(counts, omitted) / counts[omitted]
+        omitted, weights = self.omitted(factor), self.weights(factor)
+        matrix = np.delete(np.eye(len(weights)), omitted, axis=1)
+        matrix[omitted] -= np.delete(weights, omitted) / weights[omitted]
         return matrix
 
 
@@ -147,8 +152,10 @@ class Coder:
 
     def loadings(self, term: Term) -> Floats:
         """Return a column for each of the term's levels, with no constraint."""
-        blocks = [indicator(self.units(term.factors)), self._slopes(term)]
-        return _row_products(blocks, len(self.rows))
+        units, slopes = self.units(term.factors), self._slopes(term)
+        if slopes.shape[1] == 1:
+            return one_in_each_row(slopes[:, 0], units, int(units.max()) + 1)
+        return _row_products([indicator(units), slopes], len(self.rows))
 
     def _all_coded(self, term: Term, kind: str) -> bool:
         return bool(term.factors) and all(self.contrasts[f].kind == kind for f in term.factors)
@@ -175,7 +182,7 @@ class Coder:
     def unit_coordinates(self, term: Term, columns: Floats) -> Floats:
         """Express columns that are constant within the term's levels as one row a level."""
         loadings = self.loadings(term)
-        lengths = np.einsum("ij,ij->j", loadings, loadings)
+        lengths = column_squares(loadings)
         coordinates: Floats = loadings.T @ columns / np.where(lengths > 0, lengths, 1)[:, None]
         return coordinates
 
@@ -197,6 +204,8 @@ class Coder:
         margins = self.unit_coordinates(term, self._margins(term, same_slopes=True))
         if self._all_coded(term, "weighted"):
             margins *= np.bincount(self.units(term.factors), self.counts)[:, None]
+        if not term.covariates:
+            return level_coding(self.units(term.factors), orthonormal(margins))
         coded = self._estimable_units(term)
         contrasts = complement(orthonormal(margins[coded]))
         by_unit = np.zeros((len(margins), contrasts.shape[1]))
@@ -238,6 +247,18 @@ class Coder:
             build = self._complement if self.by_complement(term) else self._product
             self._built[name] = build(term)
         return self._built[name]
+
+    def spanning(self, name: str) -> Floats:
+        """Return columns that span the term's coding, in a form that a `Space` can absorb."""
+        term = self.terms[name]
+        if len(term.variables) > 1 or term.covariates or self.by_complement(term):
+            return self.matrix(name)
+        factor, level = self.variables[term.factors[0]], self.units(term.factors)
+        if not structure_pays(len(factor.levels), 1):
+            return self.matrix(name)
+        weights = self.contrasts[factor.name].weights(factor)
+        in_order = weights[factor.codes[self.rows[first_rows(level)]], None]
+        return level_coding(level, orthonormal(in_order))
 
     def labelled(self, name: str) -> tuple[Floats, list[str]]:
         """Return a coding whose columns have names. A complement gets a column for each level."""

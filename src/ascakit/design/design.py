@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property, reduce
+from itertools import combinations
 from operator import add
 from typing import Any, Literal, NoReturn, Self, TypeAlias
 
@@ -11,6 +12,7 @@ import pandas as pd
 
 from ascakit._checks import as_names, check_choice, counted, suggestion
 from ascakit._result import Result, Section
+from ascakit._structured import exceeds
 from ascakit._types import Floats, Ints
 from ascakit.design import ems, summary
 from ascakit.design.coding import Coder, Contrast, read_contrasts
@@ -133,7 +135,7 @@ class Design(Result):
         after_all_others = self.ss_type not in (1, 2)
         if after_all_others:
             check_full_cells(coder, self.ss_type)
-        codings = {name: coder.matrix(name) for name in terms}
+        codings = {name: coder.spanning(name) for name in terms}
         space = Space(coder.cell, codings, {name: self._adjusted_for(name) for name in terms})
         check_terms_distinct(space, terms, fully=after_all_others)
         vars(self).update(table=table, variables=variables, space=space, _coder=coder)
@@ -318,10 +320,10 @@ class Design(Result):
     @cached_property
     def balanced(self) -> bool:
         """Whether each term's levels are equally filled and all terms are orthogonal."""
-        spans = np.hstack(list(self.space.spans.values()))
-        orthogonal = np.allclose(spans.T @ spans, np.eye(spans.shape[1]), rtol=0, atol=1e-9)
         sizes = (np.bincount(self.levels(term.factors)) for term in self.terms.values())
-        return orthogonal and all(np.ptp(size) == 0 for size in sizes)
+        overlaps = (one.T @ other for one, other in combinations(self.space.spans.values(), 2))
+        filled = all(np.ptp(size) == 0 for size in sizes)
+        return filled and not any(exceeds(overlap, 1e-9) for overlap in overlaps)
 
     @cached_property
     def _estimation(self) -> Estimation:

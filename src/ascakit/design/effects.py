@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ascakit._linalg import RANK_TOLERANCE, orthonormal, without
+from ascakit._linalg import RANK_TOLERANCE, joined, without
+from ascakit._structured import Structured, thin_product
 from ascakit._types import Floats
 from ascakit.design.space import Space
 
@@ -21,14 +22,19 @@ class EffectMap:
     """Gives the intercept that the effect deviates from, as ``origin @ Z``."""
 
     def __add__(self, other: "EffectMap") -> "EffectMap":
-        span = orthonormal(np.hstack([self.span, other.span]))
-        parts = [(span.T @ part.span) @ part.estimator for part in (self, other)]
+        span = joined([self.span, other.span])
+        parts = [thin_product(span.T @ part.span, part.estimator) for part in (self, other)]
         return EffectMap(span, parts[0] + parts[1], other.origin)
 
 
 def _estimator(span: Floats, others: Floats) -> Floats:
-    """Estimate the coefficients of an orthonormal span beside other columns."""
-    left, singular, right = np.linalg.svd(without(orthonormal(others), span), full_matrices=False)
+    """Estimate the coefficients of one orthonormal span beside another."""
+    if isinstance(span, Structured):
+        # All but a few of its directions are orthogonal to the others, and are just projected on.
+        axes = np.linalg.qr(span.T @ others)[0]
+        few = span @ axes
+        return span.T + thin_product(axes, _estimator(few, others) - few.T)
+    left, singular, right = np.linalg.svd(without(others, span), full_matrices=False)
     kept = singular > RANK_TOLERANCE
     estimator: Floats = (right[kept].T / singular[kept]) @ left[:, kept].T
     return estimator
@@ -48,5 +54,5 @@ def regression_effect(spans: dict[str, Floats], name: str, level: float) -> Effe
     span = spans[name]
     intercept = np.eye(len(span), 1)
     others = [columns for other, columns in spans.items() if other != name]
-    origin = level * _estimator(intercept, np.hstack([span, *others]))[0]
-    return EffectMap(span, _estimator(span, np.hstack([intercept, *others])), origin)
+    origin = level * _estimator(intercept, joined([span, *others]))[0]
+    return EffectMap(span, _estimator(span, joined([intercept, *others])), origin)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ascakit._groups import constant_within
-from ascakit._linalg import orthonormal, squared_norm
+from ascakit._linalg import squared_norm
 from ascakit._types import Floats, Ints
 from ascakit.design.coding import Coder, Contrast
 from ascakit.design.effects import EffectMap, regression_effect
@@ -43,15 +43,15 @@ class Estimation:
         self._units = {RESIDUALS: Units(RESIDUALS, np.arange(space.n_rows), space)}
 
     def _chosen_span(self, name: str) -> Floats:
-        space, coding = self.space, self.chosen_coder.matrix(name)
-        coordinates = space.coordinates(coding)
-        outside = squared_norm(space.basis @ coordinates - coding)
-        if outside > _OUTSIDE_THE_MODEL * squared_norm(coding):
-            raise ValueError(
-                f"Reference coding of {name!r} needs its main effects in the formula. Add them, "
-                "or use coding='sum'."
-            )
-        span = orthonormal(coordinates)
+        space, coding = self.space, self.chosen_coder.spanning(name)
+        if not space.absorbs(coding):
+            outside = np.asarray(space.basis @ space.coordinates(coding) - coding)
+            if squared_norm(outside) > _OUTSIDE_THE_MODEL * squared_norm(coding):
+                raise ValueError(
+                    f"Reference coding of {name!r} needs its main effects in the formula. Add "
+                    "them, or use coding='sum'."
+                )
+        span = space.span_of(coding)
         if span.shape[1] != space.spans[name].shape[1]:
             raise ValueError(
                 f"{name!r} has an empty cell at a reference level, so its effect has nothing to "

@@ -2,15 +2,21 @@
 
 Samples with the same design row share a *cell*, so bases have a row for each cell and not for
 each sample. Subspaces are given in *coordinates*: multiples of the model's orthonormal basis.
+
+A term with many levels, such as the subjects, is *absorbed*: its indicators are orthogonal already,
+so only what the other terms do within its levels is factorised.
 """
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from ascakit._linalg import extension, orthonormal, row_squares
+from ascakit._linalg import complement, extension, joined, orthonormal, row_squares
+from ascakit._structured import one_in_each_row, side_by_side, structure_pays
 from ascakit._types import Floats, Ints
+from ascakit.design.level_coding import LevelCoding
 
 
 class Space:
@@ -48,17 +54,55 @@ class Space:
         self.counts = np.bincount(cell)
         self.codings = dict(codings)
         self.adjusted_for = {name: tuple(others) for name, others in adjusted_for.items()}
-        weights = np.sqrt(self.counts)[:, None]
-        own = {name: orthonormal(weights * coding) for name, coding in codings.items()}
-        basis = weights[:, : int(intercept)] / np.sqrt(len(cell))
+        self._weights = weights = np.sqrt(self.counts)[:, None]
+        absorbed = self._absorbable()
+        self._level = None if absorbed is None else cast("LevelCoding", codings[absorbed]).level
+        own = {n: orthonormal(weights * c) for n, c in codings.items() if n != absorbed}
+        basis = self._leading_basis()
         for columns in own.values():
-            basis = np.hstack([basis, extension(basis, columns)])
+            basis = side_by_side(basis, extension(basis, columns))
         self.basis: Floats = basis / weights
-        self.spans = {name: basis.T @ columns for name, columns in own.items()}
+        self.spans = {
+            name: basis.T @ own[name] if name in own else self.span_of(coding)
+            for name, coding in codings.items()
+        }
         self.hypotheses = {
             name: extension(self.span(others), self.spans[name])
             for name, others in self.adjusted_for.items()
         }
+
+    def _absorbable(self) -> str | None:
+        """Name the term whose levels far outnumber all other columns, if there is one."""
+        widths = {name: coding.shape[1] for name, coding in self.codings.items()}
+        for name in sorted(widths, key=lambda name: widths[name])[-1:]:
+            many = structure_pays(widths[name], sum(widths.values()) - widths[name])
+            if many and self.intercept and isinstance(self.codings[name], LevelCoding):
+                return name
+        return None
+
+    def _leading_basis(self) -> Floats:
+        """Return the constant and any absorbed levels, in cells that are weighted by size."""
+        if self._level is None:
+            return np.asarray(self._weights[:, : int(self.intercept)] / np.sqrt(self.n_rows))
+        roots = np.sqrt(np.bincount(self._level, self.counts))
+        levels = one_in_each_row(self._weights[:, 0] / roots[self._level], self._level, len(roots))
+        constant = roots[:, None] / np.sqrt(self.n_rows)
+        turned: Floats = levels @ side_by_side(constant, complement(constant))
+        return turned
+
+    def span_of(self, coding: Floats) -> Floats:
+        """Return orthonormal coordinates of a coding that lies within the model."""
+        if not self.absorbs(coding):
+            return orthonormal(self.coordinates(coding))
+        assert isinstance(coding, LevelCoding)
+        sizes = np.bincount(coding.level, self.counts)[:, None]
+        ruled_out = orthonormal(self.coordinates((coding.constraints / sizes)[coding.level]))
+        within = np.eye(self.rank, self.rank - len(sizes), -len(sizes))
+        return complement(np.hstack([ruled_out, within]))
+
+    def absorbs(self, coding: Floats) -> bool:
+        """Tell whether a coding is one of the absorbed levels."""
+        return isinstance(coding, LevelCoding) and np.array_equal(coding.level, self._level)
 
     @property
     def n_rows(self) -> int:
@@ -80,6 +124,11 @@ class Space:
         """The orthonormal basis, rows x rank."""
         return self.basis[self.cell]
 
+    def rows(self, block: slice) -> Floats:
+        """Return a block of `row_basis`, which for tall data can weigh as much as they do."""
+        cells = self.cell[block]
+        return self.row_basis if len(cells) == self.n_rows else self.basis[cells]
+
     @cached_property
     def leverages(self) -> Floats:
         """The leverage of a row in each cell."""
@@ -88,9 +137,9 @@ class Space:
     def span(self, terms: Iterable[str]) -> Floats:
         """Return orthonormal coordinates of the intercept and some terms."""
         intercept = np.eye(self.rank, int(self.intercept))
-        return orthonormal(np.hstack([intercept, *(self.spans[name] for name in terms)]))
+        return joined([intercept, *(self.spans[name] for name in terms)])
 
     def coordinates(self, columns: Floats) -> Floats:
         """Project columns that have a row for each cell on the model."""
-        coordinates: Floats = (self.basis * self.counts[:, None]).T @ columns
+        coordinates: Floats = self.basis.T @ (self.counts[:, None] * columns)
         return coordinates

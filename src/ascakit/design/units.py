@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from ascakit._groups import combine, constant_within, first_rows
+from ascakit._structured import thin_product, thinned
 from ascakit._types import Floats, Ints
 from ascakit.design.coding import Coder
 from ascakit.design.effects import EffectMap
@@ -62,7 +61,7 @@ def reduce_to_units(
     rows = coder.rows[first_rows(unit_of_cell)]
 
     unit_basis = coder.unit_coordinates(term, space.basis)
-    means = sum((unit_basis @ effect.span) @ effect.estimator for effect in full_model.values())
+    means = unit_basis @ sum(thin_product(e.span, e.estimator) for e in full_model.values())
     if not term.covariates:
         means = means + full_model[name].origin
 
@@ -78,4 +77,4 @@ def reduce_to_units(
     }
     # Among random slopes, the common slope is a term and takes the intercept's place.
     unit_space = Space(cell, codings, adjusted_for, intercept=not term.covariates)
-    return Units(name, unit_of_cell[space.cell], unit_space, np.asarray(means))
+    return Units(name, unit_of_cell[space.cell], unit_space, thinned(means))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from itertools import product
+from operator import iadd
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -27,7 +28,7 @@ _ROUNDING = (64 * np.finfo(float).eps) ** 2
 
 def subtract_product(target: Floats, left: Floats, right: Floats) -> None:
     """Do ``target -= left @ right`` in tiles that stay in the cache, with no large temporary."""
-    if not target.flags.c_contiguous:
+    if target.strides[0] < target.strides[1]:
         target, left, right = target.T, right.T, left.T
     width = min(target.shape[1], _TILE // min(len(target), 128))
     height = max(_TILE // width, len(right))
@@ -79,8 +80,10 @@ class Decomposition:
     def of(cls, values: Floats, space: Space, gaps: Bools | None = None) -> Self:
         """Split values, which are overwritten with the residuals. Any `gaps` are filled first."""
         df = None if gaps is None else fill(values, gaps, space)
-        coordinates = space.row_basis.T @ values
-        subtract_product(values, space.row_basis, coordinates)
+        blocks = spans(len(values), MOST_BLOCK_ROWS)
+        coordinates = reduce(iadd, (space.rows(rows).T @ values[rows] for rows in blocks))
+        for rows in blocks:
+            subtract_product(values[rows], space.rows(rows), coordinates)
         return cls(space, coordinates, values, gaps, df)
 
     def like(self, values: Floats, space: Space, gaps: Bools | None = None) -> Self:
@@ -215,4 +218,6 @@ class Decomposition:
 
     def keeping(self, subspace: Floats) -> Floats:
         """Return the residuals plus the part of the fit that lies in an orthonormal subspace."""
-        return (self.space.row_basis @ subspace) @ (subspace.T @ self.coordinates) + self.residuals
+        values = self.rows(subspace) @ (subspace.T @ self.coordinates)
+        values += self.residuals
+        return values

@@ -28,6 +28,10 @@ class CellBasis:
     columns: Floats
     cell: Ints
 
+    def __post_init__(self) -> None:
+        # Every batch gathers from the columns, so a structured matrix is expanded once.
+        object.__setattr__(self, "columns", np.asarray(self.columns))
+
     @property
     def width(self) -> int:
         """The number of columns."""

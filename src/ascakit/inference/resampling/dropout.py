@@ -3,7 +3,16 @@
 import numpy as np
 
 from ascakit._groups import constant_within
-from ascakit._linalg import complement, without
+from ascakit._linalg import complement, row_squares, trace_of_square, without
+from ascakit._structured import (
+    Structured,
+    diagonal_matrix,
+    exceeds,
+    one_in_each_row,
+    structured,
+    thin_product,
+    thinned,
+)
 from ascakit._types import Floats
 from ascakit.design import Design, Units
 from ascakit.design.terms import RESIDUALS
@@ -30,8 +39,9 @@ def uneven_noise_correction(
     order = np.argsort(units.of_sample, kind="stable")
     cluster, basis = units.of_sample[order], space.row_basis[order]
     weights = units.means @ basis.T
-    borrowed = np.abs(weights[np.arange(len(units))[:, None] != cluster])
-    if borrowed.max() <= _NEGLIGIBLE * np.abs(weights).max():
+    own = weights[cluster, np.arange(len(cluster))]
+    borrowed = weights - one_in_each_row(own, cluster, len(units)).T
+    if not exceeds(borrowed, _NEGLIGIBLE * np.abs(own).max()):
         return None
     inside = [
         name
@@ -51,9 +61,14 @@ def uneven_noise_correction(
     blocks -= variances[RESIDUALS] * rows.reach((first == second).astype(float))
     for name in inside:
         spread = without(nuisance, design.random_loadings[name][space.cell[order]])
-        blocks -= variances[name] * rows.own_products(spread)
-    correction: Floats = -weights @ rows.times(rows.solve(blocks, ridge=_RIDGE), weights.T)
-    np.fill_diagonal(correction, 0)
+        large = isinstance(spread, Structured)
+        shown = (spread @ spread.T)[first, second] if large else rows.own_products(spread)
+        blocks -= variances[name] * shown
+    from scipy.sparse import csr_array
+
+    covariances = structured(csr_array((rows.solve(blocks, ridge=_RIDGE), (first, second))))
+    products = thinned(weights @ covariances @ weights.T)
+    correction: Floats = diagonal_matrix(products.diagonal()) - products
     return correction
 
 
@@ -64,19 +79,14 @@ def shared_noise_spread(hypothesis: Hypothesis, covariance: Floats) -> float:
     leaves its variance, which the units' own residuals do not show.
     """
     model = hypothesis.space.row_basis
-    term, residual = model @ hypothesis.basis, without(model, np.eye(len(model)))
+    term, kept = model @ hypothesis.basis, 1 - row_squares(model)
     share = hypothesis.df / hypothesis.space.residual_df
 
     def variance(of_units: Floats) -> float:
-        product = term @ (term.T @ of_units) - share * without(model, of_units)
-        return float(np.vdot(product, product.T))
+        in_term = thin_product(term, term.T @ of_units)
+        return trace_of_square(in_term - share * without(model, of_units))
 
-    shown = (without(model, covariance) * residual).sum(axis=1)
-    own = np.divide(
-        shown,
-        residual.diagonal(),
-        out=covariance.diagonal().copy(),
-        where=residual.diagonal() > _NEGLIGIBLE,
-    )
-    assumed = variance(np.diag(own))
+    shown = without(model, without(model, covariance).T).diagonal()
+    own = np.divide(shown, kept, out=covariance.diagonal().copy(), where=kept > _NEGLIGIBLE)
+    assumed = variance(diagonal_matrix(own))
     return float(np.sqrt(max(variance(covariance) / assumed, 1))) if assumed > 0 else 1.0

@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ascakit._groups import combine, constant_within, first_rows, indicator
-from ascakit._linalg import complement, extension, squared_norm
+from ascakit._groups import combine, constant_within, first_rows
+from ascakit._linalg import complement, extension, joined, row_squares, squared_norm
 from ascakit._types import Floats, Ints
 from ascakit.design import Design, Term, Units
+from ascakit.design.level_coding import coding_rows, level_coding
 from ascakit.design.space import Space
 from ascakit.factorize.table import ss_directions
 
@@ -74,7 +75,7 @@ class Hypothesis:
     @property
     def equal_leverages(self) -> bool:
         """Whether every unit weighs the same, in the model and in the term."""
-        own = np.square(self.space.basis @ self.basis).sum(axis=1)
+        own = row_squares(self.space.basis @ self.basis)
         return bool(np.ptp(own) < 1e-9 * own.max() and np.ptp(self.space.leverages) < 1e-9)
 
     def varies_within(self, strata: Strata) -> bool:
@@ -101,17 +102,19 @@ class Hypothesis:
             default=self._strata([]),
         )
 
+    def _still(self, strata: Strata) -> Floats:
+        still = (n for n in self.adjusted_for if constant_within(self.levels[n], strata.codes))
+        return self.space.span(still)
+
     def movable(self, strata: Strata) -> Floats:
         """Return the model's coordinates, less the nuisance terms that no shuffle disturbs."""
-        still = (n for n in self.adjusted_for if constant_within(self.levels[n], strata.codes))
-        return complement(self.space.span(still))
+        return complement(self._still(strata))
 
     def nuisance(self, strata: Strata | None = None) -> Floats:
         """Return the coordinates of the model beside the term; with strata, its movable part."""
-        if strata is None:
-            return complement(self.basis)
-        movable = self.movable(strata)
-        return movable @ complement(movable.T @ self.basis)
+        return complement(
+            self.basis if strata is None else joined([self._still(strata), self.basis])
+        )
 
     @property
     def groups(self) -> Ints:
@@ -131,8 +134,9 @@ class Hypothesis:
         space, name = self.space, self.term.name
         cell = combine([space.cell, blocks.codes], space.n_rows)
         rows = first_rows(cell)
-        codings = {other: coding[space.cell[rows]] for other, coding in space.codings.items()}
-        codings[_BLOCKS] = indicator(blocks.codes[rows])
+        codings = {n: coding_rows(coding, space.cell[rows]) for n, coding in space.codings.items()}
+        unconstrained = np.empty((int(blocks.codes.max()) + 1, 0))
+        codings[_BLOCKS] = level_coding(blocks.codes[rows], unconstrained)
         adjusted_for = (*self.adjusted_for, _BLOCKS)
         blocked = Space(cell, codings, {name: adjusted_for}, intercept=space.intercept)
         basis, levels = blocked.hypotheses[name], self.levels | {_BLOCKS: blocks.codes}

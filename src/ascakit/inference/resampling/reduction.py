@@ -1,11 +1,14 @@
 """Reducing the data to a term's exchangeable units, and correcting for what that does."""
 
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from ascakit._groups import constant_within
 from ascakit._linalg import column_squares, row_squares, squared_norm
+from ascakit._structured import diagonal_matrix, exceeds, thinned
 from ascakit._types import Bools, Floats
 from ascakit.design import Design, Units
 from ascakit.design.memo import once_per_design
@@ -44,8 +47,8 @@ def _noise_correction(expected: Floats, shares: Floats) -> Floats | None:
     of the variables' noise each unit has a mean for.
     """
     level = expected.trace() / (shares.sum() or 1)
-    correction: Floats = level * np.diag(shares) - expected
-    return correction if np.abs(correction).max() > _NEGLIGIBLE * level else None
+    correction: Floats = diagonal_matrix(level * shares) - expected
+    return correction if exceeds(correction, _NEGLIGIBLE * level) else None
 
 
 def _relative_noise(data: Decomposition, gaps: Bools, units: Units, unknown: Bools) -> Floats:
@@ -93,10 +96,12 @@ def unit_evidence(design: Design, data: Decomposition, units: Units) -> Evidence
         sd = np.sqrt(_relative_noise(data, data.gaps, units, unknown))
         parts[RESIDUALS] *= np.where(np.eye(len(sd), dtype=bool), 1, np.outer(sd, sd))
         gaps = unknown if unknown.any() else None
-    inner = np.asarray(sum(parts.values()))
+    inner = thinned(reduce(add, parts.values()))
     evidence = replace(unit_means(data, units, gaps), correction=_noise_correction(inner, shares))
-    if np.abs(inner - np.diag(inner.diagonal())).max() > _NEGLIGIBLE * np.abs(inner).max():
-        evidence = replace(evidence, covariance=inner + variances[units.name] * np.diag(shares))
+    own = inner.diagonal()
+    if exceeds(inner - diagonal_matrix(own), _NEGLIGIBLE * np.abs(own).max()):
+        covariance = inner + diagonal_matrix(variances[units.name] * shares)
+        evidence = replace(evidence, covariance=covariance)
     uneven = uneven_noise_correction(design, data, units, variances) if data.gaps is None else None
     return evidence if uneven is None else evidence.corrected(uneven)
 

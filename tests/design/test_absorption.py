@@ -1,0 +1,90 @@
+"""A model with many levels gives the numbers of the same model in plain arrays."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ascakit as ak
+from ascakit import _structured
+from ascakit._structured import Structured
+
+
+def cohort(n_subjects, *, dropout=True, n_variables=4):
+    rng = np.random.default_rng(0)
+    subject, visit = np.divmod(np.arange(3 * n_subjects), 3)
+    visits = rng.choice([1, 2, 3, 3, 3], n_subjects) if dropout else np.full(n_subjects, 3)
+    design = pd.DataFrame(
+        {
+            "S": [f"s{i}" for i in subject],
+            "site": [f"c{i % 12}" for i in subject],
+            "A": [f"g{i % 3}" for i in subject],
+            "B": [f"t{i}" for i in visit],
+            "age": rng.normal(50, 10, n_subjects)[subject],
+            "x": 1e-6 * rng.normal(size=len(subject)),
+        }
+    )
+    values = rng.normal(size=(len(subject), n_variables))
+    values += rng.normal(size=(n_subjects, n_variables))[subject]
+    kept = rng.permutation(np.flatnonzero(visit < visits[subject]))
+    return values[kept], design.iloc[kept].reset_index(drop=True)
+
+
+def figures(responses, formula, design, options, test_options):
+    model = ak.asca(responses, formula, design, **options)
+    test = ak.permutation_test(model, n_permutations=20, rng=0, **test_options)
+    found = [model.table[["ss", "df", "f"]], model.design.ems, model.coefficients]
+    found += [model.effect(term) for term in [*model.design.terms, "B + S"]]
+    found += [model.marginal_means("B"), model.sca("S", 2).augmented_scores, model.sca("B").q]
+    found += [test.details["observed"], *test.null_distribution.values()]
+    return model, test.details["scheme"].tolist(), found
+
+
+@pytest.mark.parametrize(
+    ("formula", "dropout", "options", "test_options"),
+    [
+        ("A * B + (1|S)", True, {}, {}),
+        ("A * B + (1|S)", False, {"scale": "auto"}, {}),
+        ("A * B + (1|S)", True, {"coding": "reference"}, {"method": "residual"}),
+        ("A * B + (1|S)", True, {"coding": "weighted"}, {"method": "unconstrained"}),
+        ("A * B + (1|S)", True, {"ss_type": "simultaneous"}, {"method": "constrained"}),
+        ("B * A + age + x + (1|S)", True, {"ss_type": 1, "covariates": "age"}, {}),
+        ("A * B + age + x + (1|site) + (1|S)", True, {"ss_type": 2, "covariates": "age"}, {}),
+        ("S + B", True, {"coding": "reference"}, {}),
+        ("S + B + x", True, {"coding": "weighted"}, {"blocks": "A"}),
+    ],
+)
+def test_absorbed_levels_change_nothing(formula, dropout, options, test_options, monkeypatch):
+    responses, design = cohort(180, dropout=dropout)
+    model, schemes, found = figures(responses, formula, design, options, test_options)
+    monkeypatch.setattr(_structured, "_LEAST_SIZE", np.inf)
+    plain, plain_schemes, expected = figures(responses, formula, design, options, test_options)
+    assert isinstance(model.design.space.basis, Structured)
+    assert isinstance(plain.design.space.basis, np.ndarray)
+    assert schemes == plain_schemes
+    for one, other in zip(found, expected, strict=True):
+        size = np.nanmax(np.abs(other))
+        np.testing.assert_allclose(one, other, rtol=1e-8, atol=1e-9 * size)
+
+
+def test_a_tiny_effect_survives_beside_huge_subjects():
+    responses, design = cohort(180)
+    subjects = 1e7 * np.random.default_rng(1).normal(size=(180, 4))[pd.factorize(design["S"])[0]]
+    plain, huge = (
+        ak.asca(y, "A * B + (1|S)", design).table for y in (responses, responses + subjects)
+    )
+    rows = ["B", "A:B", "Residuals"]
+    np.testing.assert_allclose(huge.loc[rows, "ss"], plain.loc[rows, "ss"], rtol=1e-7)
+
+
+def test_a_fit_holds_nothing_of_the_size_of_subjects_squared():
+    responses, design = cohort(4000)
+    ak.Design("A * B + (1|S)", cohort(180)[1])  # so that imports are not counted
+    tracemalloc.start()
+    try:
+        model = ak.asca(responses, "A * B + (1|S)", design)
+        assert model.table.loc["S", "df"] == 3997
+        assert tracemalloc.get_traced_memory()[1] < 4000**2
+    finally:
+        tracemalloc.stop()
