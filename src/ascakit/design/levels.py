@@ -14,6 +14,7 @@ from ascakit._types import Bools, Floats, Ints
 # A minus is a sign only at the start of a word: "day -4" but not "T-4".
 _NUMBER = re.compile(r"((?:(?<![^\s(=])-)?\d+(?:\.\d+)?)")
 _SAME_NUMBER = 1e-12
+_FEW_NUMBERS = 4096
 # What astype(str) makes of a gap. "None" and "NA" are often real levels.
 _GAPS_AS_TEXT = ("nan", "<NA>", "NaT")
 
@@ -35,14 +36,26 @@ def refuse_gaps(name: str, gaps: Bools, samples: pd.Index) -> None:
         )
 
 
-def distinct_numbers(values: Floats) -> tuple[Ints, Floats]:
-    """Code numbers in rising order; those that differ by rounding alone are one."""
-    distinct, codes = np.unique(values, return_inverse=True)
+def count_numbers(values: Floats) -> tuple[Floats, Ints]:
+    """Return the distinct numbers, rising, and their counts. Rounding makes no difference."""
+    ordered = np.sort(values)
+    first = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
+    distinct = ordered[first]
     size = np.abs(distinct)
     rounding = np.maximum(_SAME_NUMBER * size[1:], 2 * np.finfo(float).eps * size.max())
     whole = distinct == np.round(distinct)
     starts = np.r_[True, (np.diff(distinct) > rounding) | (whole[1:] & whole[:-1])]
-    return (np.cumsum(starts) - 1)[codes], distinct[starts]
+    return distinct[starts], np.diff(first[starts], append=len(values))
+
+
+def distinct_numbers(values: Floats) -> tuple[Ints, Floats]:
+    """Code numbers in rising order; those that differ by rounding alone are one."""
+    distinct, counts = count_numbers(values)
+    if len(distinct) <= _FEW_NUMBERS:
+        return distinct.searchsorted(values, "right") - 1, distinct
+    codes = np.empty(len(values), dtype=np.intp)
+    codes[values.argsort()] = np.repeat(np.arange(len(counts)), counts)
+    return codes, distinct
 
 
 def _tidy(label: Any) -> Any:

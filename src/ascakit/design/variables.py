@@ -13,7 +13,7 @@ from ascakit._groups import combine
 from ascakit._types import Floats, Ints
 from ascakit.design.expressions import columns_used, evaluate, factor_argument
 from ascakit.design.formula import Formula, quoted, spelling
-from ascakit.design.levels import distinct_numbers, read_levels, refuse_gaps
+from ascakit.design.levels import count_numbers, distinct_numbers, read_levels, refuse_gaps
 from ascakit.design.limits import MOST_COLUMNS, id_question, oversized_model
 
 _MOST_GUESSED_LEVELS = 12
@@ -88,8 +88,8 @@ def ambiguity(variable: str, why: str) -> ValueError:
 def _looks_like_factor(name: str, column: pd.Series) -> bool:
     numbers = column.to_numpy(dtype=float, na_value=np.nan)
     refuse_gaps(name, ~np.isfinite(numbers), column.index)
-    codes, distinct = distinct_numbers(numbers)
-    repeated = bool(np.bincount(codes).min() > 1)
+    distinct, counts = count_numbers(numbers)
+    repeated = bool(counts.min() > 1)
     whole = bool(np.allclose(distinct, np.round(distinct), rtol=1e-12, atol=0))
     few = len(distinct) <= _MOST_GUESSED_LEVELS
     if few and repeated:
@@ -100,9 +100,15 @@ def _looks_like_factor(name: str, column: pd.Series) -> bool:
     raise ambiguity(name, f"It has {len(distinct)} distinct values, {trait}.")
 
 
+def _has_many_levels(values: pd.Series) -> bool:
+    """Guess from evenly spaced rows, which is quicker than counting in all."""
+    step = len(values) // MOST_COLUMNS
+    return step > 0 and 2 * values.iloc[::step].nunique() > MOST_COLUMNS
+
+
 def _factor(name: str, column: str | None, reason: str, values: pd.Series) -> Variable:
     # Counted first, because tidying and sorting a million ids would take many seconds.
-    if len(values) > MOST_COLUMNS and (count := values.nunique()) > MOST_COLUMNS + 1:
+    if _has_many_levels(values) and (count := values.nunique()) > MOST_COLUMNS + 1:
         raise oversized_model(len(values), count - 1, id_question(name, count))
     return Variable(name, column, reason, *read_levels(column or name, values))
 

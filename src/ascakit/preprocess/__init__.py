@@ -15,9 +15,10 @@ from ascakit.preprocess.normalisation import (
     TotalSum,
 )
 from ascakit.preprocess.pipeline import Pipeline
+from ascakit.preprocess.ranks import Rank
 from ascakit.preprocess.replicates import average_replicates
 from ascakit.preprocess.scaling import Auto, Blocks, Pareto, Range, ReferenceSD, ResidualSD
-from ascakit.preprocess.transforms import BoxCox, Log, Rank, Sqrt, YeoJohnson
+from ascakit.preprocess.transforms import BoxCox, Log, Sqrt, YeoJohnson
 
 __all__ = [
     "CLR",

@@ -146,7 +146,6 @@ def align(
         )
     if not design.index.identical(responses.index):
         design = design.set_axis(responses.index)
-    if (empty := _empty_rows(design)).any():
-        kept = ~(empty & _empty_rows(responses))
-        responses, design = responses[kept], design[kept]
+    if (empty := _empty_rows(responses)).any() and (empty := empty & _empty_rows(design)).any():
+        responses, design = responses[~empty], design[~empty]
     return responses, design

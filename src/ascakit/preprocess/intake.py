@@ -136,11 +136,13 @@ def _groups_alike(columns: pd.DataFrame, factor: pd.Series) -> bool:
 def _refuse_design_columns(frame: pd.DataFrame, table: pd.DataFrame, formula: str) -> None:
     if frame.columns.dtype.kind != "O" or isinstance(frame.columns, pd.MultiIndex):
         return
+    used = formula_columns(parse(formula), table)
+    both = set(used).intersection(frame.columns.tolist())  # `in` would first index every name
     # A shared name alone is no proof: carbon may be measured beside a factor called C.
     shared = [
         name
-        for name in formula_columns(parse(formula), table)
-        if name in frame.columns and _groups_alike(frame[[name]], read_column(table, name))
+        for name in used
+        if name in both and _groups_alike(frame[[name]], read_column(table, name))
     ]
     if shared:
         raise ValueError(

@@ -7,30 +7,28 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_count, counted, listing
+from ascakit._linalg import column_squares
 from ascakit._types import Floats
 from ascakit.design import Design
+from ascakit.preprocess.columns import ROUNDING, centre, medians
 from ascakit.preprocess.intake import Responses
-from ascakit.preprocess.step import Step, find_variables
-
-_ROUNDING = 8 * np.finfo(float).eps
+from ascakit.preprocess.step import Step, after_adding, find_variables
 
 
-def _divided(block: Responses, sizes: Floats, what: str) -> Floats:
-    """Divide each sample by its size, which a sample with no values need not have."""
-    if (bad := ~(sizes > 0) & ~np.isnan(block.values).all(axis=1)).any():
+def _divided(block: Responses, sizes: Floats, what: str, own: Floats | None = None) -> Floats:
+    """Divide each sample by its size, which a sample with no values need not have.
+
+    `own` holds values to divide in place, instead of the block's.
+    """
+    bad = ~(sizes > 0)
+    bad[bad] = ~np.isnan(block.values[bad]).all(axis=1)
+    if bad.any():
         raise ValueError(
             f"The {what} is zero, negative or missing in {counted(int(bad.sum()), 'sample')} "
             f"({listing(block.samples[bad])}), so it cannot be divided by. Normalise before a "
             "logarithm or a derivative, choose another normalisation, or drop those samples."
         )
-    return np.asarray(block.values / sizes[:, None])
-
-
-def _column_medians(values: Floats) -> Floats:
-    """Skip gaps without `nanmedian`, which loops over long columns and warns of empty ones."""
-    ordered, counts = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
-    middle = np.stack([(counts - 1) // 2, counts // 2])
-    return np.asarray(np.take_along_axis(ordered, middle, axis=0).mean(axis=0))
+    return np.asarray(np.divide(block.values if own is None else own, sizes[:, None], out=own))
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Median(Step):
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the multiples of the median."""
-        return _divided(block, np.median(block.values, axis=1), "median")
+        return _divided(block, medians(block.values.T), "median")
 
 
 @dataclass(frozen=True)
@@ -72,12 +70,12 @@ class PQN(Step):
 
     def learn(self, block: Responses, design: Design) -> Floats:
         """Return the reference sample."""
-        return _column_medians(block.values)
+        return medians(block.values)
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the samples at the reference's dilution."""
-        quotients = block.values / np.where(learned > 0, learned, np.nan)
-        return _divided(block, _column_medians(quotients.T), "median quotient")
+        sizes = medians((block.values / np.where(learned > 0, learned, np.nan)).T)
+        return _divided(block, sizes, "median quotient")
 
 
 @dataclass(frozen=True)
@@ -113,13 +111,13 @@ class CLR(Step):
     takes_gaps = False
 
     def _words(self) -> str:
-        added = f" after adding {self.offset:g}" if self.offset else ""
-        return f"transformed to centred log-ratios{added}"
+        return f"transformed to centred log-ratios{after_adding(self.offset)}"
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the centred log-ratios."""
         logs = self.logarithms(block, self.offset)
-        return np.asarray(logs - logs.mean(axis=1, keepdims=True))
+        logs -= logs.mean(axis=1, keepdims=True)
+        return logs
 
 
 @dataclass(frozen=True)
@@ -138,9 +136,10 @@ class SNV(Step):
         """Return the standard normal variates."""
         if len(block.variables) < 2:
             raise ValueError("SNV needs a spectrum, and has 1 variable. Leave the step out.")
-        mean, sd = block.values.mean(axis=1), block.values.std(axis=1, ddof=1)
-        sd[sd <= _ROUNDING * np.abs(mean)] = 0
-        return np.asarray(_divided(block, sd, "standard deviation") - (mean / sd)[:, None])
+        centred, mean, count = centre(block.values.T, None)
+        sd = np.sqrt(column_squares(centred) / (count - 1))
+        sd[sd <= ROUNDING * np.abs(mean)] = 0
+        return _divided(block, sd, "standard deviation", centred.T)
 
 
 @dataclass(frozen=True)

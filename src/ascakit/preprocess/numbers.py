@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import counted, listing
+from ascakit._linalg import squared_norm
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.containers import native
 from ascakit.design.tables import from_columns
@@ -142,16 +143,17 @@ def describe_cells(cells: Bools, samples: pd.Index, variables: pd.Index) -> str:
 
 def has_gaps(values: Floats, samples: pd.Index, variables: pd.Index) -> bool:
     """Tell whether any value is missing. Infinite values are refused."""
-    flat = values.ravel(order="K")
     with np.errstate(all="ignore"):
-        if np.isfinite(flat @ flat):
+        if np.isfinite(squared_norm(values)):
             return False
-    if (infinite := np.isinf(values)).any():
+    largest = max(np.fmax.reduce(values, axis=None), -np.fmin.reduce(values, axis=None))
+    if largest == np.inf:
+        infinite = np.isinf(values)
         raise ValueError(
             f"The responses have {counted(int(infinite.sum()), 'infinite value')}, "
             f"{describe_cells(infinite, samples, variables)}. Was a logarithm taken of zero? "
             "Replace them, or drop those variables."
         )
-    if np.nanmax(np.abs(values), initial=0) > 1e150:
+    if largest > 1e150:
         raise ValueError("The responses exceed 1e150, so their squares overflow. Change the units.")
     return bool(np.isnan(values).any())

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ascakit._linalg import column_squares
-from ascakit._types import Bools, Floats, Ints
+from ascakit._types import Bools, Floats
 from ascakit.design import Design
 from ascakit.preprocess import normalisation, transforms
 from ascakit.preprocess.batches import WithinLevels
+from ascakit.preprocess.columns import ROUNDING, centre, level
 from ascakit.preprocess.intake import Responses
+from ascakit.preprocess.ranks import Rank
 from ascakit.preprocess.scaling import (
     Auto,
     Blocks,
@@ -39,14 +41,12 @@ _STEPS = {
     "sqrt": transforms.Sqrt,
     "boxcox": transforms.BoxCox,
     "yeojohnson": transforms.YeoJohnson,
-    "rank": transforms.Rank,
+    "rank": Rank,
 }
-_COMES_LAST = {transforms.Rank: 1, WithinLevels: 2}
+_COMES_LAST = {Rank: 1, WithinLevels: 2}
 _SCALINGS = {"auto": Auto, "pareto": Pareto, "range": Range, "residual": ResidualSD}
 _BY_COLUMN = (transforms.Log, transforms.Sqrt, Auto, Pareto, Range, ResidualSD, ReferenceSD)
 _FROM_SD_ALONE = (Auto, Pareto, Blocks)
-# A spread this small beside the values themselves is rounding, not variation.
-_ROUNDING = 8 * np.finfo(float).eps
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ class FittedPipeline:
 
     def rank_step(self, variables: pd.Index) -> Floats | None:
         """Return the size of one rank in each variable, or zero. None if nothing was ranked."""
-        if not (ranks := [step for step, _ in self.steps if isinstance(step, transforms.Rank)]):
+        if not (ranks := [step for step, _ in self.steps if isinstance(step, Rank)]):
             return None
         size = np.zeros(len(variables))
         for step in ranks:
@@ -95,32 +95,6 @@ class FittedPipeline:
             responses = step.run(responses, learned, design)
         centred = responses.values - self.center
         return centred if self.divisor is None else centred / self.divisor
-
-
-def _centre(values: Floats, gaps: Bools | None) -> tuple[Floats, Floats, Ints | int]:
-    """Return the centred values with zeros in the gaps, the means, and how many values each has."""
-    # Taking one value off first makes a constant exactly zero and keeps a large offset out.
-    if gaps is None:
-        first, counts = values[0], len(values)
-        centred = values - first
-    else:
-        first = np.nan_to_num(values[gaps.argmin(axis=0), np.arange(values.shape[1])])
-        centred, counts = np.where(gaps, 0.0, values - first), len(values) - gaps.sum(axis=0)
-    shift = np.ones(len(values)) @ centred / np.maximum(counts, 1)
-    centred -= shift
-    if gaps is not None:
-        centred[gaps] = 0
-    return centred, first + shift, counts
-
-
-def _levelled(responses: Responses) -> Responses:
-    """Make a variable constant if a step left it only rounding, which the next would magnify."""
-    values = responses.values
-    low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
-    flat = (low < high) & (high - low <= 4 * _ROUNDING * np.abs(high))
-    if not flat.any():
-        return responses
-    return replace(responses, values=np.where(flat & ~np.isnan(values), high, values))
 
 
 @dataclass(frozen=True)
@@ -210,10 +184,11 @@ class Pipeline:
         steps, responses = [], responses.in_memory()
         for step in self.steps:
             learned = step.learn(step.block(responses), design)
-            responses = _levelled(step.run(responses, learned, design.table))
+            responses = step.run(responses, learned, design.table)
+            level(responses.values)  # the next step would magnify rounding
             steps.append((step, learned))
         gaps = responses.gaps
-        centred, center, counts = _centre(responses.values, gaps)
+        centred, center, counts = centre(responses.values, gaps, in_place=bool(steps))
         if not self.scalings:
             return FittedPipeline(center, None, tuple(steps)), centred
         sd = np.sqrt(column_squares(centred) / np.maximum(counts - 1, 1))
@@ -232,7 +207,7 @@ class Pipeline:
         """Scale centred columns in place, and return what they were divided by."""
         if not self.scalings:
             return None
-        sd = np.where(sd <= _ROUNDING * np.abs(center), 0, sd)
+        sd = np.where(sd <= ROUNDING * np.abs(center), 0, sd)
         divisor = np.ones(len(sd))
         for scaling in self.scalings:
             own = scaling.columns(responses.variables)

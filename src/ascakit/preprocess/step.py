@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import counted, listing
+from ascakit._linalg import squared_norm
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.preprocess.intake import Responses
@@ -18,6 +19,11 @@ Labels = tuple[Any, ...]
 def as_labels(variables: Any) -> Labels:
     """Accept one label or several, and copy them."""
     return tuple(variables) if pd.api.types.is_list_like(variables) else (variables,)
+
+
+def after_adding(offset: float) -> str:
+    """Word a step's offset, if it has one."""
+    return f" after adding {offset:g}" if offset else ""
 
 
 def find_variables(wanted: Labels, known: pd.Index) -> Ints:
@@ -80,7 +86,7 @@ class Step(Operation):
         """Return what must be stored to treat new samples alike."""
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
-        """Return the new values of a block. `table` holds the samples' design rows."""
+        """Return a block's new values, in a new array. `table` holds the samples' design rows."""
         raise NotImplementedError
 
     def block(self, responses: Responses) -> Responses:
@@ -101,8 +107,10 @@ class Step(Operation):
         block = self.block(responses)
         with np.errstate(over="ignore", invalid="ignore"):
             values = self.apply(block, learned, table)
-        lost = ~np.isfinite(values) & ~np.isnan(block.values)
-        self.refuse(block, lost, "gives no finite result", "Express them in other units.")
+            plainly_finite = np.isfinite(squared_norm(values))
+        if not plainly_finite:
+            lost = ~np.isfinite(values) & ~np.isnan(block.values)
+            self.refuse(block, lost, "gives no finite result", "Express them in other units.")
         if self.variables is not None:
             changed, values = values, responses.values.copy()
             values[:, self.columns(responses.variables)] = changed
@@ -119,7 +127,7 @@ class Step(Operation):
 
     def logarithms(self, block: Responses, offset: float = 0) -> Floats:
         """Take natural logarithms, refusing values that have none."""
-        values = block.values + offset
+        values = block.values + offset if offset else block.values
         self.refuse(
             block,
             values <= 0,
@@ -128,4 +136,4 @@ class Step(Operation):
             "'yeojohnson' or 'rank' instead, or leave them out with variables=. If zeros stand for "
             "values that were not measured, make them NaN and pass missing='impute'.",
         )
-        return np.asarray(np.log(values))
+        return np.asarray(np.log(values, out=values if offset else None))

@@ -2,27 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ascakit._linalg import column_squares
-from ascakit._types import Floats
+from ascakit._types import Floats, Ints
 from ascakit.design import Design
+from ascakit.preprocess.columns import by_columns
+from ascakit.preprocess.convex import Loss, minimise
 from ascakit.preprocess.intake import Responses
-from ascakit.preprocess.step import Step
+from ascakit.preprocess.step import Step, after_adding
 
 # The likelihood of a variable that varies little beside its mean is almost flat.
 _LARGEST_POWER = 5.0
-_GOLDEN = (np.sqrt(5) - 1) / 2
-_SEARCH_STEPS = 32
 _NEAR_ZERO = 1e-100
-_CACHED_ENTRIES, _LEAST_WIDTH = 1 << 15, 64
-
-
-def _added(offset: float) -> str:
-    return f" after adding {offset:g}" if offset else ""
+_LEAST_SQUARES = np.finfo(float).tiny
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class Log(Step):
     offset: float = 0
 
     def _words(self) -> str:
-        return f"log-transformed{_added(self.offset)}"
+        return f"log-transformed{after_adding(self.offset)}"
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the logarithms."""
@@ -46,42 +43,23 @@ class Sqrt(Step):
     offset: float = 0
 
     def _words(self) -> str:
-        return f"square-root transformed{_added(self.offset)}"
+        return f"square-root transformed{after_adding(self.offset)}"
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the square roots."""
         values = block.values + self.offset
         cure = "Add a constant with ascakit.preprocess.Sqrt(offset=...), or use 'yeojohnson'."
         self.refuse(block, values < 0, "cannot take negative values", cure)
-        return np.asarray(np.sqrt(values))
+        return np.asarray(np.sqrt(values, out=values))
 
 
-def _by_columns(work: Callable[..., Floats], *tables: Floats) -> Floats:
-    """Work on a few columns at a time, so that many passes over them stay in the cache."""
-    n_rows, n_columns = tables[0].shape
-    width = max(_CACHED_ENTRIES // max(n_rows, 1), _LEAST_WIDTH)
-    parts = (slice(start, start + width) for start in range(0, n_columns, width))
-    return np.concatenate([work(*(table[:, part] for table in tables)) for part in parts], axis=-1)
-
-
-def _minimise(loss: Callable[[Floats], Floats], count: int) -> Floats:
-    """Find the minima of many convex functions at once, by golden sections."""
-    near, far = np.full(count, -_LARGEST_POWER), np.full(count, _LARGEST_POWER)
-    best = near + _GOLDEN * (far - near)
-    least = loss(best)
-    for _ in range(_SEARCH_STEPS):
-        trial = near + _GOLDEN * (best - near)
-        value = loss(trial)
-        better = value < least
-        near, far = np.where(better, near, far), np.where(better, best, trial)
-        best, least = np.where(better, trial, best), np.where(better, value, least)
-    return np.asarray(best)
-
-
-def _rise(logs: Floats, origin: Floats, power: Floats) -> Floats:
-    """Return ``(x**power - g**power) / power`` from the logarithms of x and g, losing no digits."""
+def _rise(steps: Floats, power: Floats, factor: Floats) -> Floats:
+    """Return ``factor * (exp(power * steps) - 1) / power``, losing no digits."""
     power = np.where(power == 0, _NEAR_ZERO, power)
-    return np.asarray(np.expm1(power * (logs - origin)) * (np.exp(power * origin) / power))
+    rise: Floats = power * steps
+    np.expm1(rise, out=rise)
+    rise *= factor / power
+    return rise
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,29 +77,44 @@ class _PowerTransform(Step):
     def _logs(self, block: Responses) -> Floats:
         raise NotImplementedError
 
-    def _curve(self, logs: Floats, powers: Powers) -> Floats:
+    def _curve(self, logs: Floats, origin: Floats) -> Callable[[Floats], Floats]:
+        """Return the transformed values as a function of the powers."""
         raise NotImplementedError
+
+    def _guess(self, logs: Floats) -> Floats:
+        return np.zeros(logs.shape[1])
 
     def learn(self, block: Responses, design: Design) -> Powers:
         """Find each variable's most likely power."""
-        return Powers(*_by_columns(self._search, self._logs(block)))
+        return Powers(*by_columns(self._search, self._logs(block)))
 
     def _search(self, logs: Floats) -> Floats:
-        seen = ~np.isnan(logs)
+        seen, ones = ~np.isnan(logs), np.ones(len(logs))
         counts = np.maximum(seen.sum(axis=0), 1)
         origin = np.nansum(logs, axis=0) / counts
         logs = np.where(seen, logs, origin)  # where the curve is zero
 
-        def squares(lambdas: Floats) -> Floats:
-            values = self._curve(logs, Powers(lambdas, origin))
-            return np.asarray(column_squares(values) - values.sum(axis=0) ** 2 / counts)
+        def losses(columns: Ints) -> Loss:
+            whole = len(columns) == len(origin)
+            curve = self._curve(logs if whole else logs[:, columns], origin[columns])
 
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.array([_minimise(squares, len(origin)), origin])
+            def log_variance(lambdas: Floats) -> Floats:
+                values = curve(lambdas)
+                squares = column_squares(values) - (ones @ values) ** 2 / counts[columns]
+                return np.asarray(np.log(np.maximum(squares, _LEAST_SQUARES)))
+
+            return log_variance
+
+        return np.array([minimise(losses, self._guess(logs), _LARGEST_POWER), origin])
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the transformed values."""
-        return self._curve(self._logs(block), learned)
+        return by_columns(
+            lambda logs, origin, lambdas: self._curve(logs, origin[0])(lambdas[0]),
+            self._logs(block),
+            learned.origin[None],
+            learned.lambdas[None],
+        )
 
 
 @dataclass(frozen=True)
@@ -140,13 +133,13 @@ class BoxCox(_PowerTransform):
     offset: float = 0
 
     def _words(self) -> str:
-        return f"Box-Cox transformed{_added(self.offset)}"
+        return f"Box-Cox transformed{after_adding(self.offset)}"
 
     def _logs(self, block: Responses) -> Floats:
         return self.logarithms(block, self.offset)
 
-    def _curve(self, logs: Floats, powers: Powers) -> Floats:
-        return _rise(logs - powers.origin, np.zeros(1), powers.lambdas) * np.exp(powers.origin)
+    def _curve(self, logs: Floats, origin: Floats) -> Callable[[Floats], Floats]:
+        return partial(_rise, logs - origin, factor=np.exp(origin))
 
 
 @dataclass(frozen=True)
@@ -161,56 +154,21 @@ class YeoJohnson(_PowerTransform):
     wording = "Yeo-Johnson transformed"
 
     def _logs(self, block: Responses) -> Floats:
-        return np.asarray(np.copysign(np.log1p(np.abs(block.values)), block.values))
+        return by_columns(lambda x: np.copysign(np.log1p(np.abs(x)), x), block.values)
 
-    def _curve(self, logs: Floats, powers: Powers) -> Floats:
-        power, origin = powers.lambdas, powers.origin
-        above = _rise(np.maximum(logs, 0), np.maximum(origin, 0), power)
-        below = _rise(np.maximum(-logs, 0), np.maximum(-origin, 0), 2 - power)
-        return np.asarray((above - below) * np.exp((1 - power) * origin))
+    def _guess(self, logs: Floats) -> Floats:
+        return np.asarray(logs.min(axis=0) < 0, dtype=float)
 
+    def _curve(self, logs: Floats, origin: Floats) -> Callable[[Floats], Floats]:
+        high, low = np.maximum(origin, 0), np.maximum(-origin, 0)
+        above, below = np.maximum(logs, 0) - high, np.maximum(-logs, 0) - low
+        negative = below.any()
 
-def _count_below(ordered: Floats, values: Floats) -> Any:
-    """Do `searchsorted` in every column at once."""
-    count, size = np.zeros(values.shape, dtype=np.intp), len(ordered)
-    for bit in reversed(range(size.bit_length())):
-        further = np.minimum(count + (1 << bit), size)
-        count = np.where(np.take_along_axis(ordered, further - 1, 0) < values, further, count)
-    return count
+        def curve(power: Floats) -> Floats:
+            slope = (1 - power) * origin
+            values = _rise(above, power, np.exp(power * high + slope))
+            if negative:
+                values -= _rise(below, 2 - power, np.exp((2 - power) * low + slope))
+            return values
 
-
-def _mean_ranks(ordered: Floats) -> Floats:
-    place = np.arange(1.0, len(ordered) + 1)[:, None]
-    starts = np.diff(ordered, axis=0, prepend=np.nan) != 0
-    first = np.maximum.accumulate(np.where(starts, place, 0), axis=0)
-    ends = np.where(np.roll(starts, -1, axis=0), place, np.inf)
-    return np.asarray((first + np.minimum.accumulate(ends[::-1], axis=0)[::-1]) / 2)
-
-
-def _interpolated_ranks(values: Floats, ordered: Floats, ranks: Floats) -> Floats:
-    values, knots = np.clip(values, ordered[0], ordered[-1]), (ordered, ranks)
-    above = _count_below(ordered, values)
-    high, high_rank = (np.take_along_axis(part, above, 0) for part in knots)
-    low, low_rank = (np.take_along_axis(part, np.maximum(above - 1, 0), 0) for part in knots)
-    short = (high - values) / np.where(high > low, high - low, 1)
-    return np.asarray(high_rank - short * (high_rank - low_rank))
-
-
-@dataclass(frozen=True)
-class Rank(Step):
-    """Replace each variable by its ranks, with ties averaged: ``"rank"``.
-
-    A new value is interpolated between the training values' ranks, and stays within them.
-    """
-
-    wording = "rank-transformed"
-    takes_gaps = False
-
-    def learn(self, block: Responses, design: Design) -> tuple[Floats, Floats]:
-        """Return the sorted values and their ranks."""
-        ordered = np.sort(block.values, axis=0)
-        return ordered, _by_columns(_mean_ranks, ordered)
-
-    def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
-        """Return the ranks."""
-        return _by_columns(_interpolated_ranks, block.values, *learned)
+        return curve

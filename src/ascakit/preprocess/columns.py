@@ -1,0 +1,85 @@
+"""Arithmetic on every column of a table, in few passes and with no large temporary."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ascakit._types import Bools, Floats, Ints
+
+ROUNDING = 8 * np.finfo(float).eps
+"""A spread this small beside the values themselves is rounding, not variation."""
+
+_CACHED_ENTRIES = 1 << 15
+_LONGEST_SORTED = 1000
+_NEGLIGIBLE_MEAN = 1e-13
+
+
+def by_columns(work: Callable[..., Floats], *tables: Floats) -> Floats:
+    """Join what `work` makes of a few columns at a time, which stay in the cache."""
+    n_rows, n_columns = max(map(len, tables)), tables[0].shape[1]
+    width = max(_CACHED_ENTRIES // max(n_rows, 1), 1)
+    # NumPy is quick only along a long axis that is contiguous.
+    packed = np.asfortranarray if n_rows > min(width, n_columns) else np.ascontiguousarray
+    for start in range(0, n_columns, width):
+        part = slice(start, start + width)
+        done = work(*(packed(table[:, part]) for table in tables))
+        if start == 0:
+            whole = np.empty_like(done, shape=(*done.shape[:-1], n_columns))
+        whole[..., part] = done
+    return whole
+
+
+def _middle(column: Floats) -> float:
+    seen = column[~np.isnan(column)]
+    if not len(seen):
+        return np.nan
+    seen.partition(half := len(seen) // 2)
+    return float(seen[half] + seen[: len(seen) - half].max()) / 2
+
+
+def _middles(values: Floats) -> Floats:
+    if len(values) > _LONGEST_SORTED:
+        return np.array([_middle(column) for column in values.T])
+    ordered = np.array(values.T, order="C")
+    ordered.sort()
+    counts = np.full(len(ordered), len(values))
+    gappy = np.isnan(ordered[:, -1])
+    counts[gappy] -= np.isnan(ordered[gappy]).sum(axis=1)
+    each = np.arange(len(ordered))
+    return np.asarray((ordered[each, (counts - 1) // 2] + ordered[each, counts // 2]) / 2)
+
+
+def medians(values: Floats) -> Floats:
+    """Return each column's median, skipping gaps. `nanmedian` is slow, and warns of empty ones."""
+    return by_columns(_middles, values)
+
+
+def centre(
+    values: Floats, gaps: Bools | None, *, in_place: bool = False
+) -> tuple[Floats, Floats, Ints | int]:
+    """Return the centred values with zeros in the gaps, the means, and how many values each has."""
+    ones, counts = np.ones(len(values)), len(values) - (0 if gaps is None else gaps.sum(axis=0))
+    if gaps is not None:
+        values, in_place = np.where(gaps, 0.0, values), True
+    means = ones @ values / np.maximum(counts, 1)
+    centred = np.subtract(values, means, out=values if in_place else None)
+    if gaps is not None:
+        centred[gaps] = 0
+    # A constant or a large offset leaves the mean's rounding error. Taking that off too makes a
+    # constant exactly zero.
+    left = ones @ centred / np.maximum(counts, 1)
+    left[np.abs(left) <= _NEGLIGIBLE_MEAN * np.abs(centred[0])] = 0
+    rough = np.flatnonzero(left)
+    own = rough if 16 * len(rough) < len(left) else slice(None)
+    centred[:, own] -= left[own] if gaps is None else np.where(gaps[:, own], 0, left[own])
+    return centred, means + left, counts
+
+
+def level(values: Floats) -> None:
+    """Make a column constant, in place, if it varies by rounding alone."""
+    first, last = values[0], values[-1]
+    suspects = np.flatnonzero(~(np.abs(first - last) >= 8 * ROUNDING * np.abs(first)))
+    part = values[:, suspects]
+    low, high = np.fmin.reduce(part, axis=0), np.fmax.reduce(part, axis=0)
+    flat = (low < high) & (high - low <= 4 * ROUNDING * np.abs(high))
+    values[:, suspects[flat]] = np.where(np.isnan(part[:, flat]), np.nan, high[flat])
