@@ -30,6 +30,7 @@ def visits() -> pd.DataFrame:
 
 BALANCED, UNBALANCED = crossed(6, 6, 6, 6), crossed(4, 12, 12, 4)
 REPEATED = "A * B + (1|S)"
+SCALED_SKEW = {"skewed": True, "scale": "auto"}
 NULLS = {
     "Balanced": (BALANCED, "A + B", "A", {}),
     "4 + 4 samples": (crossed(4, 4), "A", "A", {}),
@@ -44,11 +45,18 @@ NULLS = {
     "The same, skewed": (UNBALANCED, "A * B", "A", {"noisy": 2, "skewed": True}),
     "5 + 20, the 5 twice as noisy": (crossed(5, 20), "A", "A", {"noisy": 2}),
     "5 + 20, the same and skewed": (crossed(5, 20), "A", "A", {"noisy": 2, "skewed": True}),
-    "5 + 20, the same, autoscaled": (
+    "5 + 20, the same, autoscaled": (crossed(5, 20), "A", "A", {"noisy": 2, **SCALED_SKEW}),
+    "The same, but the 20 noisy": (
         crossed(5, 20),
         "A",
         "A",
-        {"noisy": 2, "skewed": True, "scale": "auto"},
+        {"noisy": 0.5, **SCALED_SKEW},
+    ),
+    "The same, but 10 noisy + 11": (
+        crossed(10, 11),
+        "A",
+        "A",
+        {"noisy": 2, **SCALED_SKEW},
     ),
     "Between subjects, dropout": (visits(), REPEATED, "A", {"large": ["S", "B"]}),
     "Within subjects, drifting": (visits(), REPEATED, "A:B", {"large": ["S"], "drift": True}),

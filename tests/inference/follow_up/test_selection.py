@@ -6,7 +6,8 @@ import pytest
 from scipy import stats
 
 import ascakit as ak
-from ascakit.inference.follow_up.top_sets import Shares, TopSetNull, observed_shares, top_sums
+from ascakit.inference.follow_up.top_sets import TopSetNull, top_sums
+from ascakit.inference.follow_up.variable_shares import Shares, observed_shares
 from ascakit.inference.resampling.hypothesis import hypothesis_on
 
 
@@ -93,6 +94,22 @@ def test_draws_equal_a_refit(width):
         (shares.stretched(levels).shuffler(values)(move[None]), stretched),
     ]:
         np.testing.assert_allclose(drawn[0], observed_shares(hypothesis, data))
+
+
+def test_top_sums_equal_a_full_sort():
+    shares, sizes = np.random.default_rng(0).integers(9000, size=(20, 1111)), 2 ** np.arange(4)
+    expected = np.sort(shares)[:, ::-1].cumsum(axis=1)[:, sizes - 1]
+    np.testing.assert_array_equal(top_sums(shares, sizes), expected)
+
+
+def test_a_noisy_lognormal_group_is_no_marker():
+    rng, design, hits = np.random.default_rng(0), ak.Design("A", two_groups(5, 20)), 0
+    for _ in range(60):
+        values = rng.lognormal(size=(25, 200)) - np.exp(0.5)
+        values[:5] *= 3
+        model = ak.asca(values, design, scale="auto")
+        hits += bool(ak.vasca(model, "A", n_permutations=79, rng=rng).selected)
+    assert hits <= 6
 
 
 def test_trying_several_sizes_of_set_is_paid_for():

@@ -15,13 +15,8 @@ from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints, Seed
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.follow_up.top_sets import (
-    RESCALED,
-    TopSetNull,
-    observed_shares,
-    top_set_trials,
-    top_sums,
-)
+from ascakit.inference.follow_up.top_sets import RESCALED, TopSetNull, top_set_trials, top_sums
+from ascakit.inference.follow_up.variable_shares import observed_shares
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.draws import fixed_seed
 from ascakit.inference.resampling.engine import null_distributions, p_value

@@ -1,17 +1,16 @@
 """VASCA's statistic: the sum over the top variables, which every draw ranks anew."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ascakit._groups import first_rows, group_sums
 from ascakit._linalg import column_squares, orthonormal, row_squares, without
 from ascakit._types import Floats, Ints
+from ascakit.inference.follow_up.variable_shares import BLOCK_WIDTH, NEGLIGIBLE, Shares
 from ascakit.inference.resampling.choice import Scheme
-from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.draws import Arrangements, Draws, Permutations, Signs
 from ascakit.inference.resampling.engine import Trial, p_value
 from ascakit.inference.resampling.hollow import LEAST_ERROR_DF, clustered_form
@@ -19,113 +18,29 @@ from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 
 RESCALED = "rescaled shuffles"
 
-_NEGLIGIBLE = 1e-9
 _TIE = 1e-10
 _VARIABLES_AT_ONCE = 2048
-# A batch of draws for this many variables stays in the cache.
-_BLOCK_WIDTH = 512
+_GROUP_SIZE = 16
 # Noise levels closer than this ratio are served by plain shuffles.
 _UNEQUAL_NOISE = 1.15
 _BALANCING_STEPS = 20
 
 
-def _error_weights(hypothesis: Hypothesis) -> Floats:
-    """Weigh each cell's squared residuals by how much of its noise reaches the term.
-
-    The weighted error then suits the term's sum of squares even if noise differs between cells.
-    """
-    space = hypothesis.space
-    own, left = row_squares(space.basis @ hypothesis.basis), 1 - space.leverages
-    replicated = left > _NEGLIGIBLE
-    unreplicated = space.counts @ (own * ~replicated) / space.residual_df
-    weights = own * replicated / np.maximum(left, _NEGLIGIBLE) + unreplicated
-    return np.asarray(weights * space.residual_df / hypothesis.df)
-
-
-def _blocks(values: Floats) -> list[Floats]:
-    return np.array_split(values, -(-values.shape[1] // _BLOCK_WIDTH), axis=1)
-
-
-@dataclass(frozen=True, eq=False)
-class Shares:
-    """Computes each variable's ``SS / (SS + weighted error SS)`` from a few sums of its rows."""
-
-    basis: CellBasis
-    df: int
-    fitted_weights: Floats
-    weights: CellBasis
-
-    @classmethod
-    def of(cls, hypothesis: Hypothesis, movable: Floats) -> Self:
-        """Prepare for data that have no part in the model outside the movable coordinates."""
-        space, weights = hypothesis.space, _error_weights(hypothesis)[:, None]
-        root = np.sqrt(space.counts)[:, None]
-        model = root * (space.basis @ movable)
-        # What the fit takes from the weighted sum of squares is a form of low rank.
-        span = orthonormal(np.hstack([model, weights * model]))
-        weighted = span.T @ (weights * span)
-        left = np.eye(len(weighted)) - (span.T @ model) @ (model.T @ span)
-        values, axes = np.linalg.eigh(weighted - left @ weighted @ left)
-        columns = np.hstack([space.basis @ hypothesis.basis, span @ axes / root])
-        cell = space.cell
-        return cls(CellBasis(columns, cell), hypothesis.df, values, CellBasis(weights, cell))
-
-    def stretched(self, levels: Floats) -> Self:
-        """Multiply whatever lands in a cell by that cell's noise level."""
-        basis, weights = self.basis, self.weights
-        return replace(
-            self,
-            basis=replace(basis, columns=basis.columns * levels[:, None]),
-            weights=replace(weights, columns=weights.columns * np.square(levels)[:, None]),
-        )
-
-    def _from_sums(self, sums: Floats, weighted_total: Floats) -> Floats:
-        squares = np.square(sums, out=sums)
-        ss = squares[:, : self.df].sum(axis=1)
-        error = np.maximum(weighted_total - self.fitted_weights @ squares[:, self.df :], 0)
-        return np.asarray(ss / np.maximum(ss + error, _NEGLIGIBLE))
-
-    def shuffler(self, values: Floats) -> Callable[[Ints], Floats]:
-        """Return the map from permutations to draws x variables."""
-        blocks = [(block, np.square(block)) for block in _blocks(values)]
-
-        def shuffled(moves: Ints) -> Floats:
-            sums, totals = partial(self.basis.times, moves), partial(self.weights.times, moves)
-            return np.hstack(
-                [self._from_sums(sums(block), totals(squares)[:, 0]) for block, squares in blocks]
-            )
-
-        return shuffled
-
-    def flipper(self, values: Floats) -> Callable[[Floats], Floats]:
-        """Return the map from the rows' signs to draws x variables."""
-        cell = self.basis.cell
-        columns = np.ascontiguousarray(self.basis.columns[cell].T)
-        weights = self.weights.columns[cell, 0]
-        blocks = [(block, weights @ np.square(block)) for block in _blocks(values)]
-
-        def flipped(signs: Floats) -> Floats:
-            signed = (signs[:, None, :] * columns).reshape(-1, len(cell))
-            shape = len(signs), len(columns), -1
-            return np.hstack(
-                [self._from_sums((signed @ block).reshape(shape), total) for block, total in blocks]
-            )
-
-        return flipped
-
-
-def observed_shares(hypothesis: Hypothesis, values: Floats) -> Floats:
-    """Return each variable's statistic, from the residuals of the model without the term."""
-    basis = hypothesis.space.row_basis
-    coordinates = basis.T @ values
-    ss = column_squares(hypothesis.basis.T @ coordinates)
-    squares = np.square(values - basis @ coordinates)
-    error = _error_weights(hypothesis)[hypothesis.space.cell] @ squares
-    return np.asarray(ss / np.maximum(ss + error, _NEGLIGIBLE))
+def _contenders(shares: Floats, count: int) -> Floats:
+    """Thin out the last axis, but keep its largest values: they lie in the best groups."""
+    n_groups = shares.shape[-1] // _GROUP_SIZE
+    if n_groups < 4 * count:
+        return shares
+    rows, end = shares.shape[:-1], n_groups * _GROUP_SIZE
+    groups = shares[..., :end].reshape(*rows, _GROUP_SIZE, n_groups)
+    best = np.argpartition(groups.max(axis=-2), -count)[..., None, -count:]
+    kept = np.take_along_axis(groups, best, axis=-1).reshape(*rows, -1)
+    return np.concatenate([kept, shares[..., end:]], axis=-1)
 
 
 def top_sums(shares: Floats, sizes: Ints) -> Floats:
     """Add up the largest values along the last axis, for each size of set."""
+    shares = _contenders(shares, int(sizes[-1]))
     first = max(shares.shape[-1] - int(sizes[-1]), 0)
     top = np.sort(np.partition(shares, first)[..., first:])[..., ::-1]
     return top.cumsum(axis=-1)[..., np.minimum(sizes, top.shape[-1]) - 1]
@@ -141,7 +56,7 @@ def _trial(
 
     n_rows, n_variables = values.shape
     # A draw holds `width` sums for one block of variables, and a share for each of them all.
-    rows = max(n_rows, min(n_variables, _BLOCK_WIDTH), n_variables // width)
+    rows = max(n_rows, min(n_variables, BLOCK_WIDTH), n_variables // width)
     return Trial(np.nan, draws, shares, statistic, (rows, width))
 
 
@@ -161,7 +76,7 @@ def _flip_trial(
     else:
         owner, movable = np.arange(space.n_rows), np.eye(space.rank)
         kept = 1 - row_squares(space.row_basis @ hypothesis.nuisance())
-        values = values / np.sqrt(np.maximum(kept, _NEGLIGIBLE))[:, None]
+        values = values / np.sqrt(np.maximum(kept, NEGLIGIBLE))[:, None]
     shares = Shares.of(hypothesis, movable)
     flipped, draws = shares.flipper(values), Signs(int(owner.max()) + 1, 0, wanted, seed)
     return _trial(draws, lambda d: flipped(d[0][:, owner]), sizes, values, shares.basis.width)
@@ -172,14 +87,26 @@ def _noise_levels(hypothesis: Hypothesis, values: Floats) -> Floats:
     space, groups = hypothesis.space, hypothesis.groups
     df = np.bincount(groups, 1 - space.leverages[space.cell])
     squares = group_sums(np.square(without(space.row_basis, values)), groups)
-    known = (df > 0.5) & (squares.sum(axis=1) > _NEGLIGIBLE)
+    known = (df > 0.5) & (squares.sum(axis=1) > NEGLIGIBLE)
     squares, levels = squares[known], np.ones(len(df))
     # Variables are weighed after the groups are evened out, or the noisy groups would look tamer.
     for _ in range(_BALANCING_STEPS * bool(known.any())):
-        totals = np.maximum((1 / levels[known]) @ squares, _NEGLIGIBLE)
+        totals = np.maximum((1 / levels[known]) @ squares, NEGLIGIBLE)
         variances = squares @ (1 / totals) / df[known]
         levels[known] = variances / variances.mean()
     return np.asarray(np.sqrt(levels)[groups])
+
+
+def _off_centre(residuals: Floats) -> Floats:
+    """Move each variable against its skew, by its skewness times its standard error.
+
+    A sample that lacks its distribution's long tail has both a low mean and a small variance.
+    Under unequal noise that gives the largest statistics, which centred residuals never repeat.
+    """
+    centred = residuals - residuals.mean(axis=0)
+    cubes = np.einsum("ij,ij,ij->j", centred, centred, centred)
+    lean = cubes / np.maximum(column_squares(centred), NEGLIGIBLE)
+    return np.asarray(residuals - lean / np.sqrt(len(residuals)))
 
 
 def _rescaled_trial(
@@ -195,7 +122,7 @@ def _rescaled_trial(
         values / levels[:, None],
     )
     draws = Permutations(Arrangements(space.cell, np.zeros_like(space.cell)), wanted, seed)
-    return _trial(draws, shares.shuffler(even), sizes, values, shares.basis.width)
+    return _trial(draws, shares.shuffler(_off_centre(even)), sizes, values, shares.basis.width)
 
 
 def top_set_trials(
