@@ -221,6 +221,24 @@ def test_levels_that_are_single_subjects_are_never_tested_on_their_visits():
     assert "levels of subject" in ak.pairwise(model, "group").table["scheme"][2]
 
 
+def test_pairs_are_tested_alike_in_any_order_of_the_rows():
+    y, design = repeated(24)
+    order = np.random.default_rng(0).permutation(len(y))
+    models = (
+        ak.asca(y[rows], "group * time + (1|subject)", design.iloc[rows])
+        for rows in (slice(None), order)
+    )
+    np.testing.assert_allclose(*(p_values(model, "group:time") for model in models))
+
+
+def test_cells_that_share_their_interaction_are_compared_on_its_component():
+    data = ak.datasets.simulate("A * B", {"A": 2, "B": 2}, replicates=6, n_variables=1, rng=0)
+    model = ak.asca(data.responses, "A * B", data.design)
+    table = ak.pairwise(model, "A:B", method="lsd", component=1, rng=0).table
+    students = 2 * stats.t.sf(table["t"].abs(), table["df"])
+    np.testing.assert_allclose(table["p_value"], students, atol=0.06)
+
+
 def test_a_pair_with_few_error_df_has_no_floor_under_its_p_value():
     table = ak.datasets.factorial({"day": 3, "diet": 4, "exposure": 2})
     formula = "(day + diet + exposure)**2"

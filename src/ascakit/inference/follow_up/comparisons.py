@@ -8,34 +8,28 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_choice, check_count, check_share, counted
-from ascakit._progress import Progress, ProgressOption
+from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Seed
 from ascakit.factorize import ASCAModel
-from ascakit.factorize.rebalanced import RebalancedModel
 from ascakit.inference.distance_test import Permanova
 from ascakit.inference.follow_up.adjustment import ADJUSTMENTS, adjusted
 from ascakit.inference.follow_up.classical import variable_position
-from ascakit.inference.follow_up.component_pairs import (
-    ComponentPair,
-    component_pair,
-    find_component,
-)
+from ascakit.inference.follow_up.component_pairs import component_pairs
 from ascakit.inference.follow_up.contrasts import Estimates, estimate_contrasts
-from ascakit.inference.follow_up.pairs import Pairs, contrast_hypotheses, plan_comparison
+from ascakit.inference.follow_up.pair_tests import DETAILS, permutation_tests
+from ascakit.inference.follow_up.pairs import Pairs
 from ascakit.inference.follow_up.studentized_range import range_quantile, range_tail
 from ascakit.inference.follow_up.variable_fits import variable_fits
 from ascakit.inference.resampling.choice import read_blocks
 from ascakit.inference.resampling.draws import fixed_seed
 from ascakit.inference.resampling.engine import null_distributions, p_value
-from ascakit.inference.resampling.terms import Outcome, run_tests
 
 _METHODS = {
     "permutation": "Pairwise permutation tests",
     "lsd": "Least significant differences",
     "hsd": "Honest significant differences",
 }
-_DETAILS = ["p_minimum", "n_permutations", "exact", "scheme"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +71,7 @@ class Pairwise(Result):
     def _sections(self) -> Iterator[Section]:
         table = self.table
         yield f"{_METHODS[self.method]}: {self.title}, on {self.on}"
-        yield table.drop(columns=_DETAILS, errors="ignore")
+        yield table.drop(columns=DETAILS, errors="ignore")
         yield from self._notes
         if "scheme" in table:
             schemes = table["scheme"][table["p_value"].notna()].value_counts()
@@ -100,6 +94,10 @@ class _Options:
     progress: ProgressOption
 
     @property
+    def draws(self) -> tuple[int, int]:
+        return self.n_permutations, self.seed
+
+    @property
     def adjustment(self) -> str:
         return f"P-values are adjusted over the whole table by {ADJUSTMENTS[self.adjust]}."
 
@@ -107,38 +105,16 @@ class _Options:
 _Found = tuple[dict[str, Any], str, tuple[str, ...]]
 
 
-def _outcome_row(outcome: Outcome | None) -> dict[str, Any]:
-    if outcome is None:
-        return {"p_value": np.nan, "p_minimum": np.nan, "method": "", "exact": False, "scheme": ""}
-    null = outcome.null
-    least = p_value(null.max(), null, exact=True) if outcome.exact else 1 / (len(null) + 1)
-    return {
-        "p_value": outcome.p_value,
-        "p_minimum": float(least),
-        "method": outcome.method,
-        "n_permutations": len(null),
-        "exact": outcome.exact,
-        "scheme": outcome.scheme,
-    }
-
-
 def _permutation_tests(
     model: ASCAModel | Permanova, pairs: Pairs, blocks: Any, options: _Options
 ) -> pd.DataFrame:
-    data = (model if isinstance(model, Permanova) else model.tested).decomposition
-    design, rows = model.design, []
-    strata, count = read_blocks(design, blocks), options.n_permutations
-    if blocks is None and isinstance(model, Permanova):
+    strata = read_blocks(model.design, blocks)
+    if isinstance(model, ASCAModel):
+        model = model.tested
+    elif blocks is None:
         strata = model.blocks
-    with Progress(len(pairs), "Pairs", options.progress) as bar:
-        for pair in range(len(pairs)):
-            plan = plan_comparison(design, data, pairs, pair, strata)
-            found = run_tests(
-                plan.design, plan.data, plan.schemes, n_permutations=count, seed=options.seed
-            )
-            rows.append(_outcome_row(next(iter(found.values()), None)))
-            bar.advance()
-    return pd.DataFrame(rows, columns=["p_value", "method", *_DETAILS])
+    data = model.decomposition
+    return permutation_tests(model.design, data, pairs, strata, options.draws, options.progress)
 
 
 def _by_permutation(
@@ -155,11 +131,10 @@ def _by_permutation(
         "at_minimum": p <= tests["p_minimum"].to_numpy(),
     } | dict(tests.drop(columns="p_value").astype({"n_permutations": "Int64"}))
     notes = [options.adjustment]
-    if (
-        best := adjusted(tests["p_minimum"].to_numpy(), options.adjust)
-    ).min() > 1 - options.confidence:
+    best = pd.Series(adjusted(tests["p_minimum"].to_numpy(), options.adjust)).min()
+    if best > 1 - options.confidence:
         cure = "more samples, or method='lsd'" if tests["exact"].all() else "more n_permutations"
-        notes.append(f"No adjusted p-value could be below {best.min():.2g}: that needs {cure}.")
+        notes.append(f"No adjusted p-value could be below {best:.2g}: that needs {cure}.")
     if isinstance(model, Permanova):
         return columns, model.distances, tuple(notes)
     return columns, counted(len(model.variables), "variable"), (*notes, *model.pipeline.test_notes)
@@ -199,33 +174,6 @@ def _critical(null: Floats, level: float) -> float:
     return float(np.sort(null)[-allowed]) if allowed else np.inf
 
 
-def _component_tests(
-    model: ASCAModel, term: str, pairs: Pairs, choice: Any, options: _Options
-) -> tuple[list[ComponentPair], str]:
-    design, tests = model.design, []
-    cure = "Use method='permutation', or variable= in place of component=."
-    if model.decomposition.gaps is not None:
-        raise ValueError(f"Filled-in values would distort a test on a component. {cure}")
-    pooled = model.pipeline.test_notes or model.decomposition.rank_step is not None
-    if pooled or isinstance(model, RebalancedModel):
-        raise ValueError(
-            "A test on a component cannot allow for rebalancing, ranks, centring within levels, or "
-            f"scaling by anything but the standard deviation. {cure}"
-        )
-    component, name = find_component(model, term, pairs, choice)
-    for pair in range(len(pairs)):
-        contrast = pairs.contrast(pair)
-        stated = contrast_hypotheses(design, pairs.factors, contrast)
-        if len(stated) != 1:
-            raise ValueError(
-                f"A test on a component needs one set of replicate units, and these levels of "
-                f"{term!r} have none, or differ by more than one error term. {cure}"
-            )
-        draws = options.n_permutations, options.seed
-        tests.append(component_pair(model, component, contrast, stated[0], pairs.rows(pair), draws))
-    return tests, name
-
-
 def _floor_for_unequal_noise(model: ASCAModel, pairs: Pairs, options: _Options) -> Floats:
     """Return the permutation test's p-values, but zero where it ran out of arrangements.
 
@@ -239,7 +187,7 @@ def _floor_for_unequal_noise(model: ASCAModel, pairs: Pairs, options: _Options) 
 def _on_component(
     model: ASCAModel, term: str, pairs: Pairs, choice: Any, options: _Options
 ) -> _Found:
-    tests, name = _component_tests(model, term, pairs, choice, options)
+    tests, name = component_pairs(model, term, pairs, choice, options.draws)
     nulls = null_distributions([test.trial for test in tests], progress=options.progress)
     p = np.array([p_value(t.trial.observed, null) for t, null in zip(tests, nulls, strict=True)])
     p = np.fmax(p, _floor_for_unequal_noise(model, pairs, options))
@@ -369,15 +317,12 @@ def pairwise(
     check_choice("progress", progress, ("auto", True, False))
     given = {"variable": variable, "component": component, "blocks": blocks}
     _check_combination(method, given, adjust, model)
-    level, count = (
-        check_share("confidence", confidence),
-        check_count("n_permutations", n_permutations),
-    )
+    level = check_share("confidence", confidence)
+    count = check_count("n_permutations", n_permutations)
     options = _Options(method, adjust, level, count, fixed_seed(rng), progress)
     pairs, name = Pairs.of(model.design, term, by), " + ".join(model.design.resolve(term))
-    if isinstance(model, ASCAModel) and name in {
-        s.term(model.design) for s in model.pipeline.centrings
-    }:
+    centrings = model.pipeline.centrings if isinstance(model, ASCAModel) else ()
+    if name in {step.term(model.design) for step in centrings}:
         raise ValueError(
             f"The data were centred within {name!r}, which leaves its levels nothing to differ in. "
             "Fit it as a term of the formula instead."

@@ -5,22 +5,33 @@ null distribution is drawn instead: the pair's difference is rotated among the e
 effects stay as they are, and the component is estimated again.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from ascakit._checks import listing
-from ascakit._linalg import RANK_TOLERANCE, row_squares, without
+from ascakit._interrupts import interruptibly
+from ascakit._linalg import (
+    RANK_TOLERANCE,
+    column_squares,
+    row_squares,
+    symmetric_eigen,
+    without,
+)
 from ascakit._types import Floats, Ints
 from ascakit.design import Units
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.follow_up.pairs import Pairs, unit_contrast
+from ascakit.factorize.rebalanced import RebalancedModel
+from ascakit.inference.follow_up.arrowhead import arrowhead_vectors
+from ascakit.inference.follow_up.contrast_hypotheses import replicating_terms, unit_contrast
+from ascakit.inference.follow_up.pairs import Pairs
 from ascakit.inference.follow_up.variable_fits import ROUNDING, ratio
 from ascakit.inference.resampling.engine import Trial
-from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.rotation import Rotations
 
 # With fewer of its own, a pair borrows the errors of the other levels.
@@ -28,10 +39,11 @@ _LEAST_OWN_DF = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Component:
-    """One principal axis of the effect ``estimator @ coordinates``, counted from 0."""
+class _Component:
+    """One principal axis of the effect ``core = estimator @ coordinates``, counted from 0."""
 
     estimator: Floats
+    core: Floats
     number: int
     loadings: Floats
 
@@ -46,7 +58,9 @@ class ComponentPair:
     trial: Trial
 
 
-def find_component(model: ASCAModel, term: str, pairs: Pairs, choice: Any) -> tuple[Component, str]:
+def _find_component(
+    model: ASCAModel, term: str, pairs: Pairs, choice: Any
+) -> tuple[_Component, str]:
     """Find a component of the term's effect, with its interactions with `by`, and name it."""
     design = model.design
     terms = design.resolve(term)
@@ -67,7 +81,8 @@ def find_component(model: ASCAModel, term: str, pairs: Pairs, choice: Any) -> tu
             "Numbers count from 1."
         )
     estimator, number = design.effect_map(terms).estimator, list(loadings).index(name)
-    return Component(estimator, number, loadings[name].to_numpy()), f"{name} of {effect}"
+    core = estimator @ model.decomposition.coordinates
+    return _Component(estimator, core, number, loadings[name].to_numpy()), f"{name} of {effect}"
 
 
 def _errors(data: Decomposition, units: Units, samples: Ints) -> tuple[Floats, int]:
@@ -86,49 +101,87 @@ def _errors(data: Decomposition, units: Units, samples: Ints) -> tuple[Floats, i
 def _principal_rows(rows: Floats, most: int) -> Floats:
     """Return orthogonal rows with the same cross-products of columns."""
     if len(rows) > rows.shape[1]:
-        rows = np.asarray(np.linalg.qr(rows, mode="r"))
-    return np.asarray(np.linalg.eigh(rows @ rows.T)[1][:, ::-1][:, :most].T @ rows)
+        rows = np.asarray(
+            interruptibly(partial(np.linalg.qr, rows, "r"), rows.size * rows.shape[1])
+        )
+    return symmetric_eigen(rows @ rows.T)[1][:, ::-1][:, :most].T @ rows
 
 
-def component_pair(
-    model: ASCAModel,
-    component: Component,
-    contrast: Floats,
-    hypothesis: Hypothesis,
-    samples: Ints,
-    draws: tuple[int, int],
-) -> ComponentPair:
-    """Set up one pair's test. `draws` are their number and their seed."""
-    data, units = model.decomposition, hypothesis.units
-    on_units = unit_contrast(model.design, units, contrast)
-    assert on_units is not None
+def _null_t(
+    rest: Floats, lever: Floats, axes: Floats, number: int, df: int
+) -> Callable[[Floats], Floats]:
+    """Return the map from rotations to t, for the effect ``rest + outer(lever, turn @ axes)``."""
+    # Turned so that the lever moves only its first row, and the other rows are orthogonal.
+    frame = np.asarray(np.linalg.qr(lever[:, None], mode="complete")[0])
+    reach, beside = lever @ frame[:, 0], frame[:, 1:]
+    gram, overlap, squares = rest @ rest.T, rest @ axes.T, row_squares(axes)[:, None]
+    diagonal, vectors = np.linalg.eigh(beside.T @ gram @ beside)
+    frame = np.column_stack([frame[:, 0], beside @ vectors[:, ::-1]])
+    first, overlap = frame.T @ gram @ frame[:, 0], frame.T @ overlap
+    diagonal = np.maximum(diagonal[::-1], 0)
+
+    def statistic(bases: Floats) -> Floats:
+        turn = np.ascontiguousarray(bases[..., 0].T)
+        moved, stretched = reach * (overlap @ turn), reach * squares * turn
+        corner = first[0] + 2 * moved[0] + reach * np.einsum("ij,ij->j", stretched, turn)
+        own = arrowhead_vectors(corner, first[1:, None] + moved[1:], diagonal, number)
+        along = overlap.T @ own + own[0] * stretched
+        effect = np.einsum("ij,ij->j", along, turn) ** 2
+        return np.sqrt(ratio(effect, np.maximum(column_squares(along) - effect, 0) / df))
+
+    return statistic
+
+
+def _one_pair(
+    model: ASCAModel, component: _Component, contrast: Floats, samples: Ints, draws: tuple[int, int]
+) -> ComponentPair | None:
+    """Set up a pair's test, if one set of units with errors of their own replicates it."""
+    design, data = model.design, model.decomposition
+    replicates, *others = replicating_terms(design, contrast)
+    units = design.units(replicates)
+    on_units = unit_contrast(design, units, contrast)
+    if others or on_units is None or not units.space.residual_df:
+        return None
     if units.means is not None:
         contrast = on_units @ units.space.row_basis.T @ units.means
     (errors, df), size = _errors(data, units, samples), float(np.linalg.norm(on_units))
     difference = contrast @ data.coordinates
-    # The effect is ``rest + outer(lever, difference / size)``.
     lever = component.estimator @ contrast * size / (contrast @ contrast)
-    rest = component.estimator @ data.coordinates - np.outer(lever, difference / size)
+    rest = component.core - np.outer(lever, difference / size)
     axes = _principal_rows(np.vstack([difference / size, errors]), df + 1)
-    squares, overlap, rest_gram = row_squares(axes), rest @ axes.T, rest @ rest.T
-
-    def statistic(bases: Floats) -> Floats:
-        turn = bases[..., 0]
-        length = turn**2 @ squares
-        half = (turn @ overlap.T + 0.5 * length[:, None] * lever)[:, :, None] * lever
-        scores = np.linalg.eigh(rest_gram + half + half.swapaxes(1, 2))[1]
-        own = scores[:, :, -1 - component.number]
-        along = own @ overlap + (own @ lever)[:, None] * turn * squares
-        effect = np.einsum("ij,ij->i", along, turn) ** 2
-        return np.sqrt(ratio(effect, np.maximum(row_squares(along) - effect, 0) / df))
+    statistic = _null_t(rest, lever, axes, component.number, df)
 
     rounding = ROUNDING * np.sqrt(data.total_ss) * size
     value = float(difference @ component.loadings)
     spread = size * float(np.linalg.norm(errors @ component.loadings)) / np.sqrt(df)
     value, spread = value * (abs(value) > rounding), spread * (spread > rounding)
     observed = float(ratio(np.array(abs(value)), np.array(spread)))
-    rotations = Rotations(df + 1, len(axes), 1, *draws)
-    shape = len(axes) + len(lever) ** 2, 1
+    rotations, shape = Rotations(df + 1, len(axes), 1, *draws), (len(axes) + len(lever), 4)
     return ComponentPair(
-        value, spread, df, Trial(observed, rotations, statistic, np.asarray, shape)
+        value, spread, df, Trial(observed, rotations, np.asarray, statistic, shape)
     )
+
+
+def component_pairs(
+    model: ASCAModel, term: str, pairs: Pairs, choice: Any, draws: tuple[int, int]
+) -> tuple[list[ComponentPair], str]:
+    """Set up each pair's test, and name the component. `draws` are a count and a seed."""
+    cure = "Use method='permutation', or variable= in place of component=."
+    if model.decomposition.gaps is not None:
+        raise ValueError(f"Filled-in values would distort a test on a component. {cure}")
+    pooled = model.pipeline.test_notes or model.decomposition.rank_step is not None
+    if pooled or isinstance(model, RebalancedModel):
+        raise ValueError(
+            "A test on a component cannot allow for rebalancing, ranks, centring within levels, or "
+            f"scaling by anything but the standard deviation. {cure}"
+        )
+    (component, name), tests = _find_component(model, term, pairs, choice), []
+    for pair in range(len(pairs)):
+        test = _one_pair(model, component, pairs.contrast(pair), pairs.rows(pair), draws)
+        if test is None:
+            raise ValueError(
+                f"A test on a component needs one set of replicate units, and these levels of "
+                f"{term!r} have none, or differ by more than one error term. {cure}"
+            )
+        tests.append(test)
+    return tests, name

@@ -1,0 +1,173 @@
+"""The permutation test of each pair of levels."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ascakit._groups import combine
+from ascakit._linalg import column_squares, squared_norm
+from ascakit._progress import Progress, ProgressOption
+from ascakit._types import Bools, Floats, Ints
+from ascakit.design import Design
+from ascakit.design.space import Space
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.inference.follow_up.contrast_hypotheses import (
+    contrast_hypotheses,
+    exact_solution,
+    fixed_span,
+)
+from ascakit.inference.follow_up.pair_designs import PairLayout, design_of_pair
+from ascakit.inference.follow_up.pairs import Pairs
+from ascakit.inference.follow_up.variable_fits import ROUNDING
+from ascakit.inference.resampling.choice import Scheme, choose
+from ascakit.inference.resampling.engine import p_value
+from ascakit.inference.resampling.hypothesis import Hypothesis, Strata, hypothesis_on
+from ascakit.inference.resampling.terms import Outcome, run_tests, spoiling_variables
+
+DETAILS = ["p_minimum", "n_permutations", "exact", "scheme"]
+_REMEMBERED_LAYOUTS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """What the engine needs to test one pair."""
+
+    design: Design
+    data: Decomposition
+    schemes: list[Scheme]
+
+
+def _own_contrast(design: Design, contrast: Floats, own: Design, rows: Ints) -> Floats | None:
+    """Estimate the same function of the fixed effects from a pair's own design, if it can be."""
+    fixed = fixed_span(design)
+    seen = own.space.row_basis.T @ (design.space.row_basis[rows] @ fixed)
+    system = np.hstack([seen, *(own.space.spans[name] for name in own.random_loadings)]).T
+    return exact_solution(system, np.pad(contrast @ fixed, (0, len(system) - fixed.shape[1])))
+
+
+def _own_data(data: Decomposition, rows: Ints, space: Space, rounding: Floats) -> Decomposition:
+    values = data.space.row_basis[rows] @ data.coordinates
+    values += data.residuals[rows]
+    gaps: Bools | None = None
+    if data.gaps is not None and data.gaps[rows].any():
+        gaps = data.gaps[rows]
+    values -= values[0].copy()
+    # Samples that were equal must stay so: rounding differs between cells, and would be an effect.
+    values[np.abs(values) <= rounding] = 0
+    # The spread came from all samples, so these have only their share in it, and in its bias.
+    power = data.scale_power * (len(rows) / len(data.residuals)) ** 2
+    own = data.like(values, space, gaps)
+    return replace(own, scale_power=power, rank_step=data.rank_step)
+
+
+def _without_floor(scheme: Scheme, blocks: Strata) -> Scheme:
+    """Rotate where the other terms leave so little room that many shuffles tie with the data."""
+    hypothesis = scheme.hypothesis
+    if scheme.method != "marginalized":
+        return scheme
+    cramped = hypothesis.nuisance(scheme.strata).shape[1] > hypothesis.space.residual_df
+    return choose(hypothesis, "rotation", blocks) if cramped else scheme
+
+
+def _schemes(stated: list[Hypothesis], blocks: Strata, gaps: bool, scaled: int) -> list[Scheme]:
+    if not all(hypothesis.space.residual_df and hypothesis.df for hypothesis in stated):
+        return []
+    return [
+        _without_floor(choose(h, "auto", blocks, gaps=gaps, scaled=scaled), blocks) for h in stated
+    ]
+
+
+def _schemes_of_term(
+    own: Design, name: str, blocks: tuple[bytes, tuple[str, ...]], gaps: bool, scaled: int
+) -> list[Scheme]:
+    stated = [hypothesis_on(own, own.terms[name], units) for units in own.error_terms[name].units]
+    return _schemes(
+        stated, Strata(np.frombuffer(blocks[0], dtype=np.intp), blocks[1]), gaps, scaled
+    )
+
+
+class _Planner:
+    """Plans each pair's test. Pairs that are laid out alike share their design and schemes."""
+
+    def __init__(self, design: Design, data: Decomposition, pairs: Pairs, blocks: Strata) -> None:
+        self.design, self.data, self.pairs, self.blocks = design, data, pairs, blocks
+        self._rounding = ROUNDING * np.sqrt(column_squares(data.coordinates))
+        self._design_of = lru_cache(_REMEMBERED_LAYOUTS)(partial(design_of_pair, design))
+        self._schemes_of_term = lru_cache(_REMEMBERED_LAYOUTS)(_schemes_of_term)
+        # In this order, the layouts do not depend on the order in which samples were listed.
+        self._keys = np.array(
+            [*(v.codes for v in design.variables.values()), blocks.codes, pairs.of_sample]
+        )
+
+    def _on_own_samples(self, pair: int) -> _Plan | None:
+        design, pairs, rows = self.design, self.pairs, self.pairs.rows(pair)
+        rows = rows[np.lexsort(self._keys[:, rows])]
+        side = combine([pairs.of_sample[rows]], len(rows))
+        name = next(f for f in pairs.factors if np.ptp(design.variables[f].codes[rows]))
+        own = self._design_of(PairLayout.of(design, rows, side, name))
+        if (
+            own is None
+            or (contrast := _own_contrast(design, pairs.contrast(pair), own, rows)) is None
+        ):
+            return None
+        part = _own_data(self.data, rows, own.space, self._rounding)
+        codes, names = combine([self.blocks.codes[rows]], len(rows)), self.blocks.names
+        spoiled = part.gaps is not None, spoiling_variables(part)
+        along_term = squared_norm(contrast @ own.space.hypotheses[name]) / squared_norm(contrast)
+        if along_term > 1 - 1e-12:
+            schemes = self._schemes_of_term(own, name, (codes.tobytes(), names), *spoiled)
+        else:  # the means are taken at the weights and covariate values of all samples
+            stated = contrast_hypotheses(own, (name,), contrast)
+            schemes = _schemes(stated, Strata(codes, names), *spoiled)
+        return _Plan(own, part, schemes) if schemes else None
+
+    def plan(self, pair: int) -> _Plan:
+        """Test a pair on its own samples if they suffice, so that others' noise cannot reach it.
+
+        They do not in a Latin square, or where small groups of unequal size need the robust test.
+        The difference is then a contrast of the whole model.
+        """
+        own, data = self._on_own_samples(pair), self.data
+        if own and all(s.form or s.hypothesis.equal_leverages for s in own.schemes):
+            return own
+        stated = contrast_hypotheses(self.design, self.pairs.factors, self.pairs.contrast(pair))
+        schemes = [choose(h, "auto", self.blocks, gaps=data.gaps is not None) for h in stated]
+        if own and not (schemes and all(scheme.form for scheme in schemes)):
+            return own
+        return _Plan(self.design, data, schemes)
+
+
+def _outcome_row(outcome: Outcome | None) -> dict[str, Any]:
+    if outcome is None:
+        return {"p_value": np.nan, "p_minimum": np.nan, "method": "", "exact": False, "scheme": ""}
+    null = outcome.null
+    least = p_value(null.max(), null, exact=True) if outcome.exact else 1 / (len(null) + 1)
+    return {
+        "p_value": outcome.p_value,
+        "p_minimum": float(least),
+        "method": outcome.method,
+        "n_permutations": len(null),
+        "exact": outcome.exact,
+        "scheme": outcome.scheme,
+    }
+
+
+def permutation_tests(
+    design: Design,
+    data: Decomposition,
+    pairs: Pairs,
+    blocks: Strata,
+    draws: tuple[int, int],
+    progress: ProgressOption,
+) -> pd.DataFrame:
+    """Tabulate ``p_value``, ``method`` and `DETAILS`. `draws` are a count and a seed."""
+    planner, rows, (count, seed) = _Planner(design, data, pairs, blocks), [], draws
+    with Progress(len(pairs), "Pairs", progress) as bar:
+        for plan in map(planner.plan, range(len(pairs))):
+            found = run_tests(plan.design, plan.data, plan.schemes, n_permutations=count, seed=seed)
+            rows.append(_outcome_row(next(iter(found.values()), None)))
+            bar.advance()
+    return pd.DataFrame(rows, columns=["p_value", "method", *DETAILS])
