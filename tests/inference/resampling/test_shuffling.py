@@ -5,6 +5,8 @@ import pytest
 
 import ascakit as ak
 from ascakit.inference.resampling.draws import Permutations
+from ascakit.inference.resampling.evidence import Evidence
+from ascakit.inference.resampling.frames import frame_of
 from ascakit.inference.resampling.terms import plan_tests
 from random_designs import LAYOUTS, random_case, random_responses
 
@@ -71,6 +73,27 @@ def test_samples_as_units(seed, method):
             shuffled = (kept + (values - kept)[order] for order in drawn(scheme))
             plain = [ak.asca(data, design).table.loc[term, "f"] for data in shuffled]
         np.testing.assert_allclose(fast(model, term, method), plain, rtol=1e-8)
+
+
+@pytest.mark.parametrize("method", SCHEMES[:3])
+@pytest.mark.parametrize("n_variables", [2, 30, 300], ids=["rows", "pairs", "wide"])
+@pytest.mark.parametrize(("lost", "ss_type"), [(0, "simultaneous"), (25, 3), (25, 2)])
+def test_many_levels_are_pooled(lost, ss_type, n_variables, method):
+    table = ak.datasets.factorial({"S": 60, "B": 4})
+    table["A"] = np.arange(240) // 4 % 3
+    table = table.sample(240 - lost, random_state=0).reset_index(drop=True)
+    design = ak.Design("A * B + (1|S)", table, ss_type=ss_type)
+    values = random_responses(table, 0, n_variables).to_numpy()
+    model, pooled = ak.asca(values, design), []
+    for scheme in plan_tests(design, method, ["B", "S"]):
+        term = scheme.hypothesis.term.name
+        frame = frame_of(scheme.hypothesis, scheme.strata, Evidence(model.decomposition))
+        pooled += [term] * (frame.level is not None)
+        kept = term_and_nuisance(model, term)[1] @ values if scheme.method == "residual" else 0
+        shuffled = (kept + (values - kept)[order] for order in drawn(scheme))
+        plain = [ak.asca(data, design).table.loc[term, "f"] for data in shuffled]
+        np.testing.assert_allclose(fast(model, term, method), plain, rtol=1e-8)
+    assert pooled == (["B", "S"] if method == "unconstrained" else ["S"])
 
 
 def subjects(replicates, n_variables):

@@ -15,10 +15,16 @@ from ascakit._linalg import squared_norm
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.streamed import RowBlocks
+from ascakit.inference.resampling.level_sums import level_adder
 
 # A multiply-add in a sparse product costs about as much as this many in a dense one.
 _SPARSE_COST = 6
 _ROWS_PER_CELL_FOR_SUMS = 16
+
+
+def sums_cells(n_rows: int, n_cells: int) -> bool:
+    """Tell whether cells are so few that adding up their rows is the quickest way to a basis."""
+    return n_rows >= _ROWS_PER_CELL_FOR_SUMS * n_cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,19 +57,14 @@ class CellBasis:
     def _by_cell(self) -> tuple[Ints, Ints]:
         return np.argsort(self.cell, kind="stable"), np.bincount(self.cell)
 
-    def _cell_adder(self, permutations: Ints) -> Any:
-        from scipy.sparse import csr_array
-
-        order, counts = self._by_cell
-        starts = np.r_[0, np.tile(counts, len(permutations)).cumsum()]
-        rows = permutations.take(order, axis=1).ravel()
-        return csr_array((np.ones(len(rows)), rows, starts), shape=(len(starts) - 1, len(order)))
-
     def multiplier(self, permutations: Ints) -> Callable[[Floats], Floats]:
         """Return `times` as a function of the matrix alone."""
         n_rows, n_draws = len(self.cell), len(permutations)
-        if self.width > _SPARSE_COST and n_rows >= _ROWS_PER_CELL_FOR_SUMS * len(self.columns):
-            adder, shape = self._cell_adder(permutations), (n_draws, len(self.columns), -1)
+        if self.width > _SPARSE_COST and sums_cells(n_rows, len(self.columns)):
+            adder, shape = (
+                level_adder(*self._by_cell, permutations),
+                (n_draws, len(self.columns), -1),
+            )
             return lambda matrix: self.columns.T @ np.asarray(adder @ matrix).reshape(shape)
         return partial(_moved_times, self.moved(permutations))
 
@@ -162,21 +163,6 @@ class Gram:
         moved = basis.moved(permutations)
         image = (self.products @ moved.reshape(len(moved), -1)).reshape(moved.shape)
         return moved.transpose(1, 2, 0) @ image.transpose(1, 0, 2)
-
-    def cell_means_ss(self, cell: Ints) -> Callable[[Ints], Floats]:
-        """Return a function for the SS of shuffled rows' cell means, from pairs within cells.
-
-        Unlike `scatter`, it is the cheaper the more cells there are.
-        """
-        first, second = np.nonzero(np.triu(cell[:, None] == cell))
-        weights = (1 + (first < second)) / np.bincount(cell)[cell[first]]
-        repeats, flat = np.bincount(first), self.products.ravel()
-
-        def one(order: Ints) -> float:
-            places = (order * len(cell)).repeat(repeats) + order.take(second)
-            return float(flat.take(places) @ weights)
-
-        return lambda permutations: np.fromiter(map(one, permutations), float)
 
 
 Compressed: TypeAlias = Tall | TallInParts | Gram

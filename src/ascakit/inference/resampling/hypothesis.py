@@ -102,18 +102,19 @@ class Hypothesis:
             default=self._strata([]),
         )
 
-    def _still(self, strata: Strata) -> Floats:
+    def still(self, strata: Strata) -> Floats:
+        """Return the coordinates of the nuisance terms that no shuffle within strata disturbs."""
         still = (n for n in self.adjusted_for if constant_within(self.levels[n], strata.codes))
         return self.space.span(still)
 
     def movable(self, strata: Strata) -> Floats:
-        """Return the model's coordinates, less the nuisance terms that no shuffle disturbs."""
-        return complement(self._still(strata))
+        """Return the rest of the model's coordinates."""
+        return complement(self.still(strata))
 
     def nuisance(self, strata: Strata | None = None) -> Floats:
         """Return the coordinates of the model beside the term; with strata, its movable part."""
         return complement(
-            self.basis if strata is None else joined([self._still(strata), self.basis])
+            self.basis if strata is None else joined([self.still(strata), self.basis])
         )
 
     @property
@@ -165,8 +166,9 @@ def hypothesis_on(design: Design, term: Term, error: str) -> Hypothesis:
     directions = basis
     if design.ss_type == "simultaneous" and units.means is None:
         weighted = ss_directions(design, name)
-        # Reference coding weights other directions, which would test simple effects.
-        if squared_norm(basis.T @ weighted) > (1 - 1e-10) * squared_norm(weighted):
+        # Under balance no direction is stretched. Reference coding stretches others than the
+        # term's, which would test simple effects.
+        if basis.shape[1] < (1 - 1e-10) * squared_norm(weighted) < squared_norm(basis.T @ weighted):
             directions = weighted
     levels = {n: codes for n, codes in lifted.items() if codes is not None}
     quasi = len(design.error_terms[name].units) > 1

@@ -2,22 +2,20 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ascakit._types import Floats, Ints
-from ascakit.inference.resampling.compression import CellBasis, Compressed, Gram
+from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.draws import Permutations
 from ascakit.inference.resampling.engine import Trial
 from ascakit.inference.resampling.evidence import Evidence
+from ascakit.inference.resampling.frames import Frame, frame_of
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 
 _ROUNDING = 1e-13
 _LOST_DIRECTION = 1e-9
-# From these sizes on, adding the pairs within cells beats a matrix product.
-_ROWS_FOR_PAIRS, _DF_FOR_PAIRS = 120, 6
 
 Shared = dict[Hashable, Any]
 
@@ -67,39 +65,19 @@ def weighted_trace(scatter: Floats, weights: Floats) -> Floats:
     return scatter.reshape(len(scatter), -1) @ weights.ravel()
 
 
-def _scatterer(
-    hypothesis: Hypothesis, data: Compressed, coordinates: Floats
-) -> Callable[[Ints], Floats]:
-    space = hypothesis.space
-    return partial(data.scatter, CellBasis(space.basis @ coordinates, space.cell))
-
-
 def _refit(
-    hypothesis: Hypothesis, ratio: Ratio, movable: Floats, total: float, *, rescale: bool
+    hypothesis: Hypothesis, ratio: Ratio, frame: Frame, total: float, *, rescale: bool
 ) -> Callable[[Floats], Floats]:
-    directions = movable.T @ hypothesis.directions
-    weights = directions @ directions.T
-    own = movable.T @ hypothesis.basis
+    weights, own = frame.weights(hypothesis.directions), frame.weights(hypothesis.basis)
 
     def statistic(scatter: Floats) -> Floats:
         ss, error = weighted_trace(scatter, weights), total - scatter.trace(axis1=1, axis2=2)
         if rescale:
-            left = weighted_trace(scatter, own @ own.T) + error
+            left = weighted_trace(scatter, own) + error
             ss *= total / np.where(left > _ROUNDING * total, left, np.inf)
         return ratio.null(ss, error, total)
 
     return statistic
-
-
-def _only_cell_means_move(hypothesis: Hypothesis, movable: Floats) -> bool:
-    """Tell whether a draw's SS is that of its cell means, as with one factor, and worth it."""
-    space = hypothesis.space
-    return (
-        space.n_rows >= _ROWS_FOR_PAIRS
-        and movable.shape[1] == hypothesis.df >= _DF_FOR_PAIRS
-        and space.rank == len(space.counts)
-        and hypothesis.directions is hypothesis.basis
-    )
 
 
 def shuffle_data(
@@ -111,31 +89,24 @@ def shuffle_data(
     shared: Shared,
 ) -> Trial:
     """Shuffle the units themselves, and refit. Terms whose draws are the same share the work."""
-    movable = hypothesis.movable(strata)
-    if evidence.uses_gram and _only_cell_means_move(hypothesis, movable):
-        gram = Gram(evidence.gram(movable))
-        sums, shape = gram.cell_means_ss(hypothesis.space.cell), (len(strata.codes), 1)
-        return Trial(
-            ratio.observed, draws, sums, lambda ss: ratio.null(ss, gram.ss - ss, gram.ss), shape
-        )
-    key = id(evidence), movable.tobytes()
+    frame = frame_of(hypothesis, strata, evidence)
+    key = id(evidence), frame.movable.tobytes() if frame.level is None else frame
     if key not in shared:
-        data = evidence.keeping(movable)
-        shared[key] = evidence, data.ss, _scatterer(hypothesis, data, movable)
+        shared[key] = evidence, *frame.scatterer(hypothesis, evidence, frame.movable)
     _, total, scatter = shared[key]
-    statistic = _refit(hypothesis, ratio, movable, total, rescale=False)
-    return Trial(ratio.observed, draws, scatter, statistic, (len(strata.codes), movable.shape[1]))
+    statistic = _refit(hypothesis, ratio, frame, total, rescale=False)
+    return Trial(ratio.observed, draws, scatter, statistic, (len(strata.codes), frame.width))
 
 
 def shuffle_residuals(
     hypothesis: Hypothesis, evidence: Evidence, strata: Strata, draws: Permutations, ratio: Ratio
 ) -> Trial:
     """Shuffle the residuals of the model without the term, and refit (Freedman and Lane)."""
-    movable, data = hypothesis.movable(strata), evidence.keeping(hypothesis.basis)
+    frame = frame_of(hypothesis, strata, evidence)
+    total, scatter = frame.scatterer(hypothesis, evidence, hypothesis.basis)
     # Shuffled residuals leak into the other terms. F is immune; a raw SS must be scaled back.
-    statistic = _refit(hypothesis, ratio, movable, data.ss, rescale=ratio.kind == "ss")
-    scatter = _scatterer(hypothesis, data, movable)
-    return Trial(ratio.observed, draws, scatter, statistic, (len(strata.codes), movable.shape[1]))
+    statistic = _refit(hypothesis, ratio, frame, total, rescale=ratio.kind == "ss")
+    return Trial(ratio.observed, draws, scatter, statistic, (len(strata.codes), frame.width))
 
 
 def whitening(overlap: Floats) -> tuple[Floats, Ints]:

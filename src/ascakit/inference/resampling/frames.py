@@ -1,0 +1,107 @@
+"""The directions along which a refit of shuffled data takes its sums of squares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ascakit._groups import constant_within
+from ascakit._linalg import complement, extension, joined, squared_norm
+from ascakit._types import Floats, Ints
+from ascakit.factorize.streamed import RowBlocks
+from ascakit.inference.resampling.compression import CellBasis, Gram, Tall, sums_cells
+from ascakit.inference.resampling.evidence import Evidence
+from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
+from ascakit.inference.resampling.level_sums import squares_by_pairs, squares_of_rows
+
+# Pooling pays from these sizes on; later for a term that could share its draws' products.
+_LEAST_ENTRIES, _LEAST_POOLED, _LEAST_POOLED_BESIDE = 720, 6, 30
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The part of the model that shuffling moves, as single directions and perhaps a pool.
+
+    The *pool* holds the many contrasts between the levels of one term. They lie all within the
+    tested term or all outside it, so only the sum of their squares matters.
+
+    Attributes
+    ----------
+    movable : ndarray
+        Orthonormal coordinates of the whole.
+    single : ndarray
+        Those of the single directions: all of `movable`, unless there is a pool.
+    level : ndarray or None
+        Each unit's level of the pooled term.
+    within : ndarray or None
+        The coordinates of what the model fits within those levels.
+    """
+
+    movable: Floats
+    single: Floats
+    level: Ints | None = None
+    within: Floats | None = None
+
+    @property
+    def width(self) -> int:
+        """The size of a draw's scatter matrix, in which the pool comes last."""
+        return int(self.single.shape[1]) + (self.level is not None)
+
+    def weights(self, directions: Floats) -> Floats:
+        """Return the weights that turn a scatter matrix into the SS along some directions."""
+        own = np.asarray(self.single.T @ directions)
+        weights = np.zeros((self.width, self.width))
+        weights[: len(own), : len(own)] = own @ own.T
+        if self.level is not None:
+            pooled = self.movable.shape[1] - len(own)
+            weights[-1, -1] = round((squared_norm(directions) - squared_norm(own)) / pooled)
+        return weights
+
+    def scatterer(
+        self, hypothesis: Hypothesis, evidence: Evidence, kept: Floats
+    ) -> tuple[float, Callable[[Ints], Floats]]:
+        """Return the SS of the residuals plus a `kept` part of the fit, and their scatter."""
+        basis = CellBasis(hypothesis.space.basis @ self.single, hypothesis.space.cell)
+        if self.level is None or self.within is None:
+            data = evidence.keeping(kept)
+            return data.ss, partial(data.scatter, basis)
+        if evidence.uses_gram:
+            data = Gram(evidence.gram(kept))
+            squares = squares_by_pairs(data.products, self.level)
+        else:
+            data = Tall(evidence.data.keeping(kept))
+            squares = squares_of_rows(data.values, self.level)
+        between = np.eye(self.width - 1) - self.weights(self.within)[:-1, :-1]
+
+        def scatter(permutations: Ints) -> Floats:
+            found = np.zeros((len(permutations), self.width, self.width))
+            if between.size:
+                found[:, :-1, :-1] = data.scatter(basis, permutations)
+            found[:, -1, -1] = squares(permutations) - np.tensordot(found[:, :-1, :-1], between)
+            return found
+
+        return data.ss, scatter
+
+
+def frame_of(hypothesis: Hypothesis, strata: Strata, evidence: Evidence) -> Frame:
+    """Pool the levels of the model's finest term, where that saves work."""
+    space, movable, levels = hypothesis.space, hypothesis.movable(strata), hypothesis.levels
+    plain, width = Frame(movable, movable), movable.shape[1]
+    if (
+        width < _LEAST_POOLED
+        or space.n_rows * width < _LEAST_ENTRIES
+        or isinstance(evidence.data, RowBlocks)
+        or (sums_cells(space.n_rows, len(space.counts)) and not evidence.uses_gram)
+    ):
+        return plain
+    level = levels[max(space.spans, key=lambda name: space.spans[name].shape[1])]
+    means = space.span(name for name in space.spans if constant_within(levels[name], level))
+    if means.shape[1] != int(level.max()) + 1:
+        return plain
+    within = complement(means)
+    tested = 2 * hypothesis.df > width and hypothesis.directions is hypothesis.basis
+    apart = hypothesis.nuisance() if tested else hypothesis.basis
+    single = extension(hypothesis.still(strata), joined([within, apart]))
+    least = _LEAST_POOLED if tested else _LEAST_POOLED_BESIDE
+    return Frame(movable, single, level, within) if width >= 3 * single.shape[1] + least else plain

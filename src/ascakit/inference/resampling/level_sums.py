@@ -1,0 +1,77 @@
+"""The sum of squares of the level means of shuffled rows, for a term with many levels.
+
+Moving such a term's basis costs a matrix product for each level. Its indicators cost one pass over
+the rows, or a look-up for each pair of rows that share a level.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ascakit._linalg import row_squares
+from ascakit._types import Floats, Ints
+from ascakit.design.stored import spans
+
+_BLOCK_ENTRIES = 1 << 16
+_MOST_GRAM_ROWS = 2000
+
+
+def _pair_sums(gram: Floats, members: Ints) -> Floats:
+    """Add up the inner products within each level, given its rows as draws x levels x size."""
+    size = members.shape[2]
+    # Round a circle, each row meets itself and the next half of the others: each pair once, but
+    # those that stand opposite twice.
+    reach = size // 2
+    weights = np.r_[1.0, np.full(reach, 2.0)]
+    weights[-1] -= size % 2 == 0
+    partners = sliding_window_view(np.dstack([members, members[..., :reach]]), size, axis=2)
+    places = partners + len(gram) * members[:, :, None]
+    return np.asarray(gram.take(places, mode="clip").sum(axis=(1, 3)) @ weights)
+
+
+def _of_gram(gram: Floats, by_size: list[Ints], permutations: Ints) -> Floats:
+    squares = np.zeros(len(permutations))
+    for rows in by_size:
+        size = rows.shape[1]
+        for draws in spans(len(permutations), max(2 * _BLOCK_ENTRIES // (rows.size * size), 1)):
+            squares[draws] += _pair_sums(gram, permutations[draws].take(rows, axis=1)) / size
+    return squares
+
+
+def _of_values(values: Floats, order: Ints, sizes: Ints, permutations: Ints) -> Floats:
+    squares, weights = np.empty(len(permutations)), 1 / sizes
+    for draws in spans(len(permutations), max(_BLOCK_ENTRIES // (len(sizes) * values.shape[1]), 1)):
+        sums = level_adder(order, sizes, permutations[draws]) @ values
+        squares[draws] = row_squares(sums).reshape(-1, len(sizes)) @ weights
+    return squares
+
+
+def level_adder(order: Ints, sizes: Ints, permutations: Ints) -> Any:
+    """Return the sparse matrix that adds up each draw's shuffled rows by level.
+
+    `order` sorts the rows by level, and `sizes` counts the rows of each.
+    """
+    from scipy.sparse import csr_array
+
+    starts = np.r_[0, np.tile(sizes, len(permutations)).cumsum()]
+    rows = permutations.take(order, axis=1).ravel()
+    return csr_array((np.ones(len(rows)), rows, starts), shape=(len(starts) - 1, len(order)))
+
+
+def squares_of_rows(values: Floats, level: Ints) -> Callable[[Ints], Floats]:
+    """Return the sum of squares as a function of permutations."""
+    sizes = np.bincount(level)
+    if len(values) <= _MOST_GRAM_ROWS and 2 * (sizes @ sizes) < values.size:
+        return squares_by_pairs(values @ values.T, level)
+    return partial(_of_values, np.ascontiguousarray(values), np.argsort(level), sizes)
+
+
+def squares_by_pairs(gram: Floats, level: Ints) -> Callable[[Ints], Floats]:
+    """Do as `squares_of_rows` does, given the rows' inner products."""
+    order, sizes = np.argsort(level), np.bincount(level)
+    starts = np.cumsum(sizes) - sizes
+    by_size = [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]
+    return partial(_of_gram, np.ascontiguousarray(gram), by_size)
