@@ -22,6 +22,7 @@ _BLOCK_ENTRIES, _MOST_BLOCKS = 1 << 16, 32
 # Up to this size, a copy of the data for each term is quicker than blocks, and harmless.
 _ONE_BLOCK_ENTRIES = 1 << 19
 _TILE = 1 << 17
+_FEW_COORDINATES = 48
 # Least squares leaves errors of a few ulps of the data; their squares are not a sum of squares.
 _ROUNDING = (64 * np.finfo(float).eps) ** 2
 
@@ -200,6 +201,16 @@ class Decomposition:
     def residual_gram(self) -> Floats:
         """The inner products of the residuals' rows."""
         return self.residuals @ self.residuals.T
+
+    @cached_property
+    def _fit_by_residuals(self) -> Floats:
+        return self.products(self.coordinates, self.residuals)
+
+    def with_residuals(self, subspace: Floats) -> Floats:
+        """Return the inner products of the fit's coordinates in a subspace with the residuals."""
+        if self.space.rank <= _FEW_COORDINATES:  # one pass over the data then serves every term
+            return subspace.T @ self._fit_by_residuals
+        return self.products(subspace.T @ self.coordinates, self.residuals)
 
     def rows(self, coordinates: Floats) -> Floats:
         """Return the rows of a part of the fit, given its coordinates."""

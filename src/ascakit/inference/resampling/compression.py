@@ -174,6 +174,6 @@ def gram_keeping(data: Decomposition, subspace: Floats) -> Floats:
     The rest of the fit is left out before anything is squared, so it may be of any size.
     """
     rows, kept = data.space.row_basis @ subspace, subspace.T @ data.coordinates
-    half = rows @ (data.products(kept, data.residuals) + 0.5 * data.products(kept, kept) @ rows.T)
+    half = rows @ (data.with_residuals(subspace) + 0.5 * data.products(kept, kept) @ rows.T)
     gram: Floats = data.residual_gram + half + half.T
     return gram

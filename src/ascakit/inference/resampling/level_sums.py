@@ -6,16 +6,17 @@ the rows, or a look-up for each pair of rows that share a level.
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ascakit._linalg import row_squares
 from ascakit._types import Floats, Ints
 from ascakit.design.stored import spans
 
 _BLOCK_ENTRIES = 1 << 16
+_CACHED_ENTRIES, _LEAST_COLUMNS = 1 << 19, 16
 _MOST_GRAM_ROWS = 2000
 
 
@@ -41,24 +42,31 @@ def _of_gram(gram: Floats, by_size: list[Ints], permutations: Ints) -> Floats:
     return squares
 
 
-def _of_values(values: Floats, order: Ints, sizes: Ints, permutations: Ints) -> Floats:
-    squares, weights = np.empty(len(permutations)), 1 / sizes
-    for draws in spans(len(permutations), max(_BLOCK_ENTRIES // (len(sizes) * values.shape[1]), 1)):
-        sums = level_adder(order, sizes, permutations[draws]) @ values
-        squares[draws] = row_squares(sums).reshape(-1, len(sizes)) @ weights
+def _of_values(blocks: list[Floats], order: Ints, sizes: Ints, permutations: Ints) -> Floats:
+    squares, weights = np.zeros(len(permutations)), np.repeat(sizes**-0.5, sizes)
+    step = max(_BLOCK_ENTRIES // (len(sizes) * blocks[0].shape[1]), 1)
+    adders = [
+        (draws, level_adder(order, sizes, permutations[draws], weights))
+        for draws in spans(len(permutations), step)
+    ]
+    for block, (draws, adder) in product(blocks, adders):
+        sums = (adder @ block).reshape(draws.stop - draws.start, 1, -1)
+        squares[draws] += (sums @ sums.transpose(0, 2, 1)).ravel()
     return squares
 
 
-def level_adder(order: Ints, sizes: Ints, permutations: Ints) -> Any:
+def level_adder(order: Ints, sizes: Ints, permutations: Ints, weights: Floats | None = None) -> Any:
     """Return the sparse matrix that adds up each draw's shuffled rows by level.
 
-    `order` sorts the rows by level, and `sizes` counts the rows of each.
+    `order` sorts the rows by level, and `sizes` counts the rows of each. `weights` follow
+    that order.
     """
     from scipy.sparse import csr_array
 
     starts = np.r_[0, np.tile(sizes, len(permutations)).cumsum()]
     rows = permutations.take(order, axis=1).ravel()
-    return csr_array((np.ones(len(rows)), rows, starts), shape=(len(starts) - 1, len(order)))
+    entries = np.ones(len(rows)) if weights is None else np.tile(weights, len(permutations))
+    return csr_array((entries, rows, starts), shape=(len(starts) - 1, len(order)))
 
 
 def squares_of_rows(values: Floats, level: Ints) -> Callable[[Ints], Floats]:
@@ -66,7 +74,10 @@ def squares_of_rows(values: Floats, level: Ints) -> Callable[[Ints], Floats]:
     sizes = np.bincount(level)
     if len(values) <= _MOST_GRAM_ROWS and 2 * (sizes @ sizes) < values.size:
         return squares_by_pairs(values @ values.T, level)
-    return partial(_of_values, np.ascontiguousarray(values), np.argsort(level), sizes)
+    # Rows are fetched at random, so a block of columns has to stay in the cache.
+    step = max(_CACHED_ENTRIES // len(values), _LEAST_COLUMNS)
+    blocks = [np.ascontiguousarray(values[:, span]) for span in spans(values.shape[1], step)]
+    return partial(_of_values, blocks, np.argsort(level), sizes)
 
 
 def squares_by_pairs(gram: Floats, level: Ints) -> Callable[[Ints], Floats]:
