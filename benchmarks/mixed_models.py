@@ -93,7 +93,7 @@ def trial(random: str, n_variables: int, gaps: float = 0) -> dict:
     return {"design": design, "X": X, "random": random, "reml": True, "Y": Y}
 
 
-def fit(problem: dict) -> np.ndarray:
+def log_likelihoods(problem: dict) -> np.ndarray:
     """Return the engine's log-likelihoods, building the design afresh."""
     design = MixedDesign(problem["X"], random_terms(problem))
     return design.fit(problem["Y"], reml=problem["reml"]).log_likelihood
@@ -115,7 +115,7 @@ def accuracy() -> None:
     """Print how far the engine's log-likelihood is above lme4's, on 200 problems."""
     problems = [random_problem(seed) for seed in range(200)]
     theirs = [answer["log_likelihood"] for answer in lmer(problems)]
-    gains = np.array([fit(problem)[0] for problem in problems]) - theirs
+    gains = np.array([log_likelihoods(problem)[0] for problem in problems]) - theirs
     rows = []
     for index, structure in enumerate(STRUCTURES):
         own = gains[index :: len(STRUCTURES)]
@@ -133,7 +133,7 @@ def speed() -> None:
     answers = lmer([problem | {"Y": problem["Y"][:, :30]} for problem in problems])
     rows = []
     for (random, width, gaps), problem, answer in zip(jobs, problems, answers, strict=True):
-        ours = time_median(lambda problem=problem: fit(problem)).seconds / width
+        ours = time_median(lambda problem=problem: log_likelihoods(problem)).seconds / width
         figures = 1e3 * ours, 1e3 * answer["seconds"], answer["seconds"] / ours
         rows.append([random, f"{width:,}", f"{gaps:.0%}", *map(three_digits, figures)])
     header = ["Random terms", "Variables", "Gaps", "ms per variable", "lmer, ms", "Ratio"]

@@ -7,8 +7,8 @@ import patsy
 import pytest
 from numpy.testing import assert_allclose
 
-from ascakit.factorize.mixed import MixedDesign, RandomTerm, model, newton
-from mixed_models import STRUCTURES, random_problem, random_terms
+from ascakit.factorize.mixed import MixedDesign, RandomTerm, level_sums, model, newton, stacks
+from mixed_models import STRUCTURES, log_likelihoods, random_problem, random_terms
 from reference_cases import reference_case
 
 STORED = json.loads(Path(__file__).with_name("lme4_answers.json").read_text())
@@ -89,6 +89,16 @@ def test_the_two_solvers_agree_in_any_chunks(monkeypatch, reml):
     general = MixedDesign(problem["X"], random_terms(problem)).fit(Y, reml=reml)
     assert (spectral.variances[0] == 0).any()
     assert_allclose(general.variances[0], spectral.variances[0], rtol=1e-4, equal_nan=False)
+
+
+@pytest.mark.parametrize("seed", [1, 4, 11])
+def test_tables_by_kind_and_stacked_inverses_change_nothing(monkeypatch, seed):
+    problem = random_problem(seed, 70)
+    problem["Y"] = np.nan_to_num(problem["Y"])
+    quick = log_likelihoods(problem)
+    monkeypatch.setattr(level_sums, "_MOST_TABULATED", 0)
+    monkeypatch.setattr(stacks, "_LARGEST_HALVED", 0)
+    assert_allclose(quick, log_likelihoods(problem), atol=1e-6, rtol=0, equal_nan=False)
 
 
 def test_units_do_not_matter():

@@ -8,7 +8,7 @@ import numpy as np
 
 from ascakit._linalg import orthonormal, row_squares
 from ascakit._types import Bools, Floats, Ints
-from ascakit.factorize.mixed.blocks import Blocks, Likelihood
+from ascakit.design.stored import spans
 from ascakit.factorize.mixed.layout import (
     LARGEST_RATIO,
     RandomTerm,
@@ -17,6 +17,8 @@ from ascakit.factorize.mixed.layout import (
     Term,
     whitened,
 )
+from ascakit.factorize.mixed.level_sums import Blocks, ByKind
+from ascakit.factorize.mixed.likelihood import Likelihood
 from ascakit.factorize.mixed.newton import Search
 from ascakit.factorize.mixed.spectral import Spectral
 
@@ -161,9 +163,9 @@ class MixedDesign:
         if not shared.identified:
             return
         whole = seen[rows].all(axis=0)
-        for columns in _split(np.flatnonzero(wanted & whole), shared.entries(gaps=False)):
+        for columns in _split(np.flatnonzero(wanted & whole), shared.at_once(gaps=False)):
             yield columns, shared, shared.samples
-        for columns in _split(np.flatnonzero(wanted & ~whole), shared.entries(gaps=True)):
+        for columns in _split(np.flatnonzero(wanted & ~whole), shared.at_once(gaps=True)):
             pattern = seen.T[columns][:, rows].astype(float)
             if (kept := Samples(shared.basis, pattern).identify(shared.terms)).any():
                 yield columns[kept], shared, Samples(shared.basis, pattern[kept])
@@ -248,21 +250,26 @@ class _Shared:
     def _blocks(self) -> Blocks:
         return Blocks(self.basis, self.terms)
 
-    def entries(self, *, gaps: bool) -> int:
-        """Return about how many numbers the largest array holds for each variable."""
+    def at_once(self, *, gaps: bool) -> int:
+        """Return how many variables keep the largest array about as small as the cache."""
         n, p = len(self.basis), int(self.basis.shape[1])
         sizes = [term.n_levels * term.width for term in self.terms]
         m = p + sum(sizes) - max(sizes, default=0)
         if gaps:
-            return m * (n + m) // 2
-        return max(n, p * p) if self._is_spectral else max(n, m * (sum(sizes) + p))
+            entries = m * (n + m) // 2
+        elif self._is_spectral or not self.terms or isinstance(self._blocks.complete, ByKind):
+            entries = max(n, m * m)
+        else:
+            entries = max(n, m * (sum(sizes) + p))
+        return max(_CHUNK_ENTRIES // entries, 1)
 
     def solve(self, residuals: Floats, seen: Floats, reml: bool, covariance: bool) -> Solution:
         if not self.terms:
             return _least_squares(self.basis, residuals, seen, reml)
         if self._is_spectral and seen.all():
             return self._spectral.solve(residuals, reml=reml, covariance=covariance)
-        return Search(Likelihood(self._blocks, residuals, seen), len(residuals), reml=reml).solve()
+        likelihood = Likelihood(self._blocks, residuals, seen)
+        return Search(likelihood, self.at_once(gaps=not seen.all()), reml=reml).solve()
 
 
 def _least_squares(basis: Floats, residuals: Floats, seen: Floats, reml: bool) -> Solution:
@@ -274,9 +281,8 @@ def _least_squares(basis: Floats, residuals: Floats, seen: Floats, reml: bool) -
     )
 
 
-def _split(columns: Ints, entries: int) -> list[Ints]:
-    width = max(1, _CHUNK_ENTRIES // max(entries, 1))
-    return [columns[start : start + width] for start in range(0, len(columns), width)]
+def _split(columns: Ints, width: int) -> list[Ints]:
+    return [columns[part] for part in spans(len(columns), width)]
 
 
 def _check_columns(name: str, columns: Floats, n: int) -> None:

@@ -6,8 +6,10 @@ In the roots a variance of zero is an ordinary smooth minimum, so no bounds are 
 import numpy as np
 
 from ascakit._types import Bools, Floats, Ints
-from ascakit.factorize.mixed.blocks import Likelihood
+from ascakit.design.stored import spans
 from ascakit.factorize.mixed.layout import LARGEST_RATIO, Solution
+from ascakit.factorize.mixed.likelihood import Likelihood, Point
+from ascakit.factorize.mixed.stacks import stack_first
 
 _MOST_STEPS = 100
 _MOST_HALVINGS = 20
@@ -16,6 +18,7 @@ _ROUNDING = 1e-6  # the same, where rounding lets no step succeed
 _NEAR = 1e-2  # the same, below which the Hessian is kept for another step
 _RIVAL = 3.0  # a boundary whose deviance is within this of the best may hold a better optimum
 _ZERO = 1e-4
+_SHIFT = 1e-5  # of the finite differences that give the Hessian
 _LARGEST_ROOT = 2 * LARGEST_RATIO**0.5
 
 
@@ -24,10 +27,14 @@ def _with_eigenvalues(vectors: Floats, values: Floats) -> Floats:
 
 
 class Search:
-    """Minimises one criterion. Parameters are variables x the roots' upper triangles."""
+    """Minimises one criterion. Parameters are variables x the roots' upper triangles.
 
-    def __init__(self, likelihood: Likelihood, n_variables: int, *, reml: bool) -> None:
-        self._likelihood, self._reml, self._all = likelihood, reml, np.arange(n_variables)
+    The likelihood is evaluated at no more than `at_once` points together.
+    """
+
+    def __init__(self, likelihood: Likelihood, at_once: int, *, reml: bool) -> None:
+        self._likelihood, self._at_once, self._reml = likelihood, at_once, reml
+        self._all = np.arange(len(likelihood))
         self._triangles = [np.triu_indices(term.width) for term in likelihood.blocks.terms]
         self._places, size = [], 0
         for term, (rows, columns) in zip(likelihood.blocks.terms, self._triangles, strict=True):
@@ -42,16 +49,17 @@ class Search:
         best = self._descend(self._start(), self._all)
         for places in self._places:
             self._try_other_side(places, *best)
-        roots = self._roots(self._canonical(best[0], zero=_ZERO))
-        point = self._likelihood.at(roots, self._all, reml=self._reml)
+        x = self._canonical(best[0], zero=_ZERO)
+        roots, point = self._roots(x), self._at(x, self._all)
         # Effective dimensions always allow for the fixed effects.
-        traces = (point if self._reml else self._likelihood.at(roots, self._all, reml=True)).traces
+        traces = (point if self._reml else self._at(x, self._all, reml=True)).traces
+        dimensions = [np.einsum("ijv,vij->v", *pair) for pair in zip(traces, roots, strict=True)]
         return Solution(
             [root @ root for root in roots],
-            point.blups,
-            np.column_stack([(t * r).sum(axis=(1, 2)) for t, r in zip(traces, roots, strict=True)]),
-            point.coefficients,
-            point.coefficient_covariance,
+            [blups.T for blups in point.blups],
+            np.column_stack(dimensions),
+            point.coefficients.T,
+            stack_first(point.coefficient_covariance),
             point.penalized_ss,
             point.log_determinant,
             best[2],
@@ -63,10 +71,14 @@ class Search:
     def _packed(self, matrices: list[Floats]) -> Floats:
         return np.hstack([M[:, i, j] for M, (i, j) in zip(matrices, self._triangles, strict=True)])
 
+    def _at(self, x: Floats, which: Ints, *, reml: bool = False) -> Point:
+        roots = [x.T[places] for places in self._places]
+        return self._likelihood.at(roots, which, reml=reml or self._reml)
+
     def _evaluate(self, x: Floats, which: Ints) -> tuple[Floats, Floats]:
-        point = self._likelihood.at(self._roots(x), which, reml=self._reml)
+        point = self._at(x, which)
         halves = [trace - pull for trace, pull in zip(point.traces, point.pulls, strict=True)]
-        gradient = self._packed([half + half.swapaxes(1, 2) for half in halves])
+        gradient = self._packed([(half + half.swapaxes(0, 1)).T for half in halves])
         return point.deviance, gradient * (2 - self._identity)
 
     def _canonical(self, x: Floats, zero: float = 0) -> Floats:
@@ -83,8 +95,10 @@ class Search:
         x = np.tile(2 * self._identity, (len(self._all), 1))
         diagonal, which = np.flatnonzero(self._identity), self._all
         for _ in range(12):
-            point = self._likelihood.at(self._roots(x[which]), which, reml=self._reml)
-            pulls, traces = (self._packed(M)[:, diagonal] for M in (point.pulls, point.traces))
+            point = self._at(x[which], which)
+            pulls, traces = (
+                np.hstack([M.diagonal() for M in part]) for part in (point.pulls, point.traces)
+            )
             factors = np.sqrt(np.abs(pulls) / np.maximum(np.abs(traces), 1e-30))
             cells = np.ix_(which, diagonal)
             x[cells] = np.clip(x[cells] * factors, 0.1, _LARGEST_ROOT)
@@ -100,7 +114,7 @@ class Search:
         values[:, 0] = 0.01
         start = x.copy()
         start[:, places] = _with_eigenvalues(vectors, values)
-        weak = self._evaluate(start, self._all)[0] < deviance + _RIVAL
+        weak = self._at(start, self._all).deviance < deviance + _RIVAL
         inside = _with_eigenvalues(vectors, np.maximum(values, 2))
         start[:, places] = np.where(singular[:, None, None], inside, start[:, places])
         which = np.flatnonzero(weak | ~converged)
@@ -156,11 +170,12 @@ class Search:
 
     def _curvature(self, x: Floats, gradient: Floats, which: Ints) -> tuple[Floats, Floats]:
         """Return a positive inverse Hessian, and a step down any negative curvature."""
-        scale = np.hypot(x, 1)
-        columns = []
-        for shift in 1e-5 * np.eye(x.shape[1]):
-            columns.append((self._evaluate(x + shift * scale, which)[1] - gradient) * scale / 1e-5)
-        hessian = np.stack(columns, axis=1)
+        scale, size = np.hypot(x, 1), x.shape[1]
+        shifted = (x[:, None] + _SHIFT * np.eye(size) * scale[:, None]).reshape(-1, size)
+        owners = which.repeat(size)
+        parts = spans(len(owners), self._at_once)
+        moved = np.vstack([self._evaluate(shifted[part], owners[part])[1] for part in parts])
+        hessian = (moved.reshape(-1, size, size) - gradient[:, None]) * scale[:, None] / _SHIFT
         values, vectors = np.linalg.eigh((hessian + hessian.swapaxes(1, 2)) / 2)
         vectors = vectors * scale[:, :, None]
         slopes = (gradient[:, None] @ vectors)[:, 0]

@@ -1,0 +1,135 @@
+"""The profiled deviance of any mixed model and its gradient, from sums within levels.
+
+The random term with the most effects is eliminated level by level. That leaves one small dense
+system for each variable, in the other terms' effects and the fixed ones. The parameters are the
+entries of the symmetric square root of each term's covariance, relative to the residual's.
+Variables lie along the last axis.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from ascakit._linalg import row_squares
+from ascakit._types import Floats, Ints
+from ascakit.factorize.mixed.level_sums import Blocks, ByLevel
+from ascakit.factorize.mixed.stacks import invert, invert_definite, times
+
+
+def _applied(matrices: Floats, vectors: Floats) -> Floats:
+    return times(matrices, vectors[:, None])[:, 0]
+
+
+class Point:
+    """The model of some variables, each at its own roots.
+
+    For each term, `traces` is the sum over levels of Z'PZ times the root, and `pulls` the same for
+    Z'Pyy'PZ over the residual variance. The two are equal at an optimum. P is the precision
+    after the fixed effects, except in the traces of ML, which ignore them.
+    """
+
+    def __init__(
+        self, blocks: Blocks, sums: ByLevel, data: list[Floats], roots: list[Floats], *, reml: bool
+    ) -> None:
+        self._blocks, self._sums, self._roots = blocks, sums, roots
+        (self._zy, cy, yy), root, k = data, roots[blocks.largest], blocks.n_random
+        G = times(root, root)[:, :, None]
+        identity = np.eye(len(G))[..., None, None]
+        self._damping, level_determinants = invert(identity + times(sums.zz, G))
+        self._counts = np.bincount(sums.kind).astype(float)
+        gain = times(G, self._damping)
+        gained = _applied(gain.take(sums.kind, 2), self._zy)
+        self._S, self._s = sums.cc - sums.absorbed(gain), cy - sums.onto_columns(gained)
+
+        self._TS = self._scaled(self._S)
+        system = self._scaled_columns(self._TS)
+        system[np.arange(k), np.arange(k)] += 1
+        inverse, determinant = invert_definite(system)
+        right = self._scaled(self._s)
+        self._solved = _applied(inverse, right)
+        # Large variances need the refinement.
+        self._solved += _applied(inverse, right - _applied(system, self._solved))
+        self._effects = self._scaled(self._solved)
+        self.coefficients, self.coefficient_covariance = self._effects[k:], inverse[k:, k:]
+        if not reml:
+            inverse = np.zeros_like(inverse)
+            inverse[:k, :k], determinant = invert_definite(system[:k, :k])
+        self._inverse, self._df = inverse, sums.n - reml * blocks.n_fixed
+
+        ss = yy - np.einsum("ilv,ilv->v", self._zy, gained) - (self._s * self._effects).sum(axis=0)
+        self.penalized_ss: Floats = np.maximum(ss, 1e-30)
+        self.log_determinant: Floats = determinant + self._counts @ level_determinants
+        self.deviance: Floats = self.log_determinant + self._df * np.log(self.penalized_ss)
+
+    def _by_level(self, index: int, rows: Floats) -> Floats:
+        """View the rows of a term other than the largest as width x levels x the other axes."""
+        own = rows[self._blocks.places[index]]
+        return own.reshape(-1, len(self._roots[index]), *rows.shape[1:]).swapaxes(0, 1)
+
+    def _scaled(self, rows: Floats) -> Floats:
+        """Multiply each level's rows by its term's root, and leave the fixed effects' rows."""
+        scaled = rows.copy(order="K") if self._blocks.places else rows
+        for index in self._blocks.places:
+            own, target = (self._by_level(index, part) for part in (rows, scaled))
+            np.einsum("ijv,j...v->i...v", self._roots[index], own, out=target)
+        return scaled
+
+    def _scaled_columns(self, matrices: Floats) -> Floats:
+        return self._scaled(matrices.swapaxes(0, 1)).swapaxes(0, 1)
+
+    @cached_property
+    def traces(self) -> list[Floats]:
+        """For each term, width x width x variables."""
+        sums, damping, largest = self._sums, self._damping, self._blocks.largest
+        explained = sums.explained(self._scaled_columns(self._scaled(self._inverse)))
+        left = self._counts[:, None] * sums.zz - times(explained, damping.swapaxes(0, 1))
+        traces = []
+        for index in self._blocks.places:
+            own = (self._by_level(index, M) for M in (self._TS.swapaxes(0, 1), self._inverse))
+            traces.append(np.einsum("ilmv,jlmv->ijv", *own))
+        traces.insert(largest, times(times(damping, left).sum(axis=2), self._roots[largest]))
+        return traces
+
+    @cached_property
+    def _scores(self) -> list[tuple[Floats, Floats]]:
+        """For each term, Z'Py and that times the root, as width x levels x variables."""
+        sums, largest = self._sums, self._blocks.largest
+        left = self._zy - sums.onto_levels(self._effects)
+        first = _applied(self._damping.take(sums.kind, 2), left)
+        others = self._s - _applied(self._S, self._effects) if self._blocks.places else self._s
+        scores = [
+            (self._by_level(index, others), self._by_level(index, self._solved))
+            for index in self._blocks.places
+        ]
+        scores.insert(largest, (first, _applied(self._roots[largest][:, :, None], first)))
+        return scores
+
+    @property
+    def pulls(self) -> list[Floats]:
+        """For each term, width x width x variables."""
+        precision = self._df / self.penalized_ss
+        return [precision * np.einsum("ilv,jlv->ijv", *pair) for pair in self._scores]
+
+    @property
+    def blups(self) -> list[Floats]:
+        """For each term, width x levels x variables."""
+        pairs = zip(self._roots, self._scores, strict=True)
+        return [_applied(root[:, :, None], spherical) for root, (_, spherical) in pairs]
+
+
+class Likelihood:
+    """The cross-products of some variables, given as variables x samples."""
+
+    def __init__(self, blocks: Blocks, residuals: Floats, seen: Floats) -> None:
+        self.blocks = blocks
+        self._sums = blocks.complete if seen.all() else blocks.over(seen)
+        zy = blocks.terms[blocks.largest].sums(residuals.T).swapaxes(0, 1).copy()
+        self._data = zy, blocks.columns.T @ residuals.T, row_squares(residuals)
+
+    def __len__(self) -> int:
+        return len(self._data[-1])
+
+    def at(self, roots: list[Floats], which: Ints, *, reml: bool) -> Point:
+        """Evaluate the variables `which`, each at its own roots."""
+        data = [part.take(which, -1) for part in self._data]
+        return Point(self.blocks, self._sums.take(which), data, roots, reml=reml)
