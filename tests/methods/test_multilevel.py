@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import ascakit as ak
-from ascakit.inference.bayes import Flat, HalfT, InvChiSquare, StudentT
+from ascakit.inference.bayes import Flat, HalfT, InvChiSquare, StudentT, layout
 from figure_checks import assert_legible, legend_texts, row_names
 from multilevel import SPLIT_PLOT, calibration_ranks, designs, uniformity
 from reference_cases import reference_data
@@ -38,8 +38,18 @@ def test_defaults_mix_and_the_summary_describes_the_draws(oats):
     assert repr(pickle.loads(pickle.dumps(oats))) == repr(oats)
 
 
-@pytest.mark.parametrize("rows", [range(9), [0, 0, 0, 1, 2, 3, 4, 4, 5, 6, 8]])
-def test_the_posterior_matches_quadrature(rows):
+UNEVEN = [0, 0, 0, 1, 2, 3, 4, 4, 5, 6, 8]
+
+
+def keep_sparse(monkeypatch):
+    monkeypatch.setattr(layout, "_MANY_LEVELS", 0)
+    monkeypatch.setattr(layout, "_SEVERAL", 0)
+
+
+@pytest.mark.parametrize(("rows", "sparse"), [(range(9), False), (UNEVEN, False), (UNEVEN, True)])
+def test_the_posterior_matches_quadrature(monkeypatch, rows, sparse):
+    if sparse:
+        keep_sparse(monkeypatch)
     design = pd.DataFrame([("abc"[i // 3], "xyz"[i % 3]) for i in rows], columns=["A", "B"])
     A, B = (pd.get_dummies(design[name]).to_numpy(float) for name in "AB")
     y = A @ [0, 1, 3] + B @ [0, 0.5, 0] + np.random.default_rng(1).normal(size=len(A))
@@ -58,6 +68,22 @@ def test_the_posterior_matches_quadrature(rows):
     assert np.allclose(np.log(fit.sigma).mean(), weight @ np.log(sd), atol=[0.08, 0.08, 0.03])
     first_cell = y[0] - weight @ (sd[:, 2] ** 2 * solved[:, 0])
     assert fit.cell_means["a", "x"].mean() == pytest.approx(first_cell, abs=0.03)
+
+
+@pytest.mark.parametrize("formula", [SPLIT_PLOT, "variety * nitrogen", "variety * x + block", "x"])
+def test_the_sparse_layout_is_the_dense_one_turned(monkeypatch, formula):
+    table = OATS.design.assign(x=np.random.default_rng(0).normal(size=72)).iloc[2:]
+    design = ak.Design(formula, table, ss_type=2)
+    dense = layout.Layout(design)
+    keep_sparse(monkeypatch)
+    sparse = layout.Layout(design)
+    assert sparse.residual_df == dense.residual_df
+    assert np.allclose((sparse.basis @ sparse.loadings).toarray(), dense.basis @ dense.loadings)
+    assert np.allclose((sparse.whitened @ sparse.whitened.T).toarray(), np.eye(len(dense.loadings)))
+    effects = np.random.default_rng(1).normal(size=(2, len(dense.owner)))
+    effects = np.hstack([batch.cleared(effects[:, batch.place]) for batch in dense.batches])
+    for each in (dense, sparse):
+        assert np.allclose(each.least_squares(effects @ each.loadings.T), effects)
 
 
 def test_without_shrinkage_s_squared_has_its_known_mean():

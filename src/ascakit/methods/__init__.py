@@ -5,7 +5,8 @@ from ascakit.methods.component_anova import PCAnova, pc_anova
 from ascakit.methods.distance_anova import permanova
 from ascakit.methods.groupwise import GASCA, gasca
 from ascakit.methods.mixed_pca import LiMMPCA, limm_pca
-from ascakit.methods.multilevel import MultilevelAnova, multilevel_anova
+from ascakit.methods.multilevel import multilevel_anova
+from ascakit.methods.multilevel_result import MultilevelAnova
 from ascakit.methods.multilevel_sca import MSCA, msca
 from ascakit.methods.multivariate_anova import Manova, manova
 from ascakit.methods.ordination import PrincipalCoordinates, pcoa

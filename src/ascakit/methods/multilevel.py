@@ -12,34 +12,32 @@ from ascakit._types import Seed
 from ascakit.design import Design
 from ascakit.design.design import Names
 from ascakit.design.terms import RESIDUALS
-from ascakit.inference.bayes.batches import Layout
 from ascakit.inference.bayes.convergence import LEAST_DRAWS
+from ascakit.inference.bayes.layout import Layout
 from ascakit.inference.bayes.posterior import LEAST_ESS, MOST_RHAT, sample
 from ascakit.inference.bayes.priors import INTERCEPT, Prior, StudentT, read_priors
-from ascakit.inference.bayes.sampler import Evidence
+from ascakit.inference.bayes.sampler import Projections
 from ascakit.methods.multilevel_result import MultilevelAnova
 from ascakit.preprocess.intake import Responses, take_in
-
-__all__ = ["MultilevelAnova", "multilevel_anova"]
 
 _EXACT_FIT = 1e-14  # of the total sum of squares
 _MOST_STORED = 2**29  # numbers: 4 GiB
 
 
-def _read_evidence(taken: Responses, layout: Layout, intercept: StudentT) -> Evidence:
+def _projected(taken: Responses, layout: Layout, intercept: StudentT) -> Projections:
     """Refuse responses that leave the residual SD without a posterior."""
     taken.refuse_gaps("Drop those samples: the design need not be balanced.")
     names = taken.variables
     if (constant := np.ptp(taken.values, axis=0) == 0).any():
         raise ValueError(f"The responses {listing(names[constant])} do not vary. Drop them.")
-    evidence = Evidence.of(taken.values, layout, intercept.location)
-    exact = evidence.residual_ss < _EXACT_FIT * len(taken.samples)
+    data = Projections.of(taken.values, layout, intercept.location)
+    exact = data.residual_ss < _EXACT_FIT * len(taken.samples)
     if layout.residual_df and exact.any():
         raise ValueError(
             f"The model fits {listing(names[exact])} exactly, so there is no noise to estimate. "
             "Remove copied rows; of an SCA, pass augmented_scores instead of scores."
         )
-    return evidence
+    return data
 
 
 def _check_storage(n_responses: int, per_response: int) -> None:
@@ -126,10 +124,10 @@ def multilevel_anova(
     layout = Layout(read)
     _check_storage(len(taken.variables), n_chains * n_draws * len(layout.owner))
     intercept, sd_priors = read_priors(priors, read, read.df | {RESIDUALS: layout.residual_df})
-    evidence = _read_evidence(taken, layout, intercept)
+    data = _projected(taken, layout, intercept)
     posterior = sample(
         layout,
-        evidence,
+        data,
         (intercept, list(sd_priors.values())),
         n_chains=n_chains,
         n_draws=n_draws,
@@ -145,6 +143,6 @@ def multilevel_anova(
             RuntimeWarning,
             stacklevel=2,
         )
-    classical = layout.least_squares(evidence.coordinates) * evidence.unit[:, None]
+    classical = layout.least_squares(data.coordinates) * data.unit[:, None]
     every_prior: dict[str, Prior | StudentT] = {INTERCEPT: intercept, **sd_priors}
     return MultilevelAnova(read, taken.variables, every_prior, layout, posterior, classical)

@@ -14,7 +14,8 @@ from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.design import Names
 from ascakit.design.terms import RESIDUALS
-from ascakit.inference.bayes.batches import Batch, Layout
+from ascakit.inference.bayes.batches import Batch, mean_map
+from ascakit.inference.bayes.layout import Layout
 from ascakit.inference.bayes.posterior import Posterior
 from ascakit.inference.bayes.priors import INTERCEPT, Prior, StudentT
 
@@ -148,7 +149,7 @@ class MultilevelAnova(Result):
         for name in chosen:
             if name not in every:
                 raise ValueError(f"{name!r} is no factor of the formula. {suggestion(name, every)}")
-        return self._layout.mean_map(list(dict.fromkeys(chosen)))
+        return mean_map(design, self._layout.batches, list(dict.fromkeys(chosen)))
 
     def means(self, factors: Names | None = None) -> pd.DataFrame:
         """Return draws x cells: the means of the observed combinations of some factors.
@@ -202,7 +203,7 @@ class MultilevelAnova(Result):
             The median ``estimate``, ``estimate_low``, ``estimate_high`` and
             ``probability_positive``.
         """
-        mean_map, cells = self._mean_map(factors)
+        to_means, cells = self._mean_map(factors)
         if weights is None:
             first, second = np.triu_indices(len(cells), 1)
             matrix = np.eye(len(cells))[:, first] - np.eye(len(cells))[:, second]
@@ -212,7 +213,7 @@ class MultilevelAnova(Result):
             matrix, labels = _contrast_weights(weights, cells), {}
 
         def table(i: int) -> pd.DataFrame:
-            draws = _pooled(self._posterior.effects[i]) @ mean_map.T @ matrix
+            draws = _pooled(self._posterior.effects[i]) @ to_means.T @ matrix
             positive = {"probability_positive": (draws > 0).mean(axis=0)}
             return pd.DataFrame({**labels, **_interval(draws, "estimate", confidence), **positive})
 
@@ -234,7 +235,7 @@ class MultilevelAnova(Result):
 
         def table(i: int) -> pd.DataFrame:
             draws = _pooled(self._posterior.effects[i, ..., batch.place])
-            cleared = _interval(draws @ batch.contrasts @ batch.contrasts.T, "estimate", confidence)
+            cleared = _interval(batch.cleared(draws), "estimate", confidence)
             classical = {"classical": self._classical[i, batch.place]}
             return pd.DataFrame(cleared | classical, batch.labels.copy())
 

@@ -9,15 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import listing
-from ascakit._groups import constant_within, first_rows, indicator
-from ascakit._linalg import complement, orthonormal, row_squares
+from ascakit._groups import constant_within
+from ascakit._linalg import orthonormal
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.summary import level_index, sorted_level_rows
 from ascakit.design.terms import Term
 from ascakit.inference.bayes.priors import INTERCEPT
-
-_OFF_DIAGONAL = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +28,22 @@ class Batch:
     rows: Ints
     """A sample of each level."""
     labels: pd.Index
-    contrasts: Floats
-    """An orthonormal basis of the effects that its margins and parents cannot imitate."""
+    margins: Floats
+    """An orthonormal basis of the effects that its margins and parents can imitate."""
+
+    @property
+    def size(self) -> int:
+        """The number of its effects."""
+        return len(self.margins)
 
     @property
     def df(self) -> int:
         """The number of its effects less the constraints on them."""
-        return int(self.contrasts.shape[1])
+        return self.size - int(self.margins.shape[1])
+
+    def cleared(self, effects: Floats) -> Floats:
+        """Take the margins out of its effects, which lie along the last axis."""
+        return effects - (effects @ self.margins) @ self.margins.T
 
 
 def _levels(design: Design, factors: Sequence[str]) -> tuple[Ints, pd.Index]:
@@ -51,11 +58,16 @@ def _crossed(left: Floats, right: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ik->ijk", left, right)).reshape(len(left), -1)
 
 
-def _columns(design: Design, factors: Sequence[str], slopes: Sequence[str], rows: Ints) -> Floats:
-    """Return, for some rows, level indicators times covariates in standard units."""
+def level_places(design: Design, factors: Sequence[str]) -> Ints:
+    """Return the place of each sample's level among the sorted levels of some factors."""
     codes = design.levels(factors)
-    order = np.argsort(codes[_levels(design, factors)[0]])
-    members = np.eye(len(order))[order[codes[rows]]]
+    return np.argsort(codes[_levels(design, factors)[0]])[codes]
+
+
+def columns(design: Design, factors: Sequence[str], slopes: Sequence[str], rows: Ints) -> Floats:
+    """Return, for some rows, level indicators times covariates in standard units."""
+    places = level_places(design, factors)
+    members = 1.0 * (places[rows, None] == np.arange(places.max() + 1))
     values = (design.variables[name].values for name in slopes)
     standard = [standardised(x)[rows] for x in values if x is not None]
     return reduce(_crossed, standard, members)
@@ -68,128 +80,63 @@ def standardised(values: Floats) -> Floats:
     return np.asarray(np.round((values - values.mean(axis=0)) / spread, 10))
 
 
-def _batch(design: Design, term: Term, start: int, width: int) -> Batch:
+def _batch(design: Design, term: Term, start: int) -> Batch:
     rows, labels = _levels(design, term.factors)
-    margins = [np.ones((len(rows), int(not term.covariates)))]
+    margins = [np.ones((len(rows), int(bool(term.factors) and not term.covariates)))]
     for other in design.terms.values():
         if other.name in term.contains and set(term.covariates) <= other.variables:
             further = [name for name in other.covariates if name not in term.covariates]
-            margins.append(_columns(design, other.factors, further, rows))
-    slopes = width // len(rows)
-    contrasts = np.kron(complement(orthonormal(np.hstack(margins))), np.eye(slopes))
+            margins.append(columns(design, other.factors, further, rows))
+    slopes = columns(design, (), term.covariates, rows[:1]).size
+    basis, width = np.kron(orthonormal(np.hstack(margins)), np.eye(slopes)), slopes * len(rows)
     if slopes > 1:
         table = labels.repeat(slopes).to_frame(index=False)
         table.insert(table.shape[1], "slope", np.arange(width) % slopes, allow_duplicates=True)
         labels = pd.MultiIndex.from_frame(table)
-    return Batch(term, slice(start, start + width), rows, labels, np.asarray(contrasts))
+    return Batch(term, slice(start, start + width), rows, labels, np.asarray(basis))
 
 
-def _diagonalise(blocks: Sequence[Floats]) -> tuple[Floats, list[int]]:
-    """Find a rotation that makes the covariances of the largest batch, and others, diagonal.
+def batches_of(design: Design) -> list[Batch]:
+    """Return the intercept, then the terms."""
+    batches = [_batch(design, Term(INTERCEPT, (), ()), 0)]
+    for term in design.terms.values():
+        batches.append(_batch(design, term, batches[-1].place.stop))
+    return batches
 
-    In a balanced design, that is all of them.
+
+def mean_map(
+    design: Design, batches: Sequence[Batch], factors: Sequence[str]
+) -> tuple[Floats, pd.Index]:
+    """Return the cells x effects map to the means of some factors' levels, and their labels.
+
+    Other fixed factors are averaged over. Other random terms, and covariates, are at zero.
     """
-    rotation, chosen, mixed = np.eye(len(blocks[0])), list[int](), 0.0
-    for index in sorted(range(len(blocks)), key=lambda i: -blocks[i].shape[1]):
-        covariance = blocks[index] @ blocks[index].T
-        # Matrices that commute share the eigenvectors of any generic mixture of them.
-        mixture = mixed + covariance / np.linalg.norm(covariance) * np.log(index + np.pi)
-        vectors = np.linalg.eigh(mixture)[1]
-        if all(_has_orthogonal_rows(vectors.T @ blocks[i]) for i in [index, *chosen]):
-            rotation, chosen, mixed = vectors, [*chosen, index], mixture
-    return rotation, chosen
+    rows, labels = _levels(design, factors)
+    settled = _settled_by(design, factors)
+    weights = np.zeros((len(rows), batches[-1].place.stop))
+    for batch in batches:
+        term = batch.term
+        if not term.covariates and (not term.random or set(term.factors) <= settled):
+            weights[:, batch.place] = _averaging(design, batch, rows, settled)
+    return weights, labels
 
 
-def _has_orthogonal_rows(block: Floats) -> bool:
-    products = block @ block.T
-    return bool(np.abs(np.triu(products, 1)).max() <= _OFF_DIAGONAL * products.max())
+def _settled_by(design: Design, factors: Sequence[str]) -> set[str]:
+    """Name the factors whose level is known once the levels of `factors` are."""
+    units, variables = design.levels(factors), design.variables.values()
+    return {v.name for v in variables if v.is_factor and constant_within(v.codes, units)}
 
 
-class Layout:
-    """The batches of a design, in orthonormal coordinates of the space that they span.
-
-    Attributes
-    ----------
-    batches : list of Batch
-        The intercept, then the terms.
-    basis : ndarray
-        Cells x rank. With its rows repeated for the samples, it is orthonormal.
-    loadings : ndarray
-        Rank x effects: the coordinates of each effect's column.
-    whitened : ndarray
-        The loadings with orthonormal rows. Noise that is drawn through them does not depend on
-        how rounding oriented the basis, so a seed gives the same draws in any units.
-    owner : ndarray
-        The batch of each effect.
-    diagonal : list of int
-        The batches whose covariance is diagonal in these coordinates, the largest first.
-    spectra : ndarray
-        Batches x rank: those diagonals for an SD of 1, and zeros for the other batches.
-    """
-
-    def __init__(self, design: Design) -> None:
-        self.design = design
-        terms = [Term(INTERCEPT, (), ()), *design.terms.values()]
-        cells, weights = first_rows(design.space.cell), np.sqrt(design.space.counts)[:, None]
-        blocks = [weights * _columns(design, t.factors, t.covariates, cells) for t in terms]
-        self.sizes = np.array([block.shape[1] for block in blocks])
-        self.starts = np.cumsum(self.sizes) - self.sizes
-        self.batches = [
-            _batch(design, term, int(start), int(size))
-            for term, start, size in zip(terms, self.starts, self.sizes, strict=True)
-        ]
-        self.owner = np.repeat(np.arange(len(terms)), self.sizes)
-        basis = orthonormal(np.hstack(blocks))
-        rotation, self.diagonal = _diagonalise([basis.T @ block for block in blocks])
-        basis = basis @ rotation
-        self.basis, self.loadings = basis / weights, basis.T @ np.hstack(blocks)
-        left, _, right = np.linalg.svd(self.loadings, full_matrices=False)
-        self.whitened = left @ right
-        self.residual_df = len(design) - basis.shape[1]
-        self.spectra = np.zeros((len(terms), basis.shape[1]))
-        for index in self.diagonal:
-            self.spectra[index] = row_squares(self.loadings[:, self.batches[index].place])
-
-    def least_squares(self, coordinates: Floats) -> Floats:
-        """Return responses x effects classical estimates, NaN in terms that have no unique ones."""
-        bases = [np.ones((1, 1)), *(batch.contrasts for batch in self.batches[1:])]
-        pairs = list(zip(self.batches, bases, strict=True))
-        coding = np.hstack([self.loadings[:, batch.place] @ basis for batch, basis in pairs])
-        inverse = np.linalg.pinv(coding, rcond=1e-8)
-        estimates = coordinates @ inverse.T
-        estimates[:, np.einsum("ij,ji->i", inverse, coding) < 1 - 1e-6] = np.nan
-        parts = np.split(estimates, np.cumsum([basis.shape[1] for basis in bases])[:-1], axis=1)
-        return np.hstack([part @ basis.T for part, basis in zip(parts, bases, strict=True)])
-
-    def mean_map(self, factors: Sequence[str]) -> tuple[Floats, pd.Index]:
-        """Return the cells x effects map to the means of some factors' levels, and their labels.
-
-        Other fixed factors are averaged over. Other random terms, and covariates, are at zero.
-        """
-        rows, labels = _levels(self.design, factors)
-        settled = self._settled_by(factors)
-        weights = np.zeros((len(rows), len(self.owner)))
-        for batch in self.batches:
-            term = batch.term
-            if not term.covariates and (not term.random or set(term.factors) <= settled):
-                weights[:, batch.place] = self._averaging(batch, rows, settled)
-        return weights, labels
-
-    def _settled_by(self, factors: Sequence[str]) -> set[str]:
-        """Name the factors whose level is known once the levels of `factors` are."""
-        units, variables = self.design.levels(factors), self.design.variables.values()
-        return {v.name for v in variables if v.is_factor and constant_within(v.codes, units)}
-
-    def _averaging(self, batch: Batch, rows: Ints, settled: set[str]) -> Floats:
-        term, variables = batch.term, self.design.variables
-        shared = self._settled_by(term.factors) if term.nested else set(term.factors)
-        members = indicator(self.design.levels(sorted(shared & settled)))
-        agree = members[rows] @ members[batch.rows].T
-        counts = agree.sum(axis=1, keepdims=True)
-        averaged = [name for name in term.factors if name not in settled]
-        if not term.nested and (counts < prod(len(variables[f].levels) for f in averaged)).any():
-            raise ValueError(
-                f"{term.name!r} has empty cells, so there is no average over {listing(averaged)}. "
-                f"Ask for the means of the factors {list(term.factors)!r} together."
-            )
-        return np.asarray(agree / counts)
+def _averaging(design: Design, batch: Batch, rows: Ints, settled: set[str]) -> Floats:
+    term, variables = batch.term, design.variables
+    shared = _settled_by(design, term.factors) if term.nested else set(term.factors)
+    codes = design.levels(sorted(shared & settled))
+    agree = codes[rows, None] == codes[batch.rows]
+    counts = agree.sum(axis=1, keepdims=True)
+    averaged = [name for name in term.factors if name not in settled]
+    if not term.nested and (counts < prod(len(variables[f].levels) for f in averaged)).any():
+        raise ValueError(
+            f"{term.name!r} has empty cells, so there is no average over {listing(averaged)}. "
+            f"Ask for the means of the factors {list(term.factors)!r} together."
+        )
+    return np.asarray(agree / counts)

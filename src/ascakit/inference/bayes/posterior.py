@@ -8,14 +8,16 @@ import numpy as np
 
 from ascakit._progress import Progress, ProgressOption
 from ascakit._types import Bools, Floats, Ints
-from ascakit.inference.bayes.batches import Layout
+from ascakit.design.stored import spans
 from ascakit.inference.bayes.convergence import ess, rhat
+from ascakit.inference.bayes.layout import Layout
 from ascakit.inference.bayes.priors import Prior, StudentT
-from ascakit.inference.bayes.sampler import Evidence, Sampler, starting_sds
+from ascakit.inference.bayes.sampler import Projections, Sampler, starting_sds
 
 MOST_RHAT, LEAST_ESS = 1.01, 400
 _WARM_UP = 150
 _MOST_DRAWN_AT_ONCE = 2**23  # numbers
+_BLOCK_ENTRIES = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,30 +43,33 @@ class Posterior:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
-def _finite_sds(layout: Layout, evidence: Evidence, effects: Floats) -> Floats:
+def _finite_sds(layout: Layout, data: Projections, effects: Floats) -> Floats:
     """Return the SD of each term's effects, clear of its margins, and of the errors."""
     variances = [
-        np.square(effects[..., batch.place] @ batch.contrasts).mean(axis=-1)
+        np.square(batch.cleared(effects[..., batch.place])).sum(axis=-1) / batch.df
         for batch in layout.batches[1:]
     ]
-    errors = evidence.coordinates[:, None] - effects @ layout.loadings.T
-    constant, n_samples = layout.loadings[:, 0], len(layout.design)
+    fitted = effects.reshape(-1, effects.shape[-1]) @ layout.loadings.T
+    errors = data.coordinates[:, None] - fitted.reshape(*effects.shape[:-1], -1)
+    constant, n_samples = layout.parts[0][:, 0], len(layout.design)
     errors -= (errors @ constant / n_samples)[..., None] * constant
-    error_ss = np.square(errors).sum(axis=-1) + evidence.residual_ss[:, None]
+    error_ss = np.square(errors).sum(axis=-1) + data.residual_ss[:, None]
     return np.asarray(np.sqrt(np.stack([*variances, error_ss / (n_samples - 1)], axis=-1)))
 
 
 def _record(sampler: Sampler, n_chains: int, n_draws: int, thinning: int) -> Posterior:
-    evidence = sampler.evidence
+    data = sampler.data
     effects = np.empty((len(sampler.sds), n_draws, sampler.effects.shape[1]))
     sigma = np.empty((len(sampler.sds), n_draws, sampler.sds.shape[1] - 1))
     for draw in range(n_draws):
         for _ in range(thinning):
             sampler.sweep()
         effects[:, draw], sigma[:, draw] = sampler.effects, sampler.sds[:, 1:]
-    s = _finite_sds(sampler.layout, evidence, effects)
-    effects, sigma, s = (x * evidence.unit[:, None, None] for x in (effects, sigma, s))
-    effects[..., 0] += evidence.centre[:, None]
+    blocks = spans(n_draws, max(_BLOCK_ENTRIES // sampler.effects.size, 1))
+    s = np.hstack([_finite_sds(sampler.layout, data, effects[:, block]) for block in blocks])
+    unit = data.unit[:, None, None]
+    effects, sigma, s = (np.multiply(x, unit, out=x) for x in (effects, sigma, s))
+    effects[..., 0] += data.centre[:, None]
     effects, sigma, s = (x.reshape(-1, n_chains, *x.shape[1:]) for x in (effects, sigma, s))
     both = np.moveaxis(np.stack([sigma, s]), -1, 2)
     checks = rhat(both).max(axis=0), ess(both).min(axis=0)
@@ -73,7 +78,7 @@ def _record(sampler: Sampler, n_chains: int, n_draws: int, thinning: int) -> Pos
 
 def sample(
     layout: Layout,
-    evidence: Evidence,
+    data: Projections,
     priors: tuple[StudentT, Sequence[Prior]],
     *,
     n_chains: int,
@@ -83,7 +88,7 @@ def sample(
     progress: ProgressOption,
 ) -> Posterior:
     """Sample each response. Where its chains disagree, go on for twice as long, and thin."""
-    n_responses, n_effects, n_sds = len(evidence.unit), len(layout.owner), len(priors[1])
+    n_responses, n_effects, n_sds = len(data.unit), len(layout.owner), len(priors[1])
     posterior = Posterior(
         effects=np.empty((n_responses, n_chains, n_draws, n_effects)),
         sigma=np.empty((n_responses, n_chains, n_draws, n_sds)),
@@ -93,14 +98,14 @@ def sample(
         thinning=np.empty(n_responses, dtype=np.intp),
     )
     group = max(_MOST_DRAWN_AT_ONCE // (n_chains * n_draws * (n_effects + 20 * n_sds)), 1)
-    sds = starting_sds(layout, evidence.take(np.arange(n_responses).repeat(n_chains)), rng)
+    sds = starting_sds(layout, data.take(np.arange(n_responses).repeat(n_chains)), rng)
     sds = sds.reshape(n_responses, n_chains, -1)
     waiting, thinning = np.arange(n_responses), 1
     while len(waiting) and thinning <= max_thinning:
         with Progress(len(waiting), f"Sampling, 1 in {thinning}", progress) as bar:
             for rows in np.array_split(waiting, -(-len(waiting) // group)):
                 start = sds[rows].reshape(len(rows) * n_chains, -1)
-                sampler = Sampler(layout, evidence.take(rows.repeat(n_chains)), priors, start, rng)
+                sampler = Sampler(layout, data.take(rows.repeat(n_chains)), priors, start, rng)
                 for _ in range(_WARM_UP):
                     sampler.sweep()
                 drawn = _record(sampler, n_chains, n_draws, thinning)

@@ -15,7 +15,8 @@ import numpy as np
 from ascakit._groups import group_sums
 from ascakit._linalg import column_squares, row_squares
 from ascakit._types import Bools, Floats, Ints
-from ascakit.inference.bayes.batches import Layout, standardised
+from ascakit.inference.bayes.batches import standardised
+from ascakit.inference.bayes.layout import Layout
 from ascakit.inference.bayes.priors import Prior, StudentT
 
 # A log SD with k df has a posterior SD of about 1 / sqrt(2 k); this is a window of eight of those.
@@ -24,7 +25,7 @@ _LOWEST_START = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class Projections:
     """All that the posterior needs of the responses, with a row for each."""
 
     centre: Floats
@@ -40,7 +41,7 @@ class Evidence:
         coordinates = layout.basis.T @ group_sums(standard, cell)
         residual_ss = column_squares(standard - (layout.basis @ coordinates)[cell])
         centre = mean if location is None else np.full_like(mean, location)
-        offset = np.outer((mean - centre) / unit, layout.loadings[:, 0])
+        offset = np.outer((mean - centre) / unit, layout.parts[0])
         return cls(centre, unit, coordinates.T + offset, residual_ss * (layout.residual_df > 0))
 
     def take(self, rows: Ints) -> Self:
@@ -71,12 +72,12 @@ def slice_step(
         np.putmask(high, inside | ~below, trial)
 
 
-def starting_sds(layout: Layout, evidence: Evidence, rng: np.random.Generator) -> Floats:
+def starting_sds(layout: Layout, data: Projections, rng: np.random.Generator) -> Floats:
     """Scatter the SDs of the intercept, the terms and the residuals about classical values."""
-    squares = layout.least_squares(evidence.coordinates) ** 2
+    squares = layout.least_squares(data.coordinates) ** 2
     variances = np.add.reduceat(squares, layout.starts, axis=1) / layout.sizes
     df = layout.residual_df
-    noise = evidence.residual_ss / df if df else variances[:, layout.sizes.argmax()]
+    noise = data.residual_ss / df if df else variances[:, layout.sizes.argmax()]
     noise = np.nan_to_num(noise, nan=1)[:, None]
     sds = np.sqrt(np.hstack([np.nan_to_num(variances, nan=1) + noise / 10, noise]))
     return np.asarray(np.maximum(sds, _LOWEST_START) * rng.lognormal(0, 0.7, sds.shape))
@@ -88,18 +89,19 @@ class Sampler:
     def __init__(
         self,
         layout: Layout,
-        evidence: Evidence,
+        data: Projections,
         priors: tuple[StudentT, Sequence[Prior]],
         sds: Floats,
         rng: np.random.Generator,
     ) -> None:
-        self.layout, self.evidence, self.rng = layout, evidence, rng
+        self.layout, self.data, self.rng = layout, data, rng
         self.intercept_prior, (*self.term_priors, self.noise_prior) = priors
-        self.intercept_scale = self.intercept_prior.relative_scale(evidence.unit)
+        self.intercept_scale = self.intercept_prior.relative_scale(data.unit)
         self.sds = sds.copy()
         self.sds[:, 0] = self.intercept_scale
         self.dense = np.flatnonzero(~np.isin(layout.owner, layout.diagonal))
-        self.dense_loadings = layout.loadings[:, self.dense]
+        parts = (part for index, part in enumerate(layout.parts) if index not in layout.diagonal)
+        self.dense_loadings = np.hstack([np.empty((layout.basis.shape[1], 0)), *parts])
         self.effects = self._draw_effects()
 
     def sweep(self) -> None:
@@ -108,7 +110,7 @@ class Sampler:
         self._draw_sds_given_effects()
         self._draw_sds_given_standard_effects()
         # The diagonal batches are integrated out of these, so the effects must be drawn next.
-        rest = self.evidence.coordinates - self.effects[:, self.dense] @ self.dense_loadings.T
+        rest = self.data.coordinates - self.effects[:, self.dense] @ self.dense_loadings.T
         self._draw_noise(rest**2)
         if self.layout.residual_df < self.layout.sizes.max() / 2:
             self._trade_noise(rest**2)
@@ -125,7 +127,7 @@ class Sampler:
         scales, variances = self.sds[:, self.layout.owner], self._variances(self.sds)
         effects = scales * normal(scales.shape)
         noise = self.sds[:, -1:] * (normal(scales.shape) @ self.layout.whitened.T)
-        misfit = self.evidence.coordinates - effects @ loadings.T - noise
+        misfit = self.data.coordinates - effects @ loadings.T - noise
         dense = self._dense_correction(misfit, variances, scales[:, self.dense])
         misfit -= dense @ self.dense_loadings.T
         correction = scales**2 * (misfit / variances @ loadings)
@@ -148,7 +150,7 @@ class Sampler:
 
     def _draw_sds_given_effects(self) -> None:
         """Make the step that mixes well where the data pin the effects down."""
-        sizes, unit, priors = self.layout.sizes[1:], self.evidence.unit[:, None], self.term_priors
+        sizes, unit, priors = self.layout.sizes[1:], self.data.unit[:, None], self.term_priors
         half_ss = np.add.reduceat(self.effects**2, self.layout.starts, axis=1)[:, 1:] / 2
         powers, alike = 1.0 - sizes, all(prior == priors[0] for prior in priors)
 
@@ -165,11 +167,11 @@ class Sampler:
 
     def _draw_sds_given_standard_effects(self) -> None:
         """Make the step that mixes well near zero: rescale a batch and its SD together."""
-        loadings, unit, noise = self.layout.loadings, self.evidence.unit, self.sds[:, -1]
-        residuals = self.evidence.coordinates - self.effects @ loadings.T
+        loadings, unit, noise = self.layout.loadings, self.data.unit, self.sds[:, -1]
+        residuals = self.data.coordinates - self.effects @ loadings.T
         for index, prior in enumerate(self.term_priors, start=1):
             place, sd = self.layout.batches[index].place, self.sds[:, index]
-            part = self.effects[:, place] @ loadings[:, place].T
+            part = self.effects[:, place] @ self.layout.parts[index].T
             length = np.sqrt(row_squares(part))
             slope = np.einsum("ij,ij->i", part, residuals) / length
             # The likelihood proposes and the prior accepts. A negative factor flips the effects.
@@ -186,8 +188,8 @@ class Sampler:
     def _noise_density(self, noise: Floats, variances: Floats, squares: Floats) -> Floats:
         """Return the log of the noise's prior times the likelihood, given the dense batches."""
         inside = (np.log(variances) + squares / variances).sum(axis=1)
-        outside = 2 * self.layout.residual_df * np.log(noise) + self.evidence.residual_ss / noise**2
-        prior = self.noise_prior.log_density(noise, self.evidence.unit)
+        outside = 2 * self.layout.residual_df * np.log(noise) + self.data.residual_ss / noise**2
+        prior = self.noise_prior.log_density(noise, self.data.unit)
         return np.asarray(prior - (inside + outside) / 2)
 
     def _draw_noise(self, squares: Floats) -> None:
@@ -213,7 +215,7 @@ class Sampler:
         trial[:, index], trial[:, -1] = radius * np.cos(angle), radius * np.sin(angle)
         new, old = (
             self._noise_density(sds[:, -1], self._variances(sds), squares)
-            + self.term_priors[index - 1].log_density(sds[:, index], self.evidence.unit)
+            + self.term_priors[index - 1].log_density(sds[:, index], self.data.unit)
             for sds in (trial, self.sds)
         )
         self.sds = np.where(self._accepted(new - old)[:, None], trial, self.sds)
