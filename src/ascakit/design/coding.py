@@ -5,110 +5,16 @@ from dataclasses import dataclass, field
 from functools import reduce
 from itertools import product
 from math import prod
-from typing import Any
 
 import numpy as np
 
-from ascakit._checks import check_choice, listing, suggestion
 from ascakit._groups import combine, first_rows, indicator
 from ascakit._linalg import column_squares, complement, orthonormal, without
 from ascakit._structured import one_in_each_row, structure_pays
 from ascakit._types import Floats, Ints
+from ascakit.design.contrasts import Contrast
 from ascakit.design.level_coding import level_coding
 from ascakit.design.terms import Term, Variables
-from ascakit.design.variables import Variable
-
-CODINGS = ("sum", "weighted", "reference")
-
-
-@dataclass(frozen=True)
-class Contrast:
-    """How one factor is coded."""
-
-    kind: str = "sum"
-    reference: Any = None
-
-    def omitted(self, factor: Variable) -> int:
-        """Return the level that gets no column."""
-        if self.kind != "reference":
-            return len(factor.levels) - 1
-        if self.reference not in factor.levels:
-            raise ValueError(
-                f"No sample has the reference level {self.reference!r} of {factor.name!r}. "
-                "Choose another with reference=."
-            )
-        return factor.levels.index(self.reference)
-
-    def weights(self, factor: Variable) -> Floats:
-        """Return the weights under which the levels' effects add up to zero."""
-        if self.kind == "weighted":
-            return np.bincount(factor.codes).astype(float)
-        count = len(factor.levels)
-        return np.ones(count) if self.kind == "sum" else np.eye(1, count, self.omitted(factor))[0]
-
-    def matrix(self, factor: Variable) -> Floats:
-        """Return the levels x columns contrast matrix."""
-        omitted, weights = self.omitted(factor), self.weights(factor)
-        matrix = np.delete(np.eye(len(weights)), omitted, axis=1)
-        matrix[omitted] -= np.delete(weights, omitted) / weights[omitted]
-        return matrix
-
-
-def _by_factor(option: str, given: Mapping[Any, Any], factors: list[Variable]) -> dict[str, Any]:
-    names = {key: f.name for f in factors for key in (f.column, f.name) if key is not None}
-    for key in given:
-        if str(key) not in names:
-            raise ValueError(
-                f"{option}= names {key!r}, which is no factor of the formula. "
-                f"{suggestion(key, names)}"
-            )
-    return {names[str(key)]: value for key, value in given.items()}
-
-
-def find_level(factor: Variable, wanted: Any) -> Any:
-    """Return the factor's own label for a level given as a value or as text, or None."""
-    matches = (x for x in factor.levels if x == wanted or str(x) == str(wanted).strip())
-    return next(matches, None)
-
-
-def _references(reference: Any, factors: list[Variable]) -> dict[str, Any]:
-    if reference is None:
-        return {}
-    if not isinstance(reference, Mapping):
-        owners = [factor.name for factor in factors if find_level(factor, reference) is not None]
-        if len(owners) != 1:
-            raise ValueError(
-                f"reference={reference!r} is a level of {listing(owners) or 'no factor'}. Name "
-                "the factor: reference={'factor': 'level'}."
-            )
-        reference = {owners[0]: reference}
-    return _by_factor("reference", reference, factors)
-
-
-def read_contrasts(coding: Any, reference: Any, variables: Variables) -> dict[str, Contrast]:
-    """Resolve the options ``coding`` and ``reference`` for each factor."""
-    factors = [variable for variable in variables.values() if variable.is_factor]
-    per_factor = isinstance(coding, Mapping)
-    kinds = _by_factor("coding", coding, factors) if per_factor else {}
-    for kind in kinds.values() if per_factor else [coding]:
-        check_choice("coding", kind, CODINGS)
-    references = _references(reference, factors)
-    contrasts = {}
-    for factor in factors:
-        kind = kinds.get(factor.name, "sum" if per_factor else coding)
-        wanted = references.get(factor.name, factor.levels[0])
-        if factor.name in references and kind != "reference":
-            raise ValueError(
-                f"reference= has no effect on {factor.name!r}, whose coding is {kind!r}. Add "
-                f"coding='reference', or coding={{{factor.name!r}: 'reference'}}."
-            )
-        if (level := find_level(factor, wanted)) is None:
-            raise ValueError(
-                f"The reference {wanted!r} is no level of {factor.name!r}. "
-                f"{suggestion(wanted, factor.levels)}"
-            )
-        contrasts[factor.name] = Contrast(kind, level if kind == "reference" else None)
-    return contrasts
 
 
 def _row_products(blocks: list[Floats], n_rows: int) -> Floats:
@@ -260,16 +166,35 @@ class Coder:
         in_order = weights[factor.codes[self.rows[first_rows(level)]], None]
         return level_coding(level, orthonormal(in_order))
 
-    def labelled(self, name: str) -> tuple[Floats, list[str]]:
+    def labelled(self, name: str) -> Floats:
         """Return a coding whose columns have names. A complement gets a column for each level."""
+        term = self.terms[name]
+        return self.loadings(term) if self.by_complement(term) else self.matrix(name)
+
+    def coefficients(self, name: str, effects: Floats) -> Floats:
+        """Express columns that lie in a term's span as multiples of its labelled columns."""
+        term = self.terms[name]
+        if self.by_complement(term):
+            return self.unit_coordinates(term, effects)
+        if len(term.variables) == len(term.factors) == 1:
+            factor = self.variables[term.factors[0]]
+            cells = self.cell[first_rows(factor.codes)]
+            return effects[np.delete(cells, self.contrasts[factor.name].omitted(factor))]
+        lengths = np.linalg.norm(self.matrix(name), axis=0)
+        lengths[lengths == 0] = 1
+        multiples = np.linalg.lstsq(self.matrix(name) / lengths, effects, rcond=None)[0]
+        return np.asarray(multiples / lengths[:, None])
+
+    def labels(self, name: str) -> list[str]:
+        """Name the columns of `labelled`."""
         term = self.terms[name]
         if self.by_complement(term):
             rows = self.rows[first_rows(self.units(term.factors))]
             factors = [self.variables[factor] for factor in term.factors]
             cells = ([f"{f.name}[{f.levels[f.codes[row]]}]" for f in factors] for row in rows)
-            return self.loadings(term), [":".join([*cell, *term.covariates]) for cell in cells]
+            return [":".join([*cell, *term.covariates]) for cell in cells]
         parts = [self._column_names(term, variable) for variable in term.factors + term.covariates]
-        return self.matrix(name), [":".join(names) for names in product(*parts)]
+        return [":".join(names) for names in product(*parts)]
 
     def _column_names(self, term: Term, name: str) -> list[str]:
         variable = self.variables[name]

@@ -15,7 +15,8 @@ from ascakit._result import Result, Section
 from ascakit._structured import exceeds
 from ascakit._types import Floats, Ints
 from ascakit.design import ems, summary
-from ascakit.design.coding import Coder, Contrast, read_contrasts
+from ascakit.design.coding import Coder
+from ascakit.design.contrasts import Contrast, read_contrasts
 from ascakit.design.effects import EffectMap, sequential_effect
 from ascakit.design.estimability import check_full_cells, check_size, check_terms_distinct
 from ascakit.design.estimation import Estimation
@@ -349,7 +350,8 @@ class Design(Result):
         constrained instead of its columns.
         """
         names = self.terms if term is None else [self.term(t).name for t in self.resolve(term)]
-        blocks = [self._estimation.chosen_coder.labelled(name) for name in names]
+        coder = self._estimation.chosen_coder
+        blocks = [(coder.labelled(name), coder.labels(name)) for name in names]
         if term is None:
             blocks.insert(0, (np.ones((len(self.space.basis), 1)), ["Intercept"]))
         return pd.DataFrame(

@@ -7,8 +7,10 @@ import numpy as np
 
 from ascakit._groups import constant_within
 from ascakit._linalg import squared_norm
+from ascakit._structured import side_by_side, thin_product
 from ascakit._types import Floats, Ints
-from ascakit.design.coding import Coder, Contrast
+from ascakit.design.coding import Coder
+from ascakit.design.contrasts import Contrast
 from ascakit.design.effects import EffectMap, regression_effect
 from ascakit.design.space import Space
 from ascakit.design.terms import RESIDUALS, level_codes
@@ -81,13 +83,10 @@ class Estimation:
         blocks, names = [], ["Intercept"]
         for name in self.terms:
             effect = self.effect(name, as_coded=True)
-            columns, labels = self.chosen_coder.labelled(name)
-            lengths = np.linalg.norm(columns, axis=0)
-            lengths[lengths == 0] = 1
-            span = np.linalg.lstsq(columns / lengths, self.space.basis @ effect.span, rcond=None)[0]
-            blocks.append((span / lengths[:, None]) @ effect.estimator)
-            names += labels
-        return np.vstack([effect.origin, *blocks]), names
+            span = self.chosen_coder.coefficients(name, self.space.basis @ effect.span)
+            blocks.append((span @ effect.estimator).T)
+            names += self.chosen_coder.labels(name)
+        return side_by_side(effect.origin[:, None], *blocks).T, names
 
     def means(self, factors: Sequence[str], rows: Ints) -> Floats:
         """Return the map to the marginal means of the factors' levels that some rows have."""
@@ -99,11 +98,12 @@ class Estimation:
             if variable.is_factor and constant_within(variable.codes, groups)
         }
         basis = self.space.basis[self.space.cell[rows]]
-        means = np.tile(self.effect(next(iter(self.terms))).origin, (len(rows), 1))
+        origin = self.effect(next(iter(self.terms))).origin
+        means = thin_product(np.ones((len(rows), 1)), origin[None])
         for name, term in self.terms.items():
             if term.variables <= settled:
                 effect = self.effect(name)
-                means += (basis @ effect.span) @ effect.estimator
+                means = means + thin_product(basis @ effect.span, effect.estimator)
         return means
 
     def units(self, error_term: str) -> Units:

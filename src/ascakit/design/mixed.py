@@ -10,7 +10,8 @@ import pandas as pd
 
 from ascakit._types import Floats, Ints
 from ascakit.design import summary
-from ascakit.design.coding import Coder, Contrast, read_contrasts
+from ascakit.design.coding import Coder
+from ascakit.design.contrasts import Contrast, read_contrasts
 from ascakit.design.design import Design
 from ascakit.design.estimation import Estimation
 from ascakit.design.formula import Codes, parse, requoted, spelling
@@ -107,7 +108,7 @@ class MixedLayout:
         for name, block in self.fixed.items():
             numbered = [f"{name}[{i}]" for i in range(block.shape[1])]
             unnamed = name in self.absent or coder.by_complement(coder.terms[name])
-            names += numbered if unnamed else coder.labelled(name)[1]
+            names += numbered if unnamed else coder.labels(name)
         return names
 
     @cached_property

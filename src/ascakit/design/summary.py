@@ -8,7 +8,7 @@ import pandas as pd
 from ascakit._checks import counted, listing
 from ascakit._groups import constant_within, first_rows
 from ascakit._types import Ints
-from ascakit.design.coding import Contrast
+from ascakit.design.contrasts import Contrast
 from ascakit.design.ems import ErrorTerm
 from ascakit.design.formula import quoted
 from ascakit.design.terms import Term, Variables, find_parents, level_codes

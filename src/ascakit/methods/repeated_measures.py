@@ -11,7 +11,7 @@ from ascakit._checks import as_names, check_choice, listing
 from ascakit._groups import group_sums
 from ascakit._result import Section
 from ascakit._types import Floats
-from ascakit.design.coding import Contrast, read_contrasts
+from ascakit.design.contrasts import Contrast, read_contrasts
 from ascakit.design.design import Coding, Names, SSType
 from ascakit.design.formula import parse, quoted, spelling, split_slopes
 from ascakit.design.mixed import MixedLayout

@@ -9,7 +9,7 @@ import pandas as pd
 from ascakit._checks import suggestion
 from ascakit._groups import combine
 from ascakit._types import Floats, Ints
-from ascakit.design.coding import find_level
+from ascakit.design.contrasts import find_level
 from ascakit.design.formula import quoted
 from ascakit.design.summary import level_index, sorted_level_rows
 from ascakit.design.variables import Variable
