@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from ascakit._linalg import row_squares
+from ascakit._structured import side_by_side
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.stored import spans
@@ -14,16 +15,15 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition, subtract_product
 
 _BLOCK_ENTRIES = 1 << 17
-_LEAST_BLOCK_ROWS = 32
+_LEAST_BLOCK_SIDE = 32
 
 
-def _squares(right: Floats, left: Floats, residuals: Floats | None = None) -> Floats:
+def _squares(right: Floats, left: Floats, residuals: Floats) -> Floats:
     """Return the squared length of each row of ``left @ right + residuals``."""
     squares = np.empty(len(left))
-    for rows in spans(len(left), max(_BLOCK_ENTRIES // right.shape[1], _LEAST_BLOCK_ROWS)):
+    for rows in spans(len(left), max(_BLOCK_ENTRIES // right.shape[1], _LEAST_BLOCK_SIDE)):
         block = left[rows] @ right
-        if residuals is not None:
-            block += residuals[rows]
+        block += residuals[rows]
         squares[rows] = row_squares(block)
     return squares
 
@@ -71,9 +71,10 @@ class Effect:
     def squares_beside(self, scores: Floats, loadings: Floats) -> Floats:
         """Return the squared length of each row, less its part ``scores @ loadings.T``."""
         # Subtracting before squaring keeps a small remainder exact.
-        left, right = np.hstack([self.spread, -scores]), np.vstack([self.core, loadings.T])
+        left, right = side_by_side(self.spread, -scores), np.vstack([self.core, loadings.T])
         if self.residuals_of is None:
-            return _squares(right, left)
+            blocks = spans(right.shape[1], max(_BLOCK_ENTRIES // len(left), _LEAST_BLOCK_SIDE))
+            return np.asarray(sum(row_squares(left @ right[:, part]) for part in blocks))
         return self.residuals_of.by_row(lambda rows: partial(_squares, right, left[rows]))
 
 

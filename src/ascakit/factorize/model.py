@@ -253,6 +253,14 @@ class ASCAModel(Result):
         labels, terms = (self.samples, self.variables), self.design.resolve(term)
         return sca(self.design, self.decomposition, labels, terms, self._axes(terms, n_components))
 
+    def scores_and_loadings(self, terms: tuple[str, ...], count: int) -> tuple[Floats, Floats]:
+        """Return these two arrays of :meth:`sca` for terms of the design, and skip the rest."""
+        axes, effect = (
+            self._axes(terms, count),
+            Effect.of(self.design, self.decomposition.compact, terms),
+        )
+        return effect.times(axes.loadings if axes.compact is None else axes.compact), axes.loadings
+
     def _loading_core(self, terms: tuple[str, ...]) -> Floats | None:
         """Return the matrix whose axes are the loadings, if it is not the effect itself."""
         return None

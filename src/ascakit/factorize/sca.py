@@ -192,11 +192,11 @@ def _beside_components(
     if squared_norm(left_out) <= rounding:
         nothing = np.empty((len(error_squares), 0))
         return Distances(np.zeros_like(error_squares), nothing, nothing, error_squares)
-    triangle = np.asarray(np.linalg.qr(left_out, mode="r"))
-    centre_squares = row_squares(effect.spread @ triangle.T)
+    directions, triangle = np.linalg.qr(left_out)
+    centres = effect.spread @ triangle.T
     # The second projection keeps large error scores from leaking in through rounding.
-    errors = error.times(without(loadings, left_out))
-    return Distances(centre_squares, effect.spread, errors, error_squares)
+    errors = error.times(without(loadings, directions))
+    return Distances(row_squares(centres), centres, errors, error_squares)
 
 
 def term_labels(design: Design, terms: tuple[str, ...]) -> pd.DataFrame:

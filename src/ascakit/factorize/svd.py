@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ascakit._interrupts import interruptibly
 from ascakit._linalg import symmetric_eigen
 from ascakit._types import Floats
 
@@ -42,6 +43,9 @@ def principal_axes(
     Components whose sum of squares is no more than `rounding` are left out. `row_gram` is
     ``matrix @ matrix.T``, if that is known already.
     """
-    squares, loadings = _from_gram(matrix, count, row_gram) or _from_svd(matrix, count)
+    squares, loadings = interruptibly(
+        lambda: _from_gram(matrix, count, row_gram) or _from_svd(matrix, count),
+        matrix.size * min(matrix.shape),
+    )
     real = squares > rounding
     return squares[real], (loadings * signs(loadings))[:, real]

@@ -10,10 +10,11 @@ from ascakit.inference.follow_up.selection import VASCA, vasca
 from ascakit.inference.likelihood_ratio import LikelihoodRatioTest, gllr_test
 from ascakit.inference.permutation import PermutationTest, permutation_test
 from ascakit.inference.planning.power import PowerCurve, power_curve
-from ascakit.inference.uncertainty.deletion import Jackknife, jackknife
+from ascakit.inference.uncertainty.bootstrap import Bootstrap, bootstrap
 from ascakit.inference.uncertainty.ellipses import Ellipse
 from ascakit.inference.uncertainty.honest_scores import CrossValidatedScores, cross_validated_scores
-from ascakit.inference.uncertainty.intervals import Bootstrap, Intervals, bootstrap
+from ascakit.inference.uncertainty.intervals import Intervals
+from ascakit.inference.uncertainty.jackknife import Jackknife, jackknife
 
 __all__ = [
     "VASCA",

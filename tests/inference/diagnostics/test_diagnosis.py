@@ -60,14 +60,27 @@ def test_a_log_cures_skew_with_scaling(rng):
     assert not finding(after, "skew with scaling")
 
 
-def test_a_grouping_adds_what_least_squares_says(rng):
-    design = layout(rng).iloc[5:]
-    model = ak.asca(rng.normal(size=(43, 70)), "A * B", design)
-    wider = np.hstack([model.design.matrix(), pd.get_dummies(design["subject"], dtype=float)])
+@pytest.mark.parametrize(
+    ("formula", "n_subjects", "factors"),
+    [
+        ("A * B", 10, ["S"]),
+        ("A * B", 10, ["run"]),
+        ("B + (1|S)", 160, ["S", "B"]),
+        ("B + (1|S)", 160, ["S"]),
+        ("B + (1|S)", 160, ["run"]),
+    ],
+)
+def test_a_grouping_adds_what_least_squares_says(rng, formula, n_subjects, factors):
+    design = ak.datasets.factorial({"S": n_subjects, "B": 2}, 2).iloc[1:]
+    design["A"] = pd.factorize(design["S"])[0] % 2
+    design["run"] = rng.integers(n_subjects - 7, size=len(design))
+    groups = design.groupby(factors, observed=True).ngroup().to_numpy()
+    model = ak.asca(rng.normal(size=(len(design), 70)), formula, design)
+    wider = np.hstack([model.design.matrix(), pd.get_dummies(groups, dtype=float)])
     explained = wider @ np.linalg.lstsq(wider, model.residuals.to_numpy(), rcond=None)[0]
-    ss, rank = _grouping_ss(next(strata(model)), pd.factorize(design["subject"])[0])
+    ss, rank = _grouping_ss(next(strata(model)), groups)
     assert ss == pytest.approx((explained**2).sum())
-    assert rank == np.linalg.matrix_rank(wider) - 6
+    assert rank == np.linalg.matrix_rank(wider) - model.design.space.rank
 
 
 def test_a_column_between_subjects_is_judged_among_subjects(rng):

@@ -20,6 +20,5 @@ def test_tails_match_random_rotations():
     one = np.quantile(shares[:, 0], 0.99)
     several = np.quantile(shares @ [1, 1, 0.5, 0.2], 0.99)
     assert direction_tail(one, spectrum, 20) == pytest.approx(0.01, rel=0.2)
-    assert share_tail(several, spectrum, 20, np.array([0.5, 0.2]), 2) == pytest.approx(
-        0.01, rel=0.2
-    )
+    traces = [np.sum(np.array([1, 1, 0.5, 0.2]) ** power) for power in (1, 2, 3)]
+    assert share_tail(several, spectrum, 20, traces) == pytest.approx(0.01, rel=0.2)

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import ascakit as ak
+from ascakit.inference.follow_up.component_pairs import _null_t, _principal_rows
 from reference_cases import reference_case
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -179,6 +180,17 @@ def test_the_component_of_one_variable_gives_students_t():
     assert table["t"][0] == pytest.approx(expected.statistic)
     interval = expected.confidence_interval()
     assert (table["low"][0], table["high"][0]) == pytest.approx(tuple(interval), rel=0.02)
+
+
+@pytest.mark.parametrize("number", [0, 1, 3])
+def test_a_draw_equals_a_refit_of_the_component(number):
+    rng = np.random.default_rng(0)
+    rest, lever = rng.normal(size=(4, 30)), rng.normal(size=4)
+    axes, turn = _principal_rows(rng.normal(size=(8, 30)), 8), stats.ortho_group.rvs(8, 1, rng)
+    turned = turn @ axes  # the difference, then the errors
+    scores = turned @ np.linalg.svd(rest + np.outer(lever, turned[0]))[2][number]
+    expected = abs(scores[0]) / np.sqrt(np.mean(scores[1:] ** 2))
+    assert _null_t(rest, lever, axes, number, 7)(turn[:1, :, None]) == pytest.approx([expected])
 
 
 def test_component_differences_are_those_of_the_scores_and_intervals_agree_with_p():

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ascakit._groups import group_sums
-from ascakit._linalg import extension, orthonormal, squared_norm
+from ascakit._linalg import extension, orthonormal, squared_norm, symmetric_eigen, without
+from ascakit._structured import Structured, one_in_each_row
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.formula import quoted
@@ -19,6 +20,7 @@ from ascakit.inference.diagnostics.strata import NO_ROOM, Stratum
 _LEAST_SHARE = 0.01
 _MOST_NAMED = 3
 _WAVES = 5
+_PROBES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,15 +91,36 @@ def candidates(design: Design, order: str | None) -> list[Candidate]:
     return [*unused, *_term_candidates(design)]
 
 
+def _shortfall(columns: Floats) -> tuple[Floats, Floats]:
+    """Return the eigenvalues of ``I - columns.T @ columns`` but its zeros, and their vectors."""
+    size = columns.shape[1]
+    if size > 2 * _PROBES:  # as a rule, a grouping of this size holds the subjects, and few remain
+        probes = np.random.default_rng(0).standard_normal((size, _PROBES)) / np.sqrt(_PROBES)
+        axes, lengths, _ = np.linalg.svd(without(columns.T, probes), full_matrices=False)
+        if lengths[-1] < NO_ROOM:
+            values, vectors = _shortfall(columns @ axes)
+            return values, axes @ vectors
+    values, vectors = symmetric_eigen(np.eye(size) - columns.T @ columns)
+    return values[values > NO_ROOM], vectors[:, values > NO_ROOM]
+
+
 def _grouping_ss(stratum: Stratum, groups: Ints) -> tuple[float, int]:
     """Return what a grouping adds to the model, and its rank, without its indicator matrix."""
-    groups = pd.factorize(groups)[0]
+    groups, basis = pd.factorize(groups)[0], stratum.basis
     roots = np.sqrt(np.bincount(groups))[:, None]
-    model, data = (group_sums(part, groups) / roots for part in (stratum.basis, stratum.values))
-    within, vectors = np.linalg.eigh(np.eye(model.shape[1]) - model.T @ model)
-    varying = within > NO_ROOM
-    adjustment = (vectors[:, varying] / np.sqrt(within[varying])).T @ (model.T @ data)
-    return squared_norm(data) + squared_norm(adjustment), len(roots) - int((~varying).sum())
+    if len(roots) == len(groups):
+        return squared_norm(stratum.values), stratum.df
+    if isinstance(basis, Structured):
+        model = one_in_each_row(1 / roots[groups, 0], groups, len(roots)).T @ basis
+    else:
+        model = group_sums(basis, groups) / roots
+    data = group_sums(stratum.values, groups) / roots
+    if len(model) < model.shape[1]:
+        values, vectors = _shortfall(model.T)
+        return squared_norm((vectors / np.sqrt(values)).T @ data), len(values)
+    values, vectors = _shortfall(model)
+    adjustment = (vectors / np.sqrt(values)).T @ (model.T @ data)
+    return squared_norm(data) + squared_norm(adjustment), len(model) - model.shape[1] + len(values)
 
 
 def _columns_ss(stratum: Stratum, columns: Floats) -> tuple[float, int]:
@@ -126,9 +149,8 @@ def _judge(
     sentences: dict[str, str] = {}
     for position in np.argsort(tails, kind="stable"):
         candidate, share, rank = tried[position]
-        if tails[position] * len(tried) <= alpha and share * df - rank >= _LEAST_SHARE * (
-            df - rank
-        ):
+        matters = share * df - rank >= _LEAST_SHARE * (df - rank)
+        if matters and tails[position] * len(tried) <= alpha:
             sentences.setdefault(
                 candidate.name,
                 f"{candidate.subject} explains {share:.0%} of the residual variance among "

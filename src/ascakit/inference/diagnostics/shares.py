@@ -5,6 +5,8 @@ given the shares of their principal components (the *spectrum*), the share that 
 subspace has a known distribution, and no draws are needed.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ascakit._types import Floats
@@ -13,26 +15,18 @@ _LEAST_SKEW = 0.05
 _FLAT = 1e-20
 
 
-def _central_sums(values: Floats, ones: int, df: int) -> tuple[float, float, float]:
-    """Sum some eigenvalues, further ones and zeros up to `df`; and their central powers."""
-    total = float(values.sum()) + ones
-    mean, zeros = total / df, df - len(values) - ones
-    second, third = (
-        float(((values - mean) ** k).sum()) + ones * (1 - mean) ** k + zeros * (-mean) ** k
-        for k in (2, 3)
-    )
-    return total, second, third
-
-
-def share_tail(share: float, spectrum: Floats, df: int, weights: Floats, ones: int) -> float:
+def share_tail(share: float, spectrum: Floats, df: int, traces: Sequence[float]) -> float:
     """Return the chance that a quadratic form holds this share of the residuals, or more.
 
-    The form's eigenvalues are `weights`, a number of `ones`, and zeros. The tail is that of a
-    shifted gamma distribution with the exact first three moments.
+    `traces` are those of the form's first three powers. The tail is that of a shifted gamma
+    distribution with the exact first three moments.
     """
     from scipy.special import gammaincc
 
-    (total, a2, a3), (_, b2, b3) = _central_sums(weights, ones, df), _central_sums(spectrum, 0, df)
+    total, squares, cubes = traces
+    a2, a3 = squares - total**2 / df, cubes - 3 * squares * total / df + 2 * total**3 / df**2
+    deviations = np.pad(spectrum, (0, df - len(spectrum))) - spectrum.sum() / df
+    b2, b3 = float(deviations @ deviations), float(deviations**2 @ deviations)
     variance = 2 * a2 * b2 / ((df - 1) * (df + 2))
     if variance <= _FLAT * (total / df) ** 2:
         return 1.0
@@ -68,4 +62,4 @@ def subspace_tail(share: float, spectrum: Floats, df: int, rank: int) -> float:
     """Return the chance that a subspace of some rank holds this share, or more."""
     if rank == 1:
         return direction_tail(share, spectrum, df)
-    return share_tail(share, spectrum, df, np.empty(0), rank)
+    return share_tail(share, spectrum, df, [rank] * 3)

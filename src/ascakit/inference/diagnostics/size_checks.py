@@ -8,7 +8,7 @@ import pandas as pd
 
 from ascakit._checks import listing
 from ascakit._linalg import row_squares
-from ascakit._types import Ints
+from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.summary import crossed_factors
 from ascakit.inference.diagnostics.findings import Verdict
@@ -72,7 +72,7 @@ def _stands_out(before: Stratum, row: int, after: Stratum, every: list[Grouping]
 
 def _twins(stratum: Stratum, row: int) -> list[int]:
     """Find the units that share one residual with a unit, as the two of a cell do."""
-    overlap = -stratum.basis @ stratum.basis[row]
+    overlap = -(stratum.basis @ stratum.basis[row])
     overlap[row] += 1
     same = stratum.free & (overlap**2 >= (1 - 1e-6) * stratum.room * stratum.room[row])
     return [int(unit) for unit in stratum.kept[same]]
@@ -113,6 +113,14 @@ def check_outliers(
     return Verdict("outliers", smallest, finding), units, clean
 
 
+def _residual_traces(rows: Floats) -> list[float]:
+    """Return the traces of the first three powers of ``I - rows @ rows.T``."""
+    hat = rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows
+    square, count = hat @ hat, len(rows)
+    first, second, third = (float(power.trace()) for power in (hat, square, square @ hat))
+    return [count - first, count - 2 * first + second, count - 3 * first + 3 * second - third]
+
+
 def _level_spreads(stratum: Stratum, grouping: Grouping) -> Iterator[tuple[float, float, str]]:
     """Yield each level's p-value, its variance as a multiple of the others', and its name."""
     codes, df = stratum.groups(grouping.codes), stratum.df
@@ -123,8 +131,7 @@ def _level_spreads(stratum: Stratum, grouping: Grouping) -> Iterator[tuple[float
         own_df, share = stratum.room[rows].sum(), float(shares[rows].sum())
         if min(own_df, df - own_df) < 1 - NO_ROOM:
             continue
-        weights = 1 - np.linalg.svd(stratum.basis[rows], compute_uv=False) ** 2
-        tail = share_tail(share, stratum.spectrum, df, weights, len(rows) - len(weights))
+        tail = share_tail(share, stratum.spectrum, df, _residual_traces(stratum.basis[rows]))
         ratio = (share / own_df) / (max(1 - share, NO_ROOM) / (df - own_df))
         yield tail, ratio, f"{grouping.name} is {grouping.levels[int(str(code))]!r}"
 

@@ -17,6 +17,7 @@ from ascakit._linalg import (
     symmetric_eigen,
     without,
 )
+from ascakit._structured import thin_product
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel
@@ -134,8 +135,11 @@ class Stratum:
         return np.asarray(means[self.kept])
 
     def dropping(self, row: int) -> Self:
-        """Fit again without one row."""
-        basis = orthonormal(np.delete(self.basis, row, axis=0))
+        """Fit again without one row, which must have a residual."""
+        own, root = self.basis[[row]], float(np.sqrt(self.room[row]))
+        basis = self.basis[np.delete(np.arange(len(self.basis)), row)]
+        # Stretching the one direction that the row has shortened makes the rest orthonormal.
+        basis = basis + thin_product(basis @ own.T / (root + root**2), own)
         return replace(
             self,
             kept=np.delete(self.kept, row),
@@ -177,7 +181,7 @@ def _narrow(residuals: Floats) -> Floats:
     """Return a matrix with the same inner products of rows, and no more columns than rows."""
     if residuals.shape[1] <= len(residuals):
         return residuals
-    values, vectors = np.linalg.eigh(residuals @ residuals.T)
+    values, vectors = symmetric_eigen(residuals @ residuals.T)
     real = values > values[-1] * len(values) * np.finfo(float).eps
     return np.asarray(vectors[:, real] * np.sqrt(values[real]))
 

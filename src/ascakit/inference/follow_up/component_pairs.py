@@ -7,28 +7,27 @@ effects stay as they are, and the component is estimated again.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from ascakit._checks import listing
-from ascakit._interrupts import interruptibly
 from ascakit._linalg import (
     RANK_TOLERANCE,
     column_squares,
     row_squares,
-    symmetric_eigen,
     without,
 )
-from ascakit._types import Floats, Ints
+from ascakit._structured import Structured
+from ascakit._types import Floats
 from ascakit.design import Units
 from ascakit.factorize import ASCAModel
-from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.rebalanced import RebalancedModel
+from ascakit.factorize.svd import principal_axes
 from ascakit.inference.follow_up.arrowhead import arrowhead_vectors
 from ascakit.inference.follow_up.contrast_hypotheses import replicating_terms, unit_contrast
+from ascakit.inference.follow_up.pair_designs import PairLayout, design_of_pair
 from ascakit.inference.follow_up.pairs import Pairs
 from ascakit.inference.follow_up.variable_fits import ROUNDING, ratio
 from ascakit.inference.resampling.engine import Trial
@@ -85,14 +84,18 @@ def _find_component(
     return _Component(estimator, core, number, loadings[name].to_numpy()), f"{name} of {effect}"
 
 
-def _errors(data: Decomposition, units: Units, samples: Ints) -> tuple[Floats, int]:
-    """Return the residuals of the units that hold these samples, and their df."""
-    space, residuals = units.space, data.residuals
+def _errors(model: ASCAModel, units: Units, pairs: Pairs, pair: int) -> tuple[Floats, int]:
+    """Return the residuals of the units that hold a pair's samples, and their df."""
+    design, data, space = model.design, model.decomposition, units.space
+    residuals, rows = data.residuals, np.unique(units.of_sample[pairs.rows(pair)])
     if units.means is not None:
         residuals = without(space.row_basis, units.means @ data.coordinates)
-    rows = np.unique(units.of_sample[samples])
-    left, singular, _ = np.linalg.svd(space.row_basis[rows], full_matrices=False)
-    fitted = left[:, singular > RANK_TOLERANCE]
+    many_levels = units.means is None and isinstance(space.basis, Structured)
+    if many_levels and (own := design_of_pair(design, PairLayout.of(design, pairs, rows))):
+        fitted = own.space.row_basis
+    else:
+        left, singular, _ = np.linalg.svd(space.row_basis[rows], full_matrices=False)
+        fitted = left[:, singular > RANK_TOLERANCE]
     if (df := len(rows) - fitted.shape[1]) >= _LEAST_OWN_DF:
         return without(fitted, residuals[rows]), df
     return residuals, space.residual_df
@@ -100,11 +103,8 @@ def _errors(data: Decomposition, units: Units, samples: Ints) -> tuple[Floats, i
 
 def _principal_rows(rows: Floats, most: int) -> Floats:
     """Return orthogonal rows with the same cross-products of columns."""
-    if len(rows) > rows.shape[1]:
-        rows = np.asarray(
-            interruptibly(partial(np.linalg.qr, rows, "r"), rows.size * rows.shape[1])
-        )
-    return symmetric_eigen(rows @ rows.T)[1][:, ::-1][:, :most].T @ rows
+    squares, loadings = principal_axes(rows, min(most, *rows.shape), rounding=-1)
+    return np.asarray((loadings * np.sqrt(squares)).T)
 
 
 def _null_t(
@@ -133,10 +133,10 @@ def _null_t(
 
 
 def _one_pair(
-    model: ASCAModel, component: _Component, contrast: Floats, samples: Ints, draws: tuple[int, int]
+    model: ASCAModel, component: _Component, pairs: Pairs, pair: int, draws: tuple[int, int]
 ) -> ComponentPair | None:
     """Set up a pair's test, if one set of units with errors of their own replicates it."""
-    design, data = model.design, model.decomposition
+    design, data, contrast = model.design, model.decomposition, pairs.contrast(pair)
     replicates, *others = replicating_terms(design, contrast)
     units = design.units(replicates)
     on_units = unit_contrast(design, units, contrast)
@@ -144,7 +144,7 @@ def _one_pair(
         return None
     if units.means is not None:
         contrast = on_units @ units.space.row_basis.T @ units.means
-    (errors, df), size = _errors(data, units, samples), float(np.linalg.norm(on_units))
+    (errors, df), size = _errors(model, units, pairs, pair), float(np.linalg.norm(on_units))
     difference = contrast @ data.coordinates
     lever = component.estimator @ contrast * size / (contrast @ contrast)
     rest = component.core - np.outer(lever, difference / size)
@@ -177,7 +177,7 @@ def component_pairs(
         )
     (component, name), tests = _find_component(model, term, pairs, choice), []
     for pair in range(len(pairs)):
-        test = _one_pair(model, component, pairs.contrast(pair), pairs.rows(pair), draws)
+        test = _one_pair(model, component, pairs, pair, draws)
         if test is None:
             raise ValueError(
                 f"A test on a component needs one set of replicate units, and these levels of "

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ascakit._linalg import RANK_TOLERANCE, complement, squared_norm
+from ascakit._linalg import RANK_TOLERANCE, complement, joined, squared_norm
 from ascakit._types import Floats
 from ascakit.design import Design, Term, Units
 from ascakit.design.memo import once_per_design
@@ -59,7 +59,8 @@ def _contrast_on(design: Design, term: Term, contrast: Floats, error: str) -> Hy
         if squared_norm(direction.T @ space.spans[name]) < _NEGLIGIBLE
     }
     codings = {name: space.codings[name] for name in others}
-    codings |= {_REST: space.basis @ complement(direction), term.name: space.basis @ direction}
+    rest = complement(joined([space.span(others), direction]))
+    codings |= {_REST: space.basis @ rest, term.name: space.basis @ direction}
     adjusted_for = (*others, _REST)
     split = Space(space.cell, codings, {term.name: adjusted_for}, intercept=space.intercept)
     levels = {n: whole.levels[n] for n in (*others, term.name)} | {_REST: space.cell}

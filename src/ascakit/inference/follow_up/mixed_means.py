@@ -1,6 +1,7 @@
 """Marginal means of one variable under a mixed model, with Satterthwaite's df."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,28 +11,45 @@ from ascakit._types import Bools, Floats
 from ascakit.design.mixed import MixedLayout
 from ascakit.factorize.mixed.effects import engine
 from ascakit.factorize.mixed.fitted import MixedModel
-from ascakit.factorize.mixed.layout import Term
 from ascakit.factorize.mixed.model import MixedFit
 from ascakit.inference.follow_up.contrasts import Estimates, compared_factors, label_position
 
 
-def _random_part(layout: MixedLayout, fit: MixedFit) -> tuple[Floats, Floats, list[Floats]]:
-    """Return Z, the effects' covariance G, and G's derivative by each variance or covariance."""
-    terms = [
-        Term(t.codes, t.columns, np.eye(len(t.names)), int(t.codes.max()) + 1)
-        for t in layout.random.values()
-    ]
-    Z = np.hstack([layout.matrix[:, :0], *(term.matrix() for term in terms)])
-    G, derivatives, start = np.zeros((Z.shape[1], Z.shape[1])), [], 0
-    for term, covariance in zip(terms, fit.covariances, strict=True):
-        firsts = start + term.width * np.arange(term.n_levels)
-        for i, j in zip(*np.triu_indices(term.width), strict=True):
-            derivative = np.zeros_like(G)
-            derivative[firsts + i, firsts + j] = derivative[firsts + j, firsts + i] = 1
-            G += covariance[i, j, 0] * derivative
-            derivatives.append(derivative)
-        start += term.width * term.n_levels
+def _random_part(layout: MixedLayout, fit: MixedFit) -> tuple[Any, Any, list[Any]]:
+    """Return Z, the effects' covariance G, and G's derivative by each of its parameters.
+
+    All are sparse.
+    """
+    from scipy.sparse import csr_array
+
+    terms = list(layout.random.values())
+    sizes = [len(term.names) * (int(term.codes.max()) + 1) for term in terms]
+    n_rows, size, derivatives = len(layout.matrix), sum(sizes), []
+    Z, G = csr_array((n_rows, size)), csr_array((size, size))
+    for term, covariance, end in zip(terms, fit.covariances, np.cumsum(sizes), strict=True):
+        width = len(term.names)
+        firsts = np.arange(end - width * (term.codes.max() + 1), end, width)
+        for i in range(width):
+            places = np.arange(n_rows), firsts[term.codes] + i
+            Z = Z + csr_array((term.columns[:, i], places), shape=Z.shape)
+            for j in range(i + 1):
+                half = csr_array((np.ones(len(firsts)), (firsts + i, firsts + j)), shape=G.shape)
+                derivatives.append(half if i == j else half + half.T)
+                G = G + covariance[i, j, 0] * derivatives[-1]
     return Z, G, derivatives
+
+
+def _information(ZZ: Any, ZX: Floats, C: Floats, derivatives: list[Any], df: int) -> Floats:
+    """Return the traces of ``P D`` and ``P D P D``, for ``P = ZZ - ZX C ZX'`` and each D."""
+    information = np.full((len(derivatives) + 1,) * 2, float(df))
+    parts = [(ZZ @ d, d @ ZX, C @ ZX.T @ (d @ ZX)) for d in derivatives]
+    for i, (full, moved, thin) in enumerate(parts, start=1):
+        information[0, i] = information[i, 0] = full.trace() - thin.trace()
+        information[i, 1:] = [
+            full.multiply(other.T).sum() - 2 * np.vdot(moved @ C, other @ ZX) + np.vdot(thin.T, own)
+            for other, _, own in parts
+        ]
+    return information
 
 
 def _estimates(layout: MixedLayout, fit: MixedFit, seen: Bools, weights: Floats) -> Estimates:
@@ -39,20 +57,19 @@ def _estimates(layout: MixedLayout, fit: MixedFit, seen: Bools, weights: Floats)
 
     The overall scale stands in for the residual variance, which needs no n x n matrix.
     """
+    from scipy.sparse import csc_array, identity
+    from scipy.sparse.linalg import inv
+
     C, noise = np.asarray(fit.coefficient_covariance)[..., 0], fit.residual_variance[0]
     Z, G, derivatives = _random_part(layout, fit)
-    X, Z = layout.matrix[seen], Z[seen]
+    X, Z = layout.matrix[seen], Z[np.flatnonzero(seen)]
     # Z'V⁻¹X and Z'V⁻¹Z, by Woodbury's identity.
-    inner = noise * np.eye(len(G)) + Z.T @ Z @ G
-    ZX, ZZ = (np.linalg.solve(inner, Z.T @ part) for part in (X, Z))
-    projected, pull = ZZ - ZX @ C @ ZX.T, ZX @ C @ weights.T
-    variance = (weights @ C * weights).sum(axis=1)
+    inner = csc_array(noise * identity(G.shape[0]) + Z.T @ Z @ G)
+    inverse = inv(inner) if derivatives else inner
+    ZX, ZZ = inverse @ (Z.T @ X), inverse @ (Z.T @ Z)
+    variance, pull = (weights @ C * weights).sum(axis=1), ZX @ C @ weights.T
     gradient = np.array([variance, *((pull * (d @ pull)).sum(axis=0) for d in derivatives)])
-    products = [projected @ derivative for derivative in derivatives]
-    information = np.empty((len(gradient), len(gradient)))
-    information[0] = information[:, 0] = [len(X) - X.shape[1], *map(np.trace, products)]
-    for row, left in enumerate(products, start=1):
-        information[row, 1:] = [(left * right.T).sum() for right in products]
+    information = _information(ZZ, ZX, C, derivatives, len(X) - X.shape[1])
     df = variance**2 / (gradient * np.linalg.solve(information, gradient)).sum(axis=0)
     return Estimates(weights @ fit.coefficients[:, 0], np.sqrt(variance), df)
 

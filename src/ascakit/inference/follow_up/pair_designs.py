@@ -11,6 +11,7 @@ from ascakit._groups import combine, constant_within
 from ascakit._types import Ints
 from ascakit.design import Design
 from ascakit.design.formula import quoted
+from ascakit.inference.follow_up.pairs import Pairs
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,10 @@ class PairLayout:
     columns: tuple[tuple[str, bytes], ...]
 
     @classmethod
-    def of(cls, design: Design, rows: Ints, side: Ints, name: str) -> Self:
-        """Describe some samples, whose two levels `side` gives."""
+    def of(cls, design: Design, pairs: Pairs, rows: Ints) -> Self:
+        """Describe the samples of one pair."""
+        side = combine([pairs.of_sample[rows]], len(rows))
+        name = next(f for f in pairs.factors if np.ptp(design.variables[f].codes[rows]))
         renamed, columns = {}, {name: side.tobytes()}
         for key, variable in design.variables.items():
             if (codes := combine([variable.codes[rows]], len(rows))).any():

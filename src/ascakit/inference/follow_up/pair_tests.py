@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._groups import combine
-from ascakit._linalg import column_squares, squared_norm
+from ascakit._linalg import column_squares, complement, joined, squared_norm
 from ascakit._progress import Progress, ProgressOption
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
@@ -44,8 +44,10 @@ def _own_contrast(design: Design, contrast: Floats, own: Design, rows: Ints) -> 
     """Estimate the same function of the fixed effects from a pair's own design, if it can be."""
     fixed = fixed_span(design)
     seen = own.space.row_basis.T @ (design.space.row_basis[rows] @ fixed)
-    system = np.hstack([seen, *(own.space.spans[name] for name in own.random_loadings)]).T
-    return exact_solution(system, np.pad(contrast @ fixed, (0, len(system) - fixed.shape[1])))
+    random = [own.space.spans[name] for name in own.random_loadings]
+    free = complement(joined(random)) if random else np.eye(len(seen))
+    solution = exact_solution(seen.T @ free, contrast @ fixed)
+    return None if solution is None else free @ solution
 
 
 def _own_data(data: Decomposition, rows: Ints, space: Space, rounding: Floats) -> Decomposition:
@@ -105,9 +107,8 @@ class _Planner:
     def _on_own_samples(self, pair: int) -> _Plan | None:
         design, pairs, rows = self.design, self.pairs, self.pairs.rows(pair)
         rows = rows[np.lexsort(self._keys[:, rows])]
-        side = combine([pairs.of_sample[rows]], len(rows))
-        name = next(f for f in pairs.factors if np.ptp(design.variables[f].codes[rows]))
-        own = self._design_of(PairLayout.of(design, rows, side, name))
+        layout = PairLayout.of(design, pairs, rows)
+        own, name = self._design_of(layout), layout.name
         if (
             own is None
             or (contrast := _own_contrast(design, pairs.contrast(pair), own, rows)) is None

@@ -1,7 +1,7 @@
 """Each variable's own least-squares fit, held in batches so that no loop runs over variables.
 
 Arrays have the axes patterns x ... x variables. Complete variables share one pattern of observed
-rows; a variable with gaps has its own.
+rows, and their bases lack the first axis; a variable with gaps has its own pattern.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,10 +12,12 @@ import numpy as np
 
 from ascakit._groups import group_sums
 from ascakit._linalg import RANK_TOLERANCE, column_squares, extension
+from ascakit._structured import Structured
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
+from ascakit.inference.follow_up.mean_squares import Error, MeanSquare, combination, estimate
 
 _BATCH_ENTRIES = 1 << 20
 _NEGLIGIBLE = 1e-9
@@ -23,26 +25,14 @@ _NEGLIGIBLE = 1e-9
 ROUNDING = 64 * np.finfo(float).eps
 
 
-@dataclass(frozen=True, eq=False)
-class MeanSquare:
-    """A mean square, and the coefficient of each random term's variance, then the residuals'."""
-
-    value: Floats
-    df: Floats
-    expected: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class Error:
-    """A sum of mean squares with Satterthwaite's df; NaN where there is none, or it is negative."""
-
-    value: Floats
-    df: Floats
-    weights: Floats
-
-
 def _squares(stack: Floats) -> Floats:
-    return np.asarray(np.einsum("ijk,ijk->ik", stack, stack))
+    return (
+        column_squares(stack)[None] if stack.ndim == 2 else np.einsum("ijk,ijk->ik", stack, stack)
+    )
+
+
+def _flipped(stack: Floats) -> Floats:
+    return stack.T if stack.ndim == 2 else stack.swapaxes(1, 2)
 
 
 def _spans(stack: Floats) -> Floats:
@@ -82,13 +72,13 @@ class Fits:
     def _observed(self, columns: Floats) -> Floats:
         """Restate columns of the design's coordinates on the observed rows."""
         if self.axes is None or self.lengths is None:
-            return columns[None]
+            return columns
         return self.lengths * (self.axes @ columns)
 
     def _estimators(self, contrasts: Floats) -> tuple[Floats, Bools]:
         """Return the weights that estimate contrasts, given as columns, and whether any do."""
         if self.axes is None or self.lengths is None:
-            return contrasts[None], np.ones((1, contrasts.shape[1]), dtype=bool)
+            return contrasts, np.ones((1, contrasts.shape[1]), dtype=bool)
         turned, seen = self.axes @ contrasts, self.lengths > 0
         estimable = _squares(turned * ~seen) <= _NEGLIGIBLE * column_squares(contrasts)
         return turned / np.where(seen, self.lengths, np.inf), estimable
@@ -100,7 +90,7 @@ class Fits:
         else:
             basis = extension(space.span(adjusted_for), space.spans[name])
         if self.lengths is None:
-            return basis[None]
+            return basis
         if len(adjusted_for) == len(space.spans) - 1 and self.lengths.all():
             return np.asarray(np.linalg.qr(self._estimators(basis)[0])[0])
         before, own = _spans(self._observed(space.span(adjusted_for))), self._observed(basis)
@@ -113,7 +103,7 @@ class Fits:
 
     def _variances(self, weights: Floats) -> Floats:
         """Return what each source adds to the variance along each column of weights."""
-        parts = [_squares(spread.swapaxes(1, 2) @ weights) for spread in self._spreads]
+        parts = [_squares(_flipped(spread) @ weights) for spread in self._spreads]
         for part, spread in zip(parts, self._spreads, strict=True):
             size = _squares(spread).sum(axis=1, keepdims=True) * _squares(weights)
             part[part < _NEGLIGIBLE**2 * size] = 0
@@ -126,7 +116,7 @@ class Fits:
     def _after(self, name: str, adjusted_for: Iterable[str]) -> MeanSquare:
         basis = self._hypothesis(name, tuple(adjusted_for))
         expected = self._variances(basis).sum(axis=1)
-        ss = _squares(basis.swapaxes(1, 2) @ self.coordinates)
+        ss = _squares(_flipped(basis) @ self.coordinates)
         return self._mean_square(ss, expected[:, -1:].round(), expected)
 
     @cached_property
@@ -156,59 +146,38 @@ class Fits:
         """Return the denominator of a term's F."""
         others = np.array([source != name for source in self.sources])
         offered = [self.table[source] for source in self.sources]
-        return _combination(self.table[name].expected, offered, others)
+        return combination(self.table[name].expected, offered, others)
 
     def variance_components(self) -> dict[str, Floats]:
         """Equate mean squares to their expectations. Estimates may be negative."""
         wanted = np.eye(len(self.sources))[:, None] + 0 * self.residual_df
         return {
-            name: _weighted(_weights(unit, self._strata, True), self._strata).sum(axis=1)
+            name: estimate(unit, self._strata)
             for name, unit in zip(self.sources, wanted, strict=True)
         }
 
     def contrasts(self, contrasts: Floats) -> Iterator[tuple[Floats, Error]]:
         """Yield the estimate and the variance of each column's function of the coordinates."""
         weights, estimable = self._estimators(contrasts)
-        estimates, variances = weights.swapaxes(1, 2) @ self.coordinates, self._variances(weights)
+        estimates, variances = _flipped(weights) @ self.coordinates, self._variances(weights)
         estimates[estimates**2 <= self._rounding[:, None] * variances[..., -1:]] = 0
         for i in range(contrasts.shape[1]):
-            estimate = np.where(estimable[:, i, None], estimates[:, i], np.nan)
+            value = np.where(estimable[:, i, None], estimates[:, i], np.nan)
             wanted = variances[:, i] * estimable[:, i, None]
-            yield estimate, _combination(wanted, self._strata, True)
+            yield value, combination(wanted, self._strata)
 
 
-def _weights(wanted: Floats, squares: list[MeanSquare], used: Bools | bool) -> Floats:
-    """Weigh mean squares so that their sum expects these multiples of the used variances."""
-    offered = np.stack([square.expected for square in squares], axis=-1) * np.outer(used, used)
-    # Random slopes put their rows in the covariate's units.
-    sizes = np.abs(offered).max(axis=2, keepdims=True)
-    sizes[sizes == 0] = 1
-    offered, target = offered / sizes, (wanted * used)[..., None] / sizes
-    weights = np.linalg.pinv(offered, rcond=1e-12) @ target
-    slack = _NEGLIGIBLE * np.abs(target).max(axis=1)
-    solved = np.abs(offered @ weights - target).max(axis=1) < slack
-    return np.where(solved, weights[..., 0] * (np.abs(weights[..., 0]) > slack), np.nan)
-
-
-def _weighted(weights: Floats, squares: list[MeanSquare]) -> Floats:
-    return np.asarray(weights[..., None] * np.stack([square.value for square in squares], axis=1))
-
-
-def _combination(wanted: Floats, squares: list[MeanSquare], used: Bools | bool) -> Error:
-    weights = _weights(wanted, squares, used)
-    parts, df = _weighted(weights, squares), np.stack([square.df for square in squares], axis=1)
-    total, taken = parts.sum(axis=1), (weights != 0)[..., None]
-    total[total < 0] = np.nan
-    own_df = np.where(taken, df, np.inf).min(axis=1)
-    if (combined := taken.sum(axis=1) > 1).any():
-        shares = parts / np.where(total > 0, total, np.nan)[:, None]
-        satterthwaite = 1 / (shares**2 / np.maximum(df, 1)).sum(axis=1)
-        own_df = np.where(combined & (total > 0), satterthwaite, own_df)
-    return Error(total, np.where(np.isnan(total), np.nan, own_df), weights)
+def _complete(design: Design, columns: Ints, coordinates: Floats, residual_ss: Floats) -> Fits:
+    df = np.full((1, 1), float(design.space.residual_df))
+    return Fits(design, columns, coordinates[None], residual_ss[None] * (df > 0), df)
 
 
 def _with_gaps(design: Design, values: Floats, seen: Bools, columns: Ints) -> Iterator[Fits]:
-    basis = design.space.row_basis
+    if seen.all():
+        split = Decomposition.of(values, design.space)
+        yield _complete(design, columns, split.coordinates, split.residual_column_squares)
+        return
+    basis = np.asarray(design.space.row_basis)
     size = max(_BATCH_ENTRIES // basis.size, 1)
     for start in range(0, len(columns), size):
         part = slice(start, start + size)
@@ -227,9 +196,10 @@ def _with_gaps(design: Design, values: Floats, seen: Bools, columns: Ints) -> It
 def _by_lost_levels(design: Design, seen: Bools) -> Iterator[tuple[Design, Ints, Ints]]:
     """Group variables by the levels of random terms that they lack, and code each group anew.
 
-    Otherwise one unmeasured subject would make the mean of its whole group unknown.
+    Otherwise one unmeasured subject would make the mean of its whole group unknown. With very
+    many levels, coding each variable's own rows is cheaper than a dense basis for each.
     """
-    kept = np.ones_like(seen)
+    kept = seen.copy() if isinstance(design.space.basis, Structured) else np.ones_like(seen)
     for term in design.terms.values():
         if term.random:
             levels = design.levels(term.factors)
@@ -248,11 +218,10 @@ def variable_fits(design: Design, data: Decomposition, chosen: Ints | None = Non
     """Fit each variable, or the chosen ones, on its own observed rows."""
     part = slice(None) if chosen is None else chosen
     coordinates, residuals = data.coordinates[:, part], data.residuals[:, part]
-    columns, df = np.arange(coordinates.shape[1]), np.full((1, 1), float(design.space.residual_df))
-    ss = column_squares(residuals)[None] * (df > 0)
+    columns, ss = np.arange(coordinates.shape[1]), column_squares(residuals)
     if data.gaps is None or not (gappy := data.gaps[:, part].any(axis=0)).any():
-        return [Fits(design, columns, coordinates[None], ss, df)]
-    fits = [Fits(design, columns[~gappy], coordinates[None, :, ~gappy], ss[:, ~gappy], df)]
+        return [_complete(design, columns, coordinates, ss)]
+    fits = [_complete(design, columns[~gappy], coordinates[:, ~gappy], ss[~gappy])]
     values = data.rows(coordinates[:, gappy]) + residuals[:, gappy]
     seen, columns = ~data.gaps[:, part][:, gappy], columns[gappy]
     for coded, rows, members in _by_lost_levels(design, seen):

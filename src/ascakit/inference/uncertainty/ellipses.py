@@ -66,7 +66,7 @@ class LevelSpread:
         rows, errors, cell = first_rows(level), error_parts(design, terms), design.space.cell
         pooled, noise = _scatter(design, scores, errors)
         # A level that is noisier than the rest gets wider regions; none gets narrower ones.
-        influence = (effect_weights(design, terms)[cell[rows]] @ design.space.basis.T) ** 2
+        influence = (effect_weights(design, terms, cell[rows]) @ design.space.basis.T) ** 2
         in_mean = _excess(influence @ np.bincount(cell, noise), influence @ design.space.counts)
         in_level = _excess(np.bincount(level, noise), np.bincount(level))
         of_means = in_mean * _pooled_covariances(design, scores, terms, rows)
@@ -125,7 +125,7 @@ def _pooled_covariances(
     by_term, parts = design.error_terms, []
     for error in error_parts(design, terms):
         own = tuple(name for name in terms if by_term[name].main == error)
-        factors = row_squares(effect_weights(design, own)[design.space.cell[rows]])
+        factors = row_squares(effect_weights(design, own, design.space.cell[rows]))
         # A negative part could make the matrix indefinite; without it the region is wider.
         weights = [(name, w) for name, w in by_term[own[0]].weights.items() if w > 0]
         mean_square = sum(w * _mean_square(design, scores, name) for name, w in weights)

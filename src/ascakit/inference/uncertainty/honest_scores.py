@@ -9,18 +9,23 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import as_names, check_choice, check_share, counted, listing
-from ascakit._linalg import orthonormal
+from ascakit._linalg import joined, orthonormal
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._result import Section
-from ascakit._types import Bools, Floats
+from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Components, Projected
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effects import Effect, error_parts
 from ascakit.inference.uncertainty.ellipses import KINDS, Ellipse, LevelSpread
-from ascakit.inference.uncertainty.refitting import Refittable, fixed_terms, procrustes
+from ascakit.inference.uncertainty.refitting import (
+    Refittable,
+    fixed_terms,
+    procrustes,
+    scores_and_loadings,
+)
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.preprocess.intake import Responses
 
@@ -177,24 +182,23 @@ def cross_validated_scores(
             f"{term!r} has no error term, so nothing replicates it and nothing can be left out. "
             "Remove the highest interaction from the formula."
         )
-    if n_components is None:
-        n_components = min(model.sca(term).n_components, _DEFAULT_COMPONENTS)
     whole, units = model.sca(term, n_components), SamplingUnits.of(design, terms)
+    if n_components is None and whole.n_components > _DEFAULT_COMPONENTS:
+        whole = model.sca(term, _DEFAULT_COMPONENTS)
     fold, errors = units.folds(folds), error_parts(design, terms)
-    kept, n_folds = _estimated_directions(design, (*terms, *errors)), int(fold.max()) + 1
+    kept, n_folds = _estimated_directions(design, terms, errors), int(fold.max()) + 1
 
     projected = np.empty(whole.scores.shape)
-    outs = [fold == number for number in range(n_folds)]
-    project = partial(_project_without, model, whole)
-    for number, scores in enumerate(repeated(project, outs, "Folds", progress, executor)):
-        out = outs[number]
+    project = partial(_project_without, model, whole, fold)
+    for number, scores in enumerate(repeated(project, range(n_folds), "Folds", progress, executor)):
+        out = fold == number
         projected[out] = Decomposition.of(scores, design.space).keeping(kept)[out]
 
     split = Decomposition.of(projected, design.space)
     centers, scatter = (Effect.of(design, split, part).matrix() for part in (terms, errors))
     fitted = whole.scores
     has_levels = not any(design.terms[name].covariates for name in terms)
-    chosen = fitted.to_numpy() if n_components < len(whole.loadings) else None
+    chosen = fitted.to_numpy() if whole.n_components < len(whole.loadings) else None
     return CrossValidatedScores(
         method=f"Cross-validated {whole.method}",
         term=whole.term,
@@ -213,18 +217,20 @@ def cross_validated_scores(
     )
 
 
-def _estimated_directions(design: Design, terms: tuple[str, ...]) -> Floats:
+def _estimated_directions(
+    design: Design, terms: tuple[str, ...], errors: tuple[str, ...]
+) -> Floats:
     """Span the part of a fit that some effects are estimated from. The rest is nuisance."""
-    effects = (design.effect_map([name]) for name in terms if name != RESIDUALS)
-    return orthonormal(np.vstack([effect.estimator for effect in effects]).T)
+    effects = (orthonormal(design.effect_map([name]).estimator.T) for name in terms)
+    return joined([*effects, *(design.space.hypotheses[n] for n in errors if n != RESIDUALS)])
 
 
-def _project_without(model: Refittable, whole: Components, out: Bools) -> Floats:
+def _project_without(model: Refittable, whole: Components, fold: Ints, number: int) -> Floats:
     """Project all samples on the loadings of a fit without some, turned to match the model's."""
-    term, count = whole.term, whole.n_components
+    term, count, out = whole.term, whole.n_components, fold == number
     try:
         trained = model.refit(~out)
-        loadings = trained.sca(term, count).loadings.to_numpy()
+        loadings = scores_and_loadings(trained, term, count)[1]
         every, table = _completed(model.responses, ~out), model.design.table.reset_index(drop=True)
         scores = trained.transform(every, term, count, design=table).to_numpy()
     except ValueError as error:

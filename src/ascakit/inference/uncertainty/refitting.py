@@ -1,6 +1,7 @@
 """What bootstraps and cross-validation ask of a model, and how they compare its refits."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -10,8 +11,11 @@ from ascakit._checks import listing
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
+from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components
 from ascakit.preprocess.intake import Responses
+
+_ALL = slice(None)
 
 
 @runtime_checkable
@@ -59,26 +63,48 @@ def procrustes(loadings: Floats, target: Floats) -> Floats:
     return np.asarray(left @ right)
 
 
-def effect_weights(design: Design, terms: tuple[str, ...]) -> Floats:
-    """Return the cells x rank map from a fit's coordinates to each cell's effect."""
+def effect_weights(design: Design, terms: tuple[str, ...], cells: Ints | slice = _ALL) -> Floats:
+    """Return the map from a fit's coordinates to the effect in each cell, or in some."""
     effect = design.effect_map(terms)
-    return (design.space.basis @ effect.span) @ effect.estimator
+    return (design.space.basis @ effect.span)[cells] @ effect.estimator
 
 
-def fixed_basis(design: Design) -> Floats:
-    """Return a samples x rank basis of the intercept and the fixed terms."""
-    fixed = design.space.span(name for name, term in design.terms.items() if not term.random)
-    return design.space.row_basis @ fixed
+def scores_and_loadings(model: Refittable, term: str, count: int) -> tuple[Floats, Floats]:
+    """Return no more of a refit's components than is compared."""
+    if isinstance(model, ASCAModel):
+        return model.scores_and_loadings(model.design.resolve(term), count)
+    found = model.sca(term, count)
+    return found.scores.to_numpy(), found.loadings.to_numpy()
 
 
-def aligned(drawn: Components, rows: Ints, target: Floats, basis: Floats) -> tuple[Floats, Floats]:
-    """Turn a refit's loadings to a target, and carry its scores to all samples.
+@dataclass(frozen=True, eq=False)
+class Refits:
+    """Repeats a component analysis on chosen rows, and matches it with that of all rows.
 
-    `rows` are the samples of the refit, and `basis` is the whole design's `fixed_basis`.
+    `basis` is an orthonormal one of the fixed terms, with a row for each sample.
     """
-    slopes, _, rank, _ = np.linalg.lstsq(basis[rows], drawn.scores.to_numpy(), rcond=1e-9)
-    if rank < basis.shape[1]:
-        raise ValueError("The drawn units lack a level, or the spread of a covariate.")
-    loadings = drawn.loadings.to_numpy()
-    turn = procrustes(loadings, target)
-    return loadings @ turn, basis @ (slopes @ turn)
+
+    model: Refittable
+    term: str
+    loadings: Floats
+    basis: Floats
+
+    @classmethod
+    def of(cls, model: Refittable, whole: Components) -> Self:
+        """Prepare for the components of the whole model."""
+        space, terms = model.design.space, model.design.terms
+        fixed = space.span(name for name, term in terms.items() if not term.random)
+        return cls(model, whole.term, whole.loadings.to_numpy(), (space.basis @ fixed)[space.cell])
+
+    def aligned(
+        self, rows: Ints, relabel: Mapping[str, Ints] | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return a refit's turned loadings, and its scores as carried to all samples."""
+        refit, basis = self.model.refit(rows, relabel), self.basis
+        scores, loadings = scores_and_loadings(refit, self.term, self.loadings.shape[1])
+        own = basis[rows]
+        slopes, _, rank, _ = np.linalg.lstsq(own.T @ own, own.T @ scores, rcond=1e-12)
+        if rank < basis.shape[1]:
+            raise ValueError("The drawn units lack a level, or the spread of a covariate.")
+        turn = procrustes(loadings, self.loadings)
+        return loadings @ turn, basis @ (slopes @ turn)

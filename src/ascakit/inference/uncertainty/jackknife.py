@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from ascakit._checks import check_count, check_share, counted, listing
 from ascakit._progress import ProgressOption
@@ -14,8 +15,8 @@ from ascakit._repetitions import repeated
 from ascakit._result import Section
 from ascakit._types import Floats, Ints
 from ascakit.factorize.components import Components
-from ascakit.inference.uncertainty.intervals import LEAST_COSINE, Intervals
-from ascakit.inference.uncertainty.refitting import Refittable, aligned, fixed_basis, fixed_terms
+from ascakit.inference.uncertainty.intervals import LEAST_COSINE, Intervals, Moments, stretched
+from ascakit.inference.uncertainty.refitting import Refits, Refittable, fixed_terms
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 
 
@@ -40,28 +41,25 @@ class Jackknife(Intervals):
         )
 
 
-def _parts(units: SamplingUnits, most: int) -> list[list[Ints]]:
-    """Deal each stratum's units into parts, and return the rows that remain without each."""
+def _parts(units: SamplingUnits, most: int) -> tuple[Ints, Ints]:
+    """Deal each stratum's units into parts. Return each sample's part, and each stratum's count."""
     if units.sizes.min() < 2:
         raise ValueError(
             f"The jackknife leaves out {units}, so it needs two or more in each cell. Use "
             "bootstrap(model, term)."
         )
-    strata = []
-    for number, size in enumerate(units.sizes):
-        own, count = np.flatnonzero(units.stratum == number), min(size, most)
-        left_out = (np.isin(units.of_sample, own[start::count]) for start in range(count))
-        strata.append([np.flatnonzero(~out) for out in left_out])
-    return strata
+    counts, stratum = np.minimum(units.sizes, most), units.stratum
+    place = pd.Series(stratum).groupby(stratum).cumcount().to_numpy()
+    part = (counts.cumsum() - counts)[stratum] + place % counts[stratum]
+    return part[units.of_sample], counts
 
 
-def _refitted(model: Refittable, whole: Components, basis: Floats, rows: Ints) -> Floats:
+def _refit_without(refits: Refits, part: Ints, number: int) -> Floats:
     """Return the aligned loadings above the aligned scores."""
     try:
-        drawn = model.refit(rows).sca(whole.term, whole.n_components)
-        return np.vstack(aligned(drawn, rows, whole.loadings.to_numpy(), basis))
+        return np.vstack(refits.aligned(np.flatnonzero(part != number)))
     except ValueError as error:
-        absent = listing(model.responses.samples.delete(rows))
+        absent = listing(refits.model.responses.samples[part == number])
         raise ValueError(
             f"The model does not fit without the samples {absent}. Use bootstrap(model, term), "
             f"which discards such draws. The refit said: {error}"
@@ -127,28 +125,30 @@ def jackknife(
 
     terms, design = fixed_terms("jackknife", model, term), model.design
     confidence, units = check_share("confidence", confidence), SamplingUnits.of(design, terms)
-    strata, basis = _parts(units, check_count("folds", folds, 2)), fixed_basis(design)
-    whole, kept = model.sca(term, n_components), [rows for parts in strata for rows in parts]
+    part, counts = _parts(units, check_count("folds", folds, 2))
+    whole, n_refits = model.sca(term, n_components), int(counts.sum())
     estimate, width = np.vstack([whole.loadings, whole.scores]), len(whole.loadings)
     variance, spread = np.zeros_like(estimate), np.zeros_like(estimate)
-    refit = partial(_refitted, model, whole, basis)
-    with closing(repeated(refit, kept, "Refits", progress, executor)) as refits:
-        for parts in strata:
-            share = (len(parts) - 1) * np.var([next(refits) for _ in parts], axis=0)
+    refit = partial(_refit_without, Refits.of(model, whole), part)
+    with closing(repeated(refit, range(n_refits), "Refits", progress, executor)) as refits:
+        for count in counts:
+            moments = Moments(estimate)
+            for _ in range(count):
+                moments.add(next(refits))
+            share = ((count - 1) * moments.sd) ** 2 / count
             variance += share
-            spread += share**2 / (len(parts) - 1)
+            spread += share**2 / (count - 1)
     df = np.divide(variance**2, spread, out=np.ones_like(spread), where=spread > 0)
     # What noise adds to a unit-length loading vector is the squared sine of its angle to the truth.
     cosine = np.sqrt(np.maximum(1 - variance[:width].sum(axis=0), LEAST_COSINE**2))
     stretch = np.where(np.arange(len(estimate))[:, None] < width, 1 / cosine, cosine)
     margin = stdtrit(df, (1 + confidence) / 2) * np.sqrt(variance)
-    low = np.minimum(estimate - margin, (estimate - margin) * stretch)
-    high = np.maximum(estimate + margin, (estimate + margin) * stretch)
+    low, high = stretched(estimate, margin, stretch)
     return Jackknife.around(
         whole,
         (low[:width], high[:width]),
         (low[width:], high[width:]),
         confidence=confidence,
-        n_refits=len(kept),
+        n_refits=n_refits,
         scheme=str(units),
     )

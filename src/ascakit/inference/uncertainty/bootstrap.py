@@ -1,0 +1,228 @@
+"""Bootstrap intervals for the loadings and scores of an effect."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from ascakit._checks import check_count, check_share, counted
+from ascakit._progress import ProgressOption
+from ascakit._repetitions import repeated
+from ascakit._result import Section
+from ascakit._types import Floats, Ints, Seed
+from ascakit.factorize.components import Components
+from ascakit.inference.resampling.draws import fixed_seed
+from ascakit.inference.uncertainty.intervals import LEAST_COSINE, Intervals, Moments, stretched
+from ascakit.inference.uncertainty.refitting import Refits, Refittable, fixed_terms
+from ascakit.inference.uncertainty.sampling_units import SamplingUnits
+
+# Aligned loadings and scores, or why a draw has none.
+_Outcome: TypeAlias = tuple[Floats, Floats] | str
+
+_LEAST_RESAMPLES = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Bootstrap(Intervals):
+    """The components of an effect, with bootstrap intervals.
+
+    It has the attributes of :class:`Intervals`, and these.
+
+    Attributes
+    ----------
+    n_resamples, n_discarded : int
+        The draws that were made, and those among them that could not be fitted.
+    seed : int
+        Passing it as ``rng`` repeats the draws.
+    """
+
+    n_resamples: int
+    n_discarded: int
+    seed: int
+
+    def _sections(self) -> Iterator[Section]:
+        yield from Components._sections(self)
+        yield (
+            f"Pointwise {100 * self.confidence:g}% intervals from "
+            f"{counted(self.n_resamples, 'bootstrap draw')} of {self.scheme}; "
+            f"{self.n_discarded:,} discarded."
+        )
+        if 1 < self.n_components == len(self.loadings):
+            yield (
+                "With as many components as variables, every draw can be turned to match the "
+                "loadings exactly. For intervals that mean something, lower n_components."
+            )
+        clear = (self.loadings_low > 0) | (self.loadings_high < 0)
+        yield clear.sum().to_frame("loadings clear of zero").T
+
+
+def bootstrap(
+    model: Refittable,
+    term: str,
+    n_components: int | None = None,
+    *,
+    n_resamples: int = 250,
+    confidence: float = 0.95,
+    rng: Seed = None,
+    executor: Executor | None = None,
+    progress: ProgressOption = "auto",
+) -> Bootstrap:
+    """Give intervals for the loadings and level scores of an effect.
+
+    Samples are drawn within the cells of the fixed factors. Where the model has subjects or
+    blocks, these are drawn whole, within their groups. Each draw repeats the preprocessing, the
+    fit and the component analysis, and is turned to match the model's loadings.
+
+    Parameters
+    ----------
+    model : ASCAModel
+        Or any model with ``refit`` and ``sca``.
+    term : str
+        A fixed term, or a sum of them.
+    n_components : int, optional
+        The default is that of ``model.sca(term)``.
+    n_resamples : int, default 250
+        The number of draws. The widths have a Monte Carlo error of 1 / sqrt(2 n_resamples).
+    confidence : float, default 0.95
+        For each interval apart.
+    rng : int or numpy.random.Generator, optional
+        The seed. Each draw derives its own from it.
+    executor : concurrent.futures.Executor, optional
+        Runs the draws in parallel, with the same result for any number of workers.
+    progress : bool or "auto", default "auto"
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    Bootstrap
+
+    Notes
+    -----
+    Percentiles of the draws are too narrow in small cells, and repeat the bias of the estimate.
+    So an interval is the estimate plus or minus Student's t times the bootstrap standard error,
+    whose variance is raised by n / (n - 1) for cells of n units. Noise in many variables also
+    shrinks unit-length loadings and stretches scores. The draws show by how much, and each
+    interval is extended to the values that undo it.
+
+    Turning the draws holds the axes fixed within the components' span, so the intervals do not
+    say how well two components are told apart. With as many components as variables the
+    loadings cannot vary at all. Test the term first: noise has components too.
+
+    References
+    ----------
+    Timmerman, Kiers and Smilde (2007). Estimating confidence intervals for principal component
+    loadings. British Journal of Mathematical and Statistical Psychology 60, 295-314.
+
+    Examples
+    --------
+    >>> import ascakit as ak
+    >>> data = ak.datasets.load_nutrimouse()
+    >>> model = ak.asca(data.responses, "genotype * diet", data.design, scale="auto")
+    >>> result = ak.bootstrap(model, "diet", rng=0)
+    >>> result.loadings_low.shape
+    (141, 4)
+    """
+    terms, design = fixed_terms("bootstrap", model, term), model.design
+    n_resamples = check_count("n_resamples", n_resamples, _LEAST_RESAMPLES)
+    confidence, seed = check_share("confidence", confidence), fixed_seed(rng)
+    whole, units = model.sca(term, n_components), SamplingUnits.of(design, terms)
+    _check_replicated(units)
+    refits = Refits.of(model, whole)
+    draws = partial(_draw, refits, units, seed)
+    outcomes = repeated(draws, range(n_resamples), "Bootstrap draws", progress, executor)
+    loadings, scores = _gathered(outcomes, whole, units)
+
+    effect = design.effect_map(terms)
+    small_cells = _SmallCells.of(design.space.row_basis @ effect.estimator.T, units, confidence)
+    spread, cell = design.space.basis @ effect.span, design.space.cell
+    variance, axis_width = small_cells.factors(scores.origin.T @ spread[cell])
+    # A draw is to the estimate as the estimate is to the truth, but for the cells' smallness.
+    drawn_cosine = np.clip((loadings.mean * loadings.origin).sum(axis=0), LEAST_COSINE, 1)
+    cosine = np.sqrt(np.maximum(1 - variance * (1 / drawn_cosine**2 - 1), LEAST_COSINE**2))
+    cell_width = small_cells.factors(spread)[1][cell, None]
+    return Bootstrap.around(
+        whole,
+        stretched(loadings.origin, axis_width / drawn_cosine * loadings.sd, 1 / cosine),
+        stretched(scores.origin, cell_width * scores.sd, cosine),
+        confidence=confidence,
+        n_resamples=n_resamples,
+        n_discarded=n_resamples - loadings.count,
+        scheme=str(units),
+        seed=seed,
+    )
+
+
+def _draw(refits: Refits, units: SamplingUnits, seed: int, number: int) -> _Outcome:
+    """Make a draw from its number alone, so that draws can run in any order or place."""
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
+    try:
+        return refits.aligned(*units.resample(rng))
+    except ValueError as error:
+        return str(error)
+
+
+def _gathered(
+    outcomes: Iterable[_Outcome], whole: Components, units: SamplingUnits
+) -> tuple[Moments, Moments]:
+    loadings, scores = Moments(whole.loadings.to_numpy()), Moments(whole.scores.to_numpy())
+    reasons = []
+    for outcome in outcomes:
+        if isinstance(outcome, str):
+            reasons.append(outcome)
+        else:
+            loadings.add(outcome[0])
+            scores.add(outcome[1])
+    if len(reasons) > loadings.count:
+        raise ValueError(
+            f"Only {loadings.count:,} of {loadings.count + len(reasons):,} draws of {units} could "
+            "be fitted, too few to stand for the rest. Simplify the formula, or ask for fewer "
+            f"components. {reasons[-1]}"
+        )
+    return loadings, scores
+
+
+def _check_replicated(units: SamplingUnits) -> None:
+    if units.sizes.max() < 2:
+        raise ValueError(
+            f"There is nothing to resample: of the {units}, each is alone in its cell. If a factor "
+            "stands for blocks or subjects, make it random, as in 'A + (1|block)'. Otherwise leave "
+            "a factor without effect out of the formula, or use cross_validated_scores."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _SmallCells:
+    """Makes up for the variance that the bootstrap of a small stratum cannot show.
+
+    `covariances` holds what each stratum's noise adds to the covariance of an effect's core.
+    """
+
+    covariances: list[Floats]
+    sizes: Ints
+    confidence: float
+
+    @classmethod
+    def of(cls, influence: Floats, units: SamplingUnits, confidence: float) -> Self:
+        """Take each sample's weights in the core."""
+        stratum = units.stratum[units.of_sample]
+        parts = (influence[stratum == number] for number in range(len(units.sizes)))
+        return cls([part.T @ part for part in parts], units.sizes, confidence)
+
+    def factors(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Return the factor on the variance of ``weights @ core``, and on its SD for a half-width.
+
+        A stratum with a single unit shows no variance, and borrows that of the rest.
+        """
+        from scipy.special import stdtrit
+
+        shares = np.column_stack([(weights @ c * weights).sum(axis=1) for c in self.covariances])
+        # An effect that is zero by its coding has no shares, and any width will do.
+        largest, sizes = shares.max(axis=1, keepdims=True), self.sizes
+        shares = shares / np.where(largest > 0, largest, 1) + 1e-12
+        seen = shares * (sizes - 1) / sizes
+        variance = shares.sum(axis=-1) / seen.sum(axis=-1)
+        df = seen.sum(axis=-1) ** 2 / (seen**2 / np.maximum(sizes - 1, 1)).sum(axis=-1)
+        return variance, np.sqrt(variance) * stdtrit(df, (1 + self.confidence) / 2)
