@@ -13,8 +13,9 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.inference.resampling.choice import Scheme, read_blocks
 from ascakit.inference.resampling.draws import Arrangements, Permutations
 from ascakit.inference.resampling.engine import Trial, null_distributions, p_value
-from ascakit.inference.resampling.hollow import LEAST_ERROR_DF, HollowForm, Rows, hollow_form
+from ascakit.inference.resampling.hollow import LEAST_ERROR_DF, HollowForm, hollow_form
 from ascakit.inference.resampling.hypothesis import Hypothesis, hypothesis_on
+from ascakit.inference.resampling.rows import Rows
 from ascakit.inference.resampling.terms import run_tests
 from ascakit.methods.projected import group_means
 from ascakit.methods.time_courses import TimeCourses

@@ -18,8 +18,8 @@ from ascakit.design import Design, Units
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.compression import gram_keeping
-from ascakit.inference.resampling.hollow import MOST_CLUSTER_ENTRIES, Rows
 from ascakit.inference.resampling.hypothesis import Hypothesis
+from ascakit.inference.resampling.rows import MOST_CLUSTER_ENTRIES, Rows
 
 _NEGLIGIBLE = 1e-10
 _RIDGE = 1e-3

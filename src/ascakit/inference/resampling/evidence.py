@@ -1,10 +1,12 @@
 """The data as a test sees them: one row for each exchangeable unit."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from ascakit._linalg import without
 from ascakit._types import Floats
 from ascakit.design.space import Space
 from ascakit.factorize.decomposition import Decomposition
@@ -49,7 +51,7 @@ class Evidence:
         rows = self.data.space.row_basis @ directions
         return self.data.ss(directions) + float(np.vdot(rows, self.correction @ rows))
 
-    @property
+    @cached_property
     def residual_ss(self) -> float:
         """The sum of squares that the model leaves."""
         if self.correction is None:
@@ -73,11 +75,13 @@ class Evidence:
         """Return the inner products of the residuals plus the fit within a subspace."""
         gram = gram_keeping(self.data, subspace)
         if self.correction is not None:
-            basis = self.data.space.row_basis
-            rows = basis @ subspace
-            keep = np.eye(len(basis)) - basis @ basis.T + rows @ rows.T
-            gram += keep @ self.correction @ keep
+            gram += self._kept(self._kept(self.correction, subspace).T, subspace)
         return gram
+
+    def _kept(self, columns: Floats, subspace: Floats) -> Floats:
+        """Take from some columns their fit outside a subspace."""
+        basis = self.data.space.row_basis
+        return columns - basis @ without(subspace, basis.T @ columns)
 
     def keeping(self, subspace: Floats) -> Compressed:
         """Compress the residuals plus the fit within an orthonormal subspace."""

@@ -14,7 +14,7 @@ import numpy as np
 from ascakit._linalg import row_squares, without
 from ascakit._types import Bools, Floats
 from ascakit.factorize.gaps import Patch, patches
-from ascakit.inference.resampling.hollow import Rows
+from ascakit.inference.resampling.rows import Rows
 
 _MOVED = 1e-7
 _NO_VARIANCE = 1e-20

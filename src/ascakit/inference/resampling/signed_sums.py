@@ -1,8 +1,8 @@
-"""Sums of tall data's rows under random signs, a block at a time: the robust test's costly step."""
+"""Sums of tall data's rows under random signs, group by group and a block at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -11,129 +11,64 @@ from ascakit._types import Floats, Ints
 from ascakit.design.stored import spans
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.streamed import RowBlocks
-from ascakit.inference.resampling.passes import SignBits
+from ascakit.inference.resampling.passes import RowSignBits
 
-_RUN_ENTRIES, _LEAST_RUN, _LONGEST_RUN = 1 << 16, 128, 1024
-_LEAST_SUMS, _DATA_PER_SUM, _MOST_SUMS = 1 << 19, 20, 1 << 23
-_LEAST_DRAWS = 8
+_RUN_ENTRIES, _LEAST_RUN = 1 << 16, 128
+_LEAST_SUMS, _DATA_PER_SUM, _MOST_SUMS = 1 << 18, 20, 1 << 23
+_LEAST_DRAWS, _MOST_DRAWS, _MOST_STORED_DRAWS = 8, 128, 1024
 
 
-def draws_per_pass(data: Decomposition, n_sums: int) -> int:
-    """Return for how many draws these sums of rows stay small beside the data."""
+def draws_per_pass(data: Decomposition, sums_per_draw: int) -> int:
+    """Return for how many draws the signs, and this many sums, stay small beside the data.
+
+    A pass over stored rows must read them, so there the signs may take an eighth of their size.
+    """
     n_rows, width = data.shape
     entries = min(max(n_rows * width // _DATA_PER_SUM, _LEAST_SUMS), _MOST_SUMS)
-    return max(entries // (n_sums * width), _LEAST_DRAWS)
-
-
-def _locator(selection: Ints, n_rows: int) -> Callable[[slice], tuple[Ints, Ints]]:
-    """Return what finds a block's selected rows: their places in the selection and in the block."""
-    place = np.full(n_rows, -1)
-    place[selection] = np.arange(len(selection))
-
-    def locate(block: slice) -> tuple[Ints, Ints]:
-        places = np.sort(place[block][place[block] >= 0])
-        return places, selection[places] - block.start
-
-    return locate
-
-
-def _by_cell(edges: Ints, signs: SignBits, chosen: Ints, extra: Floats, values: Floats) -> Floats:
-    width = values.shape[1]
-    sums = np.zeros((len(edges) - 1, signs.n_draws, width + extra.shape[1]))
-    longest = min(max(_RUN_ENTRIES // width, _LEAST_RUN), _LONGEST_RUN)
-    for cell, (start, stop) in enumerate(pairwise(edges)):
-        for span in spans(stop - start, longest):
-            run = slice(start + span.start, start + span.stop)
-            sums[cell] += signs.take(run).expanded() @ np.hstack([values[chosen[run]], extra[run]])
-    return sums
+    stored = min(8 * width, _MOST_STORED_DRAWS) if isinstance(data, RowBlocks) else 0
+    return min(max(entries // sums_per_draw, _LEAST_DRAWS), max(stored, _MOST_DRAWS))
 
 
 @dataclass(frozen=True, eq=False)
-class SignedCells:
-    """Sums as cells x draws x columns: of the residuals, of ones, and of the included columns."""
+class GroupedRows:
+    """Some rows of a table, sorted into groups, with all else that a pass needs of them.
 
-    sums: Floats
-    n_variables: int
-
-    @property
-    def residuals(self) -> Floats:
-        """The sums of the residuals."""
-        return self.sums[..., : self.n_variables]
-
-    @cached_property
-    def _products(self) -> Floats:
-        by_draw = self.residuals.transpose(1, 0, 2)
-        return np.asarray(by_draw @ by_draw.transpose(0, 2, 1)).reshape(len(by_draw), -1)
-
-    def weighted_products(self, weights: Floats) -> Floats:
-        """Add up each draw's inner products of the cells' residuals, given their weights."""
-        if len(weights) <= self.n_variables:  # the products are then small, and terms share them
-            return self._products @ weights.ravel()
-        residuals = self.residuals
-        return np.asarray(np.einsum("ijk,ijk->j", residuals, np.tensordot(weights, residuals, 1)))
-
-
-class CellSums:
-    """Adds up the signed residuals of each cell, once for all the terms that select these rows.
-
-    Beside the residuals stand a column of ones and the columns that terms have included.
+    Attributes
+    ----------
+    selection : ndarray
+        Their places in the table.
+    edges : ndarray
+        Where the groups begin and end among them.
+    signs : RowSignBits
+    columns : sequence of ndarray
+        Anything else that has an entry or a row for each.
     """
 
-    def __init__(self, data: Decomposition, selection: Ints, edges: Ints) -> None:
-        self._data, self._selection, self._edges = data, selection, edges
-        self._extra = np.ones((len(selection), 1))
+    selection: Ints
+    edges: Ints
+    signs: RowSignBits
+    columns: Sequence[Floats]
 
-    def include(self, column: Floats) -> int:
-        """Add a column, and return its position in the sums."""
-        self._extra = np.column_stack([self._extra, column])
-        return self._data.shape[1] + int(self._extra.shape[1]) - 1
+    def groups(self, width: int) -> Iterator[tuple[int, list[slice]]]:
+        """Yield each group that has rows, cut into runs that stay in the cache at this width."""
+        longest = max(_RUN_ENTRIES // width, _LEAST_RUN)
+        for group, (start, stop) in enumerate(pairwise(self.edges.tolist())):
+            if runs := spans(stop - start, longest):
+                yield group, [slice(start + run.start, start + run.stop) for run in runs]
 
-    def __call__(self, draws: tuple[SignBits, Floats]) -> tuple[SignedCells, SignBits, Floats]:
-        """Return the sums, and the draws."""
-        return SignedCells(self._sums(draws[0]), self._data.shape[1]), *draws
-
-    def _sums(self, signs: SignBits) -> Floats:
-        data, edges = self._data, self._edges
+    def summed(
+        self, data: Decomposition, work: "Callable[[GroupedRows, Floats], Floats]"
+    ) -> Floats:
+        """Add up what `work` makes of these rows and the residuals; if stored, of each block."""
         if not isinstance(data, RowBlocks):
-            return _by_cell(edges, signs, self._selection, self._extra, data.residuals)
-        locate = _locator(self._selection, data.shape[0])
+            return work(self, data.residuals)
+        place = np.full(data.shape[0], -1)
+        place[self.selection] = np.arange(len(self.selection))
 
         def task(block: slice) -> Callable[[Floats], Floats]:
-            places, chosen = locate(block)
-            own = places.searchsorted(edges)
-            return partial(_by_cell, own, signs.take(places), chosen, self._extra[places])
+            places = np.sort(place[block][place[block] >= 0])
+            selection, edges = self.selection[places] - block.start, places.searchsorted(self.edges)
+            columns = [column[places] for column in self.columns]
+            return partial(work, GroupedRows(selection, edges, self.signs.take(places), columns))
 
         return data.over_rows(task, np.add)
-
-
-def _by_column(
-    columns: Floats, signs: SignBits, chosen: Ints, extra: Floats, values: Floats
-) -> Floats:
-    sums = np.zeros((columns.shape[1], signs.n_draws, values.shape[1] + extra.shape[1]))
-    for run in spans(len(chosen), _LONGEST_RUN):
-        expanded, features = (
-            signs.take(run).expanded(),
-            np.hstack([values[chosen[run]], extra[run]]),
-        )
-        for k, column in enumerate(columns[run].T):
-            sums[k] += expanded @ (column[:, None] * features)
-    return sums
-
-
-def column_sums(
-    data: Decomposition, subspace: Floats, selection: Ints, columns: Floats, extra: Floats
-) -> Callable[[tuple[SignBits, Floats]], tuple[Floats, SignBits, Floats]]:
-    """Do as `CellSums` does for one term, with the rows weighted by each of some columns.
-
-    The rows are those of ``data.keeping(subspace)``, with `extra` beside them.
-    """
-    locate = _locator(selection, data.shape[0])
-
-    def task(signs: SignBits, block: slice) -> Callable[[Floats], Floats]:
-        places, chosen = locate(block)
-        return partial(_by_column, columns[places], signs.take(places), chosen, extra[places])
-
-    def sums(draws: tuple[SignBits, Floats]) -> tuple[Floats, SignBits, Floats]:
-        return data.over_rows(data.kept_rows(subspace, partial(task, draws[0])), np.add), *draws
-
-    return sums

@@ -1,0 +1,103 @@
+"""The robust test's sign flips for tall data with few cells.
+
+The form is the same for all pairs of rows from two cells, so a draw needs only each cell's sum of
+signed rows. Those sums serve all terms.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ascakit._types import Floats, Ints
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.inference.resampling.hollow import HollowForm
+from ascakit.inference.resampling.passes import Flips, RowPackedSigns, RowSignBits
+from ascakit.inference.resampling.rows import UnitRows
+from ascakit.inference.resampling.shuffling import Shared
+from ascakit.inference.resampling.signed_sums import GroupedRows, draws_per_pass
+from ascakit.inference.resampling.tiles import pair_shares
+
+
+def _by_cell(rows: GroupedRows, residuals: Floats) -> Floats:
+    width, n_draws = residuals.shape[1], rows.signs.n_draws
+    sums = np.zeros((len(rows.edges) - 1, n_draws, width + 1 + len(rows.columns)))
+    for cell, runs in rows.groups(max(width, n_draws)):
+        for run in runs:
+            values = residuals[rows.selection[run]]
+            beside = np.ones(len(values)), *(column[run] for column in rows.columns)
+            sums[cell] += rows.signs.expanded(run) @ np.column_stack([values, *beside])
+    return sums
+
+
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    """Signed sums as cells x draws x columns: of the residuals, and of ones and the noises."""
+
+    residuals: Floats
+    others: Floats
+
+    @cached_property
+    def _products(self) -> Floats:
+        by_draw = self.residuals.transpose(1, 0, 2)
+        return np.asarray(by_draw @ by_draw.transpose(0, 2, 1)).reshape(len(by_draw), -1)
+
+    def weighted_products(self, weights: Floats) -> Floats:
+        """Add up each draw's inner products of the cells' residuals, given their weights."""
+        residuals = self.residuals
+        if len(weights) <= residuals.shape[2]:  # the products are then small, and terms share them
+            return self._products @ weights.ravel()
+        return np.asarray(np.einsum("ijk,ijk->j", residuals, np.tensordot(weights, residuals, 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Pass:
+    """Adds up each cell once for all the terms that have these rows. Each adds its `noises`."""
+
+    data: Decomposition
+    selection: Ints
+    edges: Ints
+    noises: list[Floats] = field(default_factory=list)
+
+    def __call__(self, signs: RowSignBits) -> _Sums:
+        rows = GroupedRows(self.selection, self.edges, signs, self.noises)
+        sums, width = rows.summed(self.data, _by_cell), self.data.shape[1]
+        return _Sums(sums[..., :width], sums[..., width:])
+
+
+def cell_flips(
+    form: HollowForm, rows: UnitRows, data: Decomposition, own: Floats, shared: Shared
+) -> Flips:
+    """Prepare the flips, given each row's `own` square. A draw costs a step for each value."""
+    basis, noise = rows.hypothesis.basis, rows.solve(own)
+    term, nuisance = rows.in_cells(basis), rows.in_cells(rows.nuisance_coordinates)
+    overlap = nuisance @ nuisance.T
+
+    def projected(cell_sums: Floats) -> Floats:
+        """Return ``N N' V N N'`` for a diagonal V with these sums."""
+        return np.asarray(nuisance @ (nuisance.T @ (cell_sums[:, None] * nuisance)) @ nuisance.T)
+
+    entries, kept = form.cell_entries, rows.cell_kept
+    weights = term @ term.T + np.add.outer(entries, entries) * overlap
+    weights -= projected(rows.counts * entries)
+    weights /= np.sqrt(pair_shares(kept, kept, np.square(overlap)))
+    # The hollow products add to those of the residuals: the fit's, and a part of the noise.
+    effect = basis.T @ data.coordinates
+    fit = term @ (effect @ effect.T) @ term.T
+    of_signs, of_noise = weights * (fit - projected(rows.cell_sums(noise))), 2 * weights * overlap
+    with_itself = weights.diagonal() @ rows.cell_sums(noise)
+
+    key = "cell sums", data, rows.by_cell(rows.selection).tobytes()
+    step = shared.setdefault(key, _Pass(data, rows.selection, rows.edges))
+    step.noises.append(noise)
+    position = len(step.noises)
+
+    def finish(sums: _Sums) -> Floats:
+        signs = sums.others[..., 0]
+        partners = of_signs @ signs + of_noise @ sums.others[..., position]
+        along_effect = np.tensordot(weights, sums.residuals @ effect.T, 1)
+        partners += 2 * np.einsum("ijk,ik->ij", along_effect, term)
+        products = sums.weighted_products(weights) + (signs * partners).sum(axis=0)
+        return np.asarray(products - with_itself)
+
+    return Flips(own, RowPackedSigns, step, finish, draws_per_pass(data, len(term) * data.shape[1]))

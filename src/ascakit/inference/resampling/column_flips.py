@@ -1,0 +1,159 @@
+"""The robust test's sign flips for tall data with many cells, as with a covariate.
+
+Off its diagonal the form is ``T T' + N Z' + Z N'``, so a draw needs only the sums of signed rows,
+weighted by each column of the term T, the nuisance N and the spill Z. Within a group of rows that
+share their factors' levels, all those columns are mixtures of a few.
+
+To keep that low rank, a pair's share of the variance is taken as the product of its rows' shares.
+This leaves out a squared leverage.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from ascakit._groups import combine
+from ascakit._linalg import orthonormal
+from ascakit._types import Floats, Ints
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.inference.resampling.hollow import HollowForm
+from ascakit.inference.resampling.passes import Flips, RowPackedSigns, RowSignBits
+from ascakit.inference.resampling.rows import UnitRows
+from ascakit.inference.resampling.signed_sums import GroupedRows, draws_per_pass
+
+_LEAST_ROWS_PER_GROUP = 64
+
+
+@dataclass(frozen=True, eq=False)
+class LocalBases:
+    """The model's basis in groups of rows, within each of which it has a low rank.
+
+    Attributes
+    ----------
+    order, selection : ndarray
+        The rows sorted by group, and their units.
+    edges : ndarray
+        Where the groups begin and end in that order.
+    axes : ndarray
+        Groups x local rank x model rank.
+    local : ndarray
+        Rows x local rank. Times its group's axes, a row gives that of the model's basis.
+    """
+
+    order: Ints
+    selection: Ints
+    edges: Ints
+    axes: Floats
+    local: Floats
+
+    @classmethod
+    def of(cls, rows: UnitRows) -> "LocalBases":
+        """Group the rows by as many terms as leave the groups large."""
+        space, n_rows = rows.hypothesis.space, rows.n_clusters
+        group = np.zeros(n_rows, dtype=np.intp)
+        for levels in rows.hypothesis.levels.values():
+            finer = combine([group, levels[rows.selection]], n_rows)
+            group = finer if (finer.max() + 1) * _LEAST_ROWS_PER_GROUP <= n_rows else group
+        order, edges = np.argsort(group, kind="stable"), np.r_[0, np.bincount(group).cumsum()]
+        selection, groups = rows.selection[order], [slice(*ends) for ends in pairwise(edges)]
+        cells = [space.cell[selection[members]] for members in groups]
+        found = [orthonormal(np.asarray(space.basis[np.unique(own)]).T).T for own in cells]
+        axes = np.zeros((len(found), max(map(len, found)), space.rank))
+        local = np.empty((n_rows, axes.shape[1]))
+        for padded, own_axes, own, members in zip(axes, found, cells, groups, strict=True):
+            padded[: len(own_axes)] = own_axes
+            local[members] = space.basis[own] @ padded.T
+        return cls(order, selection, edges, axes, local)
+
+    @property
+    def n_weights(self) -> int:
+        """The number of weighted sums that a draw takes of each row."""
+        return 2 * int(self.axes.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class _WeightedSums:
+    """Gives columns x draws x features: the weighted sums of some rows. It travels to workers.
+
+    The features are a row's residual and fit, and its N and noise's spill, whose products complete
+    the hollow inner products.
+
+    Attributes
+    ----------
+    term, nuisance : ndarray
+        Groups x local rank x columns: T and N in local terms.
+    effect : ndarray
+        The fit's coordinates along T.
+    of_form, of_noise : ndarray
+        The M of each spill ``V N - N M``.
+    """
+
+    term: Floats
+    nuisance: Floats
+    effect: Floats
+    of_form: Floats
+    of_noise: Floats
+
+    def _features(self, group: int, residuals: Floats, local: Floats, noise: Floats) -> Floats:
+        residuals += (local @ self.term[group]) @ self.effect
+        nuisance = local @ self.nuisance[group]
+        return np.hstack(
+            [residuals, nuisance, noise[:, None] * nuisance - nuisance @ self.of_noise]
+        )
+
+    def _mixtures(self, group: int) -> Floats:
+        """Return what turns the local columns, and those times D, into T, N and Z."""
+        term, nuisance = self.term[group], self.nuisance[group]
+        plain = np.hstack([term, nuisance, -nuisance @ self.of_form])
+        return np.vstack([plain, np.hstack([0 * term, 0 * nuisance, nuisance])])
+
+    def __call__(self, rows: GroupedRows, residuals: Floats) -> Floats:
+        local, scale, entries, noise = rows.columns
+        n_draws, twice = rows.signs.n_draws, 2 * len(self.of_form)
+        n_weights, width = 2 * local.shape[1], residuals.shape[1] + twice
+        sums = np.zeros((len(self.effect) + twice, n_draws, width))
+        for group, runs in rows.groups(max(width, n_weights * n_draws)):
+            part = np.zeros((n_weights * n_draws, width))
+            for run in runs:
+                weights = scale[run, None] * np.hstack(
+                    [local[run], entries[run, None] * local[run]]
+                )
+                signed = np.einsum("ij,ki->ijk", weights, rows.signs.expanded(run), order="C")
+                values = residuals[rows.selection[run]]
+                features = self._features(group, values, local[run], noise[run])
+                part += signed.reshape(len(signed), -1).T @ features
+            for column, mixture in enumerate(self._mixtures(group).T):
+                sums[column] += (mixture @ part.reshape(n_weights, -1)).reshape(n_draws, width)
+        return sums
+
+
+def _products(left: Floats, right: Floats, width: int) -> Floats:
+    """Add up each draw's products of two sets of sums, in which N meets the noise's spill."""
+    plain = left.shape[-1] - 2 * width
+    values, nuisance, spill = slice(plain), slice(plain, plain + width), slice(plain + width, None)
+    pairs = (values, values), (nuisance, spill), (spill, nuisance)
+    return np.asarray(sum(np.einsum("ijk,ijk->j", left[..., a], right[..., b]) for a, b in pairs))
+
+
+def column_flips(
+    form: HollowForm, rows: UnitRows, data: Decomposition, own: Floats, bases: LocalBases
+) -> Flips:
+    """Prepare the flips, given each row's `own` square. A draw costs a few steps for each value."""
+    basis, entries, noise, kept = rows.hypothesis.basis, form.entries, rows.solve(own), rows.kept
+    nuisance = rows.in_cells(rows.nuisance_coordinates)
+    df, width = basis.shape[1], nuisance.shape[1]
+    halves = (0.5 * nuisance.T @ (rows.cell_sums(v)[:, None] * nuisance) for v in (entries, noise))
+    local = bases.axes @ basis, bases.axes @ rows.nuisance_coordinates
+    work = _WeightedSums(*local, basis.T @ data.coordinates, *halves)
+    # Without their V, the two hollow matrices would have V as their diagonal.
+    with_itself = form.own_part(noise / kept)
+    columns = [bases.local, *(part[bases.order] for part in (kept**-0.5, entries, noise))]
+
+    def step(signs: RowSignBits) -> Floats:
+        grouped = GroupedRows(bases.selection, bases.edges, signs.take(bases.order), columns)
+        term, nuisance, spill = np.split(grouped.summed(data, work), [df, df + width])
+        return _products(term, term, width) + 2 * _products(nuisance, spill, width)
+
+    room = draws_per_pass(data, (df + 2 * width) * (data.shape[1] + 2 * width))
+    return Flips(own, RowPackedSigns, step, lambda products: products - with_itself, room)

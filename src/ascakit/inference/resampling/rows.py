@@ -1,0 +1,364 @@
+"""The rows that the robust test works on, and the equations that tie their noise together.
+
+R projects on a term and the residuals: it takes out the nuisance basis N. Noise with the
+block-diagonal covariance V shows as ``R V R``. A block-diagonal matrix is held as a flat array of
+its blocks' *entries*.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ascakit._groups import combine
+from ascakit._linalg import row_squares
+from ascakit._types import Bools, Floats, Ints
+from ascakit.design.memo import once_per_design
+from ascakit.design.space import Space
+from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
+
+MOST_CLUSTER_ENTRIES = 20_000_000
+_UNINFORMATIVE = 1e-9
+_TOLERANCE = 1e-11
+_MOST_STEPS = 2000
+
+
+def _ranges(counts: Ints) -> tuple[Ints, Ints]:
+    """Count from zero up to each number in turn. Return whose turn it is, and the count."""
+    turn = np.repeat(np.arange(len(counts)), counts)
+    return turn, np.arange(len(turn)) - (np.cumsum(counts) - counts)[turn]
+
+
+def _contrasts_within(cluster: Ints) -> tuple[Any, Ints]:
+    """Return Helmert contrasts within clusters as a sparse matrix, and each one's cluster."""
+    from scipy.sparse import csr_array
+
+    sizes = np.bincount(cluster)
+    owner, earlier = _ranges(sizes - 1)
+    # Each contrast sets one member of a cluster against all before it.
+    contrast, member = _ranges(earlier + 2)
+    last = earlier[contrast] + 1
+    weights = np.where(member < last, 1, -last) / np.sqrt(last * (last + 1))
+    units = np.argsort(cluster, kind="stable")[(np.cumsum(sizes) - sizes)[owner[contrast]] + member]
+    starts = np.r_[0, np.cumsum(earlier + 2)]
+    contrasts = csr_array((weights, units, starts), shape=(len(owner), len(cluster)))
+    return contrasts, combine([owner], len(owner))
+
+
+def _balance(kept_products: Floats, ridge: float) -> Floats:
+    """Return the scale of each equation, without which rows that R nearly removes are slow."""
+    return np.asarray(1 / np.sqrt(np.maximum(kept_products, max(ridge, _UNINFORMATIVE))))
+
+
+def _solved(
+    apply: Callable[[Floats], Floats], target: Floats, balance: Floats, ridge: float
+) -> Floats:
+    """Invert a symmetric map by conjugate gradients, in the entries whose balance is not zero."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    size = np.abs(target).max()
+    if size == 0:
+        return np.zeros_like(target)
+    system = LinearOperator(
+        (len(target), len(target)), lambda x: balance * apply(balance * x) + ridge * x, dtype=float
+    )
+    solution, unfinished = cg(system, balance * target / size, rtol=_TOLERANCE, maxiter=_MOST_STEPS)
+    if unfinished:
+        raise FloatingPointError("The robust test's equations have no accurate solution.")
+    return np.asarray(balance * solution * size)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows that are sorted into independent clusters.
+
+    Attributes
+    ----------
+    selection : ndarray or sparse matrix
+        The units in the order of the rows; or contrasts within clusters of units.
+    cluster : ndarray
+        Each row's cluster, rising.
+    term, nuisance : ndarray
+        Bases of the term, and of what R takes out.
+    """
+
+    selection: Any
+    cluster: Ints
+    term: Floats
+    nuisance: Floats
+
+    @classmethod
+    def of_clusters(cls, hypothesis: Hypothesis, clusters: Strata) -> Self | None:
+        """Take the contrasts within each cluster, or give None if they have too many pairs."""
+        space, nuisance = hypothesis.space, hypothesis.nuisance(clusters)
+        n_pairs = np.square(np.bincount(clusters.codes) - 1).sum()
+        if n_pairs * (nuisance.shape[1] + hypothesis.df) > MOST_CLUSTER_ENTRIES:
+            return None
+        contrasts, cluster = _contrasts_within(clusters.codes)
+        bases = (
+            np.asarray(space.basis @ part)[space.cell] for part in (hypothesis.basis, nuisance)
+        )
+        return cls(contrasts, cluster, *(contrasts @ basis for basis in bases))
+
+    @property
+    def n_clusters(self) -> int:
+        """The number of clusters."""
+        return len(self.starts)
+
+    @property
+    def clustered(self) -> bool:
+        """Whether any cluster has several rows."""
+        return bool(self.n_clusters < self.selection.shape[0])
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for the rows of different terms if they take the same from the units."""
+        picked = isinstance(self.selection, np.ndarray)
+        units = self.selection if picked else self.selection.indices
+        return picked, units.tobytes(), self.cluster.tobytes()
+
+    def take(self, matrix: Floats) -> Floats:
+        """Turn a matrix with a row for each unit into one with these rows."""
+        picked = isinstance(self.selection, np.ndarray)
+        return np.asarray(matrix[self.selection] if picked else self.selection @ matrix)
+
+    @cached_property
+    def starts(self) -> Ints:
+        """The first row of each cluster."""
+        return np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def sizes(self) -> Ints:
+        """The number of rows in each cluster."""
+        return np.bincount(self.cluster)
+
+    @cached_property
+    def pairs(self) -> tuple[Ints, Ints, Ints]:
+        """The rows and columns of the diagonal blocks' entries, and where each row's begin."""
+        partners = self.sizes[self.cluster]
+        rows, partner = _ranges(partners)
+        return rows, self.starts[self.cluster[rows]] + partner, np.cumsum(partners) - partners
+
+    @cached_property
+    def _transposed(self) -> Ints:
+        return np.lexsort(self.pairs[:2])
+
+    def _with_transpose(self, entries: Floats) -> Floats:
+        return entries + entries[self._transposed]
+
+    def both_ways(self, left: Floats, right: Floats) -> Floats:
+        """Return the diagonal blocks of ``left @ right.T + right @ left.T``."""
+        first, second, _ = self.pairs
+        return self._with_transpose(
+            np.einsum("ij,ij->i", left.take(first, 0), right.take(second, 0))
+        )
+
+    def _stacks(self, matrix: Floats) -> Iterator[tuple[Bools, Floats]]:
+        """Yield the clusters of each size, and their rows as clusters x size x columns."""
+        for size in np.unique(self.sizes):
+            chosen = self.sizes == size
+            yield chosen, matrix[self.starts[chosen, None] + np.arange(size)]
+
+    def own_products(self, matrix: Floats) -> Floats:
+        """Return the diagonal blocks of ``matrix @ matrix.T``, for a matrix of any width."""
+        if not self.clustered:
+            return row_squares(matrix)
+        owner = self.cluster[self.pairs[0]]
+        entries = np.empty(len(owner))
+        for chosen, stack in self._stacks(matrix):
+            entries[chosen[owner]] = (stack @ stack.transpose(0, 2, 1)).ravel()
+        return entries
+
+    def times(self, entries: Floats, matrix: Floats) -> Floats:
+        """Multiply the block-diagonal matrix of these entries by a matrix."""
+        if not self.clustered:
+            return entries[:, None] * matrix
+        from scipy.sparse import csr_array
+
+        _, columns, begin = self.pairs
+        shape = len(begin), len(begin)
+        return np.asarray(csr_array((entries, columns, np.r_[begin, len(entries)]), shape) @ matrix)
+
+    def spill(self, entries: Floats) -> Floats:
+        """Return Z with ``R V R = V - Z N' - N Z'``, for the V of these entries."""
+        nuisance = self.nuisance
+        image = self.times(entries, nuisance)
+        return np.asarray(image - nuisance @ (0.5 * (nuisance.T @ image)))
+
+    def reach(self, entries: Floats) -> Floats:
+        """Return the diagonal blocks of ``R V R``."""
+        # Rounding would otherwise grow an asymmetric part, and stall `solve`.
+        entries = 0.5 * self._with_transpose(entries)
+        return entries - self.both_ways(self.spill(entries), self.nuisance)
+
+    def solve(self, blocks: Floats, free: Bools | bool = True, ridge: float = 0.0) -> Floats:
+        """Find the V for which ``R V R`` has these diagonal blocks, in the free entries.
+
+        A `ridge` shrinks to zero the parts of V that the blocks hardly determine.
+        """
+        first, second, _ = self.pairs
+        # A row that R removes wholly holds only rounding, which no solution could match.
+        kept = self.kept
+        kept = np.where(kept > _UNINFORMATIVE, kept, np.inf)
+        return _solved(
+            self.reach, blocks, free * _balance(kept[first] * kept[second], ridge), ridge
+        )
+
+    @property
+    def kept(self) -> Floats:
+        """The diagonal of R."""
+        return 1 - row_squares(self.nuisance)
+
+    @property
+    def term_blocks(self) -> Floats:
+        """The diagonal blocks of the projector on the term."""
+        return self.own_products(self.term)
+
+    @property
+    def residual_share(self) -> Floats:
+        """For each cluster, the least share of any of its contrasts that the full model leaves."""
+        fitted, least = np.hstack([self.term, self.nuisance]), np.empty(self.n_clusters)
+        for chosen, blocks in self._stacks(fitted):
+            least[chosen] = 1 - np.linalg.eigvalsh(blocks @ blocks.transpose(0, 2, 1))[:, -1]
+        return least
+
+    def by_cell(self, entries: Floats) -> Floats:
+        """Drop the repeats from entries that depend on the design alone. Here there are none."""
+        return entries
+
+    def by_row(self, entries: Floats) -> Floats:
+        """Undo `by_cell`."""
+        return entries
+
+
+@once_per_design
+def _in_order_of_cells(space: Space) -> tuple[Ints, Ints]:
+    """Return the units sorted by cell, and the edges of the cells among them."""
+    return np.argsort(space.cell, kind="stable"), np.r_[0, np.cumsum(space.counts)]
+
+
+class UnitRows(Rows):
+    """Independent units in the order of their cells, less those that the other terms fit exactly.
+
+    For tall data with few variables, a basis weighs as much as the data do. So nothing is held
+    for each row, and the equations are solved for each cell.
+
+    Attributes
+    ----------
+    cells : ndarray or slice
+        The cells that are left.
+    edges, counts : ndarray
+        Where their rows begin and end, and how many they have.
+    cell_kept : ndarray
+        The diagonal of R in each.
+    """
+
+    def __init__(self, hypothesis: Hypothesis) -> None:
+        space, self.hypothesis = hypothesis.space, hypothesis
+        self.nuisance_coordinates = hypothesis.nuisance()
+        kept = 1 - row_squares(space.basis @ self.nuisance_coordinates)
+        informative = kept > _UNINFORMATIVE
+        self.cells = slice(None) if informative.all() else np.flatnonzero(informative)
+        self.cell_kept, self.counts = kept[self.cells], space.counts[self.cells]
+        order, self.edges = _in_order_of_cells(space)
+        if not informative.all():
+            order, self.edges = (
+                order[informative[space.cell[order]]],
+                np.r_[0, self.counts.cumsum()],
+            )
+        vars(self).update(selection=order)
+
+    @property
+    def n_clusters(self) -> int:
+        """The number of rows."""
+        return len(self.selection)
+
+    @property
+    def cluster(self) -> Ints:
+        """Each row is a cluster of its own."""
+        return np.arange(self.n_clusters)
+
+    def in_cells(self, coordinates: Floats) -> Floats:
+        """Return a row for each cell of the columns that have these coordinates."""
+        return np.asarray(self.hypothesis.space.basis @ coordinates)[self.cells]
+
+    @property
+    def term(self) -> Floats:
+        """A basis of the term, made anew."""
+        space = self.hypothesis.space
+        term: Floats = (space.basis @ self.hypothesis.basis)[space.cell[self.selection]]
+        return term
+
+    @property
+    def nuisance(self) -> Floats:
+        """A basis of what R takes out, made anew."""
+        return self.by_row(self.in_cells(self.nuisance_coordinates))
+
+    @property
+    def kept(self) -> Floats:
+        """The diagonal of R."""
+        return self.by_row(self.cell_kept)
+
+    @property
+    def _cell_share(self) -> Floats:
+        return 1 - self.hypothesis.space.leverages[self.cells]
+
+    @property
+    def term_blocks(self) -> Floats:
+        """The diagonal of the projector on the term."""
+        return self.by_row(self.cell_kept - self._cell_share)
+
+    @property
+    def residual_share(self) -> Floats:
+        """The share of each row that the full model leaves."""
+        return self.by_row(self._cell_share)
+
+    def by_cell(self, entries: Floats) -> Floats:
+        """Return the entry of each cell's first row."""
+        return entries[self.edges[:-1]]
+
+    def by_row(self, entries: Floats) -> Floats:
+        """Repeat each cell's entry for its rows."""
+        return entries.repeat(self.counts, axis=0)
+
+    def cell_sums(self, entries: Floats) -> Floats:
+        """Add up the entries of each cell."""
+        return np.add.reduceat(entries, self.edges[:-1])
+
+    def both_ways(self, left: Floats, right: Floats) -> Floats:
+        """Return the diagonal of ``left @ right.T + right @ left.T``."""
+        return np.asarray(2 * np.einsum("ij,ij->i", left, right))
+
+    # The diagonal of R V R is ``(2 kept - 1) V`` plus a part that is the same within a cell.
+
+    @staticmethod
+    def _from_all_rows(nuisance: Floats, cell_sums: Floats) -> Floats:
+        image = nuisance @ (nuisance.T @ (cell_sums[:, None] * nuisance))
+        return np.asarray(np.einsum("ij,ij->i", image, nuisance))
+
+    def reach(self, entries: Floats) -> Floats:
+        """Return the diagonal of ``R V R``."""
+        nuisance = self.in_cells(self.nuisance_coordinates)
+        common = self._from_all_rows(nuisance, self.cell_sums(entries))
+        return entries * self.by_row(2 * self.cell_kept - 1) + self.by_row(common)
+
+    def solve(self, blocks: Floats, free: Bools | bool = True, ridge: float = 0.0) -> Floats:
+        """Do as `Rows.solve` does, apart for the cells' means and the deviations from them."""
+        nuisance, direct = self.in_cells(self.nuisance_coordinates), 2 * self.cell_kept - 1
+        means, roots = self.cell_sums(blocks) / self.counts, np.sqrt(self.counts)
+        free = free if isinstance(free, bool) else free[self.edges[:-1]]
+        balance = free * _balance(np.square(self.cell_kept), ridge)
+
+        def reach(weighted: Floats) -> Floats:
+            return direct * weighted + roots * self._from_all_rows(nuisance, roots * weighted)
+
+        levels = _solved(reach, roots * means, balance, ridge) / roots
+        # Two rows with a mean of their own have equal residuals, so their noise is taken as equal.
+        divisors = np.where(direct > _UNINFORMATIVE, direct * balance**2 + ridge, 0)
+        slopes = np.divide(balance**2, divisors, out=np.zeros_like(divisors), where=divisors > 0)
+        entries = blocks - self.by_row(means)
+        entries *= self.by_row(slopes)
+        entries += self.by_row(levels)
+        return entries

@@ -1,0 +1,284 @@
+"""The robust test's sign flips from the pairs of rows, a tile of pairs at a time.
+
+Each pair of clusters adds one number to the statistic, and a draw multiplies it by their two
+signs. A tile of those numbers is made from thin factors, meets all the draws of a pass, and is
+dropped. Only tiles above the diagonal are made.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from ascakit._linalg import row_squares, squared_norm
+from ascakit._types import Floats, Ints
+from ascakit.inference.resampling.evidence import Evidence
+from ascakit.inference.resampling.hollow import HollowForm
+from ascakit.inference.resampling.passes import Flips, PackedSigns, SignBits
+from ascakit.inference.resampling.rows import Rows, UnitRows
+from ascakit.inference.resampling.shuffling import Shared
+
+# A pair with more than this share of the statistic's variance is too lumpy to stand for itself.
+HEAVY_PAIR = 0.02
+_LEAST_PAIR_SHARE = 0.25
+_TILE_ROWS, _CLUSTERED_TILE_ROWS, _WIDTH_PER_HEIGHT = 128, 256, 4
+_MOST_THIN_DF = 64
+_MOST_DRAWS, _MOST_PICKS = 10_000, 1 << 21
+_ABOVE_DIAGONAL = np.triu(np.ones((_CLUSTERED_TILE_ROWS, _CLUSTERED_TILE_ROWS)), 1)
+
+
+def pair_shares(kept: Floats, other_kept: Floats, overlap: Floats) -> Floats:
+    """Return the share of the variance of two rows' product that survives in residuals."""
+    product = np.multiply.outer(kept, other_kept)
+    shares: Floats = product - overlap
+    product *= _LEAST_PAIR_SHARE
+    return np.maximum(shares, product, out=shares)
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    """Consecutive clusters. `edges` holds the first row of each, and the end of the last."""
+
+    clusters: slice
+    edges: Ints
+
+    @cached_property
+    def rows(self) -> slice:
+        return slice(int(self.edges[0]), int(self.edges[-1]))
+
+    @cached_property
+    def adder(self) -> Any:
+        from scipy.sparse import csr_array
+
+        n_rows = self.rows.stop - self.rows.start
+        parts = np.ones(n_rows), np.arange(n_rows), self.edges - self.edges[0]
+        return csr_array(parts, shape=(len(self.edges) - 1, n_rows))
+
+
+@dataclass(frozen=True, eq=False)
+class _Tile:
+    """The pairs of one run of clusters with another, which starts with the first or after it."""
+
+    down: _Run
+    across: _Run
+
+    def product(self, left: Floats) -> Floats:
+        """Return this tile of ``left @ left.T``."""
+        return np.asarray(left[self.down.rows] @ left[self.across.rows].T)
+
+    def both_ways(self, left: Floats, right: Floats) -> Floats:
+        """Return this tile of ``left @ right.T + right @ left.T``."""
+        down, across = self.down.rows, self.across.rows
+        first = np.concatenate([left[down], right[down]], axis=1)
+        return first @ np.concatenate([right[across], left[across]], axis=1).T
+
+    def by_cluster(self, matrix: Floats) -> Floats:
+        """Add up the pairs of rows for each pair of clusters."""
+        starts = self.across.edges[:-1] - self.across.edges[0]
+        return np.add.reduceat(self.down.adder @ matrix, starts, axis=1)
+
+    def clear_repeats(self, matrix: Floats) -> None:
+        """Set to zero the pairs of clusters on and below the diagonal."""
+        if self.down.clusters.start == self.across.clusters.start:
+            size = len(matrix)
+            matrix[:, :size] *= _ABOVE_DIAGONAL[:size, :size]
+
+
+def _panels(rows: Rows) -> list[tuple[slice, list[_Tile]]]:
+    """Cut the clusters into panels, and give the tiles whose columns lie in each."""
+    edges = np.append(rows.starts, len(rows.cluster))
+    height = _CLUSTERED_TILE_ROWS if rows.clustered else _TILE_ROWS
+    cuts = [*dict.fromkeys(rows.cluster[::height].tolist()), rows.n_clusters]
+
+    def run(start: int, stop: int) -> _Run:
+        return _Run(slice(start, stop), edges[start : stop + 1])
+
+    strips, panels = [run(*ends) for ends in pairwise(cuts)], []
+    for first in range(0, len(strips), _WIDTH_PER_HEIGHT):
+        last = min(first + _WIDTH_PER_HEIGHT, len(strips))
+        whole = run(cuts[first], cuts[last])
+        tiles = [_Tile(strip, whole) for strip in strips[: first + 1]]
+        tiles += [_Tile(strips[k], run(cuts[k], cuts[last])) for k in range(first + 1, last)]
+        panels.append((whole.clusters, tiles))
+    return panels
+
+
+class _HeldProducts:
+    """The inner products of rows, given those of the units."""
+
+    def __init__(self, rows: Rows, gram: Floats) -> None:
+        self._gram = rows.take(rows.take(gram).T)
+        self.own: Floats = self._gram[rows.pairs[:2]]
+
+    def of(self, tile: _Tile) -> Floats:
+        return self._gram[tile.down.rows, tile.across.rows]
+
+
+class _RowProducts:
+    """The inner products of rows, given the units' values, which are copied only for clusters."""
+
+    def __init__(self, rows: Rows, values: Floats) -> None:
+        if isinstance(rows, UnitRows):
+            self._values, self._order = values, rows.selection
+            self.own = rows.take(row_squares(values))
+        else:
+            self._values, self._order = rows.take(values), np.arange(len(rows.cluster))
+            self.own = rows.own_products(self._values)
+
+    def of(self, tile: _Tile) -> Floats:
+        down, across = self._order[tile.down.rows], self._order[tile.across.rows]
+        return np.asarray(self._values[down] @ self._values[across].T)
+
+
+_Products = _HeldProducts | _RowProducts
+
+
+@dataclass(eq=False)
+class _HeavyPairs:
+    """Finds heavy pairs as the tiles go by, and gives them the size that their noise predicts.
+
+    Their own products hold the effect, which would widen the null distribution until no effect
+    could leave it. This is what costs high-leverage samples their power.
+    """
+
+    form_squares: float = 0.0
+    product_squares: float = 0.0
+    candidates: list[tuple[Ints, Ints, Floats, Floats]] = field(default_factory=list)
+
+    def watch(self, tile: _Tile, form: Floats, products: Floats) -> None:
+        """Note the pairs that are heavy among those seen so far."""
+        self.form_squares += (added := squared_norm(form))
+        self.product_squares += squared_norm(products)
+        limit = HEAVY_PAIR * self.form_squares
+        if added > limit and len(places := np.flatnonzero(np.square(form) > limit)):
+            down, across = np.divmod(places, form.shape[1])
+            pairs = down + tile.down.rows.start, across + tile.across.rows.start
+            self.candidates.append((*pairs, form[down, across], products[down, across]))
+
+    def change(self, signs: SignBits, noise: Floats) -> Floats | float:
+        """Return what the new sizes add to each draw's sum over the tiles."""
+        if not self.candidates or (every := noise.sum() ** 2 - noise @ noise) <= 0:
+            return 0.0
+        found = [np.concatenate(part) for part in zip(*self.candidates, strict=True)]
+        heavy = np.square(found[2]) > HEAVY_PAIR * self.form_squares
+        first, second, form, products = (part[heavy] for part in found)
+        typical, old = 2 * self.product_squares / every, form * products
+        new = np.copysign(form * np.sqrt(typical * noise[first] * noise[second]), old)
+        return np.asarray((signs.picked(first) * signs.picked(second)) @ (new - old))
+
+
+class _Term:
+    """One term's numbers for the pairs: its hollow form times the hollow inner products.
+
+    With `partners` U, the inner products are the `shared` ones plus ``T U' + U T'``, for the
+    term's basis T.
+    """
+
+    def __init__(self, form: HollowForm, shared: _Products, partners: Floats | None) -> None:
+        rows, self.shared = form.rows, shared
+        term, nuisance, kept = rows.term, rows.nuisance, rows.kept
+        self._wide_term = term if partners is None else None
+        if partners is None:
+            term = partners = nuisance[:, :0]
+        self.own = shared.own + rows.both_ways(term, partners)
+        # Both matrices add ``X W' + W X'``, with the same X.
+        self._bases = np.hstack([term, nuisance])
+        self._nuisance = self._bases[:, term.shape[1] :]
+        self._of_form = np.hstack([0.5 * term, rows.spill(form.entries)])
+        self._of_products = np.hstack([partners, rows.spill(rows.solve(self.own))])
+        self._roots = np.sqrt(rows.sizes) if rows.clustered else None
+        self._kept = np.add.reduceat(kept, rows.starts) / rows.sizes
+
+    @property
+    def noise(self) -> Floats:
+        """The relative noise of single rows."""
+        noise = np.maximum(self.own, 0) / self._kept
+        return np.asarray(noise / (noise.max() or 1))
+
+    def numbers(self, tile: _Tile, shared: Floats, heavy: _HeavyPairs) -> Floats:
+        """Return the tile's number for each pair of clusters, given its shared products."""
+        form = tile.both_ways(self._bases, self._of_form)
+        if self._wide_term is not None:
+            form += tile.product(self._wide_term)
+        products = tile.both_ways(self._bases, self._of_products)
+        products += shared
+        overlap = tile.product(self._nuisance)
+        overlap *= overlap
+        down, across = tile.down.clusters, tile.across.clusters
+        if self._roots is not None:
+            overlap = tile.by_cluster(overlap) / np.outer(self._roots[down], self._roots[across])
+        shares = pair_shares(self._kept[down], self._kept[across], overlap)
+        scale = np.sqrt(shares, out=shares)
+        if self._roots is not None:
+            numbers = tile.by_cluster(np.multiply(form, products, out=form)) / scale
+            tile.clear_repeats(numbers)
+            return numbers
+        products /= scale
+        tile.clear_repeats(form)
+        tile.clear_repeats(products)
+        heavy.watch(tile, form, products)
+        return np.multiply(form, products, out=form)
+
+
+class _Pass:
+    """Goes over the tiles once for all the terms that have the same rows."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._panels = _panels(rows)
+        self.terms: list[_Term] = []
+
+    def _tiles(self, signs: SignBits) -> Iterator[tuple[_Tile, Floats, Floats]]:
+        """Yield each tile with the signs of its clusters, down and across."""
+        for panel, tiles in self._panels:
+            of_panel = signs.expanded(panel)
+            for tile in tiles:
+                down = tile.down.clusters
+                across = of_panel[:, tile.across.clusters.start - panel.start :]
+                inside = down.start >= panel.start
+                height = down.stop - down.start
+                yield tile, across[:, :height] if inside else signs.expanded(down), across
+
+    def __call__(self, signs: SignBits) -> dict[_Term, Floats]:
+        totals = {term: np.zeros(len(signs.octets)) for term in self.terms}
+        heavy = {term: _HeavyPairs() for term in self.terms}
+        sources = {term.shared for term in self.terms}
+        for tile, down, across in self._tiles(signs):
+            products = {source: source.of(tile) for source in sources}
+            for term in self.terms:
+                numbers = term.numbers(tile, products[term.shared], heavy[term])
+                totals[term] += np.einsum("ij,ij->i", across @ numbers.T, down)
+        for term, pairs in heavy.items():
+            totals[term] += pairs.change(signs, term.noise) if pairs.candidates else 0
+        return {term: 2 * total for term, total in totals.items()}
+
+
+def _term(form: HollowForm, evidence: Evidence, basis: Floats, shared: Shared) -> _Term:
+    """Share the residuals' products with other terms, if this one's fit is thin beside them."""
+    rows, data = form.rows, evidence.data
+    if evidence.correction is not None or basis.shape[1] > _MOST_THIN_DF:
+        if evidence.uses_gram:
+            return _Term(form, _HeldProducts(rows, evidence.gram(basis)), None)
+        return _Term(form, _RowProducts(rows, data.keeping(basis)), None)
+    held = data.residual_gram if data.wide else data.residuals
+    if (key := ("residual products", id(held), rows.key)) not in shared:
+        # While the array is kept, no other can have its id.
+        shared[key] = held, (_HeldProducts if data.wide else _RowProducts)(rows, held)
+    fit = basis.T @ data.coordinates
+    partners = rows.take(data.products(fit, data.residuals).T)
+    partners += rows.term @ (0.5 * data.products(fit, fit))
+    return _Term(form, shared[key][1], partners)
+
+
+def tile_flips(form: HollowForm, evidence: Evidence, basis: Floats, shared: Shared) -> Flips:
+    """Prepare the flips of the term with this basis. A draw costs a step for each pair."""
+    term, n_lone = _term(form, evidence, basis, shared), len(form.lone_weights)
+    # Terms have the same draws if they have as many lone rows.
+    if (key := ("tiles", form.rows.key, n_lone)) not in shared:
+        shared[key] = _Pass(form.rows)
+    shared[key].terms.append(term)
+    room = min(_MOST_DRAWS, _MOST_PICKS // max(n_lone, 1))
+    return Flips(term.own, PackedSigns, shared[key], itemgetter(term), room)
