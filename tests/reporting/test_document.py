@@ -1,13 +1,17 @@
 import re
+from base64 import b64decode
 from html.parser import HTMLParser
+from io import BytesIO
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import ascakit as ak
+from ascakit.reporting.figures import picture
 
 pytest.importorskip("jinja2")
 
@@ -118,3 +122,26 @@ def test_it_says_when_the_tests_used_another_scaling(tmp_path):
     model = ak.asca(values, "A", {"A": list("aabbc")}, scale="range")
     page = Page(ak.report(model, tmp_path / "r.html", ak.permutation_test(model)))
     assert page.text.count(model.pipeline.test_notes[0]) == 2
+
+
+def test_among_many_terms_only_those_with_an_effect_get_every_figure(tmp_path):
+    design = ak.datasets.factorial(dict.fromkeys("ABCD", 2))
+    values = np.random.default_rng(0).normal(size=(16, 3))
+    values[design["A"] == design["A"].iloc[0]] += 9
+    model = ak.asca(values, "A * B * C + D", design)
+    test = ak.permutation_test(model, terms="A + B", n_permutations=99, rng=0)
+    assert test.p_values["A"] <= 0.05 < test.p_values["B"]
+    effect, noise = Page(ak.report(model, tmp_path / "r.html", test)).terms[:2]
+    assert (effect.count("<img"), noise.count("<img")) == (3, 1)
+
+
+def test_long_names_are_not_cut_off_at_the_edge_of_a_picture():
+    design = pd.DataFrame({"a factor with a long name": list("abc") * 3})
+    values = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 4)))
+    values = values.add_prefix("a variable with a name of very many words ")
+    sca = ak.asca(values, f"`{design.columns[0]}`", design).sca(design.columns[0])
+    for plot in (ak.viz.scores, ak.viz.loadings):
+        encoded = picture("", plot, sca).source.split(",")[1]
+        pixels = np.asarray(Image.open(BytesIO(b64decode(encoded))).convert("L"))
+        assert pixels.min() < 30
+        assert pixels[[0, -1]].min() == pixels[:, [0, -1]].min() == 255

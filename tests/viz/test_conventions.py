@@ -102,3 +102,16 @@ def test_a_result_without_variables_is_refused(plot):
     distances = [[0, 3, 4, 2], [3, 0, 5, 3], [4, 5, 0, 4], [2, 3, 4, 0]]
     with pytest.raises(ValueError, match="distances alone"):
         getattr(ak.viz, plot)(ak.pcoa(distances, metric="precomputed"))
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1e8, 0), (1e-9, 0), (1, 1e7), (1, 0)])
+def test_every_tick_gives_its_whole_value(mice, unit, offset):
+    model = ak.asca(unit * mice.responses + offset, "diet", mice.design)
+    scores = ak.viz.scores(model.sca("diet"))
+    means = ak.viz.interaction(model, "diet", model.variables[-1])
+    for axis in (scores.xaxis, scores.yaxis, means.yaxis):
+        axis.figure.canvas.draw()
+        texts = (text.get_text() for text in axis.get_ticklabels())
+        read = [float(text.replace("\N{MINUS SIGN}", "-")) for text in texts]
+        assert read == pytest.approx(list(axis.get_ticklocs()), rel=1e-12, abs=1e-9 * unit)
+        assert not axis.get_offset_text().get_text()

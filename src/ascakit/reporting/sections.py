@@ -14,6 +14,8 @@ from ascakit.inference.uncertainty.honest_scores import cross_validated_scores
 from ascakit.reporting.figures import Picture, picture
 
 ALPHA = 0.05
+# Three crossed factors. With more terms, figures of noise would bury those of the effects.
+_FEW_TERMS = 7
 _HEADINGS = {
     "ss": "Sum of squares",
     "percent": "% of total",
@@ -82,15 +84,21 @@ def term_section(model: ASCAModel, test: PermutationTest | None, name: str) -> T
     except ValueError as error:
         why = f"No scores are shown, because they cannot be checked against chance. {error}"
         return TermSection(name, [*sentences, why])
-    fitted, components = model.sca(name, honest.n_components), list(honest.scores.columns)
+    caption = f"Cross-validated scores, leaving out {honest.scheme}. Judge the separation here."
+    pictures = [picture(caption, viz.scores, honest, test=test)]
+    if test.p_values[name] > ALPHA and len(model.design.terms) > _FEW_TERMS:
+        why = "Its fitted scores and loadings may be only noise, and are left out."
+        return TermSection(name, [*sentences, why], pictures)
+    pictures += _fitted_pictures(model, test, name, honest.n_components)
+    return TermSection(name, sentences, pictures)
+
+
+def _fitted_pictures(
+    model: ASCAModel, test: PermutationTest, name: str, n_components: int
+) -> list[Picture]:
+    fitted = model.sca(name, n_components)
     caution = "" if test.p_values[name] <= ALPHA else " Without an effect, they may be only noise."
-    pictures = [
-        picture(
-            f"Cross-validated scores, leaving out {honest.scheme}. Judge the separation here.",
-            viz.scores,
-            honest,
-            test=test,
-        ),
+    return [
         picture(
             "Fitted scores. These axes were chosen to separate the levels, and with many "
             "variables do so even in pure noise.",
@@ -105,10 +113,9 @@ def term_section(model: ASCAModel, test: PermutationTest | None, name: str) -> T
                 fitted,
                 components=component,
             )
-            for component in components
+            for component in fitted.explained_variance_ratio.index
         ),
     ]
-    return TermSection(name, sentences, pictures)
 
 
 def design_pictures(design: Design) -> list[Picture]:

@@ -7,6 +7,7 @@ from ascakit._checks import check_count, check_share
 from ascakit._types import Floats
 from ascakit.inference.follow_up.classical import Anova
 from ascakit.viz import style
+from ascakit.viz.options import check_result, top_title
 from ascakit.viz.p_axis import p_axis, p_places
 from ascakit.viz.panel import Panel
 
@@ -46,8 +47,7 @@ def anova(
     >>> ak.viz.anova(ak.anova(model), "diet").get_ylabel()
     'Top 20 of 141 variables'
     """
-    if not isinstance(result, Anova):
-        raise TypeError(f"viz.anova draws the result of anova(model), not {type(result).__name__}.")
+    check_result("anova", result, Anova, "anova(model)")
     top, alpha = check_count("top", top), check_share("alpha", alpha)
     design, variables = result.design, result.variables
     if term is None:
@@ -68,11 +68,10 @@ def anova(
     panel.name_rows([style.label_text(label) for label in variables[shown]], pitch=0.22)
     p_axis(panel, places, alpha)
     panel.explain(keys, f"Variables with p ≤ {alpha:g}")
-    selection = f"Top {len(shown):,} of {len(variables):,} variables"
     return panel.finish(
         "ANOVA of each variable",
         "Adjusted p-value" if result.adjust else "p-value",
-        selection if len(shown) < len(variables) else "",
+        top_title(len(shown), len(variables)),
     )
 
 

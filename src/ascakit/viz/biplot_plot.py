@@ -10,7 +10,6 @@ from ascakit._checks import check_count
 from ascakit.factorize.components import Components
 from ascakit.viz import style
 from ascakit.viz.encoding import Channel, Encoding
-from ascakit.viz.loading_plot import bars_title
 from ascakit.viz.options import (
     ComponentChoice,
     check_result,
@@ -19,6 +18,8 @@ from ascakit.viz.options import (
     component_title,
     require_loadings,
     require_two,
+    result_title,
+    top_title,
 )
 from ascakit.viz.panel import Panel
 from ascakit.viz.point_names import name_points
@@ -79,8 +80,6 @@ def biplot(
     check_result("biplot", result, Components)
     check_switch("augmented", augmented)
     top = check_count("top", top)
-    if components is None:
-        components = result.scores.columns[:2]
     require_loadings("biplot", result)
     names = chosen_components(result, components, most=2)
     require_two("biplot", result, names)
@@ -104,6 +103,6 @@ def biplot(
     shafts = np.vstack([share * tips for share in np.linspace(0, 1, 12)])
     name_points(panel.ax, tips, texts, np.vstack([view.observed, shafts]))
     key = Line2D([], [], color=_INK, linewidth=1), f"Loading x {stretch:g}"
-    panel.explain([key], bars_title(top, len(loadings)))
+    panel.explain([key], top_title(top, len(loadings)))
     titles = (component_title(result, name) for name in names)
-    return panel.finish(f"{result.method} of {result.term}", *titles)
+    return panel.finish(result_title(result), *titles)

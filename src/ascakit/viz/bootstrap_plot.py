@@ -4,13 +4,21 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ascakit._checks import check_choice
+from ascakit._groups import first_rows
 from ascakit.inference.uncertainty.intervals import Intervals
 from ascakit.viz import style
-from ascakit.viz.encoding import cells, is_factor
+from ascakit.viz.encoding import is_factor
 from ascakit.viz.legend import Key
 from ascakit.viz.loading_plot import draw_loadings
-from ascakit.viz.options import ComponentChoice, chosen_components, component_title
+from ascakit.viz.options import (
+    ComponentChoice,
+    check_result,
+    chosen_components,
+    component_title,
+    result_title,
+)
 from ascakit.viz.panel import Panel
+from ascakit.viz.places import cells, distinct_rows
 
 
 def bootstrap(
@@ -49,10 +57,7 @@ def bootstrap(
     >>> ak.viz.bootstrap(ak.bootstrap(model, "diet", rng=0), top=13).get_ylabel()
     'Top 13 of 141 variables'
     """
-    if not isinstance(result, Intervals):
-        raise TypeError(
-            f"viz.bootstrap draws a result of bootstrap(model, term), not {type(result).__name__}."
-        )
+    check_result("bootstrap", result, Intervals, "bootstrap(model, term)")
     check_choice("kind", kind, ("auto", "line", "bars", "scores"))
     note = f"{100 * result.confidence:g}% {type(result).__name__.lower()} intervals"
     if kind != "scores":
@@ -75,13 +80,13 @@ def _level_scores(result: Intervals, names: list[str], note: str, ax: Axes | Non
     tables = result.scores, result.scores_low, result.scores_high
     # Under Type I a level's score can differ between its cells; each then gets its own mark.
     level = cells(factors, len(labels))
-    first = np.unique(level, return_index=True)[1]
+    first = first_rows(level)
     panel, keys = Panel(ax), list[Key]()
     for i, name in enumerate(names):
-        marks = np.column_stack([level, *(table[name] for table in tables)])
-        rounded = np.round(marks / (np.abs(marks).max(axis=0) + np.finfo(float).tiny), 8) + 0.0
-        row, score, low, high = marks[np.unique(rounded, axis=0, return_index=True)[1]].T
-        row = row + (i - (len(names) - 1) / 2) * 0.5 / len(names)
+        marks = np.column_stack([table[name] for table in tables])
+        shown = sorted(distinct_rows(marks, level), key=level.__getitem__)
+        score, low, high = marks[shown].T
+        row = level[shown] + (i - (len(names) - 1) / 2) * 0.5 / len(names)
         color, marker = style.PALETTE[i], style.MARKERS[i]
         panel.ax.hlines(row, low, high, color=color, linewidth=1.5)
         panel.ax.scatter(score, row, color=color, marker=marker, s=25, zorder=3)
@@ -92,5 +97,5 @@ def _level_scores(result: Intervals, names: list[str], note: str, ax: Axes | Non
     if len(keys) > 1:
         panel.explain(keys)
     value_title = f"Score on {keys[0][1]}" if len(keys) == 1 else "Score"
-    title = f"{result.method} of {result.term}\n{note}"
+    title = f"{result_title(result)}\n{note}"
     return panel.finish(title, value_title, ", ".join(map(str, labels)))

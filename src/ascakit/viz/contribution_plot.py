@@ -13,8 +13,8 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel
 from ascakit.inference.diagnostics import sample_contributions
 from ascakit.viz import style
-from ascakit.viz.loading_plot import DEFAULT_BARS, bars_title, draw_lines, line_title, numeric_axis
-from ascakit.viz.options import percent_text
+from ascakit.viz.loading_plot import DEFAULT_BARS, draw_lines, line_title, numeric_axis
+from ascakit.viz.options import percent_text, top_title
 from ascakit.viz.panel import Panel
 
 
@@ -82,7 +82,7 @@ def contributions(
     _draw_bars(panel, variables[shown], parts[shown], signs[shown])
     if count < len(parts):
         value_title += f" (together {percent_text(100 * parts[shown].sum() / parts.sum())}%)"
-    return panel.finish(title, value_title, bars_title(count, len(parts)))
+    return panel.finish(title, value_title, top_title(count, len(parts)))
 
 
 def _draw_bars(panel: Panel, variables: pd.Index, parts: Floats, signs: Floats) -> None:

@@ -1,6 +1,7 @@
 """Lines that follow each group along one variable, such as time or dose."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
@@ -10,11 +11,13 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from ascakit._checks import check_choice
+from ascakit._groups import first_rows
 from ascakit._types import Floats, Ints
 from ascakit.viz import style
-from ascakit.viz.encoding import Channel, Encoding, cells, is_factor, is_nested, wished
+from ascakit.viz.encoding import Channel, Encoding, is_factor, is_nested, wished
 from ascakit.viz.legend import Key
 from ascakit.viz.panel import Panel
+from ascakit.viz.places import cells, in_order
 
 # Of the mean step: a smaller one, as in a dilution series, would pile the levels up.
 _CROWDED = 0.25
@@ -111,11 +114,10 @@ class Courses:
     def of(cls, factors: list[pd.Series], places: Floats) -> Self:
         """Make a group of each combination of some factors' levels."""
         group = cells(factors, len(places))
-        pairs = np.column_stack([group, places])
-        _, rows, stop = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
-        return cls(group, stop.ravel(), rows)
+        stop = in_order([group, pd.factorize(places, sort=True)[0]], len(places))
+        return cls(group, stop, first_rows(stop))
 
-    @property
+    @cached_property
     def paths(self) -> list[Ints]:
         """For each group, one sample of each of its stops, in order."""
         return np.split(self.rows, np.flatnonzero(np.diff(self.group[self.rows])) + 1)

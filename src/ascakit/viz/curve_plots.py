@@ -7,7 +7,14 @@ from ascakit.methods.scaled_trajectories import SMART
 from ascakit.viz import style
 from ascakit.viz.courses import Abscissa, Courses, draw_profiles
 from ascakit.viz.encoding import Encoding
-from ascakit.viz.options import ComponentChoice, check_switch, chosen_components, component_title
+from ascakit.viz.options import (
+    ComponentChoice,
+    check_result,
+    check_switch,
+    chosen_components,
+    component_title,
+    result_title,
+)
 from ascakit.viz.panel import Panel
 from ascakit.viz.profile_plots import trajectories
 
@@ -52,14 +59,10 @@ def response_curves(
     >>> ak.viz.response_curves(result).get_xlabel()
     'week'
     """
-    if not isinstance(result, PRC | SMART):
-        raise TypeError(
-            f"viz.response_curves draws a result of prc or smart, not {type(result).__name__}."
-        )
+    check_result("response_curves", result, PRC | SMART, "prc or smart")
     check_switch("samples", samples)
-    if components is None:
-        components = result.scores.columns[: 1 if samples or isinstance(result, PRC) else 2]
-    names, labels = chosen_components(result, components, most=2), result.labels
+    usual = 1 if samples or isinstance(result, PRC) else 2
+    names, labels = chosen_components(result, components, 2, usual), result.labels
     if len(names) == 2:
         if samples:
             raise ValueError("samples=True draws one component against time. Choose one.")
@@ -79,5 +82,5 @@ def response_curves(
         origin = f"Difference from {result.treatment} = {style.label_text(result.control)}"
     else:
         origin = f"Change from {result.time} = {style.label_text(result.baseline)}"
-    title = f"{result.method} of {result.term}"
+    title = result_title(result)
     return panel.finish(title, axis.title, f"{origin}\n{component_title(result, names[0])}")

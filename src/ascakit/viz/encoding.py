@@ -11,10 +11,12 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.ticker import MaxNLocator
 
 from ascakit._checks import listing, suggestion
+from ascakit._groups import constant_within
 from ascakit._types import Floats, Ints
 from ascakit.viz import style
 from ascakit.viz.legend import Key
 from ascakit.viz.panel import Panel
+from ascakit.viz.places import cells
 
 Channel = str | pd.Series | None
 
@@ -26,12 +28,6 @@ _CAPACITY = {"marker": len(style.MARKERS), "fill": len(style.FILLS)}
 def is_factor(column: pd.Series) -> bool:
     """Tell a factor from a covariate."""
     return isinstance(column.dtype, pd.CategoricalDtype)
-
-
-def cells(columns: list[pd.Series], count: int) -> Ints:
-    """Give each of `count` samples the number of its combination of some factors' levels."""
-    codes = np.column_stack([np.zeros(count, int), *map(_codes, columns)])
-    return np.unique(codes, axis=0, return_inverse=True)[1].ravel()
 
 
 def _codes(factor: pd.Series) -> Ints:
@@ -93,7 +89,7 @@ class Encoding:
         kept = {
             channel: column
             for channel, column in self.channels.items()
-            if column.groupby(cell).nunique().max() == 1
+            if constant_within(column.factorize()[0], cell)
         }
         # A mean over several levels must not look like one of them.
         color = style.NEUTRAL if self.channels else style.MAIN

@@ -17,6 +17,8 @@ from ascakit.viz.options import (
     chosen_components,
     component_title,
     require_loadings,
+    result_title,
+    top_title,
 )
 from ascakit.viz.panel import Panel
 
@@ -85,11 +87,12 @@ def draw_loadings(
         top = check_count("top", top)
         if kind == "line":
             raise ValueError("top chooses bars, and kind='line' draws every variable. Drop one.")
-    values, variables = result.loadings[names].to_numpy(), result.loadings.index
+    table = result.loadings
+    values, variables = table[names].to_numpy(), table.index
     places = numeric_axis(variables)
     chosen = np.array([bound[names].to_numpy() for bound in bounds])
     titles = [component_title(result, name) for name in names]
-    title = f"{result.method} of {result.term}"
+    title = result_title(result)
     value_title = f"Loading on {titles[0]}" if len(names) == 1 else "Loading"
 
     panel = Panel(ax)
@@ -99,7 +102,7 @@ def draw_loadings(
     else:
         count = min(top or DEFAULT_BARS, len(variables))
         keys = draw_bars(panel, variables, values, chosen, titles, count)
-        axis_titles = value_title, bars_title(count, len(variables))
+        axis_titles = value_title, top_title(count, len(variables))
     if len(keys) > 1:
         panel.explain(keys)
     return panel.finish(f"{title}\n{bounds_name}".strip(), *axis_titles)
@@ -111,15 +114,11 @@ def line_title(variables: pd.Index, places: Floats | None) -> str:
     return "Variable number" if numbered else str(variables.name or "Variable")
 
 
-def bars_title(count: int, n_variables: int) -> str:
-    """Say so if bars show only some of the variables."""
-    return f"Top {count:,} of {n_variables:,} variables" if count < n_variables else ""
-
-
 def numeric_axis(variables: pd.Index) -> Floats | None:
     """Read labels as places on an axis. Numbers in no order are identifiers, not places."""
+    numbers = isinstance(variables.dtype, np.dtype) and variables.dtype.kind in "iuf"
     try:
-        places = np.array([float(str(label)) for label in variables])
+        places = np.array(variables if numbers else [float(str(v)) for v in variables], float)
     except ValueError:
         return None
     if not np.isfinite(places).all() or places[0] == places[-1]:

@@ -11,13 +11,20 @@ from ascakit.viz.courses import Abscissa
 from ascakit.viz.grid import Grid
 from ascakit.viz.loading_plot import (
     DEFAULT_BARS,
-    bars_title,
     draw_bars,
     draw_lines,
     line_title,
     numeric_axis,
 )
-from ascakit.viz.options import ComponentChoice, chosen_components, percent_text
+from ascakit.viz.options import (
+    ComponentChoice,
+    check_result,
+    chosen_components,
+    percent_text,
+    result_title,
+    short_titles,
+    top_title,
+)
 from ascakit.viz.panel import Panel
 
 _WIDTH, _HEIGHT = 3.2, 3.6  # inches
@@ -56,15 +63,11 @@ def modes(
     >>> figure.axes[1].get_xlabel()
     'day'
     """
-    if not isinstance(result, Parafasca):
-        raise TypeError(f"viz.modes draws a result of parafasca, not {type(result).__name__}.")
+    check_result("modes", result, Parafasca, "parafasca")
     check_choice("spacing", spacing, ("auto", "even"))
-    most, profiles = len(style.LINE_STYLES), result.modes
-    chosen = result.scores.columns[:most] if components is None else components
-    names = chosen_components(result, chosen, most)
+    names, profiles = chosen_components(result, components, len(style.LINE_STYLES)), result.modes
     top = None if top is None else check_count("top", top)
-    shares = 100 * result.explained_variance_ratio
-    titles = [f"{name} ({percent_text(shares[name])}%)" for name in names]
+    titles = short_titles(result, names)
 
     grid = Grid(1, len(profiles) + 1, _WIDTH, _HEIGHT)
     for place, profile in enumerate(profiles.values()):
@@ -76,7 +79,7 @@ def modes(
     summary = f"{percent_text(100 * result.fit)}% of the effect"
     if not np.isnan(result.core_consistency):
         summary += f", core consistency {result.core_consistency:.0f}"
-    return grid.finish(f"{result.method} of {result.term}: {summary}")
+    return grid.finish(f"{result_title(result)}: {summary}")
 
 
 def _draw_profile(panel: Panel, profile: pd.DataFrame, spacing: str) -> str:
@@ -107,4 +110,4 @@ def _draw_variables(
         return line_title(variables, places), "Loading"
     count = min(top or DEFAULT_BARS, len(variables))
     panel.explain(draw_bars(panel, variables, values, no_bounds, titles, count))
-    return "Loading", bars_title(count, len(variables))
+    return "Loading", top_title(count, len(variables))

@@ -9,8 +9,9 @@ from ascakit._types import Floats, Ints
 from ascakit.factorize.sca import SCA
 from ascakit.viz import style
 from ascakit.viz.legend import Key
-from ascakit.viz.options import check_result
+from ascakit.viz.options import check_result, result_title
 from ascakit.viz.panel import Panel
+from ascakit.viz.places import distinct_rows, place_numbers
 from ascakit.viz.point_names import name_points
 
 _ROUNDING = 1e-9
@@ -49,7 +50,7 @@ def mspc(sca: SCA, *, confidence: float = 0.95, top: int = 10, ax: Axes | None =
     >>> [text.get_text() for text in ax.texts]
     ['mouse07']
     """
-    check_result("mspc", sca, SCA)
+    check_result("mspc", sca, SCA, "model.sca(term)")
     top = check_count("top", top, least=0)
     has_q = bool(sca.q.any())
     distances = np.column_stack([sca.d, sca.q] if has_q else [sca.d])
@@ -70,7 +71,7 @@ def mspc(sca: SCA, *, confidence: float = 0.95, top: int = 10, ax: Axes | None =
         outliers = outliers[~names[outliers].duplicated()]
     _name_outliers(ax, points, names, outliers, top)
     d_title = f"D, distance within {counted(sca.n_components, 'component')}"
-    title = f"{sca.method} of {sca.term}"
+    title = result_title(sca)
     ax.margins(0.08)
     ax.set_ylim(bottom=0)
     if has_q:
@@ -86,8 +87,7 @@ def _one_row_per_place(distances: Floats, sca: SCA) -> tuple[Floats, pd.Index]:
     if sca.units is None:
         return distances, sca.d.index
     names = pd.Index(sca.units)
-    places = pd.DataFrame(np.round(distances / distances.max(axis=0), 8)).assign(unit=names)
-    first = ~places.duplicated().to_numpy()
+    first = distinct_rows(distances, names.factorize()[0])
     return distances[first], names[first]
 
 
@@ -127,10 +127,7 @@ def _draw_limits(ax: Axes, limits: Floats, confidence: float) -> list[Key]:
 def _name_outliers(ax: Axes, points: Floats, samples: pd.Index, outliers: Ints, top: int) -> None:
     """Name each place once: identical samples share theirs."""
     _, first, counts = np.unique(
-        np.round(points[outliers] / points.max(axis=0), 8),
-        axis=0,
-        return_index=True,
-        return_counts=True,
+        place_numbers(points)[outliers], return_index=True, return_counts=True
     )
     chosen = np.argsort(first)[:top]
     rows = outliers[first[chosen]]

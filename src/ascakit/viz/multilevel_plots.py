@@ -11,14 +11,14 @@ from ascakit._checks import as_names, check_choice, listing
 from ascakit.methods.multilevel_result import MultilevelAnova
 from ascakit.viz import style
 from ascakit.viz.legend import Key
+from ascakit.viz.options import check_result
 from ascakit.viz.panel import Panel
 
 _KINDS = {"s": "Finite-population", "sigma": "Superpopulation"}
 
 
-def _one_response(result: MultilevelAnova, response: Hashable) -> MultilevelAnova:
-    if not isinstance(result, MultilevelAnova):
-        raise TypeError(f"This draws the result of multilevel_anova, not {type(result).__name__}.")
+def _one_response(plot: str, result: MultilevelAnova, response: Hashable) -> MultilevelAnova:
+    check_result(plot, result, MultilevelAnova, "multilevel_anova")
     if response is not None:
         return result.response(response)
     if len(result.responses) > 1:
@@ -63,7 +63,7 @@ def anova_display(
     'Finite-population SD of the effects'
     """
     check_choice("kind", kind, _KINDS)
-    fit = _one_response(result, response)
+    fit = _one_response("anova_display", result, response)
     table, panel, keys = fit.summary, Panel(ax), list[Key]()
     ax, rows = panel.ax, np.arange(len(table))
     for name, limits, width in (
@@ -116,7 +116,7 @@ def shrinkage(
     >>> ak.viz.shrinkage(fit, "block").get_xlabel()
     'Least-squares effect'
     """
-    fit = _one_response(result, response)
+    fit = _one_response("shrinkage", result, response)
     tables = {term: fit.effects(term) for term in as_names(terms) or fit.design.terms}
     lacking = [term for term, table in tables.items() if table["classical"].isna().any()]
     if lacking and (terms or len(lacking) == len(tables)):

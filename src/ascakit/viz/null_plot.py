@@ -7,6 +7,7 @@ from matplotlib.patches import Patch
 from ascakit._checks import listing
 from ascakit.inference.permutation import PermutationTest
 from ascakit.viz import style
+from ascakit.viz.options import check_result
 from ascakit.viz.panel import Panel
 
 _STATISTICS = {"f": "F", "ss": "Sum of squares", "cross-products": "Robust statistic (about F - 1)"}
@@ -54,11 +55,7 @@ def null_distribution(
     >>> ak.viz.null_distribution(test, "diet").get_title()
     'diet: p = 0.001 (robust test)'
     """
-    if not isinstance(test, PermutationTest):
-        raise TypeError(
-            "viz.null_distribution draws the result of permutation_test, not a "
-            f"{type(test).__name__}."
-        )
+    check_result("null_distribution", test, PermutationTest, "permutation_test")
     name = _tested_term(test, term)
     null, details = test.null_distribution[name], test.details.to_dict("index")[name]
     finite, observed = null[np.isfinite(null)], details["observed"]

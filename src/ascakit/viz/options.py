@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from numbers import Integral
+from types import UnionType
 
 import numpy as np
 
@@ -10,14 +11,15 @@ from ascakit.factorize.components import Components
 
 ComponentChoice = int | str | Iterable[int | str]
 
+_ANY_COMPONENTS = "a component method, such as model.sca(term)"
 
-def check_result(plot: str, result: object, kind: type[Components]) -> None:
-    """Refuse anything but the kind of result that a plot draws."""
+
+def check_result(
+    plot: str, result: object, kind: type | UnionType, maker: str = _ANY_COMPONENTS
+) -> None:
+    """Refuse anything but the kind of result that a plot draws, and name a call that makes one."""
     if not isinstance(result, kind):
-        raise TypeError(
-            f"viz.{plot} draws a result of type {kind.__name__}, such as model.sca(term), "
-            f"not {type(result).__name__}."
-        )
+        raise TypeError(f"viz.{plot} draws the result of {maker}, not {type(result).__name__}.")
 
 
 def require_loadings(plot: str, result: Components) -> None:
@@ -35,12 +37,19 @@ def check_switch(name: str, value: object) -> None:
         raise ValueError(f"{name}={value!r} must be True or False.")
 
 
-def chosen_components(result: Components, choice: ComponentChoice, most: int) -> list[str]:
-    """Return the names of components given by name, or by number counting from 1."""
+def chosen_components(
+    result: Components, choice: ComponentChoice | None, most: int, usual: int | None = None
+) -> list[str]:
+    """Return the names of components given by name, or by number counting from 1.
+
+    None stands for the first `usual` components, or else the first `most`.
+    """
+    known = result.explained_variance_ratio.index
+    if choice is None:
+        choice = list(known[: usual or most])
     several = isinstance(choice, Iterable) and not isinstance(choice, str)
     given = list(choice) if several else [choice]  # type: ignore[arg-type]
     names = [f"PC{one}" if isinstance(one, Integral) else str(one) for one in given]
-    known = result.explained_variance_ratio.index
     if any(name not in known for name in names):
         raise ValueError(
             f"components={choice!r} is not available: {result.term!r} has "
@@ -60,6 +69,22 @@ def component_title(result: Components, component: str) -> str:
     """Name a component with its percent, and say what that is a percent of."""
     shown = percent_text(100 * result.explained_variance_ratio[component])
     return f"{component} ({shown}% of {result.explained_of})"
+
+
+def result_title(result: Components) -> str:
+    """Name the method and the term."""
+    return f"{result.method} of {result.term}"
+
+
+def short_titles(result: Components, names: list[str]) -> list[str]:
+    """Name components with their percents, where the figure's title says what they are of."""
+    shares = 100 * result.explained_variance_ratio
+    return [f"{name} ({percent_text(shares[name])}%)" for name in names]
+
+
+def top_title(count: int, total: int, noun: str = "variables") -> str:
+    """Say so if a plot shows only some of the variables."""
+    return f"Top {count:,} of {total:,} {noun}" if count < total else ""
 
 
 def require_two(plot: str, result: Components, names: list[str]) -> None:

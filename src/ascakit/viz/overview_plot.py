@@ -14,6 +14,7 @@ from ascakit.viz import style
 from ascakit.viz.design_plots import cell_counts
 from ascakit.viz.loading_plot import loadings, numeric_axis
 from ascakit.viz.mspc_plot import mspc
+from ascakit.viz.options import check_result
 from ascakit.viz.score_plot import scores
 from ascakit.viz.variance_plots import percent
 
@@ -59,7 +60,9 @@ def overview(
     >>> len(ak.viz.overview(model, terms="diet").axes)
     4
     """
-    _check_pair(model, test)
+    check_result("overview", model, ASCAModel, "asca")
+    if test is not None:
+        check_test_of(model, test)
     top = check_count("top", top)
     results = [model.sca(term) for term in as_names(terms) or _largest_terms(model)]
     residuals = model.sca(RESIDUALS) if model.ss[RESIDUALS] else None
@@ -97,13 +100,6 @@ def _draw_loadings(sca: SCA, top: int, ax: Axes) -> None:
     is_spectrum = numeric_axis(table.index) is not None
     loadings(sca, None if is_spectrum else top, components=table.columns[:2], ax=ax)
     ax.title.set_text(f"Loadings of {sca.term}")
-
-
-def _check_pair(model: object, test: object) -> None:
-    if not isinstance(model, ASCAModel):
-        raise TypeError(f"viz.overview draws a model from asca, not {type(model).__name__}.")
-    if test is not None:
-        check_test_of(model, test)
 
 
 def _largest_terms(model: ASCAModel) -> list[str]:

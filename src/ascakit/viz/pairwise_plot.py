@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from ascakit._checks import check_count, check_share
 from ascakit.inference.follow_up.comparisons import Pairwise
 from ascakit.viz import style
+from ascakit.viz.options import check_result, top_title
 from ascakit.viz.p_axis import p_axis, p_places
 from ascakit.viz.panel import Panel
 
@@ -40,10 +41,7 @@ def pairwise(
     >>> ak.viz.pairwise(ak.pairwise(model, "diet", rng=0)).get_xlabel()
     'Adjusted p-value'
     """
-    if not isinstance(result, Pairwise):
-        raise TypeError(
-            f"viz.pairwise draws the result of pairwise(model, term), not {type(result).__name__}."
-        )
+    check_result("pairwise", result, Pairwise, "pairwise(model, term)")
     level = round(1 - result.confidence, 12) if alpha is None else check_share("alpha", alpha)
     whole = result.table
     table = whole.sort_values("p_value", kind="stable").head(check_count("top", top)).sort_index()
@@ -70,7 +68,7 @@ def pairwise(
     ]
     panel.explain([(key, text) for key, text, used in keys if used.any()])
     panel.name_rows(_pair_names(table, len(result.by), joint), pitch=max(0.24, 1 / len(table)))
-    selection = f"Top {len(table):,} of {len(whole):,} pairs" if len(table) < len(whole) else ""
+    selection = top_title(len(table), len(whole), "pairs")
     return panel.finish(f"Levels of {result.title}", title, selection)
 
 

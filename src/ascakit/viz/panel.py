@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
 from ascakit.viz.legend import Key, LegendSection, draw_legend
-from ascakit.viz.style import AS_TYPED, FONT_SIZE
+from ascakit.viz.style import AS_TYPED, FONT_SIZE, complete_tick_labels
 
 _SMALL_FONT, _SMALLEST_FONT = 7.0, 4.0
 _MARGIN = 0.08  # inches
@@ -65,7 +65,9 @@ class Panel:
     def finish(self, title: str, xlabel: str, ylabel: str) -> Axes:
         """Write the titles and the legend, and make room for them."""
         ax = self.ax
-        ax.set_title(title, fontsize=FONT_SIZE + 2, **AS_TYPED)
+        complete_tick_labels(ax)
+        # Nothing stands above the Axes, and without y every draw would measure the ticks to see.
+        ax.set_title(title, y=1, fontsize=FONT_SIZE + 2, **AS_TYPED)
         ax.set_xlabel(xlabel, fontsize=FONT_SIZE + 1, **AS_TYPED)
         ax.set_ylabel(ylabel, fontsize=FONT_SIZE + 1, **AS_TYPED)
         ax.tick_params(labelsize=FONT_SIZE)

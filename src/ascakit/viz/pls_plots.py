@@ -7,16 +7,11 @@ from ascakit._checks import check_choice, check_count, counted
 from ascakit.methods.pls import AnovaPLS
 from ascakit.methods.pls_validation import CrossValidation
 from ascakit.viz import style
-from ascakit.viz.loading_plot import bars_title
+from ascakit.viz.options import check_result, result_title, top_title
 from ascakit.viz.panel import Panel
 
 _FIGURES = {"accuracy": "Correctly classified (%)", "q2": "Cumulative Q²", "rmsep": "RMSEP"}
 _MOST_WRITTEN_CLASSES = 20
-
-
-def _check(plot: str, result: object, kind: type, maker: str) -> None:
-    if not isinstance(result, kind):
-        raise TypeError(f"viz.{plot} draws the result of {maker}, not {type(result).__name__}.")
 
 
 def vip(pls: AnovaPLS, top: int = 20, *, ax: Axes | None = None) -> Axes:
@@ -42,7 +37,7 @@ def vip(pls: AnovaPLS, top: int = 20, *, ax: Axes | None = None) -> Axes:
     >>> ak.viz.vip(ak.anova_pls(model, "diet", 4), top=10).get_ylabel()
     'Top 10 of 141 variables'
     """
-    _check("vip", pls, AnovaPLS, "anova_pls")
+    check_result("vip", pls, AnovaPLS, "anova_pls")
     shown = pls.vip.nlargest(check_count("top", top))
     panel = Panel(ax)
     panel.ax.barh(np.arange(len(shown)), shown.to_numpy(), 0.75, color=style.MAIN)
@@ -50,9 +45,9 @@ def vip(pls: AnovaPLS, top: int = 20, *, ax: Axes | None = None) -> Axes:
     panel.explain([(line, "Average importance")])
     panel.name_rows([style.label_text(name) for name in shown.index], max(0.18, 1 / len(shown)))
     return panel.finish(
-        f"{pls.method} of {pls.term}",
+        result_title(pls),
         f"VIP with {counted(pls.n_components, 'component')}",
-        bars_title(len(shown), len(pls.vip)),
+        top_title(len(shown), len(pls.vip)),
     )
 
 
@@ -81,7 +76,7 @@ def validation(
     >>> ak.viz.validation(ak.cross_validate(ak.anova_pls(model, "diet", 6))).get_ylabel()
     'Correctly classified (%)'
     """
-    _check("validation", result, CrossValidation, "cross_validate")
+    check_result("validation", result, CrossValidation, "cross_validate")
     table = result.table
     known = [name for name in _FIGURES if table[name].notna().any()]
     figure = known[0] if figure is None else figure
@@ -123,7 +118,7 @@ def confusion(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
     >>> ak.viz.confusion(ak.cross_validate(ak.anova_pls(model, "diet", 4))).get_xlabel()
     'Predicted class'
     """
-    _check("confusion", result, CrossValidation, "cross_validate")
+    check_result("confusion", result, CrossValidation, "cross_validate")
     if (table := result.confusion) is None:
         raise ValueError(f"{result.term!r} has a covariate, so no classes. Use viz.validation.")
     counts, names = table.to_numpy(), [style.label_text(name) for name in table.index]

@@ -92,8 +92,9 @@ class _Arranger(Artist):
 
 def _within(points: Floats, box: Floats, margin: float = 0) -> NDArray[np.bool_]:
     """Tell which points lie in a box, given as its lower and upper corners."""
-    inside = (box[..., 0, :] - margin <= points) & (points <= box[..., 1, :] + margin)
-    return np.asarray(inside.all(axis=-1))
+    low, high, (x, y) = box[..., 0, :] - margin, box[..., 1, :] + margin, np.moveaxis(points, -1, 0)
+    inside = (low[..., 0] <= x) & (x <= high[..., 0]) & (low[..., 1] <= y) & (y <= high[..., 1])
+    return np.asarray(inside)
 
 
 def _costs(

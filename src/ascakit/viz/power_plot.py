@@ -8,6 +8,7 @@ from matplotlib.ticker import PercentFormatter
 from ascakit.inference.planning.power import PowerCurve
 from ascakit.viz import style
 from ascakit.viz.legend import Key
+from ascakit.viz.options import check_result
 from ascakit.viz.panel import Panel
 
 
@@ -32,10 +33,7 @@ def power_curve(result: PowerCurve, *, ax: Axes | None = None) -> Axes:
     >>> ak.viz.power_curve(curve).get_xlabel()
     'Samples per cell'
     """
-    if not isinstance(result, PowerCurve):
-        raise TypeError(
-            f"viz.power_curve draws the result of power_curve, not a {type(result).__name__}."
-        )
+    check_result("power_curve", result, PowerCurve, "power_curve")
     panel, keys = Panel(ax), list[Key]()
     ax, curves = panel.ax, result.table.groupby("term", sort=False)
     looks = zip(style.level_colors(len(curves)), cycle(style.MARKERS))

@@ -23,6 +23,7 @@ from ascakit.viz.options import (
     check_switch,
     chosen_components,
     component_title,
+    result_title,
 )
 from ascakit.viz.panel import Panel
 from ascakit.viz.point_names import name_points
@@ -160,8 +161,6 @@ def trajectories(
     'nitrogen'
     """
     check_result("trajectories", result, Components)
-    if components is None:
-        components = result.scores.columns[:2]
     names = chosen_components(result, components, most=2)
     unit = None if subject is None else wished(result.labels, "subject", subject).astype("category")
     view = _View.of(result, names, along, unit, spacing, confidence, test)
@@ -218,7 +217,7 @@ class _View:
         observed = None
         if isinstance(result, Projected) and result.augmented_with:
             observed = result.augmented_scores[names].to_numpy()
-        title = f"{result.method} of {result.term}"
+        title = result_title(result)
         return cls(
             result.scores[names].to_numpy(),
             observed,

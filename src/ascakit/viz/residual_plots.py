@@ -10,18 +10,17 @@ from ascakit._types import Floats
 from ascakit.design.terms import RESIDUALS
 from ascakit.inference.diagnostics.diagnosis import Diagnosis, ResidualSummary
 from ascakit.viz import style
+from ascakit.viz.options import check_result
 from ascakit.viz.panel import Panel
+from ascakit.viz.places import jitter
 from ascakit.viz.point_names import name_points
 
 _MOST_NAMED, _MOST_ROWS = 8, 30
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
+_QUARTILES = np.array([0.25, 0.5, 0.75])
 
 
 def _summary(plot: str, diagnosis: Diagnosis, level: str) -> ResidualSummary:
-    if not isinstance(diagnosis, Diagnosis):
-        raise TypeError(
-            f"viz.{plot} draws the result of diagnose(model), not {type(diagnosis).__name__}."
-        )
+    check_result(plot, diagnosis, Diagnosis, "diagnose(model)")
     summaries = diagnosis.residuals
     if not summaries:
         raise ValueError(f"There are no residuals to draw. {' '.join(diagnosis.notes)}")
@@ -115,12 +114,12 @@ def spread(
         by = few[-1] if few else ""
     labels = (pd.Categorical(groups[by] if by else ["all"] * len(units))).remove_unused_categories()
     rows, distances, panel = labels.codes, units["distance"].to_numpy(), Panel(ax)
-    for row in range(len(labels.categories)):
-        low, middle, high = np.quantile(distances[rows == row], [0.25, 0.5, 0.75])
-        panel.ax.barh(row, high - low, 0.7, low, color=style.FAINT, zorder=1)
-        panel.ax.vlines(middle, row - 0.35, row + 0.35, color="black", linewidth=1.2, zorder=2.7)
-    jitter = 0.5 * (np.arange(len(rows)) * _GOLDEN_RATIO % 1 - 0.5)
-    _draw_units(panel, units, np.column_stack([distances, rows + jitter]))
+    boxes = pd.Series(distances).groupby(rows).quantile(_QUARTILES).unstack()
+    low, middle, high = boxes.to_numpy().T
+    heights = np.arange(len(middle))
+    panel.ax.barh(heights, high - low, 0.7, low, color=style.FAINT, zorder=1)
+    panel.ax.vlines(middle, heights - 0.35, heights + 0.35, "black", linewidth=1.2, zorder=2.7)
+    _draw_units(panel, units, np.column_stack([distances, rows + jitter(np.arange(len(rows)))]))
     panel.ax.set_xlim(0, 1.08 * distances.max())
     panel.name_rows(list(labels.categories), pitch=max(0.25, 1.6 / len(labels.categories)))
     box = Line2D([], [], color=style.FAINT, lw=8, marker="|", mec="black", markersize=8)

@@ -12,8 +12,9 @@ from ascakit.viz.options import (
     check_result,
     check_switch,
     chosen_components,
-    percent_text,
     require_two,
+    result_title,
+    short_titles,
 )
 from ascakit.viz.score_plot import ScoreView, draw_plane
 
@@ -55,13 +56,10 @@ def score_matrix(
     """
     check_result("score_matrix", result, Components)
     check_switch("augmented", augmented)
-    if components is None:
-        components = result.scores.columns[:_DEFAULT_COMPONENTS]
-    names = chosen_components(result, components, _MOST_COMPONENTS)
+    names = chosen_components(result, components, _MOST_COMPONENTS, _DEFAULT_COMPONENTS)
     require_two("score_matrix", result, names)
     encoding = Encoding.choose(result.labels, color=color, marker=marker, fill=fill)
-    shares = result.explained_variance_ratio
-    titles = [f"{name} ({percent_text(100 * shares[name])}%)" for name in names]
+    titles = short_titles(result, names)
 
     side = len(names) - 1
     size = max(4.2 / side, 2.3)
@@ -71,4 +69,4 @@ def score_matrix(
         draw_plane(panel, ScoreView.of(result, [names[x], names[y]], augmented, []), encoding)
         panel.ax.tick_params(labelbottom=y == side, labelleft=x == 0)
         grid.finish_panel(panel, "", titles[x] if y == side else "", titles[y] if x == 0 else "")
-    return grid.finish(f"{result.method} of {result.term}\nPercents are of {result.explained_of}")
+    return grid.finish(f"{result_title(result)}\nPercents are of {result.explained_of}")

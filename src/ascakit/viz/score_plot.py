@@ -1,6 +1,7 @@
 """The score plot."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 
+from ascakit._groups import first_rows
 from ascakit._types import Floats, Ints
 from ascakit.factorize.components import Components, Projected
 from ascakit.inference.permutation import PermutationTest
 from ascakit.inference.uncertainty.ellipses import Ellipse
 from ascakit.viz import style
-from ascakit.viz.encoding import Channel, Encoding, cells, is_factor
+from ascakit.viz.encoding import Channel, Encoding, is_factor
 from ascakit.viz.legend import Key
 from ascakit.viz.options import (
     ComponentChoice,
@@ -23,8 +25,10 @@ from ascakit.viz.options import (
     check_switch,
     chosen_components,
     component_title,
+    result_title,
 )
 from ascakit.viz.panel import Panel
+from ascakit.viz.places import cells, distinct_rows, jitter
 from ascakit.viz.score_evidence import chosen_ellipses, draw_ellipses, ellipse_key, p_value_line
 
 _MOST_NAMED_ROWS = 40
@@ -32,7 +36,6 @@ _LONG_NAME = 25
 _MOST_SPOKES = 250
 _FEW_MEANS = 12
 _POINTS_PER_LAYER, _MOST_LAYERS = 500, 8
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _OUTLINE: dict[str, Any] = {"path_effects": [withStroke(linewidth=3, foreground="black")]}
 
 
@@ -98,11 +101,9 @@ def scores(
     """
     check_result("scores", result, Components)
     check_switch("augmented", augmented)
-    if components is None:
-        components = result.scores.columns[:2]
     names = chosen_components(result, components, most=2)
     regions = chosen_ellipses(result, ellipses, confidence, names)
-    title = f"{result.method} of {result.term}"
+    title = result_title(result)
     if test is not None:
         title += f"\n{p_value_line(result, test)}"
     view = ScoreView.of(result, names, augmented, regions)
@@ -154,25 +155,19 @@ class ScoreView:
         cell = cells(factors, len(fitted))
         return cls(fitted, observed, error_term, shows_units, factors, covariates, cell, regions)
 
-    def _distinct(self, points: Floats) -> Ints:
-        """Return one sample for each place that a cell's points take, rounding errors aside."""
-        places = np.round(points / (np.abs(points).max() or 1), 8) + 0.0
-        first = np.unique(np.column_stack([self.cell, places]), axis=0, return_index=True)[1]
-        return np.sort(first)
-
-    @property
+    @cached_property
     def mean_rows(self) -> Ints:
         """The samples whose fitted scores stand for the level means; none if there are none."""
-        rows = self._distinct(self.fitted)
+        rows = distinct_rows(self.fitted, self.cell)
         one_per_cell = len(rows) == self.cell.max() + 1 < len(self.cell)
         has_means = not self.covariates and (bool(self.error_term) or one_per_cell)
         return rows if has_means else rows[:0]
 
-    @property
+    @cached_property
     def point_rows(self) -> Ints:
         """The samples that are drawn as small points."""
         if self.shows_units:
-            return self._distinct(self.observed)
+            return distinct_rows(self.observed, self.cell)
         only_means = not self.error_term and len(self.mean_rows)
         return np.arange(0 if only_means else len(self.cell))
 
@@ -212,11 +207,11 @@ def _draw_rows(panel: Panel, view: ScoreView, encoding: Encoding) -> str:
     encoding.explain(panel, skip=[factor.name for factor in factors if is_long])
     if view.cell.max() > row.max():
         # Several means share a row, and each keeps its samples at its own height.
-        mean_height = height = row + _spread(view.cell)
+        mean_height = height = row + jitter(view.cell)
     else:
         mean_height, height = row.astype(float), row.astype(float)
         points = view.point_rows[np.argsort(row[view.point_rows], kind="stable")]
-        height[points] += _spread(np.arange(len(points)))
+        height[points] += jitter(np.arange(len(points)))
     fitted = np.column_stack([view.fitted, mean_height])
     _draw_marks(panel, view, encoding, fitted, np.column_stack([view.observed, height]))
     style.zero_lines(panel.ax, x=True)
@@ -225,7 +220,7 @@ def _draw_rows(panel: Panel, view: ScoreView, encoding: Encoding) -> str:
 
 def _name_rows(panel: Panel, factors: list[pd.Series], row: Ints) -> list[str]:
     """Name each row by its levels, if there are few enough, and return the names."""
-    first = np.unique(row, return_index=True)[1]
+    first = first_rows(row)
     if not factors or len(first) > _MOST_NAMED_ROWS:
         panel.ax.set(yticks=[], ylim=(1.03 * len(first), -1 - 0.03 * len(first)))
         return []
@@ -233,11 +228,6 @@ def _name_rows(panel: Panel, factors: list[pd.Series], row: Ints) -> list[str]:
     names = [style.label_text(level) for level in levels]
     panel.name_rows(names, pitch=float(np.clip(3.3 / len(names), 0.22, 0.9)))
     return names
-
-
-def _spread(turns: Ints) -> Floats:
-    """Return offsets that fill a row evenly, with no random numbers."""
-    return np.asarray(0.6 * ((turns * _GOLDEN_RATIO + 0.5) % 1 - 0.5), float)
 
 
 def _draw_marks(

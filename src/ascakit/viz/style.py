@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from ascakit._types import Floats
 
@@ -61,6 +61,28 @@ def marker_key(marker: str = "o", color: Any = NEUTRAL, fill: float = 1.0, **sty
     face, edge = face_and_edge(to_rgba_array(color), np.array([fill]))
     defaults: dict[str, Any] = {"mfc": tuple(face[0]), "mec": tuple(edge[0]), "markersize": 6}
     return Line2D([], [], linestyle="", marker=marker, **(defaults | style))
+
+
+class _OwnExponents(ScalarFormatter):
+    """Writes 5e7 at a tick. A shared 1e7 at the end of the axis would run into the titles."""
+
+    def _exponent(self) -> str:
+        shared = super().get_offset()
+        return shared[1:] if shared.startswith("1e") else ""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        text, exponent = super().__call__(x, pos), self._exponent()
+        return text if not exponent else text + exponent if text.strip("0.") else "0"
+
+    def get_offset(self) -> str:
+        return "" if self._exponent() else super().get_offset()
+
+
+def complete_tick_labels(ax: Axes) -> None:
+    """Let each numeric tick give its whole value."""
+    for axis in (ax.xaxis, ax.yaxis):
+        if type(axis.get_major_formatter()) is ScalarFormatter:
+            axis.set_major_formatter(_OwnExponents(useOffset=False, useMathText=False))
 
 
 def whole_number_ticks(ax: Axes) -> None:

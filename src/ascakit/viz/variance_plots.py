@@ -11,7 +11,7 @@ from ascakit._checks import check_count
 from ascakit.design.terms import RESIDUALS, TOTAL
 from ascakit.factorize.components import Components
 from ascakit.viz import style
-from ascakit.viz.options import check_result, percent_text
+from ascakit.viz.options import check_result, percent_text, result_title
 from ascakit.viz.panel import Panel
 
 _NOTICEABLE = 0.5  # percent
@@ -121,5 +121,5 @@ def scree(result: Components, top: int = 20, *, ax: Axes | None = None) -> Axes:
     panel.height = 2.6
     part = f" (first {len(shares)} of {result.n_components:,})"
     across = "Component" + (part if len(shares) < result.n_components else "")
-    title = f"{result.method} of {result.term}"
+    title = result_title(result)
     return panel.finish(title, across, f"Percent of {result.explained_of}")

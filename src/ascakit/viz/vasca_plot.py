@@ -7,6 +7,7 @@ from ascakit._checks import check_count
 from ascakit.inference.follow_up.selection import VASCA
 from ascakit.viz import style
 from ascakit.viz.legend import Key
+from ascakit.viz.options import check_result, top_title
 from ascakit.viz.panel import Panel
 
 _MOST_NAMED = 40
@@ -39,8 +40,7 @@ def vasca(result: VASCA, top: int | None = None, *, ax: Axes | None = None) -> A
     >>> ak.viz.vasca(ak.vasca(model, "diet", rng=0), top=20).get_ylabel()
     'Top 20 of 141 variables'
     """
-    if not isinstance(result, VASCA):
-        raise TypeError(f"viz.vasca draws the result of vasca, not a {type(result).__name__}.")
+    check_result("vasca", result, VASCA, "vasca")
     table = result.table
     total, count = len(table), int(table["selected"].sum())
     usual = max(count + _RUNNERS_UP, _LEAST_NAMED)
@@ -73,4 +73,4 @@ def vasca(result: VASCA, top: int | None = None, *, ax: Axes | None = None) -> A
     panel.ax.hlines(places, 0, f, color=style.FAINT, linewidth=1, zorder=1)
     panel.ax.set_xlim(left=0)
     panel.name_rows([style.label_text(label) for label in table.index])
-    return panel.finish(title, "F", f"Top {len(f):,} of {total:,} variables" * (len(f) < total))
+    return panel.finish(title, "F", top_title(len(f), total))
