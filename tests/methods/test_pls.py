@@ -31,6 +31,11 @@ def subjects(seed=0, width=15):
     return noise + 5 * effect(design["subject"], width, seed + 1000), design
 
 
+def scikit_lda():
+    # The default solver divides the pooled covariance by n in 1.9, but by n - classes in 1.6.
+    return LinearDiscriminantAnalysis(solver="eigen")
+
+
 def scikit_pls(model, term, count):
     target = model.effect(term).to_numpy()
     z = target + model.residuals.to_numpy()
@@ -66,7 +71,7 @@ def test_the_fit_agrees_with_scikit_learn(width):
     assert_allclose(pls.predict(fresh), other.predict(new), atol=1e-7)
     new -= model.effect("B").to_numpy()
     assert_allclose(pls.predict(fresh, design=design[["B"]]), other.predict(new), atol=1e-7)
-    lda = LinearDiscriminantAnalysis().fit(other.transform(z), design["A"])
+    lda = scikit_lda().fit(other.transform(z), design["A"])
     assert list(pls.classify(fresh, design=design)) == list(lda.predict(other.transform(new)))
     assert_allclose(pls.discriminant.explained_variance_ratio, lda.explained_variance_ratio_, 1e-6)
     alike = np.corrcoef(pls.discriminant.scores.T, lda.transform(other.transform(z)).T)
@@ -114,7 +119,7 @@ def test_validation_equals_a_refit_loop(term, folds, options):
         for count in (1, 2, 3):
             pls, z = scikit_pls(fit, term, count)
             press[count] += np.square(target[twins] - pls.predict(new)).sum()
-            lda = LinearDiscriminantAnalysis().fit(pls.transform(z), labels[~out])
+            lda = scikit_lda().fit(pls.transform(z), labels[~out])
             assert list(checked.predicted[count][out]) == list(lda.predict(pls.transform(new)))
     assert_allclose(checked.table["rmsep"], np.sqrt(press[1:] / y.size), 1e-6)
     assert_allclose(checked.table["q2"], 1 - press[1:] / press[0], atol=1e-6)
@@ -229,3 +234,10 @@ def test_bad_requests_are_explained():
         ak.cross_validate(model)
     with pytest.raises(ValueError, match="No training sample has 'B'"):
         ak.anova_pls(model, "A").predict(y[:2], design={"B": ["b0", "b7"]})
+
+
+@pytest.mark.parametrize("method", [ak.anova_pls, ak.apca])
+def test_a_mixed_model_is_refused_by_name(method):
+    y, design = subjects()
+    with pytest.raises(TypeError, match="takes a model from asca, not a RMASCA"):
+        method(ak.rm_asca(y, "group * time + (1|subject)", design), "time")

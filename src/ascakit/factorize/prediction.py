@@ -8,6 +8,7 @@ import pandas as pd
 
 from ascakit._checks import listing
 from ascakit._groups import first_rows
+from ascakit._structured import thin_product
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.effects import EffectMap, regression_effect
@@ -60,7 +61,7 @@ def effect_classes(design: Design, terms: tuple[str, ...]) -> pd.Series | None:
 
 
 def _in_cells(design: Design, effect: EffectMap) -> Floats:
-    return (design.space.basis @ effect.span) @ effect.estimator
+    return thin_product(design.space.basis @ effect.span, effect.estimator)
 
 
 def _side_by_side(
@@ -120,26 +121,27 @@ class Training:
         space, effect = trained.space, trained.effect_map(terms)
         cells, shares = design.space.cell[rows[first_rows(space.cell)]], space.counts / len(rows)
 
+        place, present = np.zeros((2, len(design.space.basis)), dtype=np.intp)
+        place[cells], present[cells] = np.arange(len(cells)), 1
+
         def placed(values: Floats) -> Floats:
-            every = np.zeros((len(design.space.basis), values.shape[1]))
-            every[cells] = values
-            return every
+            return values[place] * present[:, None]
 
         def extended(values: Floats, names: tuple[str, ...]) -> Floats:
             columns, solver = _extension(design, names, cells)
-            return columns @ (solver @ values)
+            return thin_product(columns, solver @ values)
 
         kept = _in_cells(trained, trained.effect_map([*terms, *noise_terms(design, terms)[:-1]]))
         other = unrelated_terms(design, terms)
         effects = _side_by_side(trained, terms, other)
         parts = [_in_cells(trained, part) for part in effects]
-        baseline = np.zeros_like(space.basis) + effects[0].origin
-        baseline += sum(parts[len(terms) :]) + shares @ sum(parts[: len(terms)])
+        level = effects[0].origin + shares @ sum(parts[: len(terms)])
+        baseline = sum(parts[len(terms) :], thin_product(np.ones((len(cells), 1)), level[None]))
         spread = space.basis @ effect.span
         # A sequential effect is what the term adds to those before it, so it depends on them.
         earlier = [n for t in terms for n in space.adjusted_for[t] if design.ss_type == 1]
         shaping = (*terms, *(name for name in earlier if not design.terms[name].random))
-        centred = extended(spread - shares @ spread, shaping)
+        centred = np.asarray(extended(spread - shares @ spread, shaping))
         centred[cells] = spread - shares @ spread
         return cls(
             placed(space.basis),

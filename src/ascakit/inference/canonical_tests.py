@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from ascakit._linalg import column_squares, row_squares, squared_norm
+from ascakit._interrupts import interruptibly
+from ascakit._linalg import column_squares, row_squares, squared_norm, symmetric_eigen
+from ascakit._structured import Structured
 from ascakit._types import Floats, Ints
 from ascakit.factorize.canonical import Variates, criteria, varying
 from ascakit.factorize.decomposition import Decomposition
@@ -49,13 +52,21 @@ def f_approximations(variates: Variates, df: int, error_df: int) -> dict[str, di
 def _spectrum(values: Floats, dimension: int) -> tuple[Floats, Floats]:
     """Return the eigenvalues of the rows' inner products that are not zero, and their vectors."""
     if values.shape[1] > len(values):
-        squares, vectors = np.linalg.eigh(values @ values.T)
+        squares, vectors = symmetric_eigen(values @ values.T)
         squares, vectors, least = squares[::-1], vectors[:, ::-1], _RESOLVED
     else:
-        vectors, singular, _ = np.linalg.svd(values, full_matrices=False)
+        cost = values.size * values.shape[1]
+        vectors, singular, _ = interruptibly(lambda: np.linalg.svd(values, False), cost)
         squares, least = singular**2, _RESOLVED * 1e-3
     count = min(int((squares > least * squares[0]).sum()), dimension)
     return squares[:count] / squares[0], np.ascontiguousarray(vectors[:, :count])
+
+
+def _few_rows(stack: Floats) -> Floats:
+    """Turn each matrix into one with the same column products, and no more rows than columns."""
+    if stack.shape[1] <= stack.shape[2]:
+        return stack
+    return np.asarray(np.linalg.qr(stack, mode="r"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +97,7 @@ class _Criterion:
         return np.where(below > above, above / np.where(below > 0, below, 1), 1).clip(_TIE, 1)
 
     def __call__(self, cosines: Floats) -> Floats:
-        total = self.squares.sum()
+        total, cosines = self.squares.sum(), _few_rows(cosines)
         error = np.maximum(total - np.square(cosines).sum(axis=1) @ self.squares, _RESOLVED * total)
         weight = self._estimate(cosines, error) if self.shrinkage is None else self.shrinkage
         kept = np.reshape(1 - weight, (-1, 1))
@@ -98,15 +109,25 @@ class _Criterion:
         return criteria(eigenvalues)[self.name]
 
 
+def _structured_times(rows: Floats, matrix: Floats, permutations: Ints) -> Floats:
+    return rows.T @ matrix[permutations]
+
+
 def _shuffled_cosines(scheme: Scheme, vectors: Floats) -> Callable[[Ints], Floats]:
     hypothesis, space = scheme.hypothesis, scheme.hypothesis.space
-    basis = CellBasis(space.basis @ hypothesis.basis, space.cell)
-    nuisance = space.row_basis @ hypothesis.nuisance(scheme.strata)
+    columns, nuisance = space.basis @ hypothesis.basis, hypothesis.nuisance(scheme.strata)
+    both, width = np.hstack([space.row_basis @ nuisance, vectors]), nuisance.shape[1]
+    times: Callable[[Ints], Floats]
+    if isinstance(columns, Structured):
+        times = partial(_structured_times, columns[space.cell], both)
+    else:
+        times = partial(CellBasis(columns, space.cell).times, matrix=both)
 
     def cosines(permutations: Ints) -> Floats:
-        whiten, rank = whitening(basis.times(permutations, nuisance))
+        products = _few_rows(times(permutations))
+        whiten, rank = whitening(products[..., :width])
         # A coding that falls into the other terms has fewer df, and is no peer of the observed one.
-        return np.asarray((whiten @ basis.times(permutations, vectors))[rank == basis.width])
+        return np.asarray((whiten @ products[..., width:])[rank == products.shape[1]])
 
     return cosines
 

@@ -2,30 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_count, counted
-from ascakit._linalg import squared_norm, without
 from ascakit._progress import ProgressOption
 from ascakit._result import Section
-from ascakit._types import Floats, Seed
-from ascakit.design import Design
+from ascakit._types import Seed
 from ascakit.factorize import ASCAModel
-from ascakit.factorize.components import Components, component_names
+from ascakit.factorize.components import Components
 from ascakit.factorize.effects import Effect
-from ascakit.factorize.partial_least_squares import flipped, squares
 from ascakit.factorize.prediction import noise_terms
+from ascakit.factorize.projected import check_model, leading_axes, pca_fields, rounding_ss
 from ascakit.factorize.sca import term_labels
 from ascakit.factorize.svd import principal_axes
-from ascakit.inference.resampling.engine import p_value
-from ascakit.inference.resampling.redrawing import Redrawn, redraw
-from ascakit.inference.uncertainty.refitting import effect_weights, fixed_terms
+from ascakit.inference.separation import SCORES_TESTED, separation_test
+from ascakit.inference.uncertainty.refitting import fixed_terms
 
-_DEFAULT_COMPONENTS = 2
-_ROUNDING = 1e-26
 _LEVEL = 0.05
 
 
@@ -64,42 +57,6 @@ class APCA(Components):
         if (table := self.table) is not None:
             yield f"Tested by {self.scheme}:"
             yield table
-
-
-def _separations(design: Design, terms: tuple[str, ...], most: int, values: Floats) -> Floats:
-    """Return the effect's share of the leading scores, for each table and each reduction."""
-    space = design.space
-    coordinates = space.row_basis.T @ values
-    effect = effect_weights(design, terms)[space.cell] @ coordinates
-    noise = without(space.row_basis, values)
-    if errors := noise_terms(design, terms)[:-1]:
-        noise += effect_weights(design, errors)[space.cell] @ coordinates
-    axes = np.linalg.eigh(flipped(noise) @ noise)[1][..., ::-1]
-    effect, noise, shares = effect @ axes, noise @ axes, []
-    count = min(sum(design.df[name] for name in terms), _DEFAULT_COMPONENTS)
-    for reduction in range(most + 1):
-        noise[..., :reduction] = 0
-        both = effect + noise
-        leading = np.linalg.eigh(flipped(both) @ both)[1][..., -count:]
-        between, within = squares(effect @ leading), squares(noise @ leading)
-        shares.append(between / (between + within))
-    # Rounding must not rank shares that are all 0, or all 1.
-    return np.stack(shares, axis=-1).round(12)
-
-
-def _test_table(drawn: Redrawn) -> pd.DataFrame:
-    """Test each reduction, and adjust by the smallest p-value of each draw."""
-    from scipy.stats import rankdata
-
-    pooled = drawn.null if drawn.exact else np.vstack([drawn.observed, drawn.null])
-    p = p_value(drawn.observed, drawn.null, exact=drawn.exact)
-    smallest = rankdata(-pooled, method="max", axis=0).min(axis=1, keepdims=True) / len(pooled)
-    columns = {
-        "separation": drawn.observed,
-        "p_value": p,
-        "p_adjusted": p_value(-p, -smallest, exact=True),
-    }
-    return pd.DataFrame(columns).rename_axis("reduce")
 
 
 def apca(
@@ -154,35 +111,33 @@ def apca(
     [0, 1]
     >>> ax = ak.viz.scores(reduced)
     """
+    check_model("apca", model)
     terms, design, data = fixed_terms("apca", model, term), model.design, model.decomposition
     reduce, errors = check_count("reduce", reduce, 0), noise_terms(design, terms)
-    default = max(model.sca(term).n_components, _DEFAULT_COMPONENTS)
-    count = default if n_components is None else check_count("n_components", n_components)
-    matrix, rounding = Effect.of(design, data, errors).matrix(), _ROUNDING * data.total_ss
+    name, rounding = " + ".join(terms), rounding_ss(model)
+    effect = Effect.of(design, data, terms)
+    rank = len(leading_axes(effect.core, None, repr(name), rounding).ss)
+    matrix = Effect.of(design, data, errors).matrix()
     if reduce:
-        axes = principal_axes(matrix, reduce, rounding)[1]
-        if axes.shape[1] < reduce:
+        taken = principal_axes(matrix, reduce, rounding)[1]
+        if (found := taken.shape[1]) < reduce:
             raise ValueError(
-                f"reduce={reduce} is too many: the noise has {counted(axes.shape[1], 'component')}."
+                f"reduce={reduce} is too many: the noise has {counted(found, 'component')}."
             )
-        matrix -= (matrix @ axes) @ axes.T
-    matrix += Effect.of(design, data, terms).matrix()
-    ss, loadings = principal_axes(matrix, count, rounding)
-    if n_components is not None and len(ss) < count:
-        raise ValueError(f"n_components={count} is too many: there are only {len(ss)}.")
-    drawn, name, names = None, " + ".join(terms), component_names(len(ss))
+        matrix -= (matrix @ taken) @ taken.T
+    matrix += effect.matrix()
+    what = f"{name} + {'reduced ' if reduce else ''}{' + '.join(errors)}"
+    axes = leading_axes(matrix, n_components, repr(what), rounding, max(rank, SCORES_TESTED))
+    table, scheme = None, ""
     if n_permutations is not None:
-        figures = partial(_separations, design, terms, reduce)
-        drawn = redraw(model, name, figures, n_permutations, rng, progress)
+        table, scheme = separation_test(model, terms, reduce, n_permutations, rng, progress)
     return APCA(
         method="APCA",
         term=name,
-        scores=pd.DataFrame(matrix @ loadings, model.samples, names),
-        loadings=pd.DataFrame(loadings, model.variables, names),
-        explained_variance_ratio=pd.Series(ss / squared_norm(matrix), names),
-        explained_of=f"{name} + {'reduced ' if reduce else ''}{' + '.join(errors)}",
+        **pca_fields(model.responses, matrix, axes),
+        explained_of=what,
         labels=term_labels(design, terms).set_axis(model.samples),
         reduce=reduce,
-        table=None if drawn is None else _test_table(drawn),
-        scheme="" if drawn is None else drawn.scheme,
+        table=table,
+        scheme=scheme,
     )

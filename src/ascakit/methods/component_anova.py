@@ -5,17 +5,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ascakit._checks import check_count, counted
+from ascakit._checks import check_count
 from ascakit._result import Section
 from ascakit.factorize import ASCAModel
-from ascakit.factorize.components import Components, component_names
+from ascakit.factorize.components import Components
 from ascakit.factorize.prediction import variables_of
-from ascakit.factorize.svd import principal_axes
+from ascakit.factorize.projected import check_model, leading_axes, pca_fields, rounding_ss
 from ascakit.inference.follow_up.classical import Anova, anova
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.pipeline import Pipeline
-
-_ROUNDING = 1e-26
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -79,30 +77,22 @@ def pc_anova(model: ASCAModel, n_components: int = 2, *, adjust: str | None = "f
     >>> ak.pc_anova(model, 3).anova.p_value.shape
     (3, 3)
     """
-    if not isinstance(model, ASCAModel):
-        raise TypeError(f"pc_anova takes a model from asca, not a {type(model).__name__}.")
+    check_model("pc_anova", model)
     count, design = check_count("n_components", n_components), model.design
     model.responses.refuse_gaps(
         "Filled values carry the effects that are tested. Drop those variables, or use "
         "anova(model) or permutation_test(model), which allow for them."
     )
-    data = model.tested.decomposition
-    values = data.values()
-    ss, loadings = principal_axes(values, count, _ROUNDING * data.total_ss)
-    if len(ss) < count:
-        raise ValueError(
-            f"n_components={count} is too many: the data have {counted(len(ss), 'component')}."
-        )
-    names = component_names(count)
-    scores = pd.DataFrame(values @ loadings, model.samples, names)
-    fitted = ASCAModel.fit(Responses.from_frame(scores), design, Pipeline())
+    tested = model.tested
+    values = tested.decomposition.values()
+    axes = leading_axes(values, count, "the table", rounding_ss(tested))
+    fields = pca_fields(model.responses, values, axes)
+    fitted = ASCAModel.fit(Responses.from_frame(fields["scores"]), design, Pipeline())
     fixed = tuple(name for name, term in design.terms.items() if not term.random)
     return PCAnova(
         method="PC-ANOVA",
         term=design.formula,
-        scores=scores,
-        loadings=pd.DataFrame(loadings, model.variables, names),
-        explained_variance_ratio=pd.Series(ss / data.total_ss, names),
+        **fields,
         explained_of="the total",
         labels=design.labels(variables_of(design, fixed)).set_axis(model.samples),
         model=fitted,

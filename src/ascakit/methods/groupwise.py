@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_count, counted, listing
-from ascakit._linalg import column_squares, squared_norm, without
+from ascakit._linalg import column_squares, squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._result import Section
-from ascakit._types import Floats, Ints
+from ascakit._types import Ints
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Projected
 from ascakit.factorize.effects import Effect
-from ascakit.factorize.svd import signs
-from ascakit.methods.projected import (
+from ascakit.factorize.groupwise_pca import groupwise_components
+from ascakit.factorize.projected import (
     check_enough,
     component_fields,
     model_terms,
@@ -25,9 +25,9 @@ from ascakit.methods.projected import (
     term_fields,
     with_error,
 )
-from ascakit.methods.variable_groups import MOST_VARIABLES, find_groups
+from ascakit.factorize.variable_groups import MOST_VARIABLES, find_groups
 
-_NOTHING_NEW = 1e-10
+_ROUNDING = 1e-20
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -75,7 +75,7 @@ def _correlated_groups(
     squares = column_squares(columns)
     # Rounding is judged by the variable's own size, since units may differ by any factor.
     data = model.decomposition
-    varies = squares > _NOTHING_NEW**2 * (column_squares(data.coordinates) + squares)
+    varies = squares > _ROUNDING * (column_squares(data.coordinates) + squares)
     columns /= np.sqrt(np.where(varies, squares, np.inf))
     return find_groups(columns, float(threshold), progress)
 
@@ -90,35 +90,6 @@ def _given_groups(groups: Iterable[Any], variables: pd.Index) -> list[Ints]:
             raise ValueError(f"groups= names {listing(unknown)}, which the responses lack.")
         found.append(np.flatnonzero(variables.isin(names)))
     return found
-
-
-def _best_group(core: Floats, used: Floats, groups: list[Ints]) -> tuple[float, Ints, Floats]:
-    """Return the most that one group's leading axis adds to the `used` axes, and both."""
-    best = 0.0, groups[0], np.zeros(len(groups[0]))
-    for group in groups:
-        _, singular, right = np.linalg.svd(core[:, group], full_matrices=False)
-        new = 1 - squared_norm(right[0] @ used[group])
-        if new > _NOTHING_NEW and (ss := singular[0] ** 2 / new) > best[0]:
-            best = ss, group, right[0]
-    return best
-
-
-def _components(
-    core: Floats, groups: list[Ints], count: int, rounding: float
-) -> Iterator[tuple[float, Ints, Floats, Floats]]:
-    """Yield each component's sum of squares, group, loading, and the weights of its scores."""
-    used = np.empty((core.shape[1], 0))
-    for _ in range(count):
-        ss, group, axis = _best_group(core, used, groups)
-        if ss <= rounding:
-            return
-        loading = np.zeros(core.shape[1])
-        loading[group] = axis * signs(axis[:, None])
-        weights = without(used, loading)
-        direction = weights / np.linalg.norm(weights)
-        core = core - np.outer(core @ direction, direction)
-        used = np.column_stack([used, direction])
-        yield ss, group, loading, weights
 
 
 def gasca(
@@ -191,13 +162,14 @@ def gasca(
 
     effect, named = Effect.of(model.design, model.decomposition, terms), term_fields(model, terms)
     df = sum(model.design.df[name] for name in terms)
-    if not (parts := list(_components(effect.core, found, count or df, rounding_ss(model)))):
+    parts = list(groupwise_components(effect.core, found, count or df, rounding_ss(model)))
+    if not parts:
         raise ValueError(f"{named['term']!r} is zero in every group, so it has no components.")
-    check_enough(count, len(parts), named["term"])
+    check_enough(count, len(parts), repr(named["term"]))
     ss, chosen, loadings, weights = zip(*parts, strict=True)
     scores, augmented = (part.times(np.column_stack(weights)) for part in (effect, scattered))
     shares = np.array(ss) / squared_norm(effect.core)
-    fields = component_fields(model, scores, augmented, np.column_stack(loadings), shares)
+    fields = component_fields(model.responses, scores, np.column_stack(loadings), shares, augmented)
     return GASCA(
         method="GASCA",
         **(fields | named | added),

@@ -14,11 +14,11 @@ from ascakit._types import Floats
 from ascakit.design.design import Names, SSType
 from ascakit.design.mixed import MixedLayout
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.components import Components, component_names
+from ascakit.factorize.components import Components
 from ascakit.factorize.mixed.effects import MixedEffects
 from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.factorize.mixed.intake import take_in_mixed
-from ascakit.factorize.svd import principal_axes
+from ascakit.factorize.projected import leading_axes, pca_fields
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.pipeline import Pipeline
 
@@ -52,19 +52,12 @@ class LiMMPCA(MixedModel):
         preprocessing, values = pipeline.fit(responses, layout.design)
         if not (total := squared_norm(values)):
             raise ValueError("The responses do not vary: every variable is the same throughout.")
-        most = min(count or _DEFAULT_COMPONENTS, *values.shape)
-        ss, axes = principal_axes(values, most, _ROUNDING * total)
-        if count and len(ss) < count:
-            raise ValueError(
-                f"n_components={count} is too many: the data have {counted(len(ss), 'component')}."
-            )
-        scores, names = values @ axes, component_names(len(ss))
+        axes = leading_axes(values, count, "the table", _ROUNDING * total, _DEFAULT_COMPONENTS)
+        fields = pca_fields(responses, values, axes)
         pca = Components(
             method="PCA",
             term="the data",
-            scores=pd.DataFrame(scores, responses.samples, names),
-            loadings=pd.DataFrame(axes, responses.variables, names),
-            explained_variance_ratio=pd.Series(ss / total, names),
+            **fields,
             explained_of="the total",
             labels=layout.design.labels().set_axis(responses.samples),
         )
@@ -72,8 +65,8 @@ class LiMMPCA(MixedModel):
             responses=responses,
             pipeline=pipeline,
             preprocessing=preprocessing,
-            parts=MixedEffects.of(layout, scores, reml=True),
-            axes=axes,
+            parts=MixedEffects.of(layout, fields["scores"].to_numpy(), reml=True),
+            axes=axes.loadings,
             pca=pca,
         )
 

@@ -14,8 +14,8 @@ from ascakit.design.formula import quoted
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel, asca
 from ascakit.factorize.components import Components
+from ascakit.factorize.projected import rounding_ss
 from ascakit.factorize.sca import SCA
-from ascakit.methods.projected import rounding_ss
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

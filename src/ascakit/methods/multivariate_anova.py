@@ -14,7 +14,8 @@ from ascakit._result import Result, Section
 from ascakit._types import Floats, Seed
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.canonical import CRITERIA, TARGETS, criteria
-from ascakit.factorize.components import Components, component_names
+from ascakit.factorize.components import Components
+from ascakit.factorize.projected import check_model, component_fields
 from ascakit.inference.canonical_tests import f_approximations
 from ascakit.inference.multivariate import TermFit, fit_terms, resample_terms, robust_floors
 from ascakit.inference.permutation import plan_model_tests
@@ -110,13 +111,11 @@ class Manova(Result):
         fit = self._fits[found.name]
         hypothesis, values = fit.scheme.hypothesis, fit.variates.eigenvalues
         scores = fit.evidence.data.keeping(hypothesis.basis) @ fit.variates.weights
-        names = component_names(len(values))
+        scores, shares = scores[hypothesis.units.of_sample], values / values.sum()
         return Components(
             method="Canonical variates",
             term=found.name,
-            scores=pd.DataFrame(scores[hypothesis.units.of_sample], model.samples, names),
-            loadings=pd.DataFrame(fit.variates.weights, model.variables, names),
-            explained_variance_ratio=pd.Series(values / values.sum(), names),
+            **component_fields(model.responses, scores, fit.variates.weights, shares),
             explained_of=f"the separation by {found.name}",
             labels=model.design.labels([*found.factors, *found.covariates]),
         )
@@ -224,8 +223,7 @@ def manova(
     0.001
     >>> ax = ak.viz.scores(result.canonical("diet"))
     """
-    if not isinstance(model, ASCAModel):
-        raise TypeError(f"manova takes a model from asca, not a {type(model).__name__}.")
+    check_model("manova", model)
     check_choice("target", target, TARGETS)
     check_choice("progress", progress, ("auto", True, False))
     model.responses.refuse_gaps("MANOVA needs complete data: drop them, or use permutation_test.")

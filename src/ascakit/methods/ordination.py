@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_count
-from ascakit._linalg import column_squares
+from ascakit._linalg import column_squares, symmetric_eigen
 from ascakit._result import Section
 from ascakit._types import Floats
 from ascakit.design import Design
@@ -52,7 +52,7 @@ def _axes(distances: Distances) -> tuple[Floats, Floats]:
             points, count, _ROUNDING**2 * column_squares(points).sum()
         )
         return values, points @ loadings
-    values, vectors = np.linalg.eigh(distances.gram())
+    values, vectors = symmetric_eigen(distances.gram())
     kept = np.flatnonzero(np.abs(values) > _ROUNDING * values[-1])[::-1]
     positive = kept[values[kept] > 0]
     return values[kept], vectors[:, positive] * np.sqrt(values[positive])

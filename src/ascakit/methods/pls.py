@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, counted, listing
+from ascakit._checks import check_count, listing
 from ascakit._groups import first_rows
 from ascakit._linalg import squared_norm
 from ascakit._result import Section
 from ascakit._types import Floats, Ints
-from ascakit.design.containers import has_row_labels
-from ascakit.design.tables import as_design_table
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components, component_names
+from ascakit.factorize.effects import Effect
 from ascakit.factorize.partial_least_squares import LDA, PLS
 from ascakit.factorize.prediction import (
     Training,
@@ -24,11 +23,17 @@ from ascakit.factorize.prediction import (
     unrelated_terms,
     variables_of,
 )
+from ascakit.factorize.projected import (
+    check_enough,
+    check_model,
+    component_fields,
+    leading_axes,
+    rounding_ss,
+)
 from ascakit.factorize.sca import term_labels
 from ascakit.factorize.svd import signs
 from ascakit.inference.uncertainty.refitting import fixed_terms
-from ascakit.preprocess.alignment import align
-from ascakit.preprocess.intake import take_in_new
+from ascakit.preprocess.new_samples import new_samples
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -79,13 +84,11 @@ class AnovaPLS(Components):
         """
         axes, ss = self._lda()[0].axes()
         axes = axes.T * signs(self._rotations @ axes.T)
-        names = component_names(len(ss))
+        scores, weights = self.scores.to_numpy() @ axes, self._rotations @ axes
         return Components(
             method="ANOVA-PLS discriminants",
             term=self.term,
-            scores=pd.DataFrame(self.scores.to_numpy() @ axes, self.model.samples, names),
-            loadings=pd.DataFrame(self._rotations @ axes, self.model.variables, names),
-            explained_variance_ratio=pd.Series(ss / ss.sum(), names),
+            **component_fields(self.model.responses, scores, weights, ss / ss.sum()),
             explained_of="the separation",
             labels=self.labels,
         )
@@ -118,13 +121,10 @@ class AnovaPLS(Components):
         a main effect's model also takes off the terms that do not involve its factor, as
         :func:`cross_validate` does. The term's own column is never read.
         """
-        model, table = self.model, None
-        new = take_in_new(new_responses, model.variables)
-        new.refuse_gaps("A sample needs all of its values to be predicted.")
-        if design is not None:
-            rows = pd.DataFrame({"row": np.arange(len(new.samples))}, new.samples)
-            labelled = has_row_labels(new_responses) and has_row_labels(design)
-            table = align(rows, as_design_table(design), by_label=labelled)[1]
+        model = self.model
+        values, samples, table = new_samples(
+            new_responses, design, model.variables, model.preprocessing
+        )
         other = unrelated_terms(model.design, model.design.resolve(self.term))
         if table is not None and other:
             baseline = self._maps.baseline[self._cells_like(table, other)]
@@ -132,8 +132,8 @@ class AnovaPLS(Components):
             # Every level of the other factors counts equally, so that their effects cancel.
             typical = first_rows(model.design.levels(variables_of(model.design, other)))
             baseline = self._maps.baseline[model.design.space.cell[typical]].mean(axis=0)
-        values = model.preprocessing.apply(new, table) - baseline @ self._coordinates
-        return pd.DataFrame(values @ self._rotations, new.samples.copy(), self.scores.columns)
+        scores = values @ self._rotations - baseline @ (self._coordinates @ self._rotations)
+        return pd.DataFrame(scores, samples, self.scores.columns)
 
     def predict(self, new_responses: Any, *, design: Any = None) -> pd.DataFrame:
         """Return the predicted effect, new samples x variables. See :meth:`transform`."""
@@ -194,28 +194,26 @@ def anova_pls(model: ASCAModel, term: str, n_components: int = 2) -> AnovaPLS:
     1.0
     >>> ax = ak.viz.scores(pls.discriminant)
     """
+    check_model("anova_pls", model)
     terms, design = fixed_terms("anova_pls", model, term), model.design
     count, name = check_count("n_components", n_components), " + ".join(terms)
-    model.sca(term, 1)  # refuses an effect that is zero
+    core = Effect.of(design, model.decomposition, terms).core
+    leading_axes(core, 1, repr(name), rounding_ss(model))  # refuses an effect that is zero
     maps, cell = Training.of(design, terms, np.arange(len(design))), design.space.cell
     coordinates, predictors, root = maps.split(model.decomposition.values(), cell)
     spread = maps.spread[cell]
     pls = PLS.fit(predictors, spread @ root, min(count, *predictors.shape))
     score_ss = np.square(pls.scores).sum(axis=1)
-    if (found := int(np.count_nonzero(score_ss))) < count:
-        raise ValueError(
-            f"n_components={count} is too many: {name!r} has only {counted(found, 'component')}."
-        )
+    check_enough(count, int(np.count_nonzero(score_ss)), repr(name))
     sign, explained = signs(pls.loadings.T), pls.ss(pls.target_loadings)
     effect_loadings = (pls.scores @ spread / score_ss[:, None]) @ maps.estimator @ coordinates
     names, variables = component_names(count), model.variables
     vip = np.sqrt(len(variables) * explained @ np.square(pls.weights) / explained.sum())
+    shares = pls.ss(pls.loadings) / squared_norm(predictors)
     return AnovaPLS(
         method="ANOVA-PLS",
         term=name,
-        scores=pd.DataFrame(pls.scores.T * sign, model.samples, names),
-        loadings=pd.DataFrame(pls.loadings.T * sign, variables, names),
-        explained_variance_ratio=pd.Series(pls.ss(pls.loadings) / squared_norm(predictors), names),
+        **component_fields(model.responses, pls.scores.T * sign, pls.loadings.T * sign, shares),
         explained_of=" + ".join([name, *noise_terms(design, terms)]),
         labels=term_labels(design, terms).set_axis(model.samples),
         weights=pd.DataFrame(pls.weights.T * sign, variables, names),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ascakit._checks import check_count
+from ascakit._interrupts import interruptibly
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints, Seed
@@ -68,7 +69,7 @@ def _centred_ranks(matrix: Floats) -> Floats:
     from scipy.spatial.distance import squareform
 
     distances = squareform(matrix, checks=False)
-    order = distances.argsort()
+    order = interruptibly(distances.argsort, 100 * len(distances))
     rising = distances[order]
     edges = np.r_[0, np.flatnonzero(np.diff(rising) > _TIE * rising[1:]) + 1, len(order)]
     ranks = np.empty(len(order))

@@ -9,7 +9,7 @@ from ascakit._linalg import complement, extension
 from ascakit._result import Section
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Projected
-from ascakit.methods.projected import (
+from ascakit.factorize.projected import (
     component_fields,
     leading_axes,
     model_terms,
@@ -96,12 +96,13 @@ def partial_rda(model: ASCAModel, term: str, n_components: int | None = None) ->
     conditioned = space.span(conditions)
     constrained = extension(conditioned, space.span(terms))
     core = constrained.T @ data.coordinates
-    axes = leading_axes(core, n_components, " + ".join(terms), rounding_ss(model))
+    axes = leading_axes(core, n_components, repr(" + ".join(terms)), rounding_ss(model))
 
     free, on_axes = complement(conditioned), data.coordinates @ axes.loadings
     fitted = data.rows(constrained @ (constrained.T @ on_axes))
     observed = data.rows(free @ (free.T @ on_axes)) + data.residuals @ axes.loadings
-    fields = component_fields(model, fitted, observed, axes.loadings, axes.ss / axes.total_ss)
+    shares = axes.ss / axes.total_ss
+    fields = component_fields(model.responses, fitted, axes.loadings, shares, observed)
     ss = {
         "total": data.total_ss,
         "conditional": data.ss(conditioned),

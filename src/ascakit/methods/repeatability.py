@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_count, counted
-from ascakit._groups import group_sums
 from ascakit._linalg import squared_norm
 from ascakit._result import Section
 from ascakit._types import Floats, Ints
 from ascakit.factorize import ASCAModel, asca
-from ascakit.factorize.components import Components, component_names
+from ascakit.factorize.components import Components
+from ascakit.factorize.projected import component_fields, group_means
 from ascakit.factorize.sca import SCA
 from ascakit.factorize.svd import principal_axes
 from ascakit.preprocess.intake import Responses, take_in_new
@@ -151,7 +150,7 @@ def rep_asca(
     codes, names = _sample_codes(sample, again)
     for step, learned in plain.preprocessing.steps:
         again = step.run(again, learned, None)
-    errors = again.values - (group_sums(again.values, codes) / np.bincount(codes)[:, None])[codes]
+    errors = again.values - group_means(again.values, codes)[codes]
     # One variable's worth of directions must stay, or nothing would be left to analyse.
     most = min(max(reduce, _SHOWN_COMPONENTS), len(plain.variables) - 1, len(codes) - len(names))
     ss, axes = principal_axes(errors, max(most, 1), _ROUNDING * squared_norm(again.values))
@@ -166,13 +165,10 @@ def rep_asca(
         fit = ASCAModel.fit(plain.responses, plain.design, pipeline)
         model = fit if count == reduce else model
         percent.append(fit.table["percent"])
-    components = component_names(len(ss))
     return RepASCA(
         method="PCA",
         term="the repeatability error",
-        scores=pd.DataFrame(errors @ axes, again.samples, components),
-        loadings=pd.DataFrame(axes, plain.variables, components),
-        explained_variance_ratio=pd.Series(ss / squared_norm(errors), components),
+        **component_fields(again, errors @ axes, axes, ss / squared_norm(errors)),
         explained_of="the repeatability error",
         labels=pd.DataFrame({"sample": pd.Categorical.from_codes(codes, names)}, again.samples),
         model=model,

@@ -12,10 +12,10 @@ from ascakit._linalg import row_squares, squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._result import Section
 from ascakit._types import Seed
+from ascakit.factorize.projected import group_means, leading_axes, rounding_ss
+from ascakit.factorize.time_courses import Curves, TimeCourses, level_number
+from ascakit.inference.first_axis import first_axis_p_value, robust_p_value
 from ascakit.inference.resampling.draws import fixed_seed
-from ascakit.methods.first_axis import first_axis_p_value, robust_p_value
-from ascakit.methods.projected import group_means, leading_axes, rounding_ss
-from ascakit.methods.time_courses import Curves, TimeCourses, level_number
 
 _NOT_ASKED = (
     "Not tested. Pass subject= if the same units were sampled again, or else independent=True."
@@ -110,7 +110,7 @@ def _curves(courses: TimeCourses, control: int, n_components: int | None) -> dic
     means = courses.means(values)
     values -= means[courses.treatment.codes, times]
     core = (np.sqrt(counts)[:, :, None] * means)[counts > 0]
-    axes = leading_axes(core, n_components, courses.name, rounding_ss(courses.model))
+    axes = leading_axes(core, n_components, repr(courses.name), rounding_ss(courses.model))
     centres = means @ axes.loadings
     fields = courses.fields(centres - centres[control], values @ axes.loadings, axes)
 

@@ -11,8 +11,8 @@ from ascakit._checks import check_choice, listing
 from ascakit._linalg import row_squares
 from ascakit._result import Section
 from ascakit._types import Floats, Ints
-from ascakit.methods.projected import group_means, leading_axes, rounding_ss
-from ascakit.methods.time_courses import Curves, TimeCourses, level_number
+from ascakit.factorize.projected import group_means, leading_axes, rounding_ss
+from ascakit.factorize.time_courses import Curves, TimeCourses, level_number
 
 _CLEAR_OF_NOISE = 2
 
@@ -168,7 +168,7 @@ def smart(
     divisors = np.where(still, np.inf, sizes) if rescale else np.ones_like(sizes)
     means /= divisors[:, None, None]
     core, rounding = means[courses.counts > 0], rounding / divisors.min() ** 2
-    axes = leading_axes(core, n_components, courses.name, rounding)
+    axes = leading_axes(core, n_components, repr(courses.name), rounding)
     scatter = values @ axes.loadings / divisors[treatments, None]
     levels = pd.Index(courses.treatment.levels, name=courses.treatment.name)
     return SMART(

@@ -17,9 +17,8 @@ from ascakit.design.variables import Variable
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Projected
 from ascakit.factorize.effects import Effect
-from ascakit.inference.resampling.draws import fixed_seed
-from ascakit.methods.parafac import Compressed, core_consistency, fit_parafac, least_congruence
-from ascakit.methods.projected import (
+from ascakit.factorize.parafac import Compressed, core_consistency, fit_parafac, least_congruence
+from ascakit.factorize.projected import (
     check_enough,
     component_fields,
     group_means,
@@ -28,6 +27,7 @@ from ascakit.methods.projected import (
     term_fields,
     with_error,
 )
+from ascakit.inference.resampling.draws import fixed_seed
 
 _CANCELLING = -0.8
 
@@ -163,7 +163,7 @@ def parafasca(
     """
     require("tensorly", package="tensorly", extra="tensorly")
     terms = model_terms("parafasca", model, term)
-    count, starts = check_count("n_components", n_components), check_count("n_starts", n_starts)
+    count, tries = check_count("n_components", n_components), check_count("n_starts", n_starts)
     factors, cell = _grid(model, terms)
     effect, named = Effect.of(model.design, model.decomposition, terms), term_fields(model, terms)
     cells = group_means(effect.spread, cell) @ effect.core
@@ -171,15 +171,18 @@ def parafasca(
         raise ValueError(f"{named['term']!r} is zero in every variable, so it has no components.")
     array = cells.reshape(*(len(factor.levels) for factor in factors), -1)
     small, seed = Compressed.of(array), fixed_seed(rng)
-    check_enough(count, small.most_components, named["term"])
-    modes, converged = fit_parafac(small, count, starts, seed, progress)
+    check_enough(count, small.most_components, repr(named["term"]))
+    draw = np.random.default_rng(seed).standard_normal
+    starts = [[draw((rows, count)) for rows in small.core.shape] for _ in range(tries)]
+    modes, converged = fit_parafac(small, starts, progress)
 
     *profiles, loadings = modes
     pairs = list(zip(factors, profiles, strict=True))
     scores = np.prod([profile[factor.codes] for factor, profile in pairs], axis=0)
     scattered, added = with_error(model, terms)
     augmented = scattered.times(np.asarray(np.linalg.pinv(loadings)).T)
-    fields = component_fields(model, scores, augmented, loadings, column_squares(modes[0]) / total)
+    shares = column_squares(modes[0]) / total
+    fields = component_fields(model.responses, scores, loadings, shares, augmented)
     names = fields["scores"].columns
     return Parafasca(
         method="PARAFASCA",

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ascakit._checks import check_count, counted, listing
+from ascakit._checks import listing
 from ascakit._linalg import orthonormal, squared_norm
 from ascakit._result import Section
 from ascakit._types import Bools, Floats
@@ -17,7 +17,8 @@ from ascakit.factorize.components import Projected
 from ascakit.factorize.effects import error_parts
 from ascakit.factorize.mixed.layout import RandomTerm
 from ascakit.factorize.mixed.model import MixedDesign, MixedFit
-from ascakit.factorize.svd import principal_axes
+from ascakit.factorize.projected import leading_axes
+from ascakit.factorize.sca import Axes
 
 _RESIDUAL_COMPONENTS = 2
 _ROUNDING = 1e-24
@@ -143,21 +144,16 @@ class MixedEffects:
         present = tuple(name for name in terms if name not in self.layout.absent)
         return error_parts(self.layout.design, present)
 
-    def principal_axes(
-        self, terms: tuple[str, ...], n_components: int | None
-    ) -> tuple[Floats, Floats]:
-        """Return the share of each component in an effect, and the loadings."""
-        count = None if n_components is None else check_count("n_components", n_components)
-        core, name = self._factors(terms)[1], " + ".join(terms)
-        total = squared_norm(core)
-        rounding = _ROUNDING * squared_norm(np.nan_to_num(self.values[:, ~self.failed]))
-        if total <= rounding * min(core.shape):
-            why = " with equal baselines" if set(terms) <= set(self.layout.absent) else ""
-            raise ValueError(f"{name!r} is zero in every variable{why}, so it has no components.")
-        default = _RESIDUAL_COMPONENTS if RESIDUALS in terms else len(core)
-        ss, loadings = principal_axes(core, min(count or default, *core.shape), rounding)
-        if count and len(ss) < count:
+    def axes(self, terms: tuple[str, ...], n_components: int | None) -> Axes:
+        """Return the principal axes of an effect."""
+        what = repr(" + ".join(terms))
+        if set(terms) <= set(self.layout.absent):
             raise ValueError(
-                f"n_components={count} is too many: {name!r} has {counted(len(ss), 'component')}."
+                f"{what} is zero in every variable with equal baselines, so it has no components."
             )
-        return ss / total, loadings
+        default = _RESIDUAL_COMPONENTS if RESIDUALS in terms else None
+        return leading_axes(self._factors(terms)[1], n_components, what, self._rounding, default)
+
+    @cached_property
+    def _rounding(self) -> float:
+        return _ROUNDING * squared_norm(np.nan_to_num(self.values[:, ~self.failed], copy=False))

@@ -20,9 +20,11 @@ from ascakit.factorize.components import Origin, component_names
 from ascakit.factorize.mixed.effects import MixedEffects, MixedSCA, engine
 from ascakit.factorize.mixed.model import MixedFit
 from ascakit.factorize.model import ASCAModel, row_positions
+from ascakit.factorize.projected import component_fields
 from ascakit.factorize.sca import origin_of, term_labels
 from ascakit.factorize.svd import signs
-from ascakit.preprocess.intake import Responses, take_in_new
+from ascakit.preprocess.intake import Responses
+from ascakit.preprocess.new_samples import new_samples
 from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
 
 
@@ -205,7 +207,8 @@ class MixedModel(Result):
         self, terms: tuple[str, ...], n_components: int | None
     ) -> tuple[Floats, Floats, Floats]:
         """Return the components' shares, and their loadings on the columns and the variables."""
-        shares, inner = self.parts.principal_axes(terms, n_components)
+        axes = self.parts.axes(terms, n_components)
+        shares, inner = axes.ss / axes.total_ss, axes.loadings
         loadings = inner if self.axes is None else self.axes @ inner
         flips = signs(loadings)
         return shares, inner * flips, loadings * flips
@@ -225,19 +228,15 @@ class MixedModel(Result):
         shares, inner, loadings = self._loadings(terms, n_components)
         scores, errors = parts.scores(terms, inner), parts.errors(terms)
         scatter = self._scatter(terms, errors) @ inner if errors else 0
-        names = component_names(len(shares))
         name = " + ".join(part for part in terms if part not in self.layout.absent)
         by_unit = bool(errors) and RESIDUALS not in (*errors, *terms)
         return MixedSCA(
             method=self.method,
             term=name,
-            scores=pd.DataFrame(scores, samples, names),
-            loadings=pd.DataFrame(loadings, self.variables, names),
-            explained_variance_ratio=pd.Series(shares, names),
+            **component_fields(self.responses, scores, loadings, shares, scores + scatter),
             explained_of="the residuals" if terms == (RESIDUALS,) else f"the {name} effect",
             labels=term_labels(design, terms).set_axis(samples),
             origin=self._origin,
-            augmented_scores=pd.DataFrame(scores + scatter, samples, names),
             augmented_with=" + ".join(errors),
             units=design.unit_labels(errors).set_axis(samples) if by_unit else None,
         )
@@ -245,16 +244,12 @@ class MixedModel(Result):
     def transform(
         self, new_responses: Any, term: str, n_components: int | None = None, *, design: Any = None
     ) -> pd.DataFrame:
-        """Project new samples on the loadings of an effect, as :meth:`ASCAModel.transform` does.
-
-        No preprocessing of a mixed model needs `design`.
-        """
+        """Project new samples on an effect's loadings, as :meth:`ASCAModel.transform` does."""
         terms = self.design.resolve(term)
         _, inner, loadings = self._loadings(terms, n_components)
-        new = take_in_new(new_responses, self.variables)
-        new.refuse_gaps("A sample needs all of its values to be projected.")
-        scores = self.preprocessing.apply(new) @ loadings - self.parts.origin(terms) @ inner
-        return pd.DataFrame(scores, new.samples.copy(), component_names(inner.shape[1]))
+        new = new_samples(new_responses, design, self.variables, self.preprocessing)
+        scores = new.values @ loadings - self.parts.origin(terms) @ inner
+        return pd.DataFrame(scores, new.samples, component_names(inner.shape[1]))
 
     @cached_property
     def least_squares(self) -> ASCAModel:

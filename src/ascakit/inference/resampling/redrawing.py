@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ascakit._checks import check_count, listing
+from ascakit._interrupts import interruptibly
 from ascakit._linalg import without
 from ascakit._progress import ProgressOption
 from ascakit._types import Floats, Seed
@@ -23,7 +24,8 @@ def compressed(values: Floats) -> Floats:
     """Return rows with the same inner products, in no more columns than there are rows."""
     if values.shape[1] <= len(values):
         return values
-    return np.ascontiguousarray(np.asarray(np.linalg.qr(values.T, mode="r")).T)
+    triangle = interruptibly(lambda: np.linalg.qr(values.T, mode="r"), len(values) * values.size)
+    return np.ascontiguousarray(np.asarray(triangle).T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,8 @@ def _changes(
     nuisance = space.row_basis @ hypothesis.nuisance()
     left = without(nuisance, means)
     rank = min(hypothesis.df + space.residual_df, left.shape[1])
-    _, singular, right = np.linalg.svd(left, full_matrices=False)
+    cost = left.size * left.shape[1]
+    _, singular, right = interruptibly(lambda: np.linalg.svd(left, full_matrices=False), cost)
     core = singular[:rank, None] * right[:rank]
 
     def turned(frames: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""What the component methods that fit level means and project the samples have in common."""
+"""The steps that the relatives of SCA share: finding leading axes, and labelling the result."""
 
 from typing import Any
 
@@ -10,17 +10,23 @@ from ascakit._groups import group_sums
 from ascakit._linalg import squared_norm
 from ascakit._types import Floats, Ints
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Origin, component_names
 from ascakit.factorize.effects import Effect, error_parts
+from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.sca import ROUNDING_SHARE, Axes, term_labels
 from ascakit.factorize.svd import principal_axes
+from ascakit.preprocess.intake import Responses
+
+
+def check_model(caller: str, model: object) -> None:
+    """Refuse anything but a least-squares model."""
+    if not isinstance(model, ASCAModel):
+        raise TypeError(f"{caller} takes a model from asca, not a {type(model).__name__}.")
 
 
 def model_terms(caller: str, model: ASCAModel, term: str) -> tuple[str, ...]:
     """Find the terms that a text names, refusing the residuals and anything but a model."""
-    if not isinstance(model, ASCAModel):
-        raise TypeError(f"{caller} takes a model from asca, not a {type(model).__name__}.")
+    check_model(caller, model)
     terms = model.design.resolve(term)
     if RESIDUALS in terms:
         raise ValueError(
@@ -41,36 +47,52 @@ def rounding_ss(model: ASCAModel) -> float:
     return ROUNDING_SHARE * model.decomposition.total_ss
 
 
-def leading_axes(core: Floats, n_components: int | None, name: str, rounding: float) -> Axes:
-    """Return the principal axes of a small matrix, which is not centred; by default all."""
+def leading_axes(
+    matrix: Floats, n_components: int | None, what: str, rounding: float, default: int | None = None
+) -> Axes:
+    """Return the principal axes of a matrix, which is not centred, and is `what` in an error.
+
+    Without `n_components`, they are all that it has, or at most `default`.
+    """
     count = None if n_components is None else check_count("n_components", n_components)
-    most, total = min(core.shape), squared_norm(core)
+    most, total = min(matrix.shape), squared_norm(matrix)
     if total <= rounding * most:
-        raise ValueError(f"{name!r} is zero in every variable, so it has no components.")
-    ss, loadings = principal_axes(core, min(count or most, most), rounding)
-    check_enough(count, len(ss), name)
+        raise ValueError(f"{what} is zero in every variable, so it has no components.")
+    ss, loadings = principal_axes(matrix, min(count or default or most, most), rounding)
+    check_enough(count, len(ss), what)
     return Axes(loadings, ss, total)
 
 
-def check_enough(wanted: int | None, found: int, name: str) -> None:
+def check_enough(wanted: int | None, found: int, what: str) -> None:
     """Refuse a request for more components than there are."""
     if wanted and found < wanted:
         raise ValueError(
-            f"n_components={wanted} is too many: {name!r} has only {counted(found, 'component')}."
+            f"n_components={wanted} is too many: {what} has only {counted(found, 'component')}."
         )
 
 
 def component_fields(
-    model: ASCAModel, scores: Floats, augmented: Floats, loadings: Floats, shares: Floats
+    source: Responses,
+    scores: Floats,
+    loadings: Floats,
+    shares: Floats,
+    augmented: Floats | None = None,
 ) -> dict[str, Any]:
-    """Label the arrays of a :class:`Projected`."""
-    names, samples = component_names(len(shares)), model.samples
-    return {
+    """Label the arrays of a :class:`Components`, or with augmented scores a :class:`Projected`."""
+    names, samples = component_names(len(shares)), source.samples
+    fields = {
         "scores": pd.DataFrame(scores, samples, names),
-        "augmented_scores": pd.DataFrame(augmented, samples, names),
-        "loadings": pd.DataFrame(loadings, model.variables, names),
+        "loadings": pd.DataFrame(loadings, source.variables, names),
         "explained_variance_ratio": pd.Series(shares, names),
     }
+    if augmented is not None:
+        fields["augmented_scores"] = pd.DataFrame(augmented, samples, names)
+    return fields
+
+
+def pca_fields(source: Responses, matrix: Floats, axes: Axes) -> dict[str, Any]:
+    """Label the components of a matrix that has a row for each sample."""
+    return component_fields(source, matrix @ axes.loadings, axes.loadings, axes.ss / axes.total_ss)
 
 
 def term_fields(model: ASCAModel, terms: tuple[str, ...]) -> dict[str, Any]:

@@ -63,11 +63,11 @@ def _by_svd(core: Floats, count: int) -> list[Floats]:
 
 
 def _by_least_squares(
-    core: Floats, count: int, n_starts: int, seed: int, progress: ProgressOption
+    core: Floats, starts: list[list[Floats]], progress: ProgressOption
 ) -> tuple[list[Floats], bool]:
     """Run every start for a while, then the best one until it converges."""
     tensorly = require("tensorly", package="tensorly", extra="tensorly")
-    size, rng = np.sqrt(squared_norm(core)), np.random.default_rng(seed)
+    size, count = np.sqrt(squared_norm(core)), starts[0][0].shape[1]
 
     def improve(factors: list[Floats], steps: int) -> tuple[list[Floats], list[float]]:
         with tensorly.backend_context("numpy", local_threadsafe=True):
@@ -83,9 +83,8 @@ def _by_least_squares(
         return factors, errors
 
     trials = []
-    with Progress(n_starts, "Starts", progress) as bar:
-        for _ in range(n_starts):
-            start = [rng.standard_normal((rows, count)) for rows in core.shape]
+    with Progress(len(starts), "Starts", progress) as bar:
+        for start in starts:
             trials.append(improve(start, _TRIAL_STEPS))
             bar.advance()
     factors, errors = improve(min(trials, key=lambda trial: trial[1][-1])[0], _MOST_STEPS)
@@ -94,17 +93,17 @@ def _by_least_squares(
 
 
 def fit_parafac(
-    array: Compressed, count: int, n_starts: int, seed: int, progress: ProgressOption
+    array: Compressed, starts: list[list[Floats]], progress: ProgressOption
 ) -> tuple[list[Floats], bool]:
     """Return a levels x components matrix for each mode, and whether the fit converged.
 
-    The first mode carries the sizes, in falling order. The others' columns have unit length,
-    and their largest entries are positive.
+    A start has such matrices for the core. The first mode carries the sizes, in falling order.
+    The others' columns have unit length, and their largest entries are positive.
     """
     if array.is_matrix:
-        factors, converged = _by_svd(array.core, count), True
+        factors, converged = _by_svd(array.core, starts[0][0].shape[1]), True
     else:
-        factors, converged = _by_least_squares(array.core, count, n_starts, seed, progress)
+        factors, converged = _by_least_squares(array.core, starts, progress)
     first, *others = (basis @ factor for basis, factor in zip(array.bases, factors, strict=True))
     scales = [np.linalg.norm(mode, axis=0) * signs(mode) for mode in others]
     modes = [first * np.prod(scales, axis=0), *map(np.divide, others, scales)]

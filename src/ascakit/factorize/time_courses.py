@@ -13,10 +13,11 @@ from ascakit.design.contrasts import find_level
 from ascakit.design.formula import quoted
 from ascakit.design.summary import level_index, sorted_level_rows
 from ascakit.design.variables import Variable
-from ascakit.factorize import ASCAModel, asca
+from ascakit.factorize.asca import asca
 from ascakit.factorize.components import Projected
+from ascakit.factorize.model import ASCAModel
+from ascakit.factorize.projected import component_fields, group_means
 from ascakit.factorize.sca import Axes
-from ascakit.methods.projected import component_fields, group_means
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -102,8 +103,8 @@ class TimeCourses:
         factors = [self.treatment, self.time]
         treatment, time = self.treatment.name, self.time.name
         fitted, first = centres[self.treatment.codes, self.time.codes], sorted_level_rows(factors)
-        shares = axes.ss / axes.total_ss
-        fields = component_fields(self.model, fitted, fitted + scatter, axes.loadings, shares)
+        source, shares = self.model.responses, axes.ss / axes.total_ss
+        fields = component_fields(source, fitted, axes.loadings, shares, fitted + scatter)
         return fields | {
             "term": self.name,
             "labels": self.model.design.labels([treatment, time]).set_axis(self.model.samples),

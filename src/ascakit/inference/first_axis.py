@@ -10,15 +10,16 @@ from ascakit._linalg import squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._types import Floats, Ints
 from ascakit.design.terms import RESIDUALS
+from ascakit.factorize.projected import group_means
+from ascakit.factorize.time_courses import TimeCourses
 from ascakit.inference.resampling.choice import Scheme, read_blocks
 from ascakit.inference.resampling.draws import Arrangements, Permutations
 from ascakit.inference.resampling.engine import Trial, null_distributions, p_value
 from ascakit.inference.resampling.hollow import LEAST_ERROR_DF, HollowForm, hollow_form
 from ascakit.inference.resampling.hypothesis import Hypothesis, hypothesis_on
+from ascakit.inference.resampling.redrawing import compressed
 from ascakit.inference.resampling.rows import Rows
 from ascakit.inference.resampling.terms import run_tests
-from ascakit.methods.projected import group_means
-from ascakit.methods.time_courses import TimeCourses
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +97,7 @@ def first_axis_p_value(
     _check_testable(courses)
     values, times = courses.model.tested.decomposition.values(), courses.time.codes
     values -= group_means(values, times)[times]
-    if values.shape[1] > len(values):
-        values = np.asarray(np.linalg.qr(values.T, mode="r")).T
+    values = compressed(values)
     unit = np.arange(len(values)) if subject is None else courses.series(subject)
     arrangements = _arrangements(courses, unit, blocks, by_time=subject is None)
     draws = Permutations(arrangements, n_permutations, seed)

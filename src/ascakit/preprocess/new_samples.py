@@ -1,0 +1,34 @@
+"""New samples, matched to their design rows and preprocessed as a model's own were."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ascakit._types import Floats
+from ascakit.design.containers import has_row_labels
+from ascakit.design.tables import as_design_table
+from ascakit.preprocess.alignment import align
+from ascakit.preprocess.intake import take_in_new
+from ascakit.preprocess.pipeline import FittedPipeline
+
+
+class NewSamples(NamedTuple):
+    """Preprocessed and centred values, their row labels, and any design rows in their order."""
+
+    values: Floats
+    samples: pd.Index
+    design: pd.DataFrame | None
+
+
+def new_samples(
+    responses: Any, design: Any, variables: pd.Index, preprocessing: FittedPipeline
+) -> NewSamples:
+    """Take in complete samples of a model's variables. `design` may be None."""
+    new = take_in_new(responses, variables)
+    new.refuse_gaps("A sample needs all of its values to be projected.")
+    if design is not None:
+        by_label = has_row_labels(responses) and has_row_labels(design)
+        rows = pd.DataFrame({"row": np.arange(len(new.samples))}, new.samples)
+        design = align(rows, as_design_table(design), by_label=by_label)[1]
+    return NewSamples(preprocessing.apply(new, design), new.samples.copy(), design)
