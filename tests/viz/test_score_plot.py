@@ -134,3 +134,19 @@ def test_any_component_result_is_drawn_even_without_labels(mouse_model, componen
     ax = ak.viz.scores(result, components=components)
     assert len(marks(ax, means=False)) == 40
     assert ax.get_title() == ak.viz.loadings(result).get_title() == "PCA of Residuals"
+
+
+def test_in_a_crowd_no_level_hides_another_and_each_point_keeps_its_colour():
+    design = pd.DataFrame({"A": np.tile(list("abcd"), 10_000)})
+    sca = ak.asca(np.random.default_rng(0).normal(size=(40_000, 2)), "A", design).sca("A")
+    ax = ak.viz.scores(sca)
+    level = dict(zip(sca.augmented_scores["PC1"], design["A"], strict=True))
+    groups = [c for c in ax.collections if not c.get_path_effects()]
+    levels = [{level[x] for x in group.get_offsets()[:, 0].tolist()} for group in groups]
+    looks = {
+        (*own, *face) for own, g in zip(levels, groups, strict=True) for face in g.get_facecolors()
+    }
+    assert len(looks) == 4
+    assert sum(len(group.get_offsets()) for group in groups) == 40_000
+    assert set.union(*levels[-4:]) == set("abcd")
+    assert all(100 < len(group.get_offsets()) < 150 for group in groups[-4:])

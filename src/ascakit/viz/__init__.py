@@ -1,16 +1,16 @@
 """Figures of results.
 
 Each function draws on ``ax``, or on a new figure sized to its content, and returns the Axes. Those
-with several panels return the Figure.
-None of them shows a figure or changes matplotlib's settings.
+with several panels return the Figure. None shows a figure or changes matplotlib's settings.
 """
 
 from ascakit.viz.anova_plot import anova
 from ascakit.viz.biplot_plot import biplot
 from ascakit.viz.bootstrap_plot import bootstrap
 from ascakit.viz.contribution_plot import contributions
+from ascakit.viz.count_plot import cell_counts
 from ascakit.viz.curve_plots import response_curves
-from ascakit.viz.design_plots import cell_counts, hasse
+from ascakit.viz.hasse_plot import hasse
 from ascakit.viz.interaction_plot import interaction
 from ascakit.viz.loading_plot import loadings
 from ascakit.viz.mode_plot import modes

@@ -13,9 +13,9 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel
 from ascakit.inference.diagnostics import sample_contributions
 from ascakit.viz import style
-from ascakit.viz.loading_plot import DEFAULT_BARS, draw_lines, line_title, numeric_axis
 from ascakit.viz.options import percent_text, top_title
 from ascakit.viz.panel import Panel
+from ascakit.viz.variable_axis import DEFAULT_BARS, draw_variables, numeric_axis
 
 
 def contributions(
@@ -71,12 +71,11 @@ def contributions(
         cure = " Use statistic='d', or fewer components." if statistic == "q" else ""
         raise ValueError(f"{letter} is zero for {found.name} ({source}).{cure}")
     title = f"{letter} = {parts.sum():.3g} for {found.name}\n{source}"
-    value_title, places = f"Contribution to {letter}", numeric_axis(variables)
+    value_title = f"Contribution to {letter}"
 
     panel = Panel(ax)
-    if top is None and places is not None:
-        draw_lines(panel, places, parts[:, None], np.empty(0), [value_title])
-        return panel.finish(title, line_title(variables, places), value_title)
+    if top is None and numeric_axis(variables) is not None:
+        return panel.finish(title, *draw_variables(panel, table[[statistic]], value_title, top)[1])
     shown = np.argsort(-np.abs(parts), kind="stable")[:count]
     signs = table["remainder" if statistic == "q" else "value"].to_numpy()
     _draw_bars(panel, variables[shown], parts[shown], signs[shown])

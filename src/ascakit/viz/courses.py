@@ -126,6 +126,10 @@ class Courses:
         """Give the samples of a stop one value, where they do not have one already."""
         return np.asarray(pd.DataFrame(values).groupby(self.stop).agg(how), float)[self.stop]
 
+    def spanned(self, bounds: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+        """Give the samples of a stop the interval that spans all of theirs."""
+        return self.at_stops(bounds[0], "min"), self.at_stops(bounds[1], "max")
+
     def side_by_side(self, places: Floats) -> Floats:
         """Shift the groups a little, so that their intervals do not hide each other."""
         count, steps = self.group.max() + 1, np.diff(np.unique(places))
@@ -174,10 +178,7 @@ def draw_profiles(
     ends = np.array([path[-1] for path in courses.paths])
     courses.draw_marks(panel, encoding, points, ends if axis.continuous else rows)
     if bounds is not None:
-        low, high = (
-            courses.at_stops(bounds[0], "min")[:, 0],
-            courses.at_stops(bounds[1], "max")[:, 0],
-        )
+        low, high = (side[:, 0] for side in courses.spanned(bounds))
         if axis.continuous:
             for path, color in zip(courses.paths, encoding.colors(ends), strict=True):
                 ax.fill_between(x[path], low[path], high[path], color=color, alpha=0.2, lw=0)
@@ -186,7 +187,7 @@ def draw_profiles(
     axis.label(panel)
 
 
-def interval_key(confidence: float, name: str = "interval") -> Key:
+def interval_key(confidence: float) -> Key:
     """Say what the whiskers are."""
     whisker = Line2D([], [], color=style.NEUTRAL, marker="|", markersize=11, linestyle="")
-    return whisker, f"{100 * confidence:g}% {name}"
+    return whisker, f"{100 * confidence:g}% interval"

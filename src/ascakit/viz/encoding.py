@@ -11,17 +11,18 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.ticker import MaxNLocator
 
 from ascakit._checks import listing, suggestion
-from ascakit._groups import constant_within
+from ascakit._groups import combine, constant_within
 from ascakit._types import Floats, Ints
 from ascakit.viz import style
 from ascakit.viz.legend import Key
 from ascakit.viz.panel import Panel
-from ascakit.viz.places import cells
+from ascakit.viz.places import cells, layers
 
 Channel = str | pd.Series | None
 
 # A factor with more levels is not marked unless asked for: nobody could read the legend.
 _MOST_LEVELS_ALONE, _MOST_LEVELS_AMONG_OTHERS = 30, 12
+_CROWD, _MOST_STAMPS = 5000, 40
 _CAPACITY = {"marker": len(style.MARKERS), "fill": len(style.FILLS)}
 
 
@@ -117,15 +118,27 @@ class Encoding:
         return [style.LINE_STYLES[choice % len(style.LINE_STYLES)] for choice in choices]
 
     def scatter(self, ax: Axes, points: Floats, rows: Ints, **options: Any) -> None:
-        """Draw these rows of the samples' `points`, with one collection for each marker."""
-        fills = np.array(style.FILLS)[self._choices("fill", rows)]
-        faces, edges = style.face_and_edge(self.colors(rows), fills)
-        markers = self._choices("marker", rows) + self.plain_marker
-        for marker in np.unique(markers):
-            own = markers == marker
-            x, y = points[rows[own]].T
-            shape = style.MARKERS[marker]
-            ax.scatter(x, y, marker=shape, facecolors=faces[own], edgecolors=edges[own], **options)
+        """Draw these rows of the samples' `points`."""
+        for number, layer in enumerate(layers(len(rows))):
+            for own in self._alike(rows[layer])[:: -1 if number % 2 else 1]:
+                # matplotlib stamps a collection of one colour, and draws any other point by point.
+                painted = own[:1] if len(layer) > _CROWD and self._one_color(own) else own
+                fills = np.array(style.FILLS)[self._choices("fill", painted)]
+                faces, edges = style.face_and_edge(self.colors(painted), fills)
+                shape = style.MARKERS[self._choices("marker", own[:1])[0] + self.plain_marker]
+                looks: dict[str, Any] = {"marker": shape, "facecolors": faces, "edgecolors": edges}
+                ax.scatter(points[own, 0], points[own, 1], **looks, **options)
+
+    def _alike(self, rows: Ints) -> list[Ints]:
+        """Split rows by marker; a crowd also by colour and fill, unless that makes many parts."""
+        kinds = self._choices("marker", rows)
+        if len(rows) > _CROWD:
+            looks = combine((_codes(factor)[rows] for factor in self.factors), len(rows))
+            kinds = looks if looks.max() < _MOST_STAMPS else kinds
+        return [rows[kinds == kind] for kind in np.unique(kinds)]
+
+    def _one_color(self, rows: Ints) -> bool:
+        return all(column.iloc[rows].nunique() == 1 for column in self._variables)
 
     def explain(self, panel: Panel, skip: Collection[Hashable] = ()) -> None:
         """Give each marked variable a section of the legend, unless its name is in `skip`."""

@@ -9,13 +9,6 @@ from ascakit.methods.trilinear import Parafasca
 from ascakit.viz import style
 from ascakit.viz.courses import Abscissa
 from ascakit.viz.grid import Grid
-from ascakit.viz.loading_plot import (
-    DEFAULT_BARS,
-    draw_bars,
-    draw_lines,
-    line_title,
-    numeric_axis,
-)
 from ascakit.viz.options import (
     ComponentChoice,
     check_result,
@@ -23,9 +16,9 @@ from ascakit.viz.options import (
     percent_text,
     result_title,
     short_titles,
-    top_title,
 )
 from ascakit.viz.panel import Panel
+from ascakit.viz.variable_axis import draw_variables
 
 _WIDTH, _HEIGHT = 3.2, 3.6  # inches
 
@@ -75,7 +68,10 @@ def modes(
         xlabel = _draw_profile(panel, profile[names], spacing)
         grid.finish_panel(panel, "", xlabel, "Loading" if place else "Score")
     panel = grid.panel(0, len(profiles))
-    grid.finish_panel(panel, "", *_draw_variables(panel, result.loadings[names], titles, top))
+    table = result.loadings[names].set_axis(titles, axis=1)
+    keys, axis_titles = draw_variables(panel, table, "Loading", top)
+    panel.explain(keys)
+    grid.finish_panel(panel, "", *axis_titles)
     summary = f"{percent_text(100 * result.fit)}% of the effect"
     if not np.isnan(result.core_consistency):
         summary += f", core consistency {result.core_consistency:.0f}"
@@ -98,16 +94,3 @@ def _draw_profile(panel: Panel, profile: pd.DataFrame, spacing: str) -> str:
     style.zero_lines(panel.ax, y=True)
     axis.label(panel)
     return axis.title
-
-
-def _draw_variables(
-    panel: Panel, loadings: pd.DataFrame, titles: list[str], top: int | None
-) -> tuple[str, str]:
-    """Draw a spectrum as lines and other variables as bars, and return the axis titles."""
-    variables, values, no_bounds = loadings.index, loadings.to_numpy(), np.empty(0)
-    if top is None and (places := numeric_axis(variables)) is not None:
-        panel.explain(draw_lines(panel, places, values, no_bounds, titles))
-        return line_title(variables, places), "Loading"
-    count = min(top or DEFAULT_BARS, len(variables))
-    panel.explain(draw_bars(panel, variables, values, no_bounds, titles, count))
-    return "Loading", top_title(count, len(variables))

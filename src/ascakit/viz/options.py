@@ -7,6 +7,7 @@ from types import UnionType
 import numpy as np
 
 from ascakit._checks import counted, listing
+from ascakit.design import Design
 from ascakit.factorize.components import Components
 
 ComponentChoice = int | str | Iterable[int | str]
@@ -20,6 +21,17 @@ def check_result(
     """Refuse anything but the kind of result that a plot draws, and name a call that makes one."""
     if not isinstance(result, kind):
         raise TypeError(f"viz.{plot} draws the result of {maker}, not {type(result).__name__}.")
+
+
+def design_of(plot: str, given: object) -> Design:
+    """Accept a design, or any result that has one."""
+    design = getattr(given, "design", given)
+    if not isinstance(design, Design):
+        raise TypeError(
+            f"viz.{plot} draws a Design or a model, such as Design(formula, table), "
+            f"not {type(given).__name__}."
+        )
+    return design
 
 
 def require_loadings(plot: str, result: Components) -> None:

@@ -11,11 +11,12 @@ from ascakit.factorize import SCA, ASCAModel
 from ascakit.inference.matching import check_test_of
 from ascakit.inference.permutation import PermutationTest
 from ascakit.viz import style
-from ascakit.viz.design_plots import cell_counts
-from ascakit.viz.loading_plot import loadings, numeric_axis
+from ascakit.viz.count_plot import cell_counts
+from ascakit.viz.loading_plot import loadings
 from ascakit.viz.mspc_plot import mspc
 from ascakit.viz.options import check_result
 from ascakit.viz.score_plot import scores
+from ascakit.viz.variable_axis import numeric_axis
 from ascakit.viz.variance_plots import percent
 
 _DEFAULT_TERMS = 3

@@ -7,6 +7,7 @@ from ascakit._groups import combine, first_rows
 from ascakit._types import Floats, Ints
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
+_TOP_LAYER, _LAYER_GROWTH = 500, 3
 _DIGITS, _THINNEST = 8, 1e-6
 
 
@@ -35,6 +36,15 @@ def place_numbers(points: Floats) -> Ints:
 def distinct_rows(points: Floats, groups: Ints) -> Ints:
     """Return the first row at each place that each group takes."""
     return first_rows(combine([groups, place_numbers(points)], len(points)))
+
+
+def layers(count: int) -> list[Ints]:
+    """Deal points into ever smaller layers, so that no level that is drawn last hides the rest."""
+    if count <= _TOP_LAYER:
+        return [np.arange(count)]
+    depth = np.arange(count) * _GOLDEN_RATIO % 1 * count / _TOP_LAYER
+    layer = np.ceil(np.log(np.maximum(depth, 1)) / np.log(_LAYER_GROWTH))
+    return [np.flatnonzero(layer == number) for number in np.unique(layer)[::-1]]
 
 
 def jitter(turns: Ints) -> Floats:

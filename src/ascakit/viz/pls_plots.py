@@ -127,8 +127,7 @@ def confusion(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
     if len(names) <= _MOST_WRITTEN_CLASSES:
         for (row, column), count in np.ndenumerate(counts):
             color = "white" if 2 * count > largest else "black" if count else style.NEUTRAL
-            looks = {"ha": "center", "va": "center", "size": style.FONT_SIZE, "color": color}
-            panel.ax.annotate(str(count), (column, row)).set(**looks)
+            style.write_centred(panel.ax, column, row, str(count), color=color)
     panel.name_rows(names, pitch=max(0.25, 2.4 / len(names)))
     panel.name_columns(names)
     panel.width = panel.height

@@ -297,7 +297,7 @@ def _finish_plane(panel: Panel, view: _View, encoding: Encoding) -> Axes:
     starts = np.array([path[0] for path in paths])
     groups.draw_marks(panel, encoding, points, starts if view.axis.continuous else rows)
     if view.bounds is not None:
-        low, high = groups.at_stops(view.bounds[0], "min"), groups.at_stops(view.bounds[1], "max")
+        low, high = groups.spanned(view.bounds)
         looks: dict[str, Any] = {"colors": encoding.colors(rows), "linewidth": 0.8, "alpha": 0.4}
         ax.hlines(points[rows, 1], low[rows, 0], high[rows, 0], **looks)
         ax.vlines(points[rows, 0], low[rows, 1], high[rows, 1], **looks)

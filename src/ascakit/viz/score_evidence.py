@@ -42,10 +42,8 @@ def draw_ellipses(ax: Axes, regions: list[Ellipse], encoding: Encoding, means: F
     for region in regions:
         x, *y = region.outline().T
         if not y:
-            x, y = (
-                x.repeat(2),
-                [means[region.row, 1] + _BAND_HALF_HEIGHT * np.array([-1, 1, 1, -1])],
-            )
+            x = x.repeat(2)
+            y = [means[region.row, 1] + _BAND_HALF_HEIGHT * np.array([-1, 1, 1, -1])]
         color = tuple(encoding.colors(np.array([region.row]))[0])
         ax.fill(x, *y, facecolor=to_rgba(color, _OPACITY), edgecolor=color, linewidth=1, zorder=1.5)
 

@@ -35,7 +35,6 @@ _MOST_NAMED_ROWS = 40
 _LONG_NAME = 25
 _MOST_SPOKES = 250
 _FEW_MEANS = 12
-_POINTS_PER_LAYER, _MOST_LAYERS = 500, 8
 _OUTLINE: dict[str, Any] = {"path_effects": [withStroke(linewidth=3, foreground="black")]}
 
 
@@ -238,10 +237,7 @@ def _draw_marks(
     keys: list[Key] = []
     looks = style.point_style(len(points))
     looks.update(alpha=0.8 if len(means) <= _FEW_MEANS else 0.4, zorder=2)
-    # In a crowd, the level that is drawn last would hide the others.
-    layers = min(1 + len(points) // _POINTS_PER_LAYER, _MOST_LAYERS)
-    for layer in range(layers):
-        encoding.scatter(ax, observed, points[layer::layers], **looks)
+    encoding.scatter(ax, observed, points, **looks)
     of_cells = encoding.shared_within(view.cell)
     draw_ellipses(ax, view.regions, of_cells, fitted)
     if len(means):

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from ascakit._types import Floats
@@ -56,6 +57,12 @@ def label_text(label: object) -> str:
     return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
+def write_centred(ax: Axes, x: float, y: float, text: str, **looks: Any) -> Text:
+    """Write in the middle of a box or a cell."""
+    looks = {"fontsize": FONT_SIZE, "in_layout": False} | looks
+    return ax.text(x, y, text, ha="center", va="center", **looks, **AS_TYPED)
+
+
 def marker_key(marker: str = "o", color: Any = NEUTRAL, fill: float = 1.0, **style: Any) -> Line2D:
     """Return a marker for a legend."""
     face, edge = face_and_edge(to_rgba_array(color), np.array([fill]))
@@ -82,7 +89,9 @@ def complete_tick_labels(ax: Axes) -> None:
     """Let each numeric tick give its whole value."""
     for axis in (ax.xaxis, ax.yaxis):
         if type(axis.get_major_formatter()) is ScalarFormatter:
-            axis.set_major_formatter(_OwnExponents(useOffset=False, useMathText=False))
+            formatter = _OwnExponents(useOffset=False, useMathText=False)
+            formatter.set_powerlimits((-4, 6))
+            axis.set_major_formatter(formatter)
 
 
 def whole_number_ticks(ax: Axes) -> None:

@@ -1,28 +1,24 @@
-"""Figures of a design: its Hasse diagram, and the samples in its cells."""
+"""The Hasse diagram of a design."""
 
 from dataclasses import dataclass, field
 from textwrap import fill
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import Patch, Rectangle
 
 from ascakit._checks import counted
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.viz import style
+from ascakit.viz.options import design_of
 from ascakit.viz.panel import Panel
 
 _FIXED: dict[str, Any] = {"facecolor": "#DCEBF4", "edgecolor": style.MAIN}
 _RANDOM: dict[str, Any] = {"facecolor": "white", "edgecolor": style.ALERT, "linestyle": "--"}
 _PADDING, _GAP, _RISE = 0.07, 0.18, 0.38  # inches
 _LINE_LENGTH = 30
-_MOST_SIDE, _MOST_CELLS = 60, 1000
-_EMPTY = "#F5D3B8"
-_SHADES = LinearSegmentedColormap.from_list("counts", ["#F2F7FB", "#7FB8D8"])
 
 
 def hasse(design: Any, *, ax: Axes | None = None) -> Axes:
@@ -54,14 +50,15 @@ def hasse(design: Any, *, ax: Axes | None = None) -> Axes:
     >>> ak.viz.hasse(design).get_title()
     'Hasse diagram'
     """
-    design = _design_of("hasse", design)
+    design = design_of("hasse", design)
     rows = _hasse_rows(design)
     panel = Panel(ax)
     ax = panel.ax
     boxes = [node for row in rows for node in row if node.text]
-    texts = [_write(ax, 0, 0, node.text) for node in boxes]
+    texts = [style.write_centred(ax, 0, 0, node.text) for node in boxes]
     for node, text in zip(boxes, texts, strict=True):
-        node.width, node.height = text.get_window_extent().size / ax.figure.dpi + 2 * _PADDING
+        inches = np.array(text.get_window_extent().size) / ax.figure.dpi
+        node.width, node.height = inches + 2 * _PADDING
     panel.width, panel.height = _arrange(rows)
     for node, text in zip(boxes, texts, strict=True):
         text.set_position((node.x, node.y))
@@ -82,21 +79,6 @@ def hasse(design: Any, *, ax: Axes | None = None) -> Axes:
         for text in texts:
             text.set_fontsize(style.FONT_SIZE * min(*room, 1))
     return ax
-
-
-def _design_of(plot: str, given: Any) -> Design:
-    design = getattr(given, "design", given)
-    if not isinstance(design, Design):
-        raise TypeError(
-            f"viz.{plot} draws a Design or a model, such as Design(formula, table), "
-            f"not {type(given).__name__}."
-        )
-    return design
-
-
-def _write(ax: Axes, x: float, y: float, text: str, **looks: Any) -> Any:
-    looks = {"fontsize": style.FONT_SIZE, "in_layout": False} | looks
-    return ax.text(x, y, text, ha="center", va="center", **looks, **style.AS_TYPED)
 
 
 @dataclass(eq=False)
@@ -164,79 +146,3 @@ def _arrange(rows: list[list[_Node]]) -> tuple[float, float]:
             left += node.width + _GAP
         top += height + _RISE + 0.03 * max(widths)
     return max(widths), top - _RISE - 0.03 * max(widths) + _GAP / 2
-
-
-def cell_counts(design: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the number of samples in each combination of the crossed, fixed factors.
-
-    Empty cells are marked in orange. Several factors share the rows or the columns, so that the
-    table is as square as it can be.
-
-    Parameters
-    ----------
-    design : Design, or a result that has one
-        Such as a model or a test.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw. The default is a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-
-    Examples
-    --------
-    >>> import ascakit as ak
-    >>> design = ak.Design("genotype * diet", ak.datasets.load_nutrimouse().design)
-    >>> ak.viz.cell_counts(design).get_title()
-    'Samples in each cell: 4'
-    """
-    counts = _design_of("cell_counts", design).cell_counts
-    table = _two_way(counts)
-    values = table.to_numpy()
-    panel = Panel(ax)
-    ax = panel.ax
-    shades = _SHADES.with_extremes(under=_EMPTY)
-    ax.imshow(values, shades, vmin=0.5, vmax=values.max(), aspect="auto", interpolation="nearest")
-    width = 0.2 + 0.09 * len(f"{values.max():,}")
-    panel.width = float(np.clip(width * table.shape[1], 2.5, 12))
-    if len(table) <= _MOST_SIDE:
-        pitch = float(np.clip(2 / len(table), 0.22, 0.5))
-        panel.name_rows([style.label_text(level) for level in table.index], pitch)
-    else:
-        ax.set_yticks([])
-    ax.set_ylim(len(table) - 0.5, -0.5)
-    if max(table.shape) <= _MOST_SIDE:
-        ax.hlines(np.arange(1, len(table)) - 0.5, *ax.get_xlim(), color="white")
-        ax.vlines(np.arange(1, table.shape[1]) - 0.5, *ax.get_ylim(), color="white")
-    ax.spines[:].set_visible(False)
-    ax.tick_params(length=0)
-    panel.name_columns([style.label_text(c) for c in table.columns])
-    if not values.all():
-        empty = counted(int((values == 0).sum()), "empty cell")
-        panel.explain([(Patch(color=_EMPTY), empty)])
-    sizes = " to ".join(f"{size:,}" for size in np.unique([values.min(), values.max()]))
-    titles = (
-        ", ".join(str(name) for name in side.names if name) for side in (table.columns, table.index)
-    )
-    panel.finish(f"Samples in each cell: {sizes}", *titles)
-    if max(table.shape) <= _MOST_SIDE and values.size <= _MOST_CELLS:
-        room = np.array(ax.bbox.size) / ax.figure.dpi / table.shape[::-1] / (width - 0.12, 0.18)
-        for (row, column), count in np.ndenumerate(values):
-            _write(ax, column, row, f"{count:,}", fontsize=style.FONT_SIZE * min(*room, 1))
-    return ax
-
-
-def _two_way(counts: pd.Series) -> pd.DataFrame:
-    """Deal the factors to rows and columns, the largest first, to whichever side is shorter."""
-    index = counts.index
-    if not isinstance(index, pd.MultiIndex):
-        table = counts.to_frame("")
-        return table if index.name else table.set_axis(["All samples"])
-    sizes, n_rows, n_columns, across = index.levshape, 1, 1, []
-    for level in sorted(range(len(sizes)), key=lambda level: -sizes[level]):
-        if n_columns < n_rows:
-            n_columns *= sizes[level]
-            across.append(level)
-        else:
-            n_rows *= sizes[level]
-    return pd.DataFrame(counts.unstack(sorted(across), fill_value=0))
