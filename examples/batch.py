@@ -32,6 +32,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--id", default="sample", help="the column of ids; default: sample")
     parser.add_argument("--ignore", action="append", default=[], help="a column to leave out")
     parser.add_argument("--scale", choices=["auto", "pareto"])
+    parser.add_argument("--missing", choices=["raise", "impute"], default="raise")
     parser.add_argument("--sep", default=",", help="the separator; default: a comma")
     parser.add_argument("--decimal", default=".", help="the decimal mark; default: a point")
     parser.add_argument("--thousands", help="the mark that groups digits; default: none")
@@ -91,7 +92,7 @@ def analyse(path: Path, options: argparse.Namespace) -> str:
     table = by_sample(read(path, options), options)
     if options.decimal != ".":
         refuse_points(table)
-    model = ak.asca(table, options.formula, scale=options.scale)
+    model = ak.asca(table, options.formula, scale=options.scale, missing=options.missing)
     ak.permutation_test(model, rng=0).table.to_csv(target, index_label="term", float_format="%.10g")
     return " ".join(model.description)
 

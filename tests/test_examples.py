@@ -121,6 +121,13 @@ def test_batch_names_the_cause(batch, capsys, cause, text, options):
     assert not Path("results/a.csv").exists()
 
 
+def test_batch_fills_gaps_only_when_asked(batch, capsys):
+    files = {"a.csv": CLEAN.replace(",1000\n", ",\n")}
+    assert batch(files) == 1
+    assert batch(files, "--missing", "impute") == 0
+    assert "Filled 1 missing value" in capsys.readouterr().out
+
+
 def test_a_bad_file_stops_no_other_and_keeps_no_earlier_table(batch):
     assert batch({"a.csv": CLEAN}) == 0
     assert batch({"a.csv": "", "b.csv": CLEAN}) == 1

@@ -1,8 +1,6 @@
 """Analysis of designed experiments with many responses: ASCA and its relatives."""
 
 from importlib import import_module
-from importlib.metadata import version
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ascakit import datasets, design, factorize, inference, preprocess
@@ -44,8 +42,6 @@ from ascakit.methods import (
     smart,
 )
 from ascakit.reporting import report
-
-__version__ = version("ascakit")
 
 __all__ = [
     "Design",
@@ -93,10 +89,14 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ascakit import viz
+
+    __version__: str
 else:
 
-    def __getattr__(name: str) -> ModuleType:
+    def __getattr__(name: str) -> object:
         # matplotlib is slow to import, and batch jobs often draw nothing.
         if name == "viz":
             return import_module("ascakit.viz")
+        if name == "__version__":
+            return import_module("importlib.metadata").version("ascakit")
         raise AttributeError(f"module 'ascakit' has no attribute {name!r}")

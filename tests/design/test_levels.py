@@ -56,7 +56,7 @@ def test_levels_are_tidied_and_ordered(values, expected):
     ("values", "message"),
     [
         (["Ctrl", "ctrl", "x"], "'Ctrl', 'ctrl'.*category"),
-        (["\u00e9", "e\u0301", "x"], "encoding"),
+        (["\u00b5g", "\u03bcg", "x"], "encoding"),
         (["a", " ", "b"], "missing"),
         (["a", "nan", "b"], "missing"),
         ([1.0, np.inf, 2.0], "infinite"),

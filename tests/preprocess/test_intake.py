@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import ascakit as ak
 from ascakit import Design
 from ascakit.preprocess.intake import take_in, take_in_new
 from design_cases import crossed, noise
@@ -84,3 +85,14 @@ def test_numbered_variables_are_matched_by_number_or_else_by_position():
 def test_new_samples_with_other_variables_are_refused(new, message):
     with pytest.raises(ValueError, match=message):
         take_in_new(new, Y.columns)
+
+
+def test_an_accent_reads_the_same_as_one_character_or_two():
+    one, two = "\u00e9", "e\u0301"
+    values = np.random.default_rng(0).normal(size=(6, 2))
+    design = pd.DataFrame({f"di{two}te": [one, two, one, "b", "b", "b"]})
+    design.index = [f"{two}{i}" for i in range(6)]
+    responses = pd.DataFrame(values, [f"{one}{i}" for i in range(6)])
+    found = ak.asca(responses[::-1], f"`di{one}te`", design)
+    expected = ak.asca(values, "A", {"A": list("aaabbb")})
+    np.testing.assert_allclose(found.table["ss"], expected.table["ss"])

@@ -58,6 +58,11 @@ def distinct_numbers(values: Floats) -> tuple[Ints, Floats]:
     return codes, distinct
 
 
+def composed(label: Any) -> Any:
+    """Spell a text so that those which look and mean the same are equal."""
+    return unicodedata.normalize("NFC", label.strip()) if isinstance(label, str) else label
+
+
 def _tidy(label: Any) -> Any:
     if isinstance(label, str):
         return str(label).strip()
@@ -109,6 +114,10 @@ def read_levels(name: str, column: pd.Series) -> tuple[Ints, tuple[Any, ...]]:
 
     if textual and len({type(label) for label in labels}) > 1:
         labels = [str(label) for label in labels]
+    if textual:
+        # An accent may be one character or two. The first spelling stands for both.
+        first: dict[Any, Any] = {}
+        labels = [first.setdefault(composed(label), label) for label in labels]
     levels = list(dict.fromkeys(labels))
     if textual:
         levels.sort(key=lambda level: (natural_key(level), str(level)))

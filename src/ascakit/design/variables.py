@@ -13,7 +13,13 @@ from ascakit._groups import combine
 from ascakit._types import Floats, Ints
 from ascakit.design.expressions import columns_used, evaluate, factor_argument
 from ascakit.design.formula import Formula, quoted, spelling
-from ascakit.design.levels import count_numbers, distinct_numbers, read_levels, refuse_gaps
+from ascakit.design.levels import (
+    composed,
+    count_numbers,
+    distinct_numbers,
+    read_levels,
+    refuse_gaps,
+)
 from ascakit.design.limits import MOST_COLUMNS, id_question, oversized_model
 
 _MOST_GUESSED_LEVELS = 12
@@ -63,7 +69,7 @@ class Variable:
 def column_labels(table: pd.DataFrame) -> dict[str, Hashable]:
     """Map each name that a formula may use to the table's own label."""
     exact: dict[str, Hashable] = {str(label): label for label in table.columns.tolist()}
-    return {**{name.strip(): label for name, label in exact.items()}, **exact}
+    return {**{composed(name): label for name, label in exact.items()}, **exact}
 
 
 def read_column(table: pd.DataFrame, label: Hashable) -> pd.Series:

@@ -8,16 +8,17 @@ import pandas as pd
 
 from ascakit._checks import counted, listing
 from ascakit._types import Bools
+from ascakit.design.levels import composed
 
 
 def _shape(table: pd.DataFrame) -> str:
     return f"{table.shape[0]:,} x {table.shape[1]:,}"
 
 
-def _stripped(index: pd.Index) -> pd.Index:
+def _composed(index: pd.Index) -> pd.Index:
     if isinstance(index, pd.MultiIndex) or index.dtype.kind != "O":
         return index
-    return index.map(lambda label: label.strip() if isinstance(label, str) else label)
+    return index.map(composed)
 
 
 def _empty_rows(table: pd.DataFrame) -> Bools:
@@ -108,7 +109,7 @@ def _by_label(responses: pd.DataFrame, design: pd.DataFrame) -> tuple[pd.DataFra
     if responses.index.equals(design.index):
         return responses, design
     responses, design = (
-        _without_unlabelled_empty_rows(table.set_axis(_stripped(table.index)))
+        _without_unlabelled_empty_rows(table.set_axis(_composed(table.index)))
         for table in (responses, design)
     )
     ours, theirs = responses.index, design.index

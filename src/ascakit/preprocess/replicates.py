@@ -8,6 +8,7 @@ import pandas as pd
 from ascakit._checks import as_names
 from ascakit._groups import combine, constant_within, first_rows
 from ascakit.design.containers import has_row_labels
+from ascakit.design.levels import composed
 from ascakit.design.tables import as_design_table
 from ascakit.preprocess.alignment import align
 from ascakit.preprocess.batches import column_levels
@@ -53,13 +54,9 @@ def average_replicates(
     sample = combine((column_levels(table, name)[0] for name in names), len(table))
     first = first_rows(sample)
     kept = [
-        str(name).strip() in names or constant_within(_tidied(column).factorize()[0], sample)
+        str(name).strip() in names or constant_within(column.map(composed).factorize()[0], sample)
         for name, column in table.items()
     ]
     means = pd.DataFrame(taken.values, columns=taken.variables).groupby(sample).mean()
     labels = taken.samples[first]
     return means.set_axis(labels), table.loc[:, kept].iloc[first].set_axis(labels)
-
-
-def _tidied(column: pd.Series) -> pd.Series:
-    return column.map(lambda value: value.strip() if isinstance(value, str) else value)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import counted, listing
-from ascakit._linalg import column_squares, without
+from ascakit._linalg import column_squares
 from ascakit._types import Bools, Floats
 from ascakit.design import Design
 from ascakit.preprocess.batches import column_levels
@@ -103,7 +103,10 @@ class ResidualSD(Scaling):
                 "scale='residual' needs complete data. Use scale='auto', or drop the variables "
                 f"with missing values: {listing(names)}."
             )
-        squares = column_squares(without(design.space.row_basis, data.values))
+        basis = design.space.row_basis
+        misfit = basis @ (basis.T @ data.values)
+        misfit -= data.values
+        squares = column_squares(misfit)
         return data.checked(np.sqrt(squares / max(design.space.residual_df, 1)), "the residuals")
 
 
