@@ -20,6 +20,11 @@ def scaled(n_variables=6):
     return unbalanced_fit(n_variables, scale="auto")[2]
 
 
+def wide():
+    responses = np.random.default_rng(0).normal(size=(84, 90))
+    return ak.asca(responses, "A", factorial(28, A=3), scale="auto")
+
+
 def with_gaps():
     responses, table, _ = unbalanced_fit()
     responses = np.array(responses)
@@ -42,7 +47,7 @@ CALLS = {
     "stated power": lambda: partial(ak.power_curve, "A", {"A": 2}, effects={"A": 0.2}, **_STUDY),
     "power of a pilot": lambda: partial(ak.power_curve, scaled(), **_STUDY),
     "scores": lambda: partial(ak.cross_validated_scores, scaled(), "A", folds="loo"),
-    "wide PLS": lambda: partial(ak.cross_validate, ak.anova_pls(scaled(40), "A", 2)),
+    "wide PLS": lambda: partial(ak.cross_validate, ak.anova_pls(wide(), "A", 2)),
     "PLS with gaps": lambda: partial(ak.cross_validate, ak.anova_pls(with_gaps(), "A", 2), 6),
     "jackknife": lambda: partial(ak.jackknife, subjects(ak.rm_asca), "T", folds=2),
     "GLLR": lambda: partial(ak.gllr_test, subjects(ak.limm_pca), **_DRAWS),

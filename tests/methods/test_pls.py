@@ -10,6 +10,7 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import ascakit as ak
+from ascakit.inference import fold_predictions
 from reference_cases import reference_case
 
 
@@ -91,6 +92,7 @@ def test_the_first_weight_is_the_first_asca_loading_and_vip_averages_one():
     [
         ("A", "loo", {}),
         ("A", 4, {"scale": "auto"}),
+        ("A", "loo", {"scale": "pareto"}),
         ("B", 3, {"scale": "pareto", "preprocess": "snv"}),
         ("A", 3, {"scale": "residual", "coding": "weighted"}),
         ("A", 3, {"coding": "reference"}),
@@ -153,6 +155,18 @@ def test_a_huge_other_effect_changes_nothing(ss_type):
         for data in (y, y + 1e7 * effect(design["B"], 40))
     )
     assert_allclose(plain.table, beside.table, atol=1e-5)
+
+
+@pytest.mark.parametrize("folds", ["loo", 3])
+def test_a_left_out_outlier_does_not_drown_the_training_rows(monkeypatch, folds):
+    y, design = crossed(width=40)
+    y[3, 1], y[5] = 1e9, y[6]
+    pls = ak.anova_pls(ak.asca(y, "A * B", design, scale="auto"), "A", 2)
+    shared = ak.cross_validate(pls, folds)
+    monkeypatch.setattr(fold_predictions, "_needs_refits", lambda _: True)
+    refitted = ak.cross_validate(pls, folds)
+    assert shared.predicted.equals(refitted.predicted)
+    assert_allclose(shared.table, refitted.table, 1e-5)
 
 
 @pytest.mark.parametrize("term", ["A", "A:B"])

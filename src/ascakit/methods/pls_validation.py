@@ -1,9 +1,8 @@
 """Cross-validation of ANOVA-PLS, and the test of its figures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,9 @@ import pandas as pd
 from ascakit._checks import counted
 from ascakit._linalg import squared_norm
 from ascakit._progress import ProgressOption
-from ascakit._repetitions import repeated_in_chunks
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints, Seed
-from ascakit.factorize import ASCAModel
+from ascakit.inference.fold_predictions import predict_folds
 from ascakit.inference.resampling.engine import p_value
 from ascakit.inference.resampling.redrawing import redraw
 from ascakit.inference.uncertainty.held_out import (
@@ -22,7 +20,6 @@ from ascakit.inference.uncertainty.held_out import (
     Tally,
     centring_term,
     gathered,
-    rows_of_folds,
 )
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.methods.pls import AnovaPLS
@@ -77,13 +74,6 @@ class CrossValidation(Result):
                 f"With {counted(len(self.table), 'component')}:"
             )
             yield confusion
-
-
-def _predictions(
-    model: ASCAModel, count: int, classes: Ints | None, folds: Sequence[Fold]
-) -> Iterator[Tally]:
-    for fold, rows in zip(folds, rows_of_folds(model, list(folds)), strict=True):
-        yield fold.predict(*rows, count, classes)
 
 
 def _figures(tally: Tally, classes: Ints | None) -> dict[str, Floats]:
@@ -167,8 +157,8 @@ def cross_validate(
         Test Q² and the accuracy against this many null draws, each cross-validated in full.
     rng : int or numpy.random.Generator, optional
     executor : concurrent.futures.Executor, optional
-        Runs folds that repeat a preprocessing or fill gaps in parallel, with the same result for
-        any number of workers. Other folds, and the null draws, stay in this process.
+        Runs the folds in parallel, with the same result for any number of workers. The null draws
+        stay in this process.
     progress : bool or "auto", default "auto"
 
     Returns
@@ -208,10 +198,7 @@ def cross_validate(
     units = SamplingUnits.of(design, terms)
     number, centring = units.folds(folds), centring_term(design, terms, units)
     every = Fold.every(design, terms, number, centring)
-    if not (model.pipeline.scalings or model.pipeline.steps or model.responses.incomplete):
-        executor = None  # the folds share one compression, which each chunk would repeat
-    predict = partial(_predictions, model, count, classes)
-    tally = gathered(every, list(repeated_in_chunks(predict, every, "Folds", progress, executor)))
+    tally = predict_folds(model, every, count, classes, progress, executor)
     table, confusion, predicted, best, null = _table(pls, tally, classes), None, None, None, None
     notes = [f"Each left-out level of {centring} was centred on its own mean."] if centring else []
     if labels is not None and tally.predicted is not None:
