@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import counted, listing, suggestion
+from ascakit._interrupts import interruptibly
 from ascakit._result import Result, Section
 from ascakit._types import Floats
 from ascakit.design import Design
@@ -38,6 +39,7 @@ from ascakit.inference.diagnostics.strata import LEAST_DF, Stratum, strata
 # Of each test, shared among the levels of error. Some seven of them make 5 to 10% in all.
 _ALPHA = 0.015
 _MOST_QUANTILES = 400
+_SORTING_COST = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,7 +92,8 @@ class ResidualSummary(Result):
 def _quantiles(stratum: Stratum) -> pd.DataFrame:
     from scipy.special import betaincinv, ndtr, ndtri
 
-    values = np.sort(stratum.studentized(stratum.columns)[stratum.observed[stratum.free]])
+    values = stratum.studentized(stratum.columns)[stratum.observed[stratum.free]]
+    interruptibly(values.sort, _SORTING_COST * values.size)
     count, ranks = len(values), np.arange(len(values))
     if count > _MOST_QUANTILES:
         steps = ndtri(0.5 / count) * np.linspace(1, -1, _MOST_QUANTILES)

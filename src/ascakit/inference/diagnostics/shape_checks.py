@@ -9,6 +9,7 @@ from ascakit._linalg import column_squares, without
 from ascakit._types import Bools, Floats
 from ascakit.inference.diagnostics.findings import Verdict
 from ascakit.inference.diagnostics.strata import NO_ROOM, Stratum
+from ascakit.inference.resampling.engine import p_value
 
 # Departures smaller than these are not worth a finding, however significant.
 _LEAST_SKEW, _LEAST_DEPARTURE, _LEAST_SPLIT = 0.25, 0.03, 0.75
@@ -26,12 +27,6 @@ def _shape(studentized: Floats) -> tuple[Floats, Floats]:
     return skew, skew**2 / 6 + np.maximum(kurtosis, 0) ** 2 / 24 + 1e-6 * kurtosis
 
 
-def _exceeded(null: Floats, observed: Floats) -> Floats:
-    """Return the share of the draws that reach each value, kept off zero and one."""
-    below = np.searchsorted(np.sort(null), observed - NO_ROOM)
-    return np.asarray((len(null) - below + 0.5) / (len(null) + 1))
-
-
 def check_normality(stratum: Stratum, scaled: int, alpha: float) -> Iterator[Verdict]:
     """Pool the variables' departures from normal. `scaled` counts the variables, if scaled."""
     from scipy.special import chdtrc, ndtr, ndtri
@@ -45,7 +40,11 @@ def check_normality(stratum: Stratum, scaled: int, alpha: float) -> Iterator[Ver
         skew_sd = (6 / len(values)) ** 0.5
     else:
         null_skew, null = _shape(stratum.studentized(stratum.noise))
-        tails, usual, skew_sd = _exceeded(null, departure), null.mean(), float(null_skew.std())
+        tails, usual, skew_sd = (
+            p_value(departure - NO_ROOM, null[:, None]),
+            null.mean(),
+            float(null_skew.std()),
+        )
     # The skews of two normal variables correlate as the cube of their correlation.
     unit = values / np.sqrt(column_squares(values))
     pooling = float(np.mean(np.abs(unit.T @ unit) ** 3)) ** 0.5
@@ -97,7 +96,7 @@ def check_structure(stratum: Stratum, alpha: float) -> Iterator[Verdict]:
     best, tail = int(shares.argmax()), np.nan
     if stratum.noise is not None:
         null = _best_splits(stratum, stratum.noise)[0]
-        tail = min(float(_exceeded(null, shares)[best]) * len(shares), 1)
+        tail = min(float(p_value(shares[best] - NO_ROOM, null)) * len(shares), 1)
     if tail > alpha or shares[best] < _LEAST_SPLIT:
         yield Verdict("structure", tail)
         return

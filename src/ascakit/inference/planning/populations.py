@@ -5,6 +5,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from ascakit._interrupts import interruptibly
 from ascakit._linalg import column_squares, squared_norm, symmetric_eigen
 from ascakit._types import Floats, Ints
 from ascakit.datasets.simulation import draw_effect, draw_noise
@@ -21,6 +22,10 @@ class Population(Protocol):
     @property
     def sizes(self) -> dict[str, float]:
         """The root mean square of each term's effect, and of the residuals."""
+
+    @property
+    def n_variables(self) -> int:
+        """The number of responses."""
 
     def draw(self, design: Design, rows: Ints, term: str, rng: np.random.Generator) -> Floats:
         """Draw one term's part of the data, samples x variables."""
@@ -56,19 +61,22 @@ class Covariance:
         covariances shrink until their sum of squares is its unbiased estimate for normal data.
         """
         root = deviations / (np.sqrt(squared_norm(deviations)) or 1)
+        short = root.T if len(root) > root.shape[1] else root
+        gram = interruptibly(lambda: short @ short.T, short.size * len(short))
         if len(root) > root.shape[1]:
-            squares, axes = symmetric_eigen(root.T @ root)
+            squares, axes = symmetric_eigen(gram)
             root = (axes * np.sqrt(np.maximum(squares, 0))).T
         variances = column_squares(root)
         diagonal = squared_norm(variances)
-        seen = squared_norm(root @ root.T) - diagonal
+        seen = squared_norm(gram) - diagonal
         real = (seen - (1 - diagonal) / df) * df**2 / max((df - 1) * (df + 2), 1)
         kept = float(np.sqrt(min(real / seen, 1))) if seen > 0 and real > 0 else 0.0
         return cls(np.sqrt(kept * total) * root, np.sqrt((1 - kept) * total * variances))
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> Floats:
         """Draw independent normal rows."""
-        shared = rng.standard_normal((n_rows, len(self.root))) @ self.root
+        scores = rng.standard_normal((n_rows, len(self.root)))
+        shared = interruptibly(lambda: scores @ self.root, n_rows * self.root.size)
         return shared + self.own * rng.standard_normal(shared.shape)
 
 
@@ -77,6 +85,7 @@ class Pilot:
     """A pilot's fixed effects, less what its noise added, and its random variation."""
 
     sizes: dict[str, float]
+    n_variables: int
     effects: dict[str, tuple[Floats, Floats]]
     covariances: dict[str, Covariance]
 
@@ -111,7 +120,7 @@ class Pilot:
             data.residuals, design.df[RESIDUALS], totals[RESIDUALS]
         )
         sizes = {name: (total / len(model.variables)) ** 0.5 for name, total in totals.items()}
-        return cls(sizes, effects, covariances)
+        return cls(sizes, len(model.variables), effects, covariances)
 
     def draw(self, design: Design, rows: Ints, term: str, rng: np.random.Generator) -> Floats:
         """Draw one term's part of the data."""

@@ -14,16 +14,15 @@ from ascakit._checks import as_names, check_count, check_share, listing
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._result import Result, Section
-from ascakit._types import Floats, Ints, Seed
+from ascakit._types import Floats, Seed
 from ascakit.datasets import simulation
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize import ASCAModel, asca
+from ascakit.factorize import ASCAModel
+from ascakit.inference.planning.experiments import Point, experiment, plan_point
 from ascakit.inference.planning.populations import Pilot, Population, Stated
-from ascakit.inference.planning.resizing import replicated_unit, resized
-from ascakit.inference.resampling.choice import Scheme
+from ascakit.inference.planning.resizing import replicated_unit
 from ascakit.inference.resampling.draws import fixed_seed
-from ascakit.inference.resampling.terms import plan_tests, run_tests
 
 _REPLICATES = (3, 5, 8, 12, 20)
 _EFFECT_SCALES = (0, 0.5, 0.75, 1, 1.5, 2)
@@ -88,43 +87,6 @@ class PowerCurve(Result):
         yield f"Repeat with rng={self.seed}."
 
 
-@dataclass(frozen=True, eq=False)
-class _Point:
-    """One point of the curve, with all that a worker needs to repeat its experiment."""
-
-    population: Population
-    design: Design
-    rows: Ints
-    schemes: list[Scheme]
-    replicates: int | None
-    effect_scale: float
-    scale: Any
-    n_permutations: int
-
-    @cached_property
-    def methods(self) -> dict[str, str]:
-        """The test of each term."""
-        return {scheme.hypothesis.term.name: scheme.method for scheme in self.schemes}
-
-    def p_values(self, seed: int, repetition: int) -> list[float]:
-        """Simulate and test one data set, which depends on these two numbers alone."""
-        rng = np.random.default_rng([seed, repetition])
-        values = sum(
-            (self.effect_scale if term in self.methods else 1)
-            * self.population.draw(self.design, self.rows, term, rng)
-            for term in self.population.sizes
-        )
-        data = asca(values, self.design, scale=self.scale).tested.decomposition
-        outcomes = run_tests(
-            self.design,
-            data,
-            self.schemes,
-            n_permutations=self.n_permutations,
-            seed=fixed_seed(rng),
-        )
-        return [outcomes[term].p_value for term in self.methods]
-
-
 def _wilson(share: float, count: int) -> tuple[float, float]:
     pull = _Z**2 / count
     half = np.sqrt(pull * (share * (1 - share) + pull / 4))
@@ -132,7 +94,7 @@ def _wilson(share: float, count: int) -> tuple[float, float]:
     return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
 
 
-def _table(points: Sequence[_Point], power: Floats, count: int) -> pd.DataFrame:
+def _table(points: Sequence[Point], power: Floats, count: int) -> pd.DataFrame:
     rows = [
         (
             term,
@@ -191,21 +153,26 @@ def _stated(
     )
 
 
+def _source(
+    formula: Any, design: Any, scale: Any, stated: dict[str, Any], options: dict[str, Any]
+) -> tuple[Design, Population, Any]:
+    """Return the design to resize, what its data are drawn from, and how they are scaled."""
+    if not isinstance(formula, ASCAModel):
+        table = simulation.factorial(design, 3) if simulation.counts_levels(design) else design
+        base = simulation.read_design(formula, table, options)
+        return base, _stated(base, **stated), scale
+    given = stated | options | {"design": design, "scale": scale}
+    if extra := [name for name, value in given.items() if value is not None]:
+        raise TypeError(f"A pilot's model settles {listing(extra)}. Leave that out.")
+    pilot = formula.tested
+    # The pilot's data are scaled already. Only autoscaling can be repeated without harm.
+    autoscaled = np.all(pilot.decomposition.scale_power == 1)
+    return pilot.design, Pilot.of(pilot), "auto" if autoscaled else None
+
+
 def _default_terms(design: Design, population: Population) -> list[str]:
     sized = {name: term for name, term in design.terms.items() if name in population.sizes}
     return [name for name in sized if not sized[name].random] or list(sized)
-
-
-def _plan(
-    base: Design, unit: str, count: int | None, method: str, terms: Any, scaled: int
-) -> tuple[Design, Ints, list[Scheme]]:
-    if count is None:
-        return base, np.arange(len(base)), plan_tests(base, method, terms, scaled=scaled)
-    try:
-        design, rows = resized(base, unit, count)
-        return design, rows, plan_tests(design, method, terms, scaled=scaled)
-    except ValueError as error:
-        raise ValueError(f"With replicates={count}: {error}") from error
 
 
 def power_curve(
@@ -294,12 +261,8 @@ def power_curve(
     >>> curve.required
     {'A': 16}
     """
-    alpha, target, seed = (
-        check_share("alpha", alpha),
-        check_share("target", target),
-        fixed_seed(rng),
-    )
-    repetitions = check_count("n_repetitions", n_repetitions)
+    alpha, target = check_share("alpha", alpha), check_share("target", target)
+    repetitions, seed = check_count("n_repetitions", n_repetitions), fixed_seed(rng)
     wanted = check_count("n_permutations", n_permutations, least=int(np.ceil(1 / alpha)) - 1)
     counts, scales = _grid(replicates, effect_scales)
     stated = {
@@ -308,30 +271,18 @@ def power_curve(
         "noise": noise,
         "correlation": correlation,
     }
-    population: Population
-    if isinstance(formula, ASCAModel):
-        given = stated | options | {"design": design, "scale": scale}
-        if extra := [name for name, value in given.items() if value is not None]:
-            raise TypeError(f"A pilot's model settles {listing(extra)}. Leave that out.")
-        base, population = formula.design, Pilot.of(formula.tested)
-        # The pilot's data are scaled already. Only autoscaling can be repeated without harm.
-        scale = "auto" if np.all(formula.tested.decomposition.scale_power == 1) else None
-    else:
-        table = simulation.factorial(design, 3) if simulation.counts_levels(design) else design
-        base = simulation.read_design(formula, table, options)
-        population = _stated(base, **stated)
+    base, population, scale = _source(formula, design, scale, stated, options)
     unit = RESIDUALS if counts == [None] else replicated_unit(base, unit)
     tested = _default_terms(base, population) if terms is None else as_names(terms)
-    probe = population.draw(base, np.arange(len(base)), RESIDUALS, np.random.default_rng(0))
-    scaled = probe.shape[1] if scale else 0
-    plans = {count: _plan(base, unit, count, method, tested, scaled) for count in counts}
+    scaled = population.n_variables if scale else 0
+    plans = {count: plan_point(base, unit, count, method, tested, scaled) for count in counts}
     points = [
-        _Point(population, *plans[count], count, factor, scale, wanted)
+        Point(population, *plans[count], count, factor, scale, wanted)
         for count in counts
         for factor in scales
     ]
-    experiment, numbers = partial(_experiment, points, seed), range(len(points) * repetitions)
-    p_values = list(repeated(experiment, numbers, "Simulated experiments", progress, executor))
+    run, numbers = partial(experiment, points, seed), range(len(points) * repetitions)
+    p_values = list(repeated(run, numbers, "Simulated experiments", progress, executor))
     power = (np.reshape(p_values, (repetitions, len(points), -1)) <= alpha).mean(axis=0)
     return PowerCurve(
         _table(points, power, repetitions),
@@ -344,9 +295,3 @@ def power_curve(
         repetitions,
         seed,
     )
-
-
-def _experiment(points: Sequence[_Point], seed: int, number: int) -> list[float]:
-    """Take the points in turn, so that any run of numbers costs about the same."""
-    repetition, place = divmod(number, len(points))
-    return points[place].p_values(seed, repetition)
