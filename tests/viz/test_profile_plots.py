@@ -126,3 +126,11 @@ def test_several_variables_share_a_legend(course):
     assert [ax.get_title() for ax in panels] == ["5", "1"]
     assert_legible(anchor)
     assert anchor.get_legend().get_window_extent().x0 > panels[-1].bbox.x1
+
+
+def test_subjects_are_followed_along_a_variable_that_changes_within_them():
+    design = ak.datasets.factorial({"S": 9, "visit": ["before", "after"]})
+    design["dose"] = np.arange(18) // 6
+    values = np.random.default_rng(0).normal(size=(18, 3))
+    sca = ak.asca(values, "dose * visit + (1|S)", design).sca("dose + visit")
+    assert ak.viz.trajectories(sca, subject=design["S"], components=1).get_xlabel() == "visit"

@@ -68,11 +68,12 @@ def centre(
     # A constant or a large offset leaves the mean's rounding error. Taking that off too makes a
     # constant exactly zero.
     left = ones @ centred / np.maximum(counts, 1)
-    left[np.abs(left) <= _NEGLIGIBLE_MEAN * np.abs(centred[0])] = 0
-    rough = np.flatnonzero(left)
+    spread = np.abs(centred[0]) + np.abs(centred[-1])  # at most twice the column's length
+    rough = np.flatnonzero(np.abs(left) > _NEGLIGIBLE_MEAN * spread)
     own = rough if 16 * len(rough) < len(left) else slice(None)
     centred[:, own] -= left[own] if gaps is None else np.where(gaps[:, own], 0, left[own])
-    return centred, means + left, counts
+    means[own] += left[own]
+    return centred, means, counts
 
 
 def level(values: Floats) -> None:

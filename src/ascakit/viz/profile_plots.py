@@ -211,7 +211,7 @@ class _View:
     ) -> Self:
         labels = result.labels
         labels = labels.loc[:, [subject is None or name != subject.name for name in labels]]
-        time = chosen_along(labels, along)
+        time = chosen_along(labels if along is not None else _within(labels, subject), along)
         labels = labels.loc[:, [name != time.name for name in labels]]
         axis = Abscissa.of(time, spacing)
         observed = None
@@ -228,6 +228,14 @@ class _View:
             title if test is None else f"{title}\n{p_value_line(result, test)}",
             [component_title(result, name) for name in names],
         )
+
+
+def _within(labels: pd.DataFrame, subject: pd.Series | None) -> pd.DataFrame:
+    """Keep the variables that change within a subject, if there are any."""
+    if subject is None:
+        return labels
+    changing = labels.groupby(subject.cat.codes.to_numpy()).nunique().max() > 1
+    return labels.loc[:, changing] if changing.any() else labels
 
 
 def _factors(labels: pd.DataFrame) -> list[pd.Series]:
