@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 import ascakit as ak
+from ascakit.inference.resampling import tiles
 from ascakit.inference.resampling.draws import Signs
+from ascakit.inference.resampling.rows import Rows, UnitRows
 from ascakit.inference.resampling.terms import plan_tests
 
 DRAWS = 20
@@ -36,7 +38,7 @@ def projectors(model, term):
 
 
 def run(model, term):
-    test = ak.permutation_test(model, method="robust", terms=term, n_permutations=DRAWS, rng=3)
+    test = ak.permutation_test(model, method="robust", n_permutations=DRAWS, rng=3)
     unit = model.table.loc[term, "df"] * model.table.loc["Residuals", "ms"]
     return unit * test.details.loc[term, "observed"], unit * test.null_distribution[term]
 
@@ -45,50 +47,130 @@ def signs(n_rows):
     return next(Signs(n_rows, 0, DRAWS, 3).batches(DRAWS))[0]
 
 
+def flipped(numbers, error_df):
+    flips = signs(len(numbers))
+    return np.sqrt(1 + 1 / error_df) * ((flips @ numbers) * flips).sum(axis=1)
+
+
+def by_definition(model, values, term, *, exact_shares=True):
+    """Return the statistic, its null draws, and how many pairs of samples were heavy."""
+    own, reduced = projectors(model, term)
+    same, kept = np.eye(len(own), dtype=bool), reduced.diagonal()
+    form, gram = hollow(own, reduced, same), reduced @ values @ values.T @ reduced
+    shares = np.outer(kept, kept)
+    shares = np.maximum(shares - exact_shares * reduced**2, shares / 4)
+    products = hollow(gram, reduced, same) / np.sqrt(shares)
+    noise = np.outer(gram.diagonal() / kept, gram.diagonal() / kept) * ~same
+    predicted = np.sqrt(noise * np.sum(products**2) / noise.sum()) * np.sign(products)
+    heavy = form**2 > 0.01 * np.sum(form**2)
+    null = flipped(form * np.where(heavy, predicted, products), model.table.loc["Residuals", "df"])
+    return np.trace(values.T @ form @ values), null, heavy.sum()
+
+
+def assert_same(found, expected):
+    assert found[0] == pytest.approx(expected[0], rel=1e-7)
+    np.testing.assert_allclose(found[1], expected[1], atol=1e-7 * np.abs(expected[1]).max())
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    monkeypatch.setattr(tiles, "_TILE_ROWS", 11)
+    monkeypatch.setattr(tiles, "_CLUSTERED_TILE_ROWS", 5)
+
+
 @pytest.mark.parametrize(
-    ("formula", "counts", "n_variables", "tolerance"),
+    ("formula", "counts", "n_variables", "exact_shares"),
     [
-        ("A * B", [20, 24, 30, 22, 25, 28], 200, 1e-7),
-        ("A * B", [20, 24, 30, 22, 25, 28], 3, 1e-7),
-        ("A * B", [50, 64, 70, 52, 55, 68], 3, 1e-7),
-        # Tall data with a covariate leave out a correction of the order of a squared leverage.
-        ("A * B + x", [60, 64, 70, 62, 65, 68], 2, 1e-3),
+        ("A * B", [20, 24, 30, 22, 25, 28], 200, True),
+        ("A * B", [20, 24, 30, 22, 25, 28], 3, True),
+        ("A * B", [50, 64, 70, 52, 55, 68], 3, True),
+        ("A * B + x", [60, 64, 70, 62, 65, 68], 2, False),
     ],
-    ids=["wide", "narrow", "tall", "tall with a covariate"],
+    ids=["wide", "narrow", "sums by cell", "sums by column"],
 )
 @pytest.mark.parametrize("ss_type", [2, 3])
-def test_independent_samples(formula, counts, n_variables, tolerance, ss_type):
+def test_independent_samples(formula, counts, n_variables, exact_shares, ss_type):
     table = unbalanced(counts)
     values = np.random.default_rng(0).normal(size=(len(table), n_variables))
     model = ak.asca(values, formula, table, ss_type=ss_type)
     for term in ["A", "A:B"]:
-        own, reduced = projectors(model, term)
-        same = np.eye(len(own), dtype=bool)
-        form = hollow(own, reduced, same)
-        products = hollow(reduced @ values @ values.T @ reduced, reduced, same)
-        shares = np.outer(reduced.diagonal(), reduced.diagonal()) - reduced**2 + same
-        flips = signs(len(own))
-        widening = np.sqrt(1 + 1 / model.table.loc["Residuals", "df"])
-        null = widening * ((flips @ (form * products / np.sqrt(shares))) * flips).sum(axis=1)
-        observed, fast = run(model, term)
-        assert observed == pytest.approx(np.trace(values.T @ form @ values), rel=1e-7)
-        np.testing.assert_allclose(fast, null, atol=tolerance * np.abs(null).max())
+        expected = by_definition(model, values, term, exact_shares=exact_shares)
+        assert_same(run(model, term), expected)
 
 
+@pytest.mark.parametrize("n_variables", [4, 100])
+@pytest.mark.parametrize("most_thin_df", [0, 64])
+@pytest.mark.usefixtures("small_tiles")
+def test_heavy_pairs_in_many_tiles(n_variables, most_thin_df, monkeypatch):
+    monkeypatch.setattr(tiles, "_MOST_THIN_DF", most_thin_df)
+    table = unbalanced([10, 14, 12, 9, 15, 11])
+    table.loc[[2, 5, 30, 69], "x"] = [3, -2, 2.5, 3.5]
+    values = np.random.default_rng(0).normal(size=(len(table), n_variables))
+    model = ak.asca(values, "A * B + x", table)
+    assert by_definition(model, values, "x")[2] >= 12
+    for term in ["B", "x"]:
+        assert_same(run(model, term), by_definition(model, values, term))
+
+
+def test_the_term_of_many_subjects():
+    table = ak.datasets.factorial({"subject": 160, "time": 3})
+    values = np.random.default_rng(0).normal(size=(len(table), 5))
+    model = ak.asca(values, "time + (1|subject)", table)
+    assert_same(run(model, "subject"), by_definition(model, values, "subject"))
+
+
+@pytest.mark.usefixtures("small_tiles")
 def test_subjects_with_dropout_and_a_single_visit():
     table = ak.datasets.factorial({"subject": 16, "time": 4})
     table["group"] = np.repeat(["a", "b"], [24, 40])
     table = table.drop([3, 6, 7, 29, 30, 31, 63])
     values = np.random.default_rng(0).normal(size=(len(table), 5))
     model = ak.asca(values, "group * time + (1|subject)", table)
-    subject = table["subject"].to_numpy()
+    subject = pd.factorize(table["subject"])[0]
+    same, members = subject[:, None] == subject, np.eye(16)[subject]
+    members = members[:, members.sum(axis=0) > 1]
+    sizes = members.sum(axis=0) - 1
     for term in ["time", "group:time"]:
         own, reduced = projectors(model, term)
-        form = hollow(own, reduced, subject[:, None] == subject)
-        assert np.abs(form[subject[:, None] == subject]).max() < 1e-9
-        assert run(model, term)[0] == pytest.approx(np.trace(values.T @ form @ values), rel=1e-7)
+        form = hollow(own, reduced, same)
+        assert np.abs(form[same]).max() < 1e-9
+        products = hollow(reduced @ values @ values.T @ reduced, reduced, same)
+        kept = reduced.diagonal() @ members / sizes
+        overlap = members.T @ (reduced * ~same) ** 2 @ members / np.sqrt(np.outer(sizes, sizes))
+        numbers = members.T @ (form * products) @ members / np.sqrt(np.outer(kept, kept) - overlap)
+        null = flipped(numbers, model.table.loc["Residuals", "df"] / sizes.mean())
+        assert_same(run(model, term), (np.trace(values.T @ form @ values), null))
     scheme = ak.permutation_test(model, n_permutations=9).details.loc["time", "scheme"]
     assert "whole levels of subject" in scheme
+
+
+@pytest.mark.parametrize("n_subjects", [14, 60])
+def test_rounding_decides_nothing_where_a_subjects_slope_leaves_little(n_subjects):
+    rng = np.random.default_rng(1)
+    visits = rng.choice([2, 3, 4, 4], n_subjects)
+    table = pd.DataFrame([(f"s{s}", f"t{t}") for s, n in enumerate(visits) for t in range(n)])
+    table = table.set_axis(["S", "B"], axis=1).assign(x=rng.normal(size=len(table)))
+    # The slope fits all but a millionth of this subject's third sample.
+    table.loc[table["S"] == f"s{np.argmax(visits == 3)}", "x"] = [0, 0.001, 1]
+    values = rng.normal(size=(len(table), 4))
+    first, second = (
+        ak.permutation_test(
+            ak.asca(factor * values, "B + x + (1|S) + S:x", table), n_permutations=DRAWS, rng=0
+        )
+        for factor in (1, 7)
+    )
+    for term, null in first.null_distribution.items():
+        np.testing.assert_allclose(second.null_distribution[term], null, atol=1e-5)
+
+
+@pytest.mark.parametrize("ridge", [0, 0.01])
+def test_solving_by_cell_equals_solving_by_row(ridge):
+    design = ak.Design("A * B", unbalanced([2, 5, 3, 9, 2, 4]))
+    by_cell = UnitRows(plan_tests(design, "robust", "A")[0].hypothesis)
+    by_row = Rows(by_cell.selection, by_cell.cluster, by_cell.term, by_cell.nuisance)
+    noise = np.random.default_rng(0).uniform(size=25)
+    np.testing.assert_allclose(by_cell.reach(noise), blocks := by_row.reach(noise))
+    np.testing.assert_allclose(*(rows.solve(blocks, ridge=ridge) for rows in (by_cell, by_row)))
 
 
 @pytest.mark.parametrize("seed", range(4))

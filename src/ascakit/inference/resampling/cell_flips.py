@@ -12,7 +12,7 @@ import numpy as np
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.hollow import HollowForm
-from ascakit.inference.resampling.passes import Flips, RowPackedSigns, RowSignBits
+from ascakit.inference.resampling.passes import Flips, SignBits
 from ascakit.inference.resampling.rows import UnitRows
 from ascakit.inference.resampling.shuffling import Shared
 from ascakit.inference.resampling.signed_sums import GroupedRows, draws_per_pass
@@ -26,7 +26,7 @@ def _by_cell(rows: GroupedRows, residuals: Floats) -> Floats:
         for run in runs:
             values = residuals[rows.selection[run]]
             beside = np.ones(len(values)), *(column[run] for column in rows.columns)
-            sums[cell] += rows.signs.expanded(run) @ np.column_stack([values, *beside])
+            sums[cell] += rows.signs.expanded(run).T @ np.column_stack([values, *beside])
     return sums
 
 
@@ -59,7 +59,7 @@ class _Pass:
     edges: Ints
     noises: list[Floats] = field(default_factory=list)
 
-    def __call__(self, signs: RowSignBits) -> _Sums:
+    def __call__(self, signs: SignBits) -> _Sums:
         rows = GroupedRows(self.selection, self.edges, signs, self.noises)
         sums, width = rows.summed(self.data, _by_cell), self.data.shape[1]
         return _Sums(sums[..., :width], sums[..., width:])
@@ -100,4 +100,4 @@ def cell_flips(
         products = sums.weighted_products(weights) + (signs * partners).sum(axis=0)
         return np.asarray(products - with_itself)
 
-    return Flips(own, RowPackedSigns, step, finish, draws_per_pass(data, len(term) * data.shape[1]))
+    return Flips(own, step, finish, draws_per_pass(data, len(term) * data.shape[1]))

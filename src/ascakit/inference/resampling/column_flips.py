@@ -16,9 +16,9 @@ import numpy as np
 from ascakit._groups import combine
 from ascakit._linalg import orthonormal
 from ascakit._types import Floats, Ints
-from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.decomposition import Decomposition, subtract_product
 from ascakit.inference.resampling.hollow import HollowForm
-from ascakit.inference.resampling.passes import Flips, RowPackedSigns, RowSignBits
+from ascakit.inference.resampling.passes import Flips, SignBits
 from ascakit.inference.resampling.rows import UnitRows
 from ascakit.inference.resampling.signed_sums import GroupedRows, draws_per_pass
 
@@ -119,12 +119,12 @@ class _WeightedSums:
                 weights = scale[run, None] * np.hstack(
                     [local[run], entries[run, None] * local[run]]
                 )
-                signed = np.einsum("ij,ki->ijk", weights, rows.signs.expanded(run), order="C")
+                signed = np.einsum("ij,ik->ijk", weights, rows.signs.expanded(run))
                 values = residuals[rows.selection[run]]
                 features = self._features(group, values, local[run], noise[run])
                 part += signed.reshape(len(signed), -1).T @ features
-            for column, mixture in enumerate(self._mixtures(group).T):
-                sums[column] += (mixture @ part.reshape(n_weights, -1)).reshape(n_draws, width)
+            flat = sums.reshape(len(sums), -1)
+            subtract_product(flat, -self._mixtures(group).T, part.reshape(n_weights, -1))
         return sums
 
 
@@ -140,20 +140,21 @@ def column_flips(
     form: HollowForm, rows: UnitRows, data: Decomposition, own: Floats, bases: LocalBases
 ) -> Flips:
     """Prepare the flips, given each row's `own` square. A draw costs a few steps for each value."""
-    basis, entries, noise, kept = rows.hypothesis.basis, form.entries, rows.solve(own), rows.kept
+    basis, entries, noise = rows.hypothesis.basis, form.entries, rows.solve(own)
     nuisance = rows.in_cells(rows.nuisance_coordinates)
     df, width = basis.shape[1], nuisance.shape[1]
     halves = (0.5 * nuisance.T @ (rows.cell_sums(v)[:, None] * nuisance) for v in (entries, noise))
     local = bases.axes @ basis, bases.axes @ rows.nuisance_coordinates
     work = _WeightedSums(*local, basis.T @ data.coordinates, *halves)
     # Without their V, the two hollow matrices would have V as their diagonal.
-    with_itself = form.own_part(noise / kept)
-    columns = [bases.local, *(part[bases.order] for part in (kept**-0.5, entries, noise))]
+    with_itself = form.own_part(noise / rows.kept)
 
-    def step(signs: RowSignBits) -> Floats:
+    def step(signs: SignBits) -> Floats:
+        by_row = (part[bases.order] for part in (rows.kept**-0.5, form.entries, noise))
+        columns = [bases.local, *by_row]
         grouped = GroupedRows(bases.selection, bases.edges, signs.take(bases.order), columns)
         term, nuisance, spill = np.split(grouped.summed(data, work), [df, df + width])
         return _products(term, term, width) + 2 * _products(nuisance, spill, width)
 
     room = draws_per_pass(data, (df + 2 * width) * (data.shape[1] + 2 * width))
-    return Flips(own, RowPackedSigns, step, lambda products: products - with_itself, room)
+    return Flips(own, step, lambda products: products - with_itself, room)

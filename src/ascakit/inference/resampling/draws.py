@@ -162,8 +162,10 @@ class Signs:
         bits, uniform = np.random.SFC64(self.seed), np.random.default_rng(self.seed)
         words = -(-self.n_rows // 64)
         for count in batch_sizes(self.count, size):
-            octets = bits.random_raw((count, words)).astype("<u8", copy=False).view(np.uint8)
-            yield octets, uniform.random((count, self.n_uniform))
+            yield (
+                bits.random_raw((count, words)).astype("<u8", copy=False).view(np.uint8),
+                uniform.random((count, self.n_uniform)),
+            )
 
     def batches(self, size: int) -> Iterator[tuple[Floats, Floats]]:
         """Yield draws x rows of -1 and 1, and draws x uniform numbers."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,11 @@ class Trial:
         return max(max(_CACHED_ENTRIES, efficient) // entries, 1)
 
 
+def _statistics(trials: Sequence[Trial], draws: Any) -> list[Floats]:
+    moments = {step: step(draws) for step in {trial.moments for trial in trials}}
+    return [trial.statistic(moments[trial.moments]) for trial in trials]
+
+
 def null_distributions(
     trials: Sequence[Trial], *, batch: int | None = None, progress: ProgressOption = False
 ) -> list[Floats]:
@@ -59,11 +65,11 @@ def null_distributions(
     parts: dict[Trial, list[Floats]] = {trial: [] for trial in trials}
     with Progress(sum(trial.draws.count for trial in trials), "Null draws", progress) as bar:
         for group in sharing.values():
-            for draws in group[0].draws.batches(batch or min(trial.batch for trial in group)):
-                moments = {step: step(draws) for step in {trial.moments for trial in group}}
-                for trial in group:
-                    parts[trial].append(trial.statistic(moments[trial.moments]))
-                    bar.advance(len(parts[trial][-1]))
+            batches = group[0].draws.batches(batch or min(trial.batch for trial in group))
+            for found in map(partial(_statistics, group), batches):
+                for trial, null in zip(group, found, strict=True):
+                    parts[trial].append(null)
+                    bar.advance(len(null))
     return [np.concatenate(parts[trial]) for trial in trials]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ from ascakit.inference.resampling.draws import Signs
 from ascakit.inference.resampling.engine import Trial
 
 _SIGNS_OF_OCTET = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) - 1
+_PLACE_OF_DRAW = np.arange(7, -1, -1, dtype=np.uint64)[:, None]
 _MOST_SHUFFLES = 128
-_EXPANDED_ROWS = 512
-_UNPACKED_BITS = 1 << 18
+_EXPANDED_SIGNS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +44,8 @@ class Flips(NamedTuple):
     ----------
     own : ndarray
         The diagonal blocks of the rows' inner products.
-    draws : type
-        The packing of the signs that `step` takes.
     step : callable
-        The pass, which terms may share.
+        The pass, from a batch of signs. Terms may share it.
     finish : callable
         From what the pass gives to this term's value in each draw.
     room : int
@@ -54,76 +53,56 @@ class Flips(NamedTuple):
     """
 
     own: Floats
-    draws: type[Signs]
-    step: Callable[[Any], Any]
+    step: Callable[["SignBits"], Any]
     finish: Callable[[Any], Floats]
     room: int
 
 
 @dataclass(frozen=True, eq=False)
 class SignBits:
-    """Draws x rows of signs, with eight rows in a byte."""
-
-    octets: NDArray[np.uint8]
-
-    def expanded(self, rows: slice) -> Floats:
-        """Return draws x consecutive rows of -1 and 1."""
-        first, offset = divmod(rows.start, 8)
-        signs = _SIGNS_OF_OCTET.take(self.octets[:, first : -(-rows.stop // 8)], axis=0)
-        return signs.reshape(len(signs), -1)[:, offset : offset + rows.stop - rows.start]
-
-    def picked(self, rows: Ints) -> Floats:
-        """Return draws x any rows of -1 and 1."""
-        return _SIGNS_OF_OCTET[self.octets[:, rows // 8], rows % 8]
-
-
-@dataclass(frozen=True, eq=False)
-class RowSignBits:
-    """Draws x rows of signs, with eight draws in a byte, so that rows are easily rearranged."""
+    """Rows x draws of signs, with eight draws in a byte."""
 
     octets: NDArray[np.uint8]
     n_draws: int
 
-    def take(self, rows: Ints) -> "RowSignBits":
+    def take(self, rows: Ints) -> "SignBits":
         """Keep some rows."""
-        return RowSignBits(self.octets.take(rows, axis=1), self.n_draws)
+        return SignBits(self.octets.take(rows, axis=0), self.n_draws)
 
-    def expanded(self, rows: slice) -> Floats:
-        """Return draws x consecutive rows of -1 and 1."""
-        signs = _SIGNS_OF_OCTET.take(self.octets[:, rows].T, axis=0)
-        return signs.reshape(len(signs), -1)[:, : self.n_draws].T
+    def expanded(self, rows: slice | Ints) -> Floats:
+        """Return some rows as -1 and 1."""
+        signs = _SIGNS_OF_OCTET.take(self.octets[rows], axis=0)
+        return signs.reshape(len(signs), 8 * signs.shape[1])[:, : self.n_draws]
 
-
-def signed_total(signs: SignBits | RowSignBits, values: Floats) -> Floats:
-    """Add up a value for each row, with its sign in each draw."""
-    blocks = spans(len(values), _EXPANDED_ROWS)
-    return np.asarray(sum(signs.expanded(rows) @ values[rows] for rows in blocks))
+    def total(self, values: Floats) -> Floats:
+        """Add up a value for each row, with its sign in each draw."""
+        blocks = spans(len(values), max(_EXPANDED_SIGNS // self.n_draws, 1))
+        return np.asarray(sum(values[rows] @ self.expanded(rows) for rows in blocks))
 
 
 @dataclass(frozen=True)
 class PackedSigns(Signs):
-    """The same draws as `Signs`, in a 64th of the memory."""
+    """The same draws as `Signs`, in a 64th of the memory.
+
+    Trials share them only if they take as many `per_pass`, so that none holds another back.
+    """
+
+    per_pass: int
 
     def batches(self, size: int) -> Iterator[tuple[SignBits, Floats]]:  # type: ignore[override]
         """Yield the signs, and draws x uniform numbers."""
-        return ((SignBits(octets), uniform) for octets, uniform in self._bit_batches(size))
+        return starmap(self._repacked, self._bit_batches(size))
 
-
-@dataclass(frozen=True)
-class RowPackedSigns(Signs):
-    """The same draws again, packed row by row."""
-
-    def batches(self, size: int) -> Iterator[tuple[RowSignBits, Floats]]:  # type: ignore[override]
-        """Yield the signs, and draws x uniform numbers."""
-        for raw, uniform in self._bit_batches(size):
-            yield RowSignBits(self._repacked(raw), len(raw)), uniform
-
-    def _repacked(self, raw: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        octets = np.zeros((-(-len(raw) // 8), self.n_rows), dtype=np.uint8)
-        for part in spans(len(octets), max(_UNPACKED_BITS // self.n_rows, 1)):
-            draws = raw[8 * part.start : 8 * part.stop]
-            for bit in range(min(len(draws), 8)):
-                flags = np.unpackbits(draws[bit::8], axis=1, count=self.n_rows)
-                flags *= np.uint8(128 >> bit)
-                octets[part][: len(flags)] |= flags
-        return octets
+    def _repacked(self, raw: NDArray[np.uint8], uniform: Floats) -> tuple[SignBits, Floats]:
+        """Turn eight rows in a byte into eight draws in a byte."""
+        n_draws, n_bytes = raw.shape
+        octets = np.empty((self.n_rows, -(-n_draws // 8)), dtype=np.uint8)
+        for part in spans(octets.shape[1], max(_EXPANDED_SIGNS // (8 * n_bytes), 1)):
+            count = part.stop - part.start
+            bits = np.unpackbits(raw[8 * part.start : 8 * part.stop], count=64 * count * n_bytes)
+            # A word holds the bits of eight rows, one in each byte, and shifts them all at once.
+            words = bits.view(np.uint64).reshape(count, 8, n_bytes)
+            words <<= _PLACE_OF_DRAW
+            packed = np.bitwise_or.reduce(words, axis=1).view(np.uint8)
+            octets[:, part] = packed[:, : self.n_rows].T
+        return SignBits(octets, n_draws), uniform

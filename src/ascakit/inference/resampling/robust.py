@@ -20,7 +20,7 @@ from ascakit.inference.resampling.engine import Trial
 from ascakit.inference.resampling.evidence import Evidence
 from ascakit.inference.resampling.hollow import HollowForm
 from ascakit.inference.resampling.hypothesis import Hypothesis
-from ascakit.inference.resampling.passes import Flips, PassTrial, signed_total
+from ascakit.inference.resampling.passes import Flips, PackedSigns, PassTrial, SignBits
 from ascakit.inference.resampling.rows import UnitRows
 from ascakit.inference.resampling.shuffling import Shared
 from ascakit.inference.resampling.tiles import HEAVY_PAIR, tile_flips
@@ -146,15 +146,15 @@ def scaling_bias(hypothesis: Hypothesis, form: HollowForm, evidence: Evidence) -
 class _WithDraws:
     """Hands a batch's draws on beside what a pass makes of its signs. Equal for the same pass."""
 
-    step: Callable[[Any], Any]
+    step: Callable[[SignBits], Any]
 
-    def __call__(self, draws: tuple[Any, Floats]) -> tuple[Any, Any, Floats]:
+    def __call__(self, draws: tuple[SignBits, Floats]) -> tuple[Any, SignBits, Floats]:
         return self.step(draws[0]), *draws
 
 
 def _lone_rows(
     hypothesis: Hypothesis, form: HollowForm, evidence: Evidence, own: Floats
-) -> tuple[float, Callable[[Any, Floats], Floats]]:
+) -> tuple[float, Callable[[SignBits, Floats], Floats]]:
     """Return what the lone rows' squares add to the statistic, and what they add to draws.
 
     In a draw each takes the square of a donor, and the donors' mean varies with the signs.
@@ -166,9 +166,9 @@ def _lone_rows(
     of_mean = np.zeros(len(form.lone))
     of_mean[~form.lone] = donors * weights.sum() / np.sqrt(len(donors) * support)
 
-    def null(signs: Any, picks: Floats) -> Floats:
+    def null(signs: SignBits, picks: Floats) -> Floats:
         picked = donors[(picks * len(donors)).astype(np.intp)]
-        return np.asarray(picked @ weights + signed_total(signs, of_mean))
+        return np.asarray(picked @ weights + signs.total(of_mean))
 
     return observed, null
 
@@ -183,7 +183,7 @@ def robust_trial(
     shared: Shared,
 ) -> Trial:
     """Set up the test. Its statistic is about F - 1: an excess over the error's mean square."""
-    own, packing, step, finish, room = _flips(hypothesis, form, evidence, shared)
+    own, step, finish, room = _flips(hypothesis, form, evidence, shared)
     ss, n_lone = evidence.ss(hypothesis.basis), len(form.lone_weights)
     rounding = _ROUNDING * abs(ss + evidence.residual_ss)
     error = max(evidence.data.residual_ss, rounding) / hypothesis.space.residual_df
@@ -193,7 +193,7 @@ def robust_trial(
     of_lone, lone_null = _lone_rows(hypothesis, form, evidence, own) if n_lone else (0.0, None)
     observed = ss - form.own_part(own) + of_lone - bias
 
-    def statistic(moments: tuple[Any, Any, Floats]) -> Floats:
+    def statistic(moments: tuple[Any, SignBits, Floats]) -> Floats:
         found, signs, picks = moments
         null = widening * finish(found)
         if lone_null is not None:
@@ -202,5 +202,5 @@ def robust_trial(
         return np.where(np.abs(null - observed) <= rounding, observed, null) / unit
 
     n_clusters = form.rows.n_clusters
-    draws = packing(n_clusters, n_lone, wanted, seed)
+    draws = PackedSigns(n_clusters, n_lone, wanted, seed, room)
     return PassTrial(observed / unit, draws, _WithDraws(step), statistic, (n_clusters, 1), room)

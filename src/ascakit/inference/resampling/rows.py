@@ -6,6 +6,7 @@ its blocks' *entries*.
 """
 
 from collections.abc import Callable, Hashable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -21,7 +22,7 @@ from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 
 MOST_CLUSTER_ENTRIES = 20_000_000
 _UNINFORMATIVE = 1e-9
-_TOLERANCE = 1e-11
+_ROUNDING, _TOLERANCE = 1e-14, 1e-11
 _MOST_STEPS = 2000
 
 
@@ -55,19 +56,26 @@ def _balance(kept_products: Floats, ridge: float) -> Floats:
 def _solved(
     apply: Callable[[Floats], Floats], target: Floats, balance: Floats, ridge: float
 ) -> Floats:
-    """Invert a symmetric map by conjugate gradients, in the entries whose balance is not zero."""
-    from scipy.sparse.linalg import LinearOperator, cg
+    """Invert a symmetric map by conjugate gradients, in the entries whose balance is not zero.
 
-    size = np.abs(target).max()
-    if size == 0:
-        return np.zeros_like(target)
-    system = LinearOperator(
-        (len(target), len(target)), lambda x: balance * apply(balance * x) + ridge * x, dtype=float
-    )
-    solution, unfinished = cg(system, balance * target / size, rtol=_TOLERANCE, maxiter=_MOST_STEPS)
-    if unfinished:
-        raise FloatingPointError("The robust test's equations have no accurate solution.")
-    return np.asarray(balance * solution * size)
+    For a small design, SciPy's solver takes longer to set up than the test's draws take.
+    """
+    size, solution = np.abs(target).max() or 1, np.zeros(len(target))
+    # The map may be singular. A ridge the size of its rounding keeps it from being indefinite.
+    diagonal = ridge + _ROUNDING * balance * balance
+    direction = residual = balance * target / size
+    error = residual @ residual
+    enough = _TOLERANCE**2 * error
+    for _ in range(_MOST_STEPS):
+        if error <= enough:
+            return np.asarray(balance * solution * size)
+        image = balance * apply(balance * direction) + diagonal * direction
+        step = error / (direction @ image)
+        solution += step * direction
+        residual = residual - step * image
+        error, earlier = residual @ residual, error
+        direction = residual + error / earlier * direction
+    raise FloatingPointError("The robust test's equations have no accurate solution.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,15 +179,20 @@ class Rows:
             entries[chosen[owner]] = (stack @ stack.transpose(0, 2, 1)).ravel()
         return entries
 
+    @cached_property
+    def _block_pattern(self) -> Any:
+        from scipy.sparse import csr_array
+
+        _, columns, begin = self.pairs
+        return csr_array((np.ones(len(columns)), columns, np.r_[begin, len(columns)]))
+
     def times(self, entries: Floats, matrix: Floats) -> Floats:
         """Multiply the block-diagonal matrix of these entries by a matrix."""
         if not self.clustered:
             return entries[:, None] * matrix
-        from scipy.sparse import csr_array
-
-        _, columns, begin = self.pairs
-        shape = len(begin), len(begin)
-        return np.asarray(csr_array((entries, columns, np.r_[begin, len(entries)]), shape) @ matrix)
+        blocks = copy(self._block_pattern)  # far quicker than a new one, whose indices are checked
+        blocks.data = entries
+        return np.asarray(blocks @ matrix)
 
     def spill(self, entries: Floats) -> Floats:
         """Return Z with ``R V R = V - Z N' - N Z'``, for the V of these entries."""
@@ -349,15 +362,14 @@ class UnitRows(Rows):
         nuisance, direct = self.in_cells(self.nuisance_coordinates), 2 * self.cell_kept - 1
         means, roots = self.cell_sums(blocks) / self.counts, np.sqrt(self.counts)
         free = free if isinstance(free, bool) else free[self.edges[:-1]]
-        balance = free * _balance(np.square(self.cell_kept), ridge)
+        scale = _balance(np.square(self.cell_kept), ridge)
 
         def reach(weighted: Floats) -> Floats:
             return direct * weighted + roots * self._from_all_rows(nuisance, roots * weighted)
 
-        levels = _solved(reach, roots * means, balance, ridge) / roots
+        levels = _solved(reach, roots * means, free * scale, ridge) / roots
         # Two rows with a mean of their own have equal residuals, so their noise is taken as equal.
-        divisors = np.where(direct > _UNINFORMATIVE, direct * balance**2 + ridge, 0)
-        slopes = np.divide(balance**2, divisors, out=np.zeros_like(divisors), where=divisors > 0)
+        slopes = free / np.where(direct > _UNINFORMATIVE, direct + ridge / scale**2, np.inf)
         entries = blocks - self.by_row(means)
         entries *= self.by_row(slopes)
         entries += self.by_row(levels)

@@ -11,7 +11,7 @@ from ascakit._types import Floats, Ints
 from ascakit.design.stored import spans
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.streamed import RowBlocks
-from ascakit.inference.resampling.passes import RowSignBits
+from ascakit.inference.resampling.passes import SignBits
 
 _RUN_ENTRIES, _LEAST_RUN = 1 << 16, 128
 _LEAST_SUMS, _DATA_PER_SUM, _MOST_SUMS = 1 << 18, 20, 1 << 23
@@ -39,14 +39,14 @@ class GroupedRows:
         Their places in the table.
     edges : ndarray
         Where the groups begin and end among them.
-    signs : RowSignBits
+    signs : SignBits
     columns : sequence of ndarray
         Anything else that has an entry or a row for each.
     """
 
     selection: Ints
     edges: Ints
-    signs: RowSignBits
+    signs: SignBits
     columns: Sequence[Floats]
 
     def groups(self, width: int) -> Iterator[tuple[int, list[slice]]]:

@@ -5,7 +5,7 @@ signs. A tile of those numbers is made from thin factors, meets all the draws of
 dropped. Only tiles above the diagonal are made.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -14,20 +14,22 @@ from typing import Any
 
 import numpy as np
 
-from ascakit._linalg import row_squares, squared_norm
+from ascakit._linalg import squared_norm
+from ascakit._structured import Structured, thinned
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.evidence import Evidence
 from ascakit.inference.resampling.hollow import HollowForm
-from ascakit.inference.resampling.passes import Flips, PackedSigns, SignBits
+from ascakit.inference.resampling.passes import Flips, SignBits
 from ascakit.inference.resampling.rows import Rows, UnitRows
 from ascakit.inference.resampling.shuffling import Shared
 
 # A pair with more than this share of the statistic's variance is too lumpy to stand for itself.
 HEAVY_PAIR = 0.02
+_NO_SIGN = 1e-7
 _LEAST_PAIR_SHARE = 0.25
 _TILE_ROWS, _CLUSTERED_TILE_ROWS, _WIDTH_PER_HEIGHT = 128, 256, 4
 _MOST_THIN_DF = 64
-_MOST_DRAWS, _MOST_PICKS = 10_000, 1 << 21
+_MOST_DRAWS, _MOST_PICKS, _CACHED_SIGNS = 10_000, 1 << 21, 1 << 17
 _ABOVE_DIAGONAL = np.triu(np.ones((_CLUSTERED_TILE_ROWS, _CLUSTERED_TILE_ROWS)), 1)
 
 
@@ -122,14 +124,17 @@ class _RowProducts:
     """The inner products of rows, given the units' values, which are copied only for clusters."""
 
     def __init__(self, rows: Rows, values: Floats) -> None:
-        if isinstance(rows, UnitRows):
-            self._values, self._order = values, rows.selection
-            self.own = rows.take(row_squares(values))
-        else:
-            self._values, self._order = rows.take(values), np.arange(len(rows.cluster))
-            self.own = rows.own_products(self._values)
+        self._values, self._order = values, None
+        if not isinstance(rows, UnitRows):
+            self._values = rows.take(values)
+        elif not np.array_equal(rows.selection, np.arange(len(values))):
+            self._order = rows.selection
+        own = rows.own_products(self._values)
+        self.own: Floats = own if self._order is None else own[self._order]
 
     def of(self, tile: _Tile) -> Floats:
+        if self._order is None:
+            return tile.product(self._values)
         down, across = self._order[tile.down.rows], self._order[tile.across.rows]
         return np.asarray(self._values[down] @ self._values[across].T)
 
@@ -167,8 +172,26 @@ class _HeavyPairs:
         heavy = np.square(found[2]) > HEAVY_PAIR * self.form_squares
         first, second, form, products = (part[heavy] for part in found)
         typical, old = 2 * self.product_squares / every, form * products
-        new = np.copysign(form * np.sqrt(typical * noise[first] * noise[second]), old)
-        return np.asarray((signs.picked(first) * signs.picked(second)) @ (new - old))
+        size = np.abs(form) * np.sqrt(typical * noise[first] * noise[second])
+        # The design can make a product zero, and rounding must not then choose its sign.
+        new = np.copysign(size, old + _NO_SIGN * size)
+        return np.asarray((new - old) @ (signs.expanded(first) * signs.expanded(second)))
+
+
+def _projector_tiles(basis: Floats) -> Callable[[_Tile], Floats]:
+    """Return what makes the tiles of the projector on a basis of any width."""
+    if not isinstance(basis, Structured):
+        return lambda tile: tile.product(basis)
+    projector = thinned(basis @ basis.T)
+    if not isinstance(projector, Structured):
+        return lambda tile: projector[tile.down.rows, tile.across.rows]
+
+    def part(tile: _Tile) -> Floats:
+        down, across = tile.down.rows, tile.across.rows
+        thin = projector.left[down] @ projector.right[:, across]
+        return np.asarray(thin + projector.sparse[down, across].toarray())
+
+    return part
 
 
 class _Term:
@@ -181,7 +204,7 @@ class _Term:
     def __init__(self, form: HollowForm, shared: _Products, partners: Floats | None) -> None:
         rows, self.shared = form.rows, shared
         term, nuisance, kept = rows.term, rows.nuisance, rows.kept
-        self._wide_term = term if partners is None else None
+        self._projector = _projector_tiles(term) if partners is None else None
         if partners is None:
             term = partners = nuisance[:, :0]
         self.own = shared.own + rows.both_ways(term, partners)
@@ -191,7 +214,7 @@ class _Term:
         self._of_form = np.hstack([0.5 * term, rows.spill(form.entries)])
         self._of_products = np.hstack([partners, rows.spill(rows.solve(self.own))])
         self._roots = np.sqrt(rows.sizes) if rows.clustered else None
-        self._kept = np.add.reduceat(kept, rows.starts) / rows.sizes
+        self._kept = np.add.reduceat(kept, rows.starts) / rows.sizes if rows.clustered else kept
 
     @property
     def noise(self) -> Floats:
@@ -202,8 +225,8 @@ class _Term:
     def numbers(self, tile: _Tile, shared: Floats, heavy: _HeavyPairs) -> Floats:
         """Return the tile's number for each pair of clusters, given its shared products."""
         form = tile.both_ways(self._bases, self._of_form)
-        if self._wide_term is not None:
-            form += tile.product(self._wide_term)
+        if self._projector is not None:
+            form += self._projector(tile)
         products = tile.both_ways(self._bases, self._of_products)
         products += shared
         overlap = tile.product(self._nuisance)
@@ -237,20 +260,20 @@ class _Pass:
             of_panel = signs.expanded(panel)
             for tile in tiles:
                 down = tile.down.clusters
-                across = of_panel[:, tile.across.clusters.start - panel.start :]
+                across = of_panel[tile.across.clusters.start - panel.start :]
                 inside = down.start >= panel.start
                 height = down.stop - down.start
-                yield tile, across[:, :height] if inside else signs.expanded(down), across
+                yield tile, across[:height] if inside else signs.expanded(down), across
 
     def __call__(self, signs: SignBits) -> dict[_Term, Floats]:
-        totals = {term: np.zeros(len(signs.octets)) for term in self.terms}
+        totals = {term: np.zeros(signs.n_draws) for term in self.terms}
         heavy = {term: _HeavyPairs() for term in self.terms}
         sources = {term.shared for term in self.terms}
         for tile, down, across in self._tiles(signs):
             products = {source: source.of(tile) for source in sources}
             for term in self.terms:
                 numbers = term.numbers(tile, products[term.shared], heavy[term])
-                totals[term] += np.einsum("ij,ij->i", across @ numbers.T, down)
+                totals[term] += np.einsum("ij,ij->j", numbers @ across, down)
         for term, pairs in heavy.items():
             totals[term] += pairs.change(signs, term.noise) if pairs.candidates else 0
         return {term: 2 * total for term, total in totals.items()}
@@ -280,5 +303,8 @@ def tile_flips(form: HollowForm, evidence: Evidence, basis: Floats, shared: Shar
     if (key := ("tiles", form.rows.key, n_lone)) not in shared:
         shared[key] = _Pass(form.rows)
     shared[key].terms.append(term)
-    room = min(_MOST_DRAWS, _MOST_PICKS // max(n_lone, 1))
-    return Flips(term.own, PackedSigns, shared[key], itemgetter(term), room)
+    # A single tile is quickly made again, so its signs had better stay in the cache.
+    n_rows = form.rows.selection.shape[0]
+    room = _CACHED_SIGNS // n_rows if n_rows <= _TILE_ROWS else _MOST_DRAWS
+    room = min(room, _MOST_PICKS // max(n_lone, 1))
+    return Flips(term.own, shared[key], itemgetter(term), room)
