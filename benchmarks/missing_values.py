@@ -37,6 +37,8 @@ DESIGNS = {
     "unbalanced": factorial(4, 5, 6, 7, 8, 10),
     "repeated": repeated(8, 8),
     "dropout": repeated(7, 11, dropout=3),
+    "tall": factorial(140, 160, 180, 220, 240, 260),
+    "cohort": repeated(70, 110, dropout=20),
 }
 
 
@@ -123,6 +125,10 @@ LEVEL = [
     Scenario("dropout", "A:B", 300, (0.35, 0.05), noise=3, correlation=0.7),
     Scenario("repeated", "A", 4000, (0.35, 0.05), noise=3, whole_subjects=True),
     Scenario("repeated", "A:B", 4000, (0.35, 0.05), correlation=0.7),
+    Scenario("tall", "A", 100, (0.4, 0.05), noise=3),
+    Scenario("tall", "A:B", 100, (0.4, 0.05), scale="auto"),
+    Scenario("cohort", "A", 60, (0.35, 0.05), noise=3),
+    Scenario("cohort", "A:B", 60, (0.35, 0.05), noise=3, correlation=0.7),
 ]
 POWER = {
     Scenario("balanced", "A", 1, (0.15, 0.15)): 1.0,

@@ -131,3 +131,21 @@ def test_variance_components_are_not_inflated_by_the_fill():
     model = ak.asca(values, "A * B + (1|S)", VISITS, missing="impute")
     found = variance_components(model.design, model.decomposition)
     assert [found["S"], found["Residuals"]] == pytest.approx([1500, 1500], rel=0.08)
+
+
+@pytest.mark.parametrize("ss_type", [1, 3])
+def test_the_table_of_many_subjects_is_that_of_the_observed_rows(ss_type):
+    rows = [(s % 2, visit, s) for s in range(160) for visit in range(2 + (s % 5 > 0))]
+    table = pd.DataFrame(rows, columns=["A", "B", "S"])
+    values = with_gaps(table, np.array([0.02, 0.35]), 2)
+    model = ak.asca(values, "A * B + (1|S)", table, ss_type=ss_type, missing="impute")
+    space = model.design.space
+
+    def left(terms):
+        codings = (np.asarray(space.codings[term])[space.cell] for term in terms)
+        matrix = np.hstack([np.ones((len(table), 1)), *codings])
+        return np.mean([observed_fit(matrix, column)[1:] for column in values.T], axis=0)
+
+    for term, before in space.adjusted_for.items():
+        ss, df = left(before) - left([*before, term])
+        assert model.table.loc[term, ["ss", "df"]].tolist() == pytest.approx([2 * ss, df])

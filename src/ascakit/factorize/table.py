@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ascakit._linalg import squared_norm, without
-from ascakit._types import Bools, Floats
+from ascakit._linalg import complement
+from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS, TOTAL
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.gaps import refill
+from ascakit.factorize.observed import observed_gain
 
 
 def ss_directions(design: Design, term: str) -> Floats:
@@ -42,43 +42,15 @@ class Squares:
         ss[RESIDUALS] = data.residual_ss
         if data.gaps is None:
             return cls(ss, dict(design.df), data.total_ss, len(design) - 1)
+        assert data.observed_df is not None
         space, df = design.space, {}
-        observed = _ObservedRows(data, data.values(), data.gaps)
         for name, hypothesis in space.hypotheses.items():
-            added, df[name] = observed.gain(space.span(space.adjusted_for[name]), hypothesis)
+            added, df[name] = observed_gain(data, space.span(space.adjusted_for[name]), hypothesis)
             # The ratio is 1 unless the sums of squares are simultaneous, and so weighted.
             ss[name] = added * (ss[name] / filled if (filled := data.ss(hypothesis)) else 1)
-        df[RESIDUALS] = observed.fit(np.eye(space.rank))[1]
-        centred, total_df = observed.fit(space.span(()))
-        return cls(ss, df, squared_norm(centred), total_df)
-
-
-@dataclass(frozen=True, eq=False)
-class _ObservedRows:
-    """Fits parts of the model to the observed rows."""
-
-    data: Decomposition
-    values: Floats
-    gaps: Bools
-
-    def fit(self, subspace: Floats) -> tuple[Floats, float]:
-        """Return the residuals from an orthonormal subspace, and their mean df."""
-        data = self.data
-        if subspace.shape[1] == data.space.rank and data.observed_df is not None:
-            return data.residuals, float(data.observed_df.mean())
-        model = data.space.row_basis @ subspace
-        filled, df = refill(self.values, self.gaps, model)
-        return without(model, filled), float(df.mean())
-
-    def gain(self, before: Floats, added: Floats) -> tuple[float, float]:
-        """Return the sum of squares and the df that one subspace adds to another."""
-        (left, df), (then_left, then_df) = self.fit(before), self.fit(np.hstack([before, added]))
-        return self.data.above_rounding(squared_norm(left - then_left)), df - then_df
-
-
-def sums_of_squares(design: Design, data: Decomposition) -> dict[str, float]:
-    """Return the sum of squares of each term and of the residuals."""
-    return Squares.of(design, data).ss
+        df[RESIDUALS], constant = float(data.observed_df.mean()), space.span(())
+        explained, model_df = observed_gain(data, constant, complement(constant))
+        return cls(ss, df, explained + ss[RESIDUALS], model_df + df[RESIDUALS])
 
 
 def mean_squares(

@@ -2,27 +2,39 @@
 
 import numpy as np
 
-from ascakit._linalg import extension, squared_norm
+from ascakit._linalg import complement, extension, squared_norm
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.memo import once_per_design
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.gaps import patches
+from ascakit.factorize.patches import Patch, Patches, Submodel
 
 
-def _as_if_complete(data: Decomposition, basis: Floats) -> Floats:
+def _within(patch: Patch, basis: Floats) -> Floats:
+    """Return the noise that the fill adds along a cells x any basis, and the df that it hides."""
+    reach = patch.at_gaps(basis)
+    parts = reach * patch.solve(reach), np.square(reach.swapaxes(1, 2) @ patch.blind)
+    return np.array([part.sum(axis=(1, 2)) for part in parts])
+
+
+def _as_if_complete(data: Decomposition, subspace: Floats) -> Floats:
     """Return each variable's sum of squares in a subspace, less what filling gaps did to it."""
-    squares = data.column_ss(basis.T @ data.coordinates)
+    squares = data.column_ss(subspace.T @ data.coordinates)
     if data.gaps is None:
         return squares
-    noise, df = data.residual_variances, basis.shape[1]
-    for patch in patches(data.gaps, data.space.row_basis):
-        reach, columns = patch.basis @ basis, patch.columns
-        squares[columns] -= noise[columns] * (reach * patch.solve(reach)).sum(axis=(1, 2))
+    space, noise, df = data.space, data.residual_variances, subspace.shape[1]
+    # The subjects take most of a model, so it is quicker to subtract the rest from the whole.
+    by_rest = 2 * df > space.rank
+    basis = np.asarray(space.basis @ (complement(subspace) if by_rest else subspace))
+    for patch in Patches(data.gaps, Submodel.of(space), basis.shape[1]):
+        (added, hidden), columns = _within(patch, basis), patch.columns
+        if by_rest:
+            lost = patch.lost_df
+            added, hidden = patch.trace() - lost - added, patch.rows.shape[1] - lost - hidden
+        squares[columns] -= noise[columns] * added
         # A level that was never observed has no effect, and so stands for none of the variance.
-        unseen = np.square(basis.T @ patch.blind).sum(axis=(1, 2))
-        squares[columns] *= df / np.maximum(df - unseen, 1)
+        squares[columns] *= df / np.maximum(df - hidden, 1)
     return squares
 
 

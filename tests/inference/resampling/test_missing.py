@@ -8,7 +8,11 @@ import pytest
 
 import ascakit as ak
 from ascakit._linalg import orthonormal
-from ascakit.inference.resampling.missing import Shortfall
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.patches import Patches, Submodel
+from ascakit.inference.resampling import filling
+from ascakit.inference.resampling.missing import Shortfall, unit_gaps
+from ascakit.inference.resampling.terms import plan_tests, run_tests
 
 CELLS = ak.Design(
     "A * B",
@@ -20,6 +24,15 @@ VISITS = ak.Design(
         [("ab"[s >= 6], b, f"s{s}") for s in range(14) for b in "xyz"], columns=["A", "B", "S"]
     ),
 )
+TALL = ak.Design("A * B", CELLS.table.iloc[np.arange(28).repeat(40)].reset_index(drop=True))
+
+
+def cohort(n_subjects, n_first, n_leaving):
+    """Subjects at three visits, of whom some in level a miss the last."""
+    rows = [
+        ("ab"[s >= n_first], b, s) for s in range(n_subjects) for b in "xyz"[: 3 - (s < n_leaving)]
+    ]
+    return ak.Design("A * B + (1|S)", pd.DataFrame(rows, columns=["A", "B", "S"]))
 
 
 def null_data(design, rng, n_variables, noise=1):
@@ -53,7 +66,8 @@ def test_the_correction_is_the_difference_of_the_projectors():
         expected[np.ix_(seen, seen)] -= variances[j] * own
         expected += variances[j] * whole
         df[j] = own.trace()
-    found = Shortfall(gaps, model, variances * df, df).with_equal_noise()
+    patches = Patches(gaps, Submodel(np.arange(28), model))
+    found = Shortfall(patches, variances * df, df).with_equal_noise()
     np.testing.assert_allclose(whole @ found @ whole, expected, atol=1e-9)
 
 
@@ -77,6 +91,57 @@ def test_unequal_gap_rates_do_not_bias_the_statistic(design, term, method, noise
         scores.append((test.details["observed"][term] - null.mean()) / null.std())
     # Three standard errors of a mean of twelve standard scores.
     assert abs(np.mean(scores)) < 0.87
+
+
+def standard_score(test, term):
+    return test.details["observed"][term] / test.null_distribution[term].std()
+
+
+def test_unequal_gap_rates_do_not_bias_the_test_of_tall_data():
+    rng = np.random.default_rng(1)
+    scores = [standard_score(run(null_data(TALL, rng, 100, 3), TALL, "A"), "A") for _ in range(20)]
+    assert abs(np.mean(scores)) < 3 / np.sqrt(20)
+
+
+@pytest.mark.parametrize("term", ["A:B", "S"])
+def test_correcting_the_sum_agrees_with_correcting_each_product(term, monkeypatch):
+    design, rng, scores = cohort(160, 60, 20), np.random.default_rng(6), []
+    values = null_data(design, rng, 200, 3)
+    if term == "S":
+        noise = np.where(design.table[["A"]] == "a", 3, 1)
+        values = 0 * values + noise * rng.normal(size=values.shape)
+    for answer in True, False:
+        monkeypatch.setattr(filling, "_needs_products", lambda *_, answer=answer, **__: answer)
+        scores.append(standard_score(run(values, design, term), term))
+    assert scores[0] == pytest.approx(scores[1], abs=0.2)
+
+
+@pytest.mark.parametrize("n_subjects", [14, 160])
+def test_the_noise_that_gaps_add_to_subjects_means(n_subjects):
+    design = cohort(n_subjects, 6, 3)
+    gaps = np.isnan(null_data(design, np.random.default_rng(7), 5))
+    gaps[design.table["S"].isin([1, 8]), 0] = True
+    model, means, variances = design.space.row_basis, design.units("S").means, np.arange(1.0, 6)
+    unknown, added = unit_gaps(gaps, model, means, variances, intercept=True)
+    assert unknown[[1, 8], 0].all()
+    model, expected = np.asarray(model), 0
+    for lacking, absent, variance in zip(gaps.T, unknown.T, variances, strict=True):
+        block = np.eye(lacking.sum()) - model[lacking] @ model[lacking].T
+        reach = model[lacking] @ np.asarray(means).T * ~absent
+        expected += variance * reach.T @ np.linalg.pinv(block, rcond=1e-9) @ reach
+    np.testing.assert_allclose(added, expected, atol=1e-9)
+
+
+def test_a_small_noisy_group_with_many_gaps_keeps_the_level():
+    """Its gaps raise its leverage, and its few pairs leave the null's width uncertain."""
+    design, rng, scores = cohort(16, 5, 0), np.random.default_rng(8), []
+    plan = plan_tests(design, "auto", "A:B", gaps=True)
+    for _ in range(300):
+        values = null_data(design, rng, 30, 3)
+        data = Decomposition.of(values, design.space, np.isnan(values))
+        test = run_tests(design, data, plan, n_permutations=99, seed=0)["A:B"]
+        scores.append(test.observed / test.null.std())
+    assert np.std(scores) < 1.08
 
 
 def test_the_robust_null_is_as_wide_as_the_statistic():

@@ -6,28 +6,28 @@ not R to the expected inner products. Where some groups have more gaps the diffe
 average out, and would grow into a bias with the number of variables.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from ascakit._linalg import row_squares, without
-from ascakit._types import Bools, Floats
-from ascakit.factorize.gaps import Patch, patches
+from ascakit._linalg import row_squares
+from ascakit._types import Bools, Floats, Ints
+from ascakit.factorize.patches import Patch, Patches, Submodel, in_cells
 from ascakit.inference.resampling.rows import Rows
 
 _MOVED = 1e-7
-_NO_VARIANCE = 1e-20
 _NOISE_ROUNDS = 2
 # A row or a variable that is hardly observed must not magnify the error of an estimate.
 _LEAST_SHARE = 0.25
 
 
-def _scattered(patch: Patch, blocks: Floats, n_rows: int) -> Floats:
-    """Add each variable's gaps x gaps block into one rows x rows matrix."""
-    places = patch.rows[:, :, None] * n_rows + patch.rows[:, None, :]
-    sums = np.bincount(places.ravel(), blocks.ravel(), n_rows**2)
-    return np.asarray(sums, dtype=float).reshape(n_rows, n_rows)
+def _places(patch: Patch) -> Ints:
+    """Return where each variable's gaps x gaps block lies in a flat rows x rows matrix."""
+    return np.asarray(patch.rows[:, :, None] * len(patch.model.cell) + patch.rows[:, None, :])
+
+
+def _add(matrix: Floats, places: Ints, blocks: Floats) -> None:
+    np.add.at(matrix.reshape(-1), places.ravel(), blocks.ravel())
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +36,13 @@ class Shortfall:
 
     Attributes
     ----------
-    gaps : ndarray
-    model : ndarray
-        The orthonormal basis from which the gaps were filled.
+    patches : Patches
+        Those of the model from which the gaps were filled.
     squares, df : ndarray
         Each variable's residual sum of squares under that model, and its degrees of freedom.
     """
 
-    gaps: Bools
-    model: Floats
+    patches: Patches
     squares: Floats
     df: Floats
 
@@ -52,40 +50,38 @@ class Shortfall:
     def _variances(self) -> Floats:
         return self.squares / np.maximum(self.df, 1)
 
-    def _patches(self) -> Iterator[Patch]:
-        return patches(self.gaps, self.model, int(self.gaps.sum(axis=0).max()))
-
     def _residual_part(self, matrix: Floats) -> Floats:
-        return without(self.model, without(self.model, matrix).T)
+        model = self.patches.model
+        return model.residuals(model.residuals(matrix).T)
 
     def with_equal_noise(self) -> Floats:
         """Give the residuals what they lost, and take from the fit what the fill added to it."""
-        n_rows, variances = len(self.gaps), self._variances
+        n_rows, variances = len(self.patches.gaps), self._variances
         lost = np.zeros((n_rows, n_rows))
-        for patch in self._patches():
-            lost += _scattered(patch, patch.matrix() * variances[patch.columns, None, None], n_rows)
-        fitted = self.model @ (self.model.T @ lost)
-        return np.asarray(lost - fitted - fitted.T)
+        for patch in self.patches:
+            _add(lost, _places(patch), patch.matrix() * variances[patch.columns, None, None])
+        left = self.patches.model.residuals(lost)
+        return np.asarray(left + left.T - lost)
 
     def _given(self, covariance: Floats) -> tuple[Floats, float]:
         """Return the loss if each variable's noise has a multiple of this covariance.
 
         The second result is the sum of those multiples.
         """
-        n_rows, shape = len(self.gaps), self._residual_part(covariance)
-        whole, lost, twice = shape.trace(), np.zeros_like(shape), np.zeros_like(shape)
-        least = _LEAST_SHARE * whole * np.maximum(self.df, 1) / (n_rows - self.model.shape[1])
-        multiples = self.squares / whole
-        for patch in self._patches():
-            columns, inverse = patch.columns, patch.matrix()
-            half = patch.solve(shape[patch.rows[:, :, None], patch.rows[:, None, :]])
-            left = np.maximum(whole - half.trace(axis1=1, axis2=2), least[columns])
-            multiples[columns] = self.squares[columns] / left
-            weights = multiples[columns, None, None]
-            lost += _scattered(patch, weights * inverse, n_rows)
-            twice += _scattered(patch, weights * patch.solve(half.swapaxes(1, 2)), n_rows)
+        shape = self._residual_part(covariance)
+        whole, lost, twice = shape.trace(), np.zeros(shape.shape), np.zeros(shape.shape)
+        least = _LEAST_SHARE * whole * np.maximum(self.df, 1) / self.patches.model.residual_df
+        size = 0.0
+        for patch in self.patches:
+            columns, places = patch.columns, _places(patch)
+            half = patch.solve(shape.take(places))
+            left = np.maximum(whole - np.einsum("ijj->i", half), least[columns])
+            multiples = (self.squares[columns] / left)[:, None, None]
+            _add(lost, places, multiples * patch.matrix())
+            _add(twice, places, patch.solve(np.multiply(multiples, half.swapaxes(1, 2), order="C")))
+            size += float(multiples.sum())
         one_way = lost @ shape
-        return self._residual_part(one_way + one_way.T - twice), float(multiples.sum())
+        return self._residual_part(one_way + one_way.T - twice), size
 
     def with_unequal_noise(self, rows: Rows, gram: Floats) -> Floats:
         """Return the loss when each cluster of rows has a covariance of its own.
@@ -98,11 +94,11 @@ class Shortfall:
         def blocks(matrix: Floats) -> Floats:
             return rows.take(rows.take(matrix).T)[first, second]
 
-        lost, size = self.with_equal_noise(), float(self._variances.sum())
+        lost, size = self._residual_part(self.with_equal_noise()), float(self._variances.sum())
         entries, diagonal = (first == second).astype(float), first == second
-        lacking = blocks(self._residual_part(lost))[diagonal] / (size * rows.kept)
+        lacking = blocks(lost)[diagonal] / (size * rows.kept)
         seen = np.maximum(1 - lacking, _LEAST_SHARE)
-        lost, covariance = self._residual_part(lost), np.zeros((len(selection), len(selection)))
+        covariance = np.zeros((len(selection), len(selection)))
         for _ in range(_NOISE_ROUNDS):
             step = rows.solve(blocks(gram + lost)) / size - entries
             entries = entries + step / np.sqrt(seen[first] * seen[second])
@@ -111,39 +107,6 @@ class Shortfall:
             covariance[first, second] = entries
             lost, size = self._given(selection.T @ covariance @ selection)
         return lost
-
-
-def _flip_variance(rows: Rows, residuals: Floats, term: Floats) -> float:
-    """Add up, over variables, the variance of a term's cross-products when clusters flip signs.
-
-    `residuals` is rows x variables, and `term` is rows x (variables or 1) x df.
-    """
-    if residuals.size == 0:
-        return 0.0
-    taken = rows.take(term.reshape(len(term), -1)).reshape(-1, *term.shape[1:])
-    parts = np.add.reduceat(rows.take(residuals)[:, :, None] * taken, rows.starts).swapaxes(0, 1)
-    together, own = parts.swapaxes(1, 2) @ parts, np.square(parts).sum(axis=2)
-    return float(np.vdot(together, together) - np.vdot(own, own))
-
-
-def null_spread(rows: Rows, gaps: Bools, model: Floats, term: Floats, residuals: Floats) -> float:
-    """Return the factor by which gaps change the spread of the robust statistic.
-
-    Its sign flips weigh the residuals by the term's basis H, as for complete data. In truth an
-    observed value also stands in for the missing ones of its cell, and has the weight ``R_j H``.
-    """
-    residuals, kept = residuals / np.abs(residuals).max(), 1 - row_squares(model)
-    assumed = actual = _flip_variance(rows, residuals[:, ~gaps.any(axis=0)], term[:, None])
-    for patch in patches(gaps, model, extra=len(gaps) * (term.shape[1] + model.shape[1])):
-        own, moved = residuals[:, patch.columns], patch.solve(term[patch.rows])
-        assumed += _flip_variance(rows, own, term[:, None])
-        if not rows.clustered:  # fewer rows fit the model, so less of their noise is left
-            lost = patch.added_leverage(model) / np.maximum(kept, _MOVED)
-            own = own / np.sqrt(np.maximum(1 - lost.T, _LEAST_SHARE))
-        weights = term + model @ (patch.basis.swapaxes(1, 2) @ moved)
-        weights[np.arange(len(weights))[:, None], patch.rows] = 0
-        actual += _flip_variance(rows, own, weights.swapaxes(0, 1))
-    return float(np.sqrt(actual / assumed)) if min(actual, assumed) > _NO_VARIANCE else 1.0
 
 
 def _unknown_means(moves: Floats, *, intercept: bool) -> Bools:
@@ -156,6 +119,19 @@ def _unknown_means(moves: Floats, *, intercept: bool) -> Bools:
     return np.where((apart.sum(axis=1) < unknown.sum(axis=1))[:, None], apart, unknown)
 
 
+def _of_absent_units(patch: Patch, weights: Floats, absent: Bools, noise: Floats) -> Floats:
+    """Return the part of ``patch.pooled`` that involves a unit with no mean for the variable."""
+    units = np.argsort(~absent, axis=1, kind="stable")[:, : absent.sum(axis=1).max()]
+    chosen = (np.arange(absent.shape[1])[:, None] == units[:, None]) & absent[..., None]
+    reach = in_cells(weights, 1.0 * chosen)[patch.cells, patch.owner]
+    products = patch.along(weights, patch.solve(reach)) * noise[:, None, None]
+    # A pair of absent units is met from both sides.
+    products *= np.where(absent, 0.5, 1)[..., None]
+    one_way = np.zeros((absent.shape[1], absent.shape[1]))
+    np.add.at(one_way, units, products.swapaxes(1, 2))
+    return np.asarray(one_way + one_way.T)
+
+
 def unit_gaps(
     gaps: Bools, model: Floats, means: Floats, variances: Floats, *, intercept: bool
 ) -> tuple[Bools, Floats]:
@@ -163,13 +139,14 @@ def unit_gaps(
 
     `means` maps the model's coordinates to the units.
     """
-    n_units = len(means)
+    n_units, weights = len(means), model @ means.T
     unknown, added = np.zeros((n_units, gaps.shape[1]), dtype=bool), np.zeros((n_units, n_units))
-    scaled = means / np.abs(means).max()
-    for patch in patches(gaps, model, n_units):
-        absent = _unknown_means(scaled @ patch.blind, intercept=intercept)
-        unknown[:, patch.columns] = absent.T
-        reach = (patch.basis @ means.T) * ~absent[:, None]
-        weighted = patch.solve(reach) * variances[patch.columns, None, None]
-        added += reach.reshape(-1, n_units).T @ weighted.reshape(-1, n_units)
+    scale = np.sqrt(row_squares(means).max())
+    for patch in Patches(gaps, Submodel.within(model, np.arange(len(gaps)))):
+        noise = variances[patch.columns]
+        added += patch.pooled(weights, noise)
+        if patch.blind.size:
+            absent = _unknown_means(patch.along(weights, patch.blind) / scale, intercept=intercept)
+            unknown[:, patch.columns] = absent.T
+            added -= _of_absent_units(patch, weights, absent, noise)
     return unknown, added
