@@ -49,7 +49,9 @@ class GramDecomposition(Decomposition):
         basis = self.space.row_basis
         image = basis.T @ self.gram
         image -= 0.5 * (image @ basis) @ basis.T
-        return np.asarray(self.gram - np.hstack([basis, image.T]) @ np.vstack([image, basis.T]))
+        products: Floats = self.gram - basis @ image
+        products -= image.T @ basis.T
+        return products
 
     @property
     def residual_squares(self) -> Floats:

@@ -43,12 +43,21 @@ class Distances:
         """The centred table, in a new array, if the distances are its Euclidean ones."""
         return self.centred() if self.stored is None else None
 
+    @property
+    def all_zero(self) -> bool:
+        """Whether no two samples differ."""
+        if self.stored is not None:
+            return not self.stored.any()
+        assert self.table is not None
+        return bool((self.table.values == self.table.values[0]).all())
+
     def centred(self) -> Floats:
         """Return the variables less their means; no columns if only distances were given."""
         if self.table is None:
             return np.empty((len(self.samples), 0))
         shifted = self.table.values - self.table.values[0]
-        return np.asarray(shifted - shifted.mean(axis=0))
+        shifted -= shifted.mean(axis=0)
+        return np.asarray(shifted)
 
     @cached_property
     def matrix(self) -> Floats:
@@ -133,8 +142,7 @@ def take_in_distances(
     else:
         table, read = _with_design(responses, formula, design, options)
         distances = _measured(table, read, metric, preprocess)
-    points = distances.points
-    if not (distances.matrix if points is None else points).any():
+    if distances.all_zero:
         raise ValueError("The samples do not differ: every distance is zero.")
     return distances, read
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ascakit._interrupts import interruptibly
 from ascakit._linalg import without
 from ascakit._progress import ProgressOption
 from ascakit._types import Floats, Seed
+from ascakit.design.stored import spans
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.draws import Arrangements, Draws, Permutations, fixed_seed
@@ -18,14 +20,29 @@ from ascakit.inference.resampling.hypothesis import Hypothesis, hypothesis_on
 from ascakit.inference.resampling.rotation import Rotations
 
 _ENOUGH_ARRANGEMENTS = 200
+_BLOCK_ENTRIES = 1 << 17
 
 
 def compressed(values: Floats) -> Floats:
     """Return rows with the same inner products, in no more columns than there are rows."""
     if values.shape[1] <= len(values):
         return values
-    triangle = interruptibly(lambda: np.linalg.qr(values.T, mode="r"), len(values) * values.size)
-    return np.ascontiguousarray(np.asarray(triangle).T)
+    # One call of LAPACK on all columns would leave the cache, and be deaf to Ctrl-C.
+    triangle = np.empty((0, len(values)))
+    for block in spans(values.shape[1], max(_BLOCK_ENTRIES // len(values), 8 * len(values))):
+        rows = np.vstack([triangle, values[:, block].T])
+        factor = interruptibly(partial(np.linalg.qr, rows, mode="r"), len(values) * rows.size)
+        triangle = np.asarray(factor)
+    return np.ascontiguousarray(triangle.T)
+
+
+def _orthonormal(frames: Floats) -> Floats:
+    """Do Gram and Schmidt's process on each random frame of a stack."""
+    if frames.shape[1] > 2 * frames.shape[2]:  # well conditioned, so its inner products will do
+        root = np.linalg.cholesky(frames.swapaxes(1, 2) @ frames)
+        return np.asarray(frames @ np.linalg.inv(root).swapaxes(1, 2))
+    basis, triangle = interruptibly(lambda: np.linalg.qr(frames), frames.size * frames.shape[2])
+    return np.asarray(basis * np.sign(triangle.diagonal(axis1=1, axis2=2))[:, None, :])
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +76,7 @@ def _changes(
     core = singular[:rank, None] * right[:rank]
 
     def turned(frames: Floats) -> Floats:
-        basis, triangle = np.linalg.qr(without(nuisance, frames))
-        signs = np.sign(triangle.diagonal(axis1=1, axis2=2))
-        return np.asarray((basis * signs[:, None, :]) @ core - left)
+        return np.asarray(_orthonormal(without(nuisance, frames)) @ core - left)
 
     rotations = Rotations(space.n_rows, space.n_rows, rank, wanted, seed)
     return rotations, turned, f"rotations of {units}, with the other terms held fixed"
