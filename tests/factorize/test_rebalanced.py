@@ -54,3 +54,10 @@ def test_it_needs_a_full_factorial():
     values, table, _ = data([2, 3, 4, 2], 2)
     with pytest.raises(ValueError, match="all their interactions"):
         ak.rebalanced_asca(values, "A + B", table)
+
+
+@pytest.mark.parametrize("method", [ak.rebalanced_asca, ak.limm_pca])
+def test_methods_that_set_their_own_options_want_a_formula_as_text(method):
+    mice = ak.datasets.load_nutrimouse("lipids")
+    with pytest.raises(TypeError, match="must be text"):
+        method(mice.responses, ak.Design("diet", mice.design))

@@ -10,6 +10,7 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import ascakit as ak
+from ascakit import _structured
 from ascakit.inference import fold_predictions
 from reference_cases import reference_case
 
@@ -255,3 +256,31 @@ def test_a_mixed_model_is_refused_by_name(method):
     y, design = subjects()
     with pytest.raises(TypeError, match="takes a model from asca, not a RMASCA"):
         method(ak.rm_asca(y, "group * time + (1|subject)", design), "time")
+
+
+def test_new_design_rows_are_matched_by_value():
+    y, design = crossed()
+    design = design.assign(B=design["B"].str[1].astype(int), x=np.linspace(0, 1, len(y)))
+    pls = ak.anova_pls(ak.asca(y, "A + B", design), "A")
+    assert pls.predict(y, design=design).equals(pls.predict(y, design={"B": 1.0 * design["B"]}))
+    with pytest.raises(ValueError, match=r"effect of 'np.exp\(x\)' is not known"):
+        ak.anova_pls(ak.asca(y, "A + np.exp(x)", design), "A").predict(y, design=design)
+
+
+def test_many_subjects_give_what_plain_arrays_give(monkeypatch):
+    def figures():
+        y, design = subjects()
+        model = ak.asca(y[1:], "group * time + (1|subject)", design[1:])
+        pls, draws = ak.anova_pls(model, "time"), {"n_permutations": 19, "rng": 0}
+        tables = [
+            pls.predict(y, design=design),
+            ak.cross_validate(pls, 5).table,
+            ak.apca(model, "group", 1, **draws).table[["separation"]],
+            ak.manova(model, "auto", terms="subject", **draws).table[["wilks", "p_value"]],
+        ]
+        return np.concatenate([table.to_numpy().ravel() for table in tables])
+
+    plain = figures()
+    monkeypatch.setattr(_structured, "_LEAST_SIZE", 2)
+    monkeypatch.setattr(_structured, "_SIZE_PER_RANK", 0)
+    assert_allclose(figures(), plain, atol=1e-8)

@@ -157,3 +157,10 @@ def test_filled_values_are_not_tested():
     values[0, 0] = np.nan
     with pytest.raises(ValueError, match="n_permutations=0"):
         ak.prc(values, design, **NAMES, subject="unit", missing="impute")
+
+
+@pytest.mark.parametrize("method", [ak.prc, ak.smart])
+def test_the_time_is_refused_as_the_subject(method):
+    data = ak.datasets.simulate("dose * week", {"dose": 2, "week": 3}, rng=0)
+    with pytest.raises(ValueError, match="is the treatment or the time"):
+        method(data.responses, data.design, treatment="dose", time="week", subject="week")

@@ -60,6 +60,29 @@ def effect_classes(design: Design, terms: tuple[str, ...]) -> pd.Series | None:
     return pd.Series(classes, design.table.index, name=" + ".join(terms))
 
 
+def _as_text(value: object) -> str:
+    return f"{value:.15g}" if isinstance(value, float) else str(value).strip()
+
+
+def cells_like(design: Design, table: pd.DataFrame, terms: tuple[str, ...]) -> Ints:
+    """Find, for each row of a new table, a cell with the same values of some terms' variables."""
+    cure = "Leave design= out to keep the other terms' effects in the new samples."
+    names, variables = variables_of(design, terms), design.variables
+    columns, rows = [variables[name].column for name in names], first_rows(design.levels(names))
+    if computed := [name for name in names if variables[name].column is None]:
+        raise ValueError(f"The effect of {listing(computed)} is not known for new rows. {cure}")
+    if absent := [column for column in columns if column not in table]:
+        raise ValueError(f"design= lacks {listing(absent)}, whose effect is to be taken off.")
+    known, wanted = (
+        pd.MultiIndex.from_frame(part[columns].astype(object).map(_as_text))
+        for part in (design.table.iloc[rows], table)
+    )
+    if ((found := known.get_indexer(wanted)) < 0).any():
+        unseen = listing(", ".join(values) for values in wanted[found < 0].unique())
+        raise ValueError(f"No training sample has {listing(columns)} = {unseen}. {cure}")
+    return np.asarray(design.space.cell[rows[found]])
+
+
 def _in_cells(design: Design, effect: EffectMap) -> Floats:
     return thin_product(design.space.basis @ effect.span, effect.estimator)
 

@@ -9,6 +9,7 @@ import numpy as np
 from ascakit._result import Section
 from ascakit._types import Floats
 from ascakit.design.design import Names
+from ascakit.design.formula import parse
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.asca import asca
 from ascakit.factorize.model import ASCAModel
@@ -81,6 +82,7 @@ def rebalanced_asca(
     >>> model.sca("diet").loadings.shape
     (141, 4)
     """
+    parse(formula)  # refuses a ready Design, whose options could not be changed
     options = {"fixed": fixed, "preprocess": preprocess, "scale": scale, "missing": missing}
     model = asca(responses, formula, design, ss_type="simultaneous", **options)
     read = model.design

@@ -95,8 +95,13 @@ class TimeCourses:
 
     def series(self, subject: str) -> Ints:
         """Give each sample the number of its subject, whose labels may restart in a treatment."""
-        codes = [self.treatment.codes, self.model.design.factor(subject).codes]
-        return combine(codes, len(self.cell))
+        factor = self.model.design.factor(subject)
+        if factor.name in (self.treatment.name, self.time.name):
+            raise ValueError(
+                f"subject={subject!r} is the treatment or the time. Name the column of the units "
+                "that were sampled repeatedly."
+            )
+        return combine([self.treatment.codes, factor.codes], len(self.cell))
 
     def fields(self, centres: Floats, scatter: Floats, axes: Axes) -> dict[str, Any]:
         """Return the fields of a :class:`Curves`, from the scores of cells and of residuals."""

@@ -18,10 +18,17 @@ from ascakit.inference.resampling.redrawing import Redrawn, redraw
 SCORES_TESTED = 2
 
 
-def _axes(products: Floats) -> Floats:
-    """Return the eigenvectors of each matrix of a stack, the leading one first."""
+def _axes(tables: Floats) -> Floats:
+    """Return the principal axes of each table of a stack, the leading one first."""
+    products = flipped(tables) @ tables
     cost = products.size * products.shape[-1]
     return np.asarray(interruptibly(lambda: np.linalg.eigh(products)[1], cost)[..., ::-1])
+
+
+def _share(effect: Floats, noise: Floats, count: int) -> Floats:
+    leading = _axes(effect + noise)[..., :count]
+    between, within = squares(effect @ leading), squares(noise @ leading)
+    return between / (between + within)
 
 
 def _separations(
@@ -33,15 +40,10 @@ def _separations(
     if error is not None:
         coordinates = coordinates - error.span @ (error.estimator @ coordinates)
     noise = values - basis @ coordinates
-    axes, shares = _axes(flipped(noise) @ noise) if most else np.empty((0, 0)), []
-    for reduction in range(most + 1):
-        if reduction:
-            axis = axes[..., reduction - 1, None]
-            noise -= (noise @ axis) * flipped(axis)
-        both = effect + noise
-        leading = _axes(flipped(both) @ both)[..., :count]
-        between, within = squares(effect @ leading), squares(noise @ leading)
-        shares.append(between / (between + within))
+    shares = [_share(effect, noise, count)]
+    for axis in np.moveaxis(_axes(noise)[..., :most], -1, 0) if most else ():
+        noise -= (noise @ axis[..., None]) * axis[:, None]
+        shares.append(_share(effect, noise, count))
     # Rounding must not rank shares that are all 0, or all 1.
     return np.stack(shares, axis=-1).round(12)
 

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, listing
+from ascakit._checks import check_count
 from ascakit._groups import first_rows
 from ascakit._linalg import squared_norm
 from ascakit._result import Section
-from ascakit._types import Floats, Ints
+from ascakit._types import Floats
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components, component_names
 from ascakit.factorize.effects import Effect
 from ascakit.factorize.partial_least_squares import LDA, PLS
 from ascakit.factorize.prediction import (
     Training,
+    cells_like,
     effect_classes,
     noise_terms,
     unrelated_terms,
@@ -93,27 +94,6 @@ class AnovaPLS(Components):
             labels=self.labels,
         )
 
-    def _cells_like(self, table: pd.DataFrame, other: tuple[str, ...]) -> Ints:
-        """Find, for each new row, a training cell with the same levels of some terms."""
-        design = self.model.design
-        names = variables_of(design, other)
-        columns, rows = (
-            [design.variables[n].column for n in names],
-            first_rows(design.levels(names)),
-        )
-        if absent := [column for column in columns if column not in table]:
-            raise ValueError(f"design= lacks {listing(absent)}, whose effect is to be taken off.")
-        known, wanted = (
-            pd.MultiIndex.from_frame(part[columns].astype(str).map(str.strip))
-            for part in (design.table.iloc[rows], table)
-        )
-        if ((found := known.get_indexer(wanted)) < 0).any():
-            raise ValueError(
-                f"No training sample has {listing(columns)} = {listing(wanted[found < 0])}. "
-                "Leave design= out to keep the other terms' effects in the new samples."
-            )
-        return np.asarray(design.space.cell[rows[found]])
-
     def transform(self, new_responses: Any, *, design: Any = None) -> pd.DataFrame:
         """Return the scores of new samples, preprocessed as the training samples were.
 
@@ -127,7 +107,7 @@ class AnovaPLS(Components):
         )
         other = unrelated_terms(model.design, model.design.resolve(self.term))
         if table is not None and other:
-            baseline = self._maps.baseline[self._cells_like(table, other)]
+            baseline = self._maps.baseline[cells_like(model.design, table, other)]
         else:
             # Every level of the other factors counts equally, so that their effects cancel.
             typical = first_rows(model.design.levels(variables_of(model.design, other)))

@@ -7,7 +7,7 @@ import patsy
 import pytest
 from numpy.testing import assert_allclose
 
-from ascakit.factorize.mixed import MixedDesign, RandomTerm, level_sums, model, newton, stacks
+from ascakit.factorize.mixed import MixedDesign, RandomTerm, level_sums, newton, solver, stacks
 from mixed_models import STRUCTURES, log_likelihoods, random_problem, random_terms
 from reference_cases import reference_case
 
@@ -84,8 +84,8 @@ def test_the_two_solvers_agree_in_any_chunks(monkeypatch, reml):
     problem = random_problem(0, 200)
     Y = np.nan_to_num(problem["Y"])
     spectral = MixedDesign(problem["X"], random_terms(problem)).fit(Y, reml=reml)
-    monkeypatch.setattr(model, "_MOST_SPECTRAL_LEVELS", 0)
-    monkeypatch.setattr(model, "_CHUNK_ENTRIES", 5000)
+    monkeypatch.setattr(solver, "_MOST_SPECTRAL_LEVELS", 0)
+    monkeypatch.setattr(solver, "_CHUNK_ENTRIES", 5000)
     general = MixedDesign(problem["X"], random_terms(problem)).fit(Y, reml=reml)
     assert (spectral.variances[0] == 0).any()
     assert_allclose(general.variances[0], spectral.variances[0], rtol=1e-4, equal_nan=False)

@@ -18,7 +18,7 @@ def take_in_mixed(
             f"WithinLevels, and add {pipeline.centrings[0].factor!r} to the formula."
         )
     plain, slopes = split_slopes(formula)
-    parse(plain)
+    parse(plain)  # refuses a ready Design, which take_in would accept
     taken, read = take_in(responses, plain, design, **options)
     taken.refuse_empty_variables()
     return taken, MixedLayout.of(formula, read, options, slopes)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -14,16 +13,10 @@ from ascakit.factorize.mixed.layout import (
     RandomTerm,
     Samples,
     Solution,
-    Term,
     whitened,
 )
-from ascakit.factorize.mixed.level_sums import Blocks, ByKind
-from ascakit.factorize.mixed.likelihood import Likelihood
-from ascakit.factorize.mixed.newton import Search
-from ascakit.factorize.mixed.spectral import Spectral
+from ascakit.factorize.mixed.solver import Solver
 
-_CHUNK_ENTRIES = 2**18
-_MOST_SPECTRAL_LEVELS = 500  # the eigendecomposition is cubic in the levels
 _ROUNDING = 1e-13
 
 
@@ -113,7 +106,7 @@ class MixedDesign:
         self._to_coefficients = np.linalg.inv(triangle)
         self._log_determinant = 2 * np.log(np.abs(triangle.diagonal())).sum()
         self._terms = [whitened(term) for term in terms]
-        self._complete = _Shared(self._basis, self._terms, np.ones(len(X), bool))
+        self._complete = Solver(self._basis, self._terms, np.ones(len(X), bool))
 
     @property
     def identified(self) -> bool:
@@ -137,14 +130,14 @@ class MixedDesign:
         if np.isinf(Y).any():
             raise ValueError("Y holds infinite values. Mark a missing value with NaN.")
         fit = self._blank(Y, covariance)
-        for columns, shared, samples in self._chunks(~np.isnan(Y), ~fit.constant):
-            values = np.nan_to_num(Y.T[columns][:, shared.rows])
+        for columns, solver, samples in self._chunks(~np.isnan(Y), ~fit.constant):
+            values = np.nan_to_num(Y.T[columns][:, solver.rows])
             start, residuals = (part[:, 0] for part in samples.regress(values[:, None]))
             size = np.sqrt(row_squares(residuals))
             kept = size > _ROUNDING * np.sqrt(row_squares(values))
             if kept.any():
                 seen = samples.seen if len(samples.seen) == 1 else samples.seen[kept]
-                solution = shared.solve(residuals[kept] / size[kept, None], seen, reml, covariance)
+                solution = solver.solve(residuals[kept] / size[kept, None], seen, reml, covariance)
                 self._store(fit, columns[kept], solution, start[kept], size[kept], seen, reml)
         return fit
 
@@ -154,21 +147,21 @@ class MixedDesign:
         columns = term.columns @ np.linalg.inv(term.whitener)
         return np.asarray(np.einsum("nq,nqv->nv", columns, effects[term.codes]))
 
-    def _chunks(self, seen: Bools, wanted: Bools) -> Iterator[tuple[Ints, "_Shared", Samples]]:
+    def _chunks(self, seen: Bools, wanted: Bools) -> Iterator[tuple[Ints, Solver, Samples]]:
         """Yield the variables that their samples identify, a few at a time."""
         rows = np.asarray(seen[:, wanted].any(axis=1))
         if not rows.any():
             return
-        shared = self._complete if rows.all() else _Shared(self._basis, self._terms, rows)
-        if not shared.identified:
+        solver = self._complete if rows.all() else Solver(self._basis, self._terms, rows)
+        if not solver.identified:
             return
         whole = seen[rows].all(axis=0)
-        for columns in _split(np.flatnonzero(wanted & whole), shared.at_once(gaps=False)):
-            yield columns, shared, shared.samples
-        for columns in _split(np.flatnonzero(wanted & ~whole), shared.at_once(gaps=True)):
+        for columns in _split(np.flatnonzero(wanted & whole), solver.at_once(gaps=False)):
+            yield columns, solver, solver.samples
+        for columns in _split(np.flatnonzero(wanted & ~whole), solver.at_once(gaps=True)):
             pattern = seen.T[columns][:, rows].astype(float)
-            if (kept := Samples(shared.basis, pattern).identify(shared.terms)).any():
-                yield columns[kept], shared, Samples(shared.basis, pattern[kept])
+            if (kept := Samples(solver.basis, pattern).identify(solver.terms)).any():
+                yield columns[kept], solver, Samples(solver.basis, pattern[kept])
 
     def _blank(self, Y: Floats, covariance: bool) -> MixedFit:
         def missing(*shape: int) -> Floats:
@@ -226,59 +219,6 @@ class MixedDesign:
             W = term.whitener
             put(fit.covariances[index], scale * (W @ found.covariances[index] @ W.T))
             put(fit.blups[index], size[:, None, None] * np.tensordot(found.blups[index], W, (2, 1)))
-
-
-class _Shared:
-    """What variables share when only `rows` were observed, each part built on first use."""
-
-    def __init__(self, basis: Floats, terms: Sequence[Term], rows: Bools) -> None:
-        self.rows, self.basis = rows, basis[rows]
-        self.terms = [t._replace(codes=t.codes[rows], columns=t.columns[rows]) for t in terms]
-        self.samples = Samples(self.basis, np.ones((1, len(self.basis))))
-        one_variance = len(terms) == 1 and terms[0].width == 1
-        self._is_spectral = one_variance and terms[0].n_levels <= _MOST_SPECTRAL_LEVELS
-
-    @cached_property
-    def identified(self) -> bool:
-        return bool(self.samples.identify(self.terms)[0])
-
-    @cached_property
-    def _spectral(self) -> Spectral:
-        return Spectral(self.basis, self.terms[0])
-
-    @cached_property
-    def _blocks(self) -> Blocks:
-        return Blocks(self.basis, self.terms)
-
-    def at_once(self, *, gaps: bool) -> int:
-        """Return how many variables keep the largest array about as small as the cache."""
-        n, p = len(self.basis), int(self.basis.shape[1])
-        sizes = [term.n_levels * term.width for term in self.terms]
-        m = p + sum(sizes) - max(sizes, default=0)
-        if gaps:
-            entries = m * (n + m) // 2
-        elif self._is_spectral or not self.terms or isinstance(self._blocks.complete, ByKind):
-            entries = max(n, m * m)
-        else:
-            entries = max(n, m * (sum(sizes) + p))
-        return max(_CHUNK_ENTRIES // entries, 1)
-
-    def solve(self, residuals: Floats, seen: Floats, reml: bool, covariance: bool) -> Solution:
-        if not self.terms:
-            return _least_squares(self.basis, residuals, seen, reml)
-        if self._is_spectral and seen.all():
-            return self._spectral.solve(residuals, reml=reml, covariance=covariance)
-        likelihood = Likelihood(self._blocks, residuals, seen)
-        return Search(likelihood, self.at_once(gaps=not seen.all()), reml=reml).solve()
-
-
-def _least_squares(basis: Floats, residuals: Floats, seen: Floats, reml: bool) -> Solution:
-    v, samples = len(residuals), Samples(basis, seen)
-    log_determinant = -np.linalg.slogdet(samples.inverse)[1] * reml
-    zeros, ss = np.zeros((v, basis.shape[1])), row_squares(residuals)
-    return Solution(
-        [], [], np.zeros((v, 0)), zeros, samples.inverse, ss, log_determinant, np.ones(v, bool)
-    )
 
 
 def _split(columns: Ints, width: int) -> list[Ints]:

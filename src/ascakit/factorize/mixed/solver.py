@@ -1,0 +1,76 @@
+"""Choosing how variables are fitted: by least squares, by a search in one ratio, or by Newton."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ascakit._linalg import row_squares
+from ascakit._types import Bools, Floats
+from ascakit.factorize.mixed.layout import (
+    Samples,
+    Solution,
+    Term,
+)
+from ascakit.factorize.mixed.level_sums import Blocks, ByKind
+from ascakit.factorize.mixed.likelihood import Likelihood
+from ascakit.factorize.mixed.newton import Search
+from ascakit.factorize.mixed.spectral import Spectral
+
+_CHUNK_ENTRIES = 2**18
+_MOST_SPECTRAL_LEVELS = 500  # the eigendecomposition is cubic in the levels
+
+
+class Solver:
+    """What variables share when only `rows` were observed, each part built on first use."""
+
+    def __init__(self, basis: Floats, terms: Sequence[Term], rows: Bools) -> None:
+        self.rows, self.basis = rows, basis[rows]
+        self.terms = [t._replace(codes=t.codes[rows], columns=t.columns[rows]) for t in terms]
+        self.samples = Samples(self.basis, np.ones((1, len(self.basis))))
+        one_variance = len(terms) == 1 and terms[0].width == 1
+        self._is_spectral = one_variance and terms[0].n_levels <= _MOST_SPECTRAL_LEVELS
+
+    @cached_property
+    def identified(self) -> bool:
+        """Whether these rows determine every fixed effect, variance and covariance."""
+        return bool(self.samples.identify(self.terms)[0])
+
+    @cached_property
+    def _spectral(self) -> Spectral:
+        return Spectral(self.basis, self.terms[0])
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return Blocks(self.basis, self.terms)
+
+    def at_once(self, *, gaps: bool) -> int:
+        """Return how many variables keep the largest array about as small as the cache."""
+        n, p = len(self.basis), int(self.basis.shape[1])
+        sizes = [term.n_levels * term.width for term in self.terms]
+        m = p + sum(sizes) - max(sizes, default=0)
+        if gaps:
+            entries = m * (n + m) // 2
+        elif self._is_spectral or not self.terms or isinstance(self._blocks.complete, ByKind):
+            entries = max(n, m * m)
+        else:
+            entries = max(n, m * (sum(sizes) + p))
+        return max(_CHUNK_ENTRIES // entries, 1)
+
+    def solve(self, residuals: Floats, seen: Floats, reml: bool, covariance: bool) -> Solution:
+        """Fit least-squares residuals, given as variables x samples, that `seen` marks."""
+        if not self.terms:
+            return _least_squares(self.basis, residuals, seen, reml)
+        if self._is_spectral and seen.all():
+            return self._spectral.solve(residuals, reml=reml, covariance=covariance)
+        likelihood = Likelihood(self._blocks, residuals, seen)
+        return Search(likelihood, self.at_once(gaps=not seen.all()), reml=reml).solve()
+
+
+def _least_squares(basis: Floats, residuals: Floats, seen: Floats, reml: bool) -> Solution:
+    v, samples = len(residuals), Samples(basis, seen)
+    log_determinant = -np.linalg.slogdet(samples.inverse)[1] * reml
+    zeros, ss = np.zeros((v, basis.shape[1])), row_squares(residuals)
+    return Solution(
+        [], [], np.zeros((v, 0)), zeros, samples.inverse, ss, log_determinant, np.ones(v, bool)
+    )
