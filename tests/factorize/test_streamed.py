@@ -262,17 +262,26 @@ def test_large_tall_data_in_memory_give_what_one_block_gives(monkeypatch, method
         assert_allclose(found.null_distribution[term], null, rtol=1e-8, atol=1e-10)
 
 
-# With few variables, the design's own rows weigh as much as another copy of the data.
+# With few variables or a covariate, what the design holds for each sample counts too.
 @pytest.mark.parametrize(
-    ("shape", "copies"), [((120, 20_000), 2.5), ((3000, 1200), 2.5), ((24_000, 150), 3.2)]
+    ("shape", "formula", "method", "copies"),
+    [
+        ((120, 20_000), "A * B", "auto", 2.5),
+        ((3000, 1200), "A * B", "auto", 2.5),
+        ((24_000, 150), "A * B", "auto", 2.5),
+        ((100_000, 50), "A * B", "auto", 2.8),
+        ((12_000, 200), "A * B + x", "auto", 2.6),
+        ((120, 20_000), "A * B", "constrained", 2.5),
+        ((3000, 1200), "A * B", "constrained", 2.5),
+        ((24_000, 150), "A * B", "constrained", 3.2),
+    ],
 )
-@pytest.mark.parametrize("method", ["auto", "constrained"])
-def test_peak_memory(shape, copies, method):
+def test_peak_memory(shape, formula, method, copies):
     values, design = experiment(shape)
     import_module("scipy.sparse.linalg")
     tracemalloc.start()
     try:
-        model = ak.asca(values, "A * B", design, scale="auto")
+        model = ak.asca(values, formula, design, scale="auto")
         ak.permutation_test(model, method=method, n_permutations=19, rng=0)
         peak = tracemalloc.get_traced_memory()[1]
     finally:

@@ -75,13 +75,15 @@ class Evidence:
         """Return the inner products of the residuals plus the fit within a subspace."""
         gram = gram_keeping(self.data, subspace)
         if self.correction is not None:
-            gram += self._kept(self._kept(self.correction, subspace).T, subspace)
+            # Take the fit outside the subspace from both sides of the correction.
+            basis = self.data.space.row_basis
+            fitted = without(subspace, basis.T @ self.correction)
+            fitted = fitted - 0.5 * without(subspace, (fitted @ basis).T).T @ basis.T
+            gram += self.correction
+            half = np.asarray(basis @ fitted)
+            gram -= half
+            gram -= half.T
         return gram
-
-    def _kept(self, columns: Floats, subspace: Floats) -> Floats:
-        """Take from some columns their fit outside a subspace."""
-        basis = self.data.space.row_basis
-        return columns - basis @ without(subspace, basis.T @ columns)
 
     def keeping(self, subspace: Floats) -> Compressed:
         """Compress the residuals plus the fit within an orthonormal subspace."""

@@ -49,6 +49,7 @@ def _paying_bases(rows: UnitRows, n_variables: int, shared: Shared) -> LocalBase
     hypothesis, n_rows = rows.hypothesis, rows.n_clusters
     twice = 2 * (hypothesis.space.rank - hypothesis.df)
     width = n_variables + twice
+    # Sums by column differ a little from tiles, so a narrow gain counts only if that is slight.
     clearly = (hypothesis.df + twice) * width < n_rows
     slight = n_rows > _MANY_ROWS and hypothesis.space.leverages.max() < _SLIGHT_LEVERAGE
     if not (clearly or slight):

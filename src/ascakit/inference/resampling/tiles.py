@@ -198,7 +198,7 @@ class _Term:
     """One term's numbers for the pairs: its hollow form times the hollow inner products.
 
     With `partners` U, the inner products are the `shared` ones plus ``T U' + U T'``, for the
-    term's basis T.
+    term's basis T. Without, they are the `shared` ones as they stand, and T may be of any width.
     """
 
     def __init__(self, form: HollowForm, shared: _Products, partners: Floats | None) -> None:
@@ -229,22 +229,25 @@ class _Term:
             form += self._projector(tile)
         products = tile.both_ways(self._bases, self._of_products)
         products += shared
-        overlap = tile.product(self._nuisance)
-        overlap *= overlap
-        down, across = tile.down.clusters, tile.across.clusters
         if self._roots is not None:
-            overlap = tile.by_cluster(overlap) / np.outer(self._roots[down], self._roots[across])
-        shares = pair_shares(self._kept[down], self._kept[across], overlap)
-        scale = np.sqrt(shares, out=shares)
-        if self._roots is not None:
-            numbers = tile.by_cluster(np.multiply(form, products, out=form)) / scale
+            numbers = tile.by_cluster(np.multiply(form, products, out=form)) / self._spreads(tile)
             tile.clear_repeats(numbers)
             return numbers
-        products /= scale
+        products /= self._spreads(tile)
         tile.clear_repeats(form)
         tile.clear_repeats(products)
         heavy.watch(tile, form, products)
         return np.multiply(form, products, out=form)
+
+    def _spreads(self, tile: _Tile) -> Floats:
+        """Return the root of each pair of clusters' share of the variance."""
+        down, across = tile.down.clusters, tile.across.clusters
+        overlap = tile.product(self._nuisance)
+        overlap *= overlap
+        if self._roots is not None:
+            overlap = tile.by_cluster(overlap) / np.outer(self._roots[down], self._roots[across])
+        shares = pair_shares(self._kept[down], self._kept[across], overlap)
+        return np.sqrt(shares, out=shares)
 
 
 class _Pass:
