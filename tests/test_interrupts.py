@@ -1,4 +1,6 @@
 import _thread
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -26,3 +28,31 @@ def test_an_interrupt_does_not_wait_for_the_work():
     with pytest.raises(KeyboardInterrupt):
         interruptibly(work, LONG)
     released.set()
+
+
+PROGRAM = """
+import _thread, time
+from ascakit._interrupts import interruptibly
+
+def work():
+    time.sleep(0.05)
+    _thread.interrupt_main()
+    time.sleep({seconds})
+    print("finished")
+
+try:
+    interruptibly(work, 10**12)
+except {caught}:
+    pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("caught", "seconds", "waits"), [("KeyboardInterrupt", 1, True), ("ValueError", 100, False)]
+)
+def test_only_a_normal_exit_waits_for_abandoned_work(caught, seconds, waits):
+    program = PROGRAM.format(caught=caught, seconds=seconds)
+    run = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=False
+    )
+    assert ("finished" in run.stdout) == (run.returncode == 0) == waits

@@ -1,7 +1,9 @@
 """Letting Ctrl-C through while one long call of compiled code runs."""
 
+import atexit
+import sys
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from threading import Thread
 from typing import TypeVar
 
@@ -14,7 +16,8 @@ _LISTENING_SECONDS = 0.1
 def interruptibly(work: Callable[[], Outcome], operations: int) -> Outcome:
     """Run work of about this many operations; if that is long, in a thread that is waited for.
 
-    After an interrupt the thread finishes unheeded, and does not keep Python from exiting.
+    After an interrupt the thread finishes unheeded. A program that catches the interrupt waits
+    for that when it exits.
     """
     if operations < _QUICK_OPERATIONS:
         return work()
@@ -28,6 +31,17 @@ def interruptibly(work: Callable[[], Outcome], operations: int) -> Outcome:
 
     thread = Thread(target=run, daemon=True)
     thread.start()
-    while thread.is_alive():
-        thread.join(_LISTENING_SECONDS)
+    try:
+        while not future.done():
+            wait([future], _LISTENING_SECONDS)
+    except KeyboardInterrupt:
+        atexit.register(_let_finish, thread)
+        raise
     return future.result()
+
+
+def _let_finish(thread: Thread) -> None:
+    """Keep a normal exit from freeing the BLAS's memory under the thread, which would crash."""
+    # After an uncaught interrupt Python ends by the signal itself, and frees nothing.
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        thread.join()

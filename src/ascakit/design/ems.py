@@ -119,14 +119,21 @@ def _error_weights(name: str, ems: Mapping[str, Coefficients]) -> Coefficients:
         return {RESIDUALS: 1.0}
     offered = np.array([[ems[row][source] for row in candidates] for source in sources])
     wanted = np.array([ems[name][source] for source in sources])
-    # Random slopes put their rows in the covariate's units.
-    sizes = np.abs(np.column_stack([offered, wanted])).max(axis=1)
-    sizes[sizes == 0] = 1
-    offered, wanted = offered / sizes[:, None], wanted / sizes
-    weights = np.linalg.lstsq(offered, wanted, rcond=None)[0]
-    if not np.allclose(offered @ weights, wanted, rtol=0, atol=_NEGLIGIBLE):
-        return {}
-    weights = np.asarray(weights).round(12)
+    weights = matching_weights(offered, wanted).round(12)
     order = np.argsort(-np.round(weights, 9), kind="stable")
-    kept = [i for i in order if abs(weights[i]) > _NEGLIGIBLE]
-    return {candidates[i]: float(weights[i]) for i in kept}
+    return {candidates[i]: float(weights[i]) for i in order if abs(weights[i]) > 0}
+
+
+def matching_weights(offered: Floats, wanted: Floats) -> Floats:
+    """Weigh mean squares so that their sum expects the wanted multiples of the variances.
+
+    `offered` is variances x mean squares, or a stack of such. The weights are NaN if none will do.
+    """
+    # Random slopes put their rows in the covariate's units.
+    sizes = np.maximum(np.abs(offered).max(axis=-1), np.abs(wanted))[..., None]
+    sizes[sizes == 0] = 1
+    offered, target = offered / sizes, wanted[..., None] / sizes
+    weights = np.linalg.pinv(offered, rcond=1e-12) @ target
+    slack = _NEGLIGIBLE * np.abs(target).max(axis=-2)
+    solved = np.abs(offered @ weights - target).max(axis=-2) < slack
+    return np.where(solved, weights[..., 0] * (np.abs(weights[..., 0]) > slack), np.nan)

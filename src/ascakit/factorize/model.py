@@ -12,7 +12,6 @@ from ascakit._checks import counted
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
-from ascakit.design.containers import has_row_labels, native
 from ascakit.design.design import SS_TYPES
 from ascakit.design.stored import check_loadable
 from ascakit.design.terms import RESIDUALS
@@ -22,8 +21,8 @@ from ascakit.factorize.effects import Effect
 from ascakit.factorize.sca import SCA, Axes, effect_axes, sca
 from ascakit.factorize.streamed import Streamed, decompose
 from ascakit.factorize.table import Squares, anova_table, mean_squares
-from ascakit.preprocess.alignment import align
-from ascakit.preprocess.intake import Responses, take_in_new
+from ascakit.preprocess.intake import Responses
+from ascakit.preprocess.new_samples import new_samples
 from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
 
 _SMALLEST_SS = 1e-280
@@ -280,18 +279,12 @@ class ASCAModel(Result):
         """
         terms, data = self.design.resolve(term), self.decomposition
         loadings = self._axes(terms, n_components).loadings
-        new = take_in_new(new_responses, self.variables)
-        new.refuse_gaps("A sample needs all of its values to be projected.")
-        if design is not None:
-            by_label = has_row_labels(new_responses) and has_row_labels(design)
-            rows = pd.DataFrame({"row": np.arange(len(new.samples))}, new.samples)
-            design = align(rows, pd.DataFrame(native(design)), by_label=by_label)[1]
-        values = self.preprocessing.apply(new, design)
+        values, samples, _ = new_samples(new_responses, design, self.variables, self.preprocessing)
         # Type II fits each term its own intercept; the order of writing must not choose among them.
         if effects := [name for name in self.design.terms if name in terms]:
             values -= self.design.effect_map(effects).origin @ data.coordinates
         components = component_names(loadings.shape[1])
-        return pd.DataFrame(values @ loadings, new.samples.copy(), components)
+        return pd.DataFrame(values @ loadings, samples, components)
 
     @property
     def description(self) -> list[str]:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ascakit._types import Bools, Floats
-
-_NEGLIGIBLE = 1e-9
+from ascakit.design.ems import matching_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +34,7 @@ def estimate(wanted: Floats, squares: list[MeanSquare]) -> Floats:
 def _weights(wanted: Floats, squares: list[MeanSquare], used: Bools | bool) -> Floats:
     """Weigh mean squares so that their sum expects these multiples of the used variances."""
     offered = np.stack([square.expected for square in squares], axis=-1) * np.outer(used, used)
-    # Random slopes put their rows in the covariate's units.
-    sizes = np.abs(offered).max(axis=2, keepdims=True)
-    sizes[sizes == 0] = 1
-    offered, target = offered / sizes, (wanted * used)[..., None] / sizes
-    weights = np.linalg.pinv(offered, rcond=1e-12) @ target
-    slack = _NEGLIGIBLE * np.abs(target).max(axis=1)
-    solved = np.abs(offered @ weights - target).max(axis=1) < slack
-    return np.where(solved, weights[..., 0] * (np.abs(weights[..., 0]) > slack), np.nan)
+    return matching_weights(offered, wanted * used)
 
 
 def _weighted(weights: Floats, squares: list[MeanSquare]) -> Floats:
