@@ -7,6 +7,7 @@ import numpy as np
 from ascakit._linalg import column_squares, row_squares, squared_norm
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.inner_products import row_products
 from ascakit.factorize.svd import principal_axes, signs
 
 CRITERIA = ("wilks", "pillai", "hotelling_lawley", "roy")
@@ -45,9 +46,9 @@ def criteria(eigenvalues: Floats) -> dict[str, Floats]:
 def ledoit_wolf(standardised: Floats) -> float:
     """Estimate how far correlations should shrink to zero, from the smaller cross-product."""
     n_rows, width = standardised.shape
-    narrow = standardised if n_rows > width else standardised.T
+    narrow = standardised.T if n_rows > width else standardised
     squares = np.square(standardised)
-    whole = squared_norm(narrow.T @ narrow)
+    whole = squared_norm(row_products(narrow))
     correlations = whole - squared_norm(squares.sum(axis=0))
     if correlations <= 1e-12 * whole:
         return 1.0

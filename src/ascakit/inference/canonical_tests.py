@@ -12,6 +12,7 @@ from ascakit._structured import Structured
 from ascakit._types import Floats, Ints
 from ascakit.factorize.canonical import Variates, criteria, varying
 from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.inner_products import row_products
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.draws import Permutations
@@ -52,7 +53,7 @@ def f_approximations(variates: Variates, df: int, error_df: int) -> dict[str, di
 def _spectrum(values: Floats, dimension: int) -> tuple[Floats, Floats]:
     """Return the eigenvalues of the rows' inner products that are not zero, and their vectors."""
     if values.shape[1] > len(values):
-        squares, vectors = symmetric_eigen(values @ values.T)
+        squares, vectors = symmetric_eigen(row_products(values))
         squares, vectors, least = squares[::-1], vectors[:, ::-1], _RESOLVED
     else:
         cost = values.size * values.shape[1]

@@ -15,6 +15,7 @@ from ascakit._repetitions import repeated
 from ascakit._types import Floats, Ints
 from ascakit.design.stored import spans
 from ascakit.factorize import ASCAModel
+from ascakit.factorize.inner_products import row_products
 from ascakit.inference.resampling.redrawing import compressed
 from ascakit.inference.uncertainty.held_out import Fold, Tally, gathered
 from ascakit.preprocess.scaling import Auto, Pareto
@@ -40,7 +41,7 @@ def _weighted_products(values: Floats, weights: Floats) -> Floats:
     """Return ``values * weight @ values.T`` for each row of weights."""
     n_rows = len(values)
     if len(weights) < _LEAST_SHARING:
-        return np.stack([rows @ rows.T for rows in (values * np.sqrt(w) for w in weights)])
+        return np.stack([row_products(values * np.sqrt(weight)) for weight in weights])
     products = np.zeros((n_rows, n_rows, len(weights)))
     for block in spans(values.shape[1], max(_BLOCK_ENTRIES // n_rows, 256)):
         part, weight = values[:, block].copy(), weights[:, block].T.copy()
