@@ -35,6 +35,7 @@ def repeated(first: int, second: int, dropout: int = 0) -> ak.Design:
 DESIGNS = {
     "balanced": factorial(6, 6, 6, 6, 6, 6),
     "unbalanced": factorial(4, 5, 6, 7, 8, 10),
+    "triplicates": factorial(3, 3, 3, 3, 3, 3),
     "repeated": repeated(8, 8),
     "dropout": repeated(7, 11, dropout=3),
     "tall": factorial(140, 160, 180, 220, 240, 260),
@@ -116,6 +117,8 @@ LEVEL = [
     Scenario("unbalanced", "B", 300, (0.05, 0.35), noise=3, scale="auto"),
     Scenario("unbalanced", "A", 4000, (0.4, 0.05)),
     Scenario("unbalanced", "A", 4000, (0.4, 0.05), noise=3),
+    Scenario("triplicates", "A", 60, (0.2, 0.2)),
+    Scenario("triplicates", "A", 60, (0.4, 0.05), noise=3),
     Scenario("repeated", "A", 1, (0.25, 0.25)),
     Scenario("repeated", "A:B", 1, (0.25, 0.25)),
     Scenario("repeated", "B", 60, (0.15, 0.15), scale="auto"),

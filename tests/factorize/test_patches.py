@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import ascakit as ak
-from ascakit.factorize.patches import Patches, Submodel
+from ascakit.factorize.patches import Patches
+from ascakit.factorize.submodel import Submodel
 
 
 def few_cells():

@@ -6,7 +6,9 @@ from ascakit._linalg import extension
 from ascakit._types import Bools, Floats
 from ascakit.design.space import Space
 from ascakit.design.stored import MOST_BLOCK_ROWS, spans
-from ascakit.factorize.patches import Patch, Patches, Submodel, pseudo_inverse
+from ascakit.factorize.inverses import pseudo_inverse
+from ascakit.factorize.patches import Patch, Patches
+from ascakit.factorize.submodel import Submodel
 
 
 def _layers(space: Space) -> list[Floats]:

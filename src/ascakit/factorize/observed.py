@@ -6,7 +6,9 @@ from ascakit._linalg import joined, squared_norm, without
 from ascakit._structured import Structured
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.patches import Patches, Submodel, pseudo_inverse
+from ascakit.factorize.inverses import pseudo_inverse
+from ascakit.factorize.patches import Patches
+from ascakit.factorize.submodel import Submodel
 
 
 def _effect_within(data: Decomposition, model: Floats, term: Floats) -> tuple[Floats, float]:

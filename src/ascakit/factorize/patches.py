@@ -10,65 +10,18 @@ gaps are variables x gaps x any, and those that belong to the design are cells x
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from typing import Any
 
 import numpy as np
 
-from ascakit._groups import combine, group_sums
-from ascakit._linalg import RANK_TOLERANCE, row_squares
 from ascakit._structured import Structured, structured
 from ascakit._types import Bools, Floats, Ints
-from ascakit.design.space import Space
+from ascakit.design.stored import spans
+from ascakit.factorize.inverses import invert
+from ascakit.factorize.submodel import Submodel
 
 _BATCH_ENTRIES, _LEAST_BATCHES = 1 << 17, 64
-_KEPT_ENTRIES, _KEPT_SHARE = 1 << 19, 0.2
-_SINGULAR = 1e-9
-# The nudge keeps a singular matrix from stopping the batch; its inverse is then huge.
-_NUDGE = 1e-13
-_SURELY_REGULAR = 1e4
-# LAPACK takes one matrix at a time, which is slow for many small ones.
-_MOST_SWEPT, _SWEPT_PER_ROW = 12, 8
-
-
-def pseudo_inverse(matrices: Floats) -> tuple[Floats, Floats]:
-    """Invert symmetric matrices with eigenvalues in [0, 1]; also give their null vectors.
-
-    Each matrix gets as many null vectors as any has, some of which are then zero.
-    """
-    values, vectors = np.linalg.eigh(matrices)
-    null = values < _SINGULAR
-    inverse = (vectors / np.where(null, np.inf, values)[:, None]) @ vectors.swapaxes(1, 2)
-    return inverse, (vectors * null[:, None])[..., : null.sum(axis=1).max(initial=0)]
-
-
-def _swept(matrices: Floats) -> Floats:
-    """Invert positive definite matrices by Gauss-Jordan steps on all of them at once."""
-    work = np.moveaxis(matrices, 0, -1).copy()
-    for i in range(len(work)):
-        pivot = np.maximum(work[i, i], _SINGULAR)
-        row = work[i] / pivot
-        work -= work[i, :, None] * row
-        work[i] = work[:, i] = row
-        work[i, i] = -1 / pivot
-    return np.negative(np.moveaxis(work, -1, 0), order="C")
-
-
-def _invert(matrices: Floats) -> tuple[Floats, Floats]:
-    """Do as `pseudo_inverse` does, but spare regular matrices the eigenvectors."""
-    count, size, _ = matrices.shape
-    if size <= _MOST_SWEPT and count >= _SWEPT_PER_ROW * size:
-        inverse = _swept(matrices)
-    else:
-        inverse = np.asarray(np.linalg.inv(matrices + _NUDGE * np.eye(size)))
-    doubtful = np.abs(np.einsum("ijj->i", inverse)) > _SURELY_REGULAR
-    if not doubtful.any():
-        return inverse, np.empty((count, size, 0))
-    inverse[doubtful], found = pseudo_inverse(matrices[doubtful])
-    null = np.zeros((count, *found.shape[1:]))
-    null[doubtful] = found
-    return inverse, null
+_KEPT_ENTRIES, _KEPT_SHARE = 1 << 19, 0.3
 
 
 def in_cells(basis: Floats, coordinates: Floats) -> Floats:
@@ -76,78 +29,6 @@ def in_cells(basis: Floats, coordinates: Floats) -> Floats:
     count, width, depth = coordinates.shape
     flat = coordinates.swapaxes(0, 1).reshape(width, count * depth)
     return np.asarray(basis @ flat).reshape(len(basis), count, depth)
-
-
-@dataclass(frozen=True, eq=False)
-class Submodel:
-    """A part of a model, which fits some columns and perhaps the means of many groups.
-
-    Attributes
-    ----------
-    cell : ndarray
-        The cell of each row.
-    basis : ndarray
-        Cells x any. With its rows repeated it is orthonormal, and sums to zero in every group.
-    group : ndarray or None
-        The group of each cell, such as its subject.
-    """
-
-    cell: Ints
-    basis: Floats
-    group: Ints | None = None
-
-    @classmethod
-    def of(cls, space: Space, subspace: Floats | None = None) -> Self:
-        """Take a whole model, or an orthonormal subspace of it."""
-        part = None if subspace is None else space.basis @ subspace
-        return cls.within(space.basis, space.cell, part)
-
-    @classmethod
-    def within(cls, model: Floats, cell: Ints, part: Floats | None = None) -> Self:
-        """Take a model's basis or a part of it, and split off any groups whose means it fits.
-
-        The groups are the levels that the model absorbs: each has its own sparse column.
-        """
-        basis = model if part is None else part
-        if not (isinstance(model, Structured) and isinstance(basis, Structured)):
-            return cls(cell, np.asarray(basis))
-        labels = model.sparse.astype(bool) @ np.arange(1, model.shape[1] + 1)
-        counts, group = np.bincount(cell)[:, None], combine([labels], len(labels))
-        means = group_sums(counts * basis.left, group) / group_sums(1.0 * counts, group)
-        centred = (basis.left - means[group]) @ np.linalg.qr(basis.right.T)[1].T
-        axes, singular, _ = np.linalg.svd(np.sqrt(counts) * centred, full_matrices=False)
-        found = cls(cell, axes[:, singular > RANK_TOLERANCE] / np.sqrt(counts), group)
-        return found if found.rank == basis.shape[1] else cls(cell, np.asarray(basis))
-
-    @cached_property
-    def group_sizes(self) -> Ints:
-        """The number of rows in each group."""
-        return np.empty(0, np.intp) if self.group is None else np.bincount(self.group[self.cell])
-
-    @property
-    def rank(self) -> int:
-        """The degrees of freedom."""
-        return int(self.basis.shape[1] + len(self.group_sizes))
-
-    @property
-    def residual_df(self) -> int:
-        """The degrees of freedom that are left in complete data."""
-        return len(self.cell) - self.rank
-
-    @cached_property
-    def leverages(self) -> Floats:
-        """The leverage of a row in each cell, in complete data."""
-        own = row_squares(self.basis)
-        return own if self.group is None else own + 1 / self.group_sizes[self.group]
-
-    def residuals(self, values: Floats) -> Floats:
-        """Multiply a matrix by R."""
-        basis = self.basis[self.cell]
-        residuals: Floats = values - basis @ (basis.T @ values)
-        if self.group is not None:
-            group = self.group[self.cell]
-            residuals -= (group_sums(values, group) / self.group_sizes[:, None])[group]
-        return residuals
 
 
 class Patch(ABC):
@@ -215,11 +96,6 @@ class Patch(ABC):
         """Apply P to columns that hold these values in the gaps, and zeros elsewhere."""
         return in_cells(self.model.basis, self.along(self.model.basis, values))
 
-    def pooled(self, basis: Floats, weights: Floats) -> Floats:
-        """Add up ``basis[m].T @ S @ basis[m]`` over the variables, with weights."""
-        reach = self.at_gaps(basis)
-        return np.tensordot(reach, self.solve(reach) * weights[:, None, None], ((0, 1), (0, 1)))
-
 
 class _Inverted(Patch):
     """Holds S itself, for variables with few gaps."""
@@ -227,7 +103,7 @@ class _Inverted(Patch):
     def __init__(self, model: Submodel, columns: Ints, rows: Ints) -> None:
         super().__init__(model, columns, rows)
         basis = self.at_gaps(model.basis)
-        self._inverse, self.blind = _invert(
+        self._inverse, self.blind = invert(
             np.eye(rows.shape[1]) - basis @ basis.swapaxes(1, 2).copy()
         )
 
@@ -256,7 +132,7 @@ class _Factored(Patch):
         super().__init__(model, columns, rows)
         basis = self.at_gaps(model.basis)
         spread = self._solve_groups(basis)
-        self._core, null = _invert(np.eye(basis.shape[2]) - basis.swapaxes(1, 2) @ spread)
+        self._core, null = invert(np.eye(basis.shape[2]) - basis.swapaxes(1, 2) @ spread)
         self._left, self._right, self.blind = spread @ self._core, spread, spread @ null
         if null.size:
             squares, axes = np.linalg.eigh(self.blind.swapaxes(1, 2) @ self.blind)
@@ -343,23 +219,33 @@ class _Grouped(_Factored):
         means = self._run_sums(values) / self.model.group_sizes[self._run_group, None]
         return super().fitted(values) + self._by_cell(means)
 
-    def pooled(self, basis: Floats, weights: Floats) -> Floats:
-        if not isinstance(basis, Structured):
-            return super().pooled(basis, weights)
+    def pooled_parts(self, basis: Floats, weights: Floats) -> tuple[Any, Floats]:
+        """Return the weighted sum of B, as sparse cells x cells, and the rest of `pooled`."""
         from scipy.sparse import csr_array, diags_array
 
         cells, shape = self.cells.ravel(), (len(basis), len(self._starts))
         runs = csr_array((np.ones(len(cells)), (cells, self._run.ravel())), shape=shape)
         alone = np.bincount(cells, weights.repeat(self.rows.shape[1]), len(basis))
         shared = diags_array(self._multiples * weights[self._run_variable])
-        of_groups = structured((diags_array(alone) + runs @ shared @ runs.T).tocsr())
         left = self.along(basis, self._left * weights[:, None, None])
         thin = np.tensordot(left, self.along(basis, self._right), ((0, 2), (0, 2)))
-        return np.asarray(basis.T @ of_groups @ basis + thin)
+        return diags_array(alone) + runs @ shared @ runs.T, thin
+
+
+def _rows_of_gaps(gaps: Bools, order: Ints | None) -> Ints:
+    """List the rows of each variable's gaps, in any order of the rows, as small integers."""
+    n_rows, parts = len(gaps), []
+    for block in spans(gaps.shape[1], max(8 * _BATCH_ENTRIES // n_rows, 1)):
+        marks = gaps[:, block] if order is None else gaps[order, block]
+        places = np.flatnonzero(marks.T) % n_rows
+        parts.append(
+            (places if order is None else order[places]).astype(np.min_scalar_type(n_rows))
+        )
+    return np.concatenate(parts)
 
 
 class Patches:
-    """The patches of all variables, kept for another pass if they are small beside the data.
+    """The patches of all variables, built as they are needed.
 
     Each batch leaves room for `depth` numbers for every cell and variable. With `square`, it
     leaves room for the matrices S.
@@ -369,15 +255,20 @@ class Patches:
         self, gaps: Bools, model: Submodel, depth: int = 1, *, square: bool = False
     ) -> None:
         self.gaps, self.model, self._depth, self._square = gaps, model, depth, square
-        self._counts = counts = gaps.sum(axis=0)
-        width = model.basis.shape[1]
-        inverted = (counts <= width) & (model.group is None)
-        entries = counts @ (2 + np.where(inverted, counts, 2 * width))
-        small = entries <= max(_KEPT_ENTRIES, _KEPT_SHARE * gaps.size)
-        self._kept = list(self._built()) if small else None
+        order = None if model.group is None else np.argsort(model.group[model.cell], kind="stable")
+        self._counts, self._rows = gaps.sum(axis=0), _rows_of_gaps(gaps, order)
+        self._kept: list[Patch] | None = None
 
     def __iter__(self) -> Iterator[Patch]:
         return self._built() if self._kept is None else iter(self._kept)
+
+    def keep(self) -> None:
+        """Hold the patches for several passes, if they are small beside the data."""
+        counts, width = self._counts, self.model.basis.shape[1]
+        inverted = (counts <= width) & (self.model.group is None)
+        entries = counts @ (2 + np.where(inverted, counts, 2 * width))
+        if entries <= max(_KEPT_ENTRIES, _KEPT_SHARE * self.gaps.size):
+            self._kept = list(self)
 
     def _batch_size(self, count: int) -> int:
         (n_cells, width), room = self.model.basis.shape, self.gaps.size // _LEAST_BATCHES
@@ -385,22 +276,33 @@ class Patches:
         each = max(len(self.gaps), by_cell, count * max(width, self._depth, count * self._square))
         return max(max(_BATCH_ENTRIES, room) // each, 1)
 
+    def _kind(self, count: int) -> type[Patch]:
+        if count and self.model.group is not None:
+            return _Grouped
+        return _Inverted if count <= self.model.basis.shape[1] else _Factored
+
     def _built(self) -> Iterator[Patch]:
-        model = self.model
-        order = None if model.group is None else np.argsort(model.group[model.cell], kind="stable")
+        starts = np.cumsum(self._counts) - self._counts
         for count in np.flatnonzero(np.bincount(self._counts)).tolist():
-            kind = _Inverted if count <= model.basis.shape[1] else _Factored
-            alike, size = np.flatnonzero(self._counts == count), self._batch_size(count)
-            for start in range(0, len(alike), size):
-                columns = alike[start : start + size]
-                lacking = self.gaps.T[columns]
-                if order is None or not count:
-                    yield kind(model, columns, _positions(lacking))
-                else:
-                    yield _Grouped(model, columns, order[_positions(lacking[:, order])])
+            alike = np.flatnonzero(self._counts == count)
+            for batch in spans(len(alike), self._batch_size(count)):
+                rows = self._rows.take(starts[alike[batch], None] + np.arange(count))
+                yield self._kind(count)(self.model, alike[batch], rows.astype(np.intp))
 
-
-def _positions(marks: Bools) -> Ints:
-    """Return where each row is marked, if all have as many marks."""
-    flat = np.flatnonzero(marks).reshape(len(marks), -1)
-    return np.asarray(flat - np.arange(0, marks.size, marks.shape[1])[:, None])
+    def pooled(self, basis: Floats, weights: Floats) -> Floats:
+        """Add up ``basis[m].T @ S @ basis[m]`` over the variables, with weights."""
+        total = np.zeros((basis.shape[1], basis.shape[1]))
+        of_groups: Any = 0
+        for patch in self:
+            own = weights[patch.columns]
+            if isinstance(patch, _Grouped) and isinstance(basis, Structured):
+                sparse, thin = patch.pooled_parts(basis, own)
+                of_groups = sparse + of_groups
+                total += thin
+            elif patch.rows.size:
+                reach = patch.at_gaps(basis)
+                weighted = patch.solve(reach) * own[:, None, None]
+                total += np.tensordot(reach, weighted, ((0, 1), (0, 1)))
+        if not np.isscalar(of_groups):
+            total += np.asarray(basis.T @ structured(of_groups.tocsr()) @ basis)
+        return total

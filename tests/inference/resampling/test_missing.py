@@ -9,7 +9,8 @@ import pytest
 import ascakit as ak
 from ascakit._linalg import orthonormal
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.patches import Patches, Submodel
+from ascakit.factorize.patches import Patches
+from ascakit.factorize.submodel import Submodel
 from ascakit.inference.resampling import filling
 from ascakit.inference.resampling.missing import Shortfall, unit_gaps
 from ascakit.inference.resampling.terms import plan_tests, run_tests
@@ -24,6 +25,7 @@ VISITS = ak.Design(
         [("ab"[s >= 6], b, f"s{s}") for s in range(14) for b in "xyz"], columns=["A", "B", "S"]
     ),
 )
+TRIPLICATES = ak.Design("A * B", pd.DataFrame([*product("ab", "xyz")] * 3, columns=["A", "B"]))
 TALL = ak.Design("A * B", CELLS.table.iloc[np.arange(28).repeat(40)].reset_index(drop=True))
 
 
@@ -132,16 +134,19 @@ def test_the_noise_that_gaps_add_to_subjects_means(n_subjects):
     np.testing.assert_allclose(added, expected, atol=1e-9)
 
 
-def test_a_small_noisy_group_with_many_gaps_keeps_the_level():
+@pytest.mark.parametrize(
+    ("design", "term"), [(cohort(16, 5, 0), "A:B"), (TRIPLICATES, "A")], ids=["subjects", "cells"]
+)
+def test_the_null_is_wide_enough_for_a_small_noisy_group(design, term):
     """Its gaps raise its leverage, and its few pairs leave the null's width uncertain."""
-    design, rng, scores = cohort(16, 5, 0), np.random.default_rng(8), []
-    plan = plan_tests(design, "auto", "A:B", gaps=True)
-    for _ in range(300):
+    rng, scores = np.random.default_rng(8), []
+    plan = plan_tests(design, "auto", term, gaps=True)
+    for _ in range(200):
         values = null_data(design, rng, 30, 3)
         data = Decomposition.of(values, design.space, np.isnan(values))
-        test = run_tests(design, data, plan, n_permutations=99, seed=0)["A:B"]
+        test = run_tests(design, data, plan, n_permutations=99, seed=0)[term]
         scores.append(test.observed / test.null.std())
-    assert np.std(scores) < 1.08
+    assert 0.85 < np.std(scores) < 1.07
 
 
 def test_the_robust_null_is_as_wide_as_the_statistic():

@@ -8,7 +8,8 @@ from ascakit._linalg import column_squares, row_squares
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.inner_products import GramDecomposition
-from ascakit.factorize.patches import Patch, Patches, Submodel
+from ascakit.factorize.patches import Patch, Patches
+from ascakit.factorize.submodel import Submodel
 from ascakit.inference.resampling.evidence import Evidence, can_hold_products
 from ascakit.inference.resampling.hollow import HollowForm
 from ascakit.inference.resampling.hypothesis import Hypothesis
@@ -26,6 +27,7 @@ class _Refill:
 
     def __init__(self, data: Decomposition, subspace: Floats, patches: Patches) -> None:
         self.data, self.subspace, self.patches = data, subspace, patches
+        patches.keep()
         self.term, self.effect = data.space.basis @ subspace, subspace.T @ data.coordinates
 
     def _misfit(self, patch: Patch) -> tuple[Floats, Floats]:

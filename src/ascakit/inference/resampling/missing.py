@@ -12,7 +12,8 @@ import numpy as np
 
 from ascakit._linalg import row_squares
 from ascakit._types import Bools, Floats, Ints
-from ascakit.factorize.patches import Patch, Patches, Submodel, in_cells
+from ascakit.factorize.patches import Patch, Patches, in_cells
+from ascakit.factorize.submodel import Submodel
 from ascakit.inference.resampling.rows import Rows
 
 _MOVED = 1e-7
@@ -119,17 +120,16 @@ def _unknown_means(moves: Floats, *, intercept: bool) -> Bools:
     return np.where((apart.sum(axis=1) < unknown.sum(axis=1))[:, None], apart, unknown)
 
 
-def _of_absent_units(patch: Patch, weights: Floats, absent: Bools, noise: Floats) -> Floats:
-    """Return the part of ``patch.pooled`` that involves a unit with no mean for the variable."""
+def _leave_out(added: Floats, patch: Patch, weights: Floats, absent: Bools, noise: Floats) -> None:
+    """Take from the pooled noise the rows and columns of units that have no mean for a variable."""
     units = np.argsort(~absent, axis=1, kind="stable")[:, : absent.sum(axis=1).max()]
     chosen = (np.arange(absent.shape[1])[:, None] == units[:, None]) & absent[..., None]
     reach = in_cells(weights, 1.0 * chosen)[patch.cells, patch.owner]
     products = patch.along(weights, patch.solve(reach)) * noise[:, None, None]
     # A pair of absent units is met from both sides.
     products *= np.where(absent, 0.5, 1)[..., None]
-    one_way = np.zeros((absent.shape[1], absent.shape[1]))
-    np.add.at(one_way, units, products.swapaxes(1, 2))
-    return np.asarray(one_way + one_way.T)
+    for side in added, added.T:
+        np.subtract.at(side, units, products.swapaxes(1, 2))
 
 
 def unit_gaps(
@@ -139,14 +139,13 @@ def unit_gaps(
 
     `means` maps the model's coordinates to the units.
     """
-    n_units, weights = len(means), model @ means.T
-    unknown, added = np.zeros((n_units, gaps.shape[1]), dtype=bool), np.zeros((n_units, n_units))
-    scale = np.sqrt(row_squares(means).max())
-    for patch in Patches(gaps, Submodel.within(model, np.arange(len(gaps)))):
-        noise = variances[patch.columns]
-        added += patch.pooled(weights, noise)
+    weights, scale = model @ means.T, np.sqrt(row_squares(means).max())
+    patches = Patches(gaps, Submodel.within(model, np.arange(len(gaps))))
+    patches.keep()
+    unknown, added = np.zeros((len(means), gaps.shape[1]), bool), patches.pooled(weights, variances)
+    for patch in patches:
         if patch.blind.size:
             absent = _unknown_means(patch.along(weights, patch.blind) / scale, intercept=intercept)
             unknown[:, patch.columns] = absent.T
-            added -= _of_absent_units(patch, weights, absent, noise)
+            _leave_out(added, patch, weights, absent, variances[patch.columns])
     return unknown, added

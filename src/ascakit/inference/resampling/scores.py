@@ -12,7 +12,8 @@ import numpy as np
 from ascakit._groups import group_sums
 from ascakit._linalg import row_squares
 from ascakit._types import Floats, Ints
-from ascakit.factorize.patches import Patch, Submodel, in_cells
+from ascakit.factorize.patches import Patch, in_cells
+from ascakit.factorize.submodel import Submodel
 
 _TINY = 1e-9
 # A row that is hardly observed must not magnify the error of an estimate.
@@ -23,6 +24,13 @@ _LEAST_PAIRS = 3
 def _inflation(kept: Floats, complete: Floats) -> Floats:
     """Return by how much less of the noise is left in the residuals than in complete data."""
     return np.asarray(complete / np.maximum(kept, _LEAST_SHARE * complete))
+
+
+def _where_observed(patch: Patch, by_cell: Floats, weights: Floats) -> Floats:
+    """Add up, for each row, a cells x variables matrix over the variables that were observed."""
+    cell, in_gaps = patch.model.cell, patch.own(by_cell)[..., 0] * weights[:, None]
+    lacking = np.bincount(patch.rows.ravel(), in_gaps.ravel(), len(cell))
+    return np.asarray((by_cell @ weights)[cell] - lacking)
 
 
 class Scores(ABC):
@@ -39,13 +47,20 @@ class Scores(ABC):
     def __init__(self, model: Submodel, term: Floats) -> None:
         self.model, self.term = model, term
         self._kept = np.maximum(1 - model.leverages, _TINY)[:, None]
-        # Each pair holds what is assumed, and what is so.
         self._means = np.zeros(2)
-        self._moments = [np.zeros(1), np.zeros(1)]
+        self._sums = np.zeros(1)
 
     @abstractmethod
-    def _of(self, patch: Patch, residuals: Floats, sizes: Floats) -> tuple[Floats, list[Floats]]:
-        """Return a patch's part of the statistic's mean, and of each cluster's second moments."""
+    def _of(self, patch: Patch, residuals: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+        """Return a patch's part of the assumed and actual mean, and of the sums for `_moments`."""
+
+    @abstractmethod
+    def _moments(self) -> Floats:
+        """Return the assumed and the actual second moments of each cluster's score.
+
+        The leverage that gaps add counts twice: it shrinks the residuals, and it makes the
+        estimates of the noise, by which the statistic is corrected, less precise.
+        """
 
     @abstractmethod
     def _with_others(self, moments: Floats) -> Floats:
@@ -59,9 +74,8 @@ class Scores(ABC):
 
     def add(self, patch: Patch, residuals: Floats, sizes: Floats) -> None:
         """Add some variables, given their residuals and the relative sizes of their variances."""
-        means, moments = self._of(patch, residuals, sizes)
-        self._means += means
-        self._moments = [old + new for old, new in zip(self._moments, moments, strict=True)]
+        means, sums = self._of(patch, residuals, sizes)
+        self._means, self._sums = self._means + means, self._sums + sums
 
     @property
     def spread(self) -> float:
@@ -70,8 +84,8 @@ class Scores(ABC):
         If a few noisy clusters carry the statistic, the flips take its spread from their few
         pairs. That is allowed for as in Student's t.
         """
-        scale = np.abs(self._moments[0]).max() or 1
-        assumed, actual = (self._with_others(moments / scale) for moments in self._moments)
+        moments = self._moments()
+        assumed, actual = map(self._with_others, moments / (np.abs(moments[0]).max() or 1))
         if min(assumed.sum(), actual.sum()) < _TINY**2:
             return 1.0
         clusters = assumed.sum() ** 2 / (assumed @ assumed)
@@ -95,6 +109,10 @@ class Scores(ABC):
 class RowScores(Scores):
     """Independent rows. A row's second moments are a number, times the direction of its H."""
 
+    def __init__(self, model: Submodel, term: Floats) -> None:
+        super().__init__(model, term)
+        self._lengths = row_squares(term)[:, None]
+
     def _squared_weights(self, patch: Patch) -> Floats:
         term, basis = self.term, self.model.basis
         if term.shape[1] <= basis.shape[1] or self.model.group is not None:
@@ -105,19 +123,29 @@ class RowScores(Scores):
         partners = 2 * in_cells(term, moves) + in_cells(basis, moves.swapaxes(1, 2) @ moves)
         return np.asarray(self._lengths + np.einsum("ijk,ik->ij", partners, basis))
 
-    def __init__(self, model: Submodel, term: Floats) -> None:
-        super().__init__(model, term)
-        self._lengths = row_squares(term)[:, None]
+    def _of(self, patch: Patch, residuals: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+        cell, kept, weights = self.model.cell, 1 - patch.leverages(), self._squared_weights(patch)
+        squares = np.square(residuals)
+        per_square = weights * _inflation(kept, self._kept) / self._kept
+        means = (
+            (self._lengths / self._kept)[cell, 0] @ squares.sum(axis=1),
+            np.vdot(squares, per_square.take(cell, axis=0)),
+        )
+        pooled = (
+            _where_observed(patch, part, sizes**2) for part in (weights, kept, np.ones_like(kept))
+        )
+        return np.array(means), np.array(
+            [squares @ sizes, *pooled, np.full(len(cell), sizes @ sizes)]
+        )
 
-    def _of(self, patch: Patch, residuals: Floats, sizes: Floats) -> tuple[Floats, list[Floats]]:
-        cell, inflation = self.model.cell, _inflation(1 - patch.leverages(), self._kept)
-        squares, kept = np.square(residuals), self._kept[cell, 0]
-        assumed = squares * self._lengths[cell]
-        squares *= (self._squared_weights(patch) * inflation).take(cell, axis=0)
-        means = np.array([(1 / kept @ part).sum() for part in (assumed, squares)])
-        # The estimates of the noise that unbias the statistic inflate its terms once more.
-        squares *= inflation.take(cell, axis=0)
-        return means, [assumed @ sizes, squares @ sizes]
+    def _moments(self) -> Floats:
+        # A row's noise is pooled over the variables, since one variable may leave it no residual.
+        squares, *pooled, every = self._sums
+        weights, kept, observed = pooled / np.where(every > 0, every, 1)
+        kept, observed = np.maximum([kept, observed], _TINY)
+        lengths, complete = self._lengths[self.model.cell, 0], self._kept[self.model.cell, 0]
+        actual = np.maximum(weights, 0) / kept * _inflation(kept / observed, complete)
+        return np.asarray(squares * np.array([lengths / complete, actual]))
 
     def _with_others(self, moments: Floats) -> Floats:
         cell, lengths = self.model.cell, self._lengths
@@ -137,26 +165,29 @@ class ClusterScores(Scores):
         self._cluster = cluster
         self._cluster_kept = self._kept_share(self._kept, np.ones((len(cluster), 1)))
 
-    def _sums(self, rows: Floats) -> Floats:
+    def _by_cluster(self, rows: Floats) -> Floats:
         return group_sums(rows.reshape(len(rows), -1), self._cluster).reshape(-1, *rows.shape[1:])
 
     def _kept_share(self, kept: Floats, observed: Floats) -> Floats:
         """Return how much of the contrasts among each cluster's observed rows the model leaves."""
-        contrasts = np.maximum(self._sums(observed) - 1, 1)
-        return np.asarray(self._sums(kept[self.model.cell] * observed) / contrasts)
+        contrasts = np.maximum(self._by_cluster(observed) - 1, 1)
+        return np.asarray(self._by_cluster(kept[self.model.cell] * observed) / contrasts)
 
-    def _of(self, patch: Patch, residuals: Floats, sizes: Floats) -> tuple[Floats, list[Floats]]:
+    def _of(self, patch: Patch, residuals: Floats, sizes: Floats) -> tuple[Floats, Floats]:
         cell, observed = self.model.cell, np.ones_like(residuals)
         observed[patch.rows, patch.owner] = 0
         kept = self._kept_share(1 - patch.leverages(), observed)
         inflation = _inflation(kept, self._cluster_kept)
-        assumed = self._sums(residuals[..., None] * self.term[cell, None])
-        actual = self._sums(residuals[..., None] * self._weights(patch).take(cell, axis=0))
+        assumed = self._by_cluster(residuals[..., None] * self.term[cell, None])
+        actual = self._by_cluster(residuals[..., None] * self._weights(patch).take(cell, axis=0))
         means, moments = [], []
         for scores, factor in (assumed, np.ones_like(kept)), (actual, inflation):
             means.append(np.einsum("ijk,ijk,ij->", scores, scores, factor / self._cluster_kept))
             moments.append((scores * (factor**2 * sizes)[..., None]).swapaxes(1, 2) @ scores)
-        return np.array(means), moments
+        return np.array(means), np.array(moments)
+
+    def _moments(self) -> Floats:
+        return self._sums
 
     def _with_others(self, moments: Floats) -> Floats:
         return np.asarray(np.einsum("ijk,ijk->i", moments, moments.sum(axis=0) - moments))

@@ -1,0 +1,85 @@
+"""A part of a model, in a form from which rows are cheap to leave out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ascakit._groups import combine, group_sums
+from ascakit._linalg import RANK_TOLERANCE, row_squares
+from ascakit._structured import Structured
+from ascakit._types import Floats, Ints
+from ascakit.design.space import Space
+
+
+@dataclass(frozen=True, eq=False)
+class Submodel:
+    """A part of a model, which fits some columns and perhaps the means of many groups.
+
+    Attributes
+    ----------
+    cell : ndarray
+        The cell of each row.
+    basis : ndarray
+        Cells x any. With its rows repeated it is orthonormal, and sums to zero in every group.
+    group : ndarray or None
+        The group of each cell, such as its subject.
+    """
+
+    cell: Ints
+    basis: Floats
+    group: Ints | None = None
+
+    @classmethod
+    def of(cls, space: Space, subspace: Floats | None = None) -> Self:
+        """Take a whole model, or an orthonormal subspace of it."""
+        part = None if subspace is None else space.basis @ subspace
+        return cls.within(space.basis, space.cell, part)
+
+    @classmethod
+    def within(cls, model: Floats, cell: Ints, part: Floats | None = None) -> Self:
+        """Take a model's basis or a part of it, and split off any groups whose means it fits.
+
+        The groups are the levels that the model absorbs: each has its own sparse column.
+        """
+        basis = model if part is None else part
+        if not (isinstance(model, Structured) and isinstance(basis, Structured)):
+            return cls(cell, np.asarray(basis))
+        labels = model.sparse.astype(bool) @ np.arange(1, model.shape[1] + 1)
+        counts, group = np.bincount(cell)[:, None], combine([labels], len(labels))
+        means = group_sums(counts * basis.left, group) / group_sums(1.0 * counts, group)
+        centred = (basis.left - means[group]) @ np.linalg.qr(basis.right.T)[1].T
+        axes, singular, _ = np.linalg.svd(np.sqrt(counts) * centred, full_matrices=False)
+        found = cls(cell, axes[:, singular > RANK_TOLERANCE] / np.sqrt(counts), group)
+        return found if found.rank == basis.shape[1] else cls(cell, np.asarray(basis))
+
+    @cached_property
+    def group_sizes(self) -> Ints:
+        """The number of rows in each group."""
+        return np.empty(0, np.intp) if self.group is None else np.bincount(self.group[self.cell])
+
+    @property
+    def rank(self) -> int:
+        """The degrees of freedom."""
+        return int(self.basis.shape[1] + len(self.group_sizes))
+
+    @property
+    def residual_df(self) -> int:
+        """The degrees of freedom that are left in complete data."""
+        return len(self.cell) - self.rank
+
+    @cached_property
+    def leverages(self) -> Floats:
+        """The leverage of a row in each cell, in complete data."""
+        own = row_squares(self.basis)
+        return own if self.group is None else own + 1 / self.group_sizes[self.group]
+
+    def residuals(self, values: Floats) -> Floats:
+        """Multiply a matrix by R."""
+        basis = self.basis[self.cell]
+        residuals: Floats = values - basis @ (basis.T @ values)
+        if self.group is not None:
+            group = self.group[self.cell]
+            residuals -= (group_sums(values, group) / self.group_sizes[:, None])[group]
+        return residuals
