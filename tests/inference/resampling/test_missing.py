@@ -12,6 +12,7 @@ from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.patches import Patches
 from ascakit.factorize.submodel import Submodel
 from ascakit.inference.resampling import filling
+from ascakit.inference.resampling.evidence import Evidence
 from ascakit.inference.resampling.missing import Shortfall, unit_gaps
 from ascakit.inference.resampling.terms import plan_tests, run_tests
 
@@ -149,6 +150,19 @@ def test_the_null_is_wide_enough_for_a_small_noisy_group(design, term):
     assert 0.85 < np.std(scores) < 1.07
 
 
+def test_a_correction_goes_through_the_fill_as_the_data_do():
+    """Noise that subjects share is cancelled exactly, if all variables lack the same subjects."""
+    units, rng = VISITS.units("S"), np.random.default_rng(9)
+    gaps = np.tile(np.arange(14)[:, None] < 2, 20)
+    shared = rng.normal(size=(14, 20)) * ~gaps
+    evidence = Evidence(Decomposition.of(shared.copy(), units.space, gaps), -shared @ shared.T)
+    (scheme,) = plan_tests(VISITS, "auto", "A", gaps=True)
+    hypothesis = scheme.hypothesis
+    correction = filling._refilled_correction(evidence, hypothesis.nuisance(), np.ones(20))
+    residuals = (shared - shared[2:].mean(axis=0)) * ~gaps
+    np.testing.assert_allclose(correction, -residuals @ residuals.T, atol=1e-9)
+
+
 def test_the_robust_null_is_as_wide_as_the_statistic():
     rng = np.random.default_rng(2)
     tests = [run(null_data(CELLS, rng, 30, 1 / 3), CELLS, "A") for _ in range(150)]
@@ -183,3 +197,9 @@ def test_gaps_that_leave_no_error_are_refused():
     values[[0, 5, 11, 19]] = np.arange(8).reshape(4, 2)
     with pytest.raises(ValueError, match="too many values are missing"):
         run(values, CELLS, "A")
+
+
+def test_rounding_is_no_effect():
+    values = null_data(CELLS, np.random.default_rng(10), 20)
+    noiseless = 0 * values + np.where(CELLS.table[["B"]] == "x", 0.1, 0.7) * np.arange(1, 21)
+    assert run(noiseless, CELLS, "A").p_values["A"] == 1

@@ -97,6 +97,18 @@ def _needs_products(evidence: Evidence, model: Submodel, *, clustered: bool) -> 
     return bool(np.sqrt(gaps.shape[1]) * shifts.max() > _SLIGHT_SHIFT)
 
 
+def _refilled_correction(evidence: Evidence, nuisance: Floats, sizes: Floats) -> Floats | None:
+    """Do to a correction for the observed units' noise what the fill does to it on average."""
+    if evidence.correction is None:
+        return None
+    assert evidence.data.gaps is not None
+    basis = np.asarray(evidence.data.rows(nuisance))
+    observed = (~evidence.data.gaps @ sizes)[:, None] * basis
+    fit = observed @ np.linalg.pinv(basis.T @ observed, rcond=1e-9, hermitian=True)
+    once = np.asarray(evidence.correction - fit @ (basis.T @ evidence.correction))
+    return np.asarray(once - (once @ basis) @ fit.T)
+
+
 def _for_robust_test(
     evidence: Evidence, hypothesis: Hypothesis, form: HollowForm, model: Submodel
 ) -> Evidence:
@@ -118,9 +130,10 @@ def _for_robust_test(
     else:
         shortfall = refill.survey(scores)
         filled = refill.table() if by_products or refill.moves_residuals else refill.new_effect()
-    evidence = replace(evidence, data=filled, spread=scores.spread)
-    if not shortfall.squares.any():
-        return evidence
+    if not data.above_rounding(shortfall.squares.sum()):
+        return Evidence(Decomposition.of(np.zeros((len(data.gaps), 1)), data.space))
+    correction = _refilled_correction(evidence, hypothesis.nuisance(), shortfall.squares)
+    evidence = replace(evidence, data=filled, correction=correction, spread=scores.spread)
     if by_products:
         lost = shortfall.with_unequal_noise(form.rows, evidence.gram(hypothesis.basis))
         return evidence.corrected(lost)
