@@ -6,6 +6,7 @@ rows keep the form, at a cost that is linear in the subjects. Any other use expa
 code that was written for arrays is never wrong with one, only slower.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, cast
 
@@ -169,7 +170,31 @@ def thinned(matrix: Floats) -> Floats:
     (left, one), (right, other) = np.linalg.qr(matrix.left), np.linalg.qr(matrix.right.T)
     first, singular, second = np.linalg.svd(one @ other.T, full_matrices=False)
     kept = singular > _ROUNDING * max(singular[0], np.abs(matrix.sparse.data).max(initial=0))
-    return structured(matrix.sparse, left @ (first * singular)[:, kept], second[kept] @ right.T)
+    return structured(
+        matrix.sparse.tocsr(), left @ (first * singular)[:, kept], second[kept] @ right.T
+    )
+
+
+def tile_of(matrix: Floats, rows: slice, columns: slice) -> Floats:
+    """Return a rectangle of any matrix as an array."""
+    if not isinstance(matrix, Structured):
+        return matrix[rows, columns]
+    sparse = matrix.sparse.tocsr()[rows, columns]
+    return _expanded(sparse, matrix.left[rows], matrix.right[:, columns])
+
+
+def squares_times(matrix: Floats) -> Callable[[Floats], Floats]:
+    """Return what multiplies a vector by the squares of a matrix's entries."""
+    if not isinstance(matrix, Structured):
+        return np.square(matrix).dot
+    left, right, stored = matrix.left, matrix.right, matrix.sparse.tocoo(copy=True)
+    stored.data *= 2 * matrix[stored.row, stored.col] - stored.data
+
+    def times(vector: Floats) -> Floats:
+        thin = np.einsum("ij,ij->i", left @ ((right * vector) @ right.T), left)
+        return np.asarray(thin + stored @ vector)
+
+    return times
 
 
 def exceeds(matrix: Floats, bound: float) -> bool:

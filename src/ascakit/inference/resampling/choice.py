@@ -62,7 +62,7 @@ class Scheme:
 def read_blocks(design: Design, blocks: Any) -> Strata:
     """Read ``blocks=``: names of design columns, or a label for each sample."""
     if blocks is None:
-        return Strata(np.zeros(len(design), dtype=np.intp))
+        return Strata.none(len(design))
     table = design.table
     labelled = isinstance(blocks, pd.Series | np.ndarray | pd.Categorical | pd.Index)
     if not labelled and (len(names := as_names(blocks)) != len(design) or names[0] in table):
@@ -79,6 +79,8 @@ def read_blocks(design: Design, blocks: Any) -> Strata:
 
 def _unit_blocks(hypothesis: Hypothesis, blocks: Strata) -> Strata:
     name, units = hypothesis.term.name, hypothesis.units
+    if not blocks.names:
+        return Strata.none(len(units))
     codes, spelled = units.lift(blocks.codes), " and ".join(blocks.names)
     advice = "Leave out blocks=, or use terms= to test only the terms that vary within blocks."
     if codes is None:
@@ -87,7 +89,7 @@ def _unit_blocks(hypothesis: Hypothesis, blocks: Strata) -> Strata:
             f"would cut apart. {advice}"
         )
     strata = Strata(combine([codes], len(codes)), blocks.names)
-    if blocks.names and not hypothesis.varies_within(strata):
+    if not hypothesis.varies_within(strata):
         raise ValueError(
             f"{name!r} is the same throughout each block of {spelled}, so no shuffle within "
             f"blocks can test it. {advice}"

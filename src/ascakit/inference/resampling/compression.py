@@ -57,10 +57,15 @@ class CellBasis:
     def _by_cell(self) -> tuple[Ints, Ints]:
         return np.argsort(self.cell, kind="stable"), np.bincount(self.cell)
 
+    @property
+    def adds_cells(self) -> bool:
+        """Whether a product starts from the cells' sums, and so moves no basis."""
+        return self.width > _SPARSE_COST and sums_cells(len(self.cell), len(self.columns))
+
     def multiplier(self, permutations: Ints) -> Callable[[Floats], Floats]:
         """Return `times` as a function of the matrix alone."""
-        n_rows, n_draws = len(self.cell), len(permutations)
-        if self.width > _SPARSE_COST and sums_cells(n_rows, len(self.columns)):
+        n_draws = len(permutations)
+        if self.adds_cells:
             adder, shape = (
                 level_adder(*self._by_cell, permutations),
                 (n_draws, len(self.columns), -1),
@@ -131,7 +136,7 @@ class TallInParts:
     def scatter(self, basis: CellBasis, permutations: Ints) -> Floats:
         """Return ``V' Y* Y*' V`` for the basis V and each shuffled Y*."""
         data = self.data
-        if isinstance(data, RowBlocks):
+        if isinstance(data, RowBlocks) or not basis.adds_cells:
             cells = basis.moved_cells(permutations, np.min_scalar_type(len(basis.columns)))
             task = data.kept_rows(
                 self.subspace, lambda rows: partial(_block_times, basis.columns, cells[rows])

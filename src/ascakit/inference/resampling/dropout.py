@@ -5,7 +5,6 @@ import numpy as np
 from ascakit._groups import constant_within
 from ascakit._linalg import complement, row_squares, trace_of_square, without
 from ascakit._structured import (
-    Structured,
     diagonal_matrix,
     exceeds,
     one_in_each_row,
@@ -19,7 +18,7 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.compression import gram_keeping
 from ascakit.inference.resampling.hypothesis import Hypothesis
-from ascakit.inference.resampling.rows import MOST_CLUSTER_ENTRIES, Rows
+from ascakit.inference.resampling.rows import MOST_PAIRS, Rows
 
 _NEGLIGIBLE = 1e-10
 _RIDGE = 1e-3
@@ -49,7 +48,7 @@ def uneven_noise_correction(
         if constant_within(units.of_sample, design.levels(terms[name].factors))
     ]
     fixed = space.span(name for name in terms if name not in inside)
-    if np.square(np.bincount(cluster)).sum() * fixed.shape[1] > MOST_CLUSTER_ENTRIES:
+    if np.square(np.bincount(cluster)).sum() > MOST_PAIRS:
         return None
     nuisance = basis @ fixed
     rows = Rows(order, cluster, nuisance[:, :0], nuisance)
@@ -61,9 +60,7 @@ def uneven_noise_correction(
     blocks -= variances[RESIDUALS] * rows.reach((first == second).astype(float))
     for name in inside:
         spread = without(nuisance, design.random_loadings[name][space.cell[order]])
-        large = isinstance(spread, Structured)
-        shown = (spread @ spread.T)[first, second] if large else rows.own_products(spread)
-        blocks -= variances[name] * shown
+        blocks -= variances[name] * rows.own_products(spread)
     from scipy.sparse import csr_array
 
     covariances = structured(csr_array((rows.solve(blocks, ridge=_RIDGE), (first, second))))

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from ascakit._linalg import without
+from ascakit._structured import Structured, structure_pays, thin_product
 from ascakit._types import Floats
 from ascakit.design.space import Space
 from ascakit.factorize.decomposition import Decomposition
@@ -73,14 +74,23 @@ class Evidence:
 
     def gram(self, subspace: Floats) -> Floats:
         """Return the inner products of the residuals plus the fit within a subspace."""
-        gram = gram_keeping(self.data, subspace)
+        data = self.data
+        if isinstance(self.correction, Structured) and structure_pays(*data.shape):
+            values = data.keeping(subspace)
+            gram = thin_product(values, values.T)
+        else:
+            gram = gram_keeping(data, subspace)
         if self.correction is not None:
             # Take the fit outside the subspace from both sides of the correction.
             basis = self.data.space.row_basis
             fitted = without(subspace, basis.T @ self.correction)
             fitted = fitted - 0.5 * without(subspace, (fitted @ basis).T).T @ basis.T
+            half = (
+                thin_product(basis, fitted)
+                if isinstance(gram, Structured)
+                else np.asarray(basis @ fitted)
+            )
             gram += self.correction
-            half = np.asarray(basis @ fitted)
             gram -= half
             gram -= half.T
         return gram

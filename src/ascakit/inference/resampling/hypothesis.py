@@ -10,6 +10,7 @@ from ascakit._linalg import complement, extension, joined, row_squares, squared_
 from ascakit._types import Floats, Ints
 from ascakit.design import Design, Term, Units
 from ascakit.design.level_coding import coding_rows, level_coding
+from ascakit.design.memo import once_per_design
 from ascakit.design.space import Space
 from ascakit.factorize.table import ss_directions
 
@@ -24,7 +25,14 @@ class Strata:
     codes: Ints
     names: tuple[str, ...] = ()
 
+    @classmethod
+    def none(cls, n_units: int) -> "Strata":
+        """Put all units in one group, which takes no memory."""
+        return cls(np.broadcast_to(np.intp(0), n_units))
+
     def __and__(self, other: "Strata") -> "Strata":
+        if not other.names:
+            return self
         names = tuple(dict.fromkeys(self.names + other.names))
         return Strata(combine([self.codes, other.codes], len(self.codes)), names)
 
@@ -83,11 +91,13 @@ class Hypothesis:
         return not constant_within(self.levels[self.term.name], strata.codes)
 
     def _strata(self, names: list[str]) -> Strata:
-        codes = combine((self.levels[name] for name in names), len(self.units))
         covered = {inner for name in names for inner in self.others[name].contains}
+        if not names:
+            return Strata.none(len(self.units))
+        codes = combine((self.levels[name] for name in names), len(self.units))
         return Strata(codes, tuple(name for name in names if name not in covered))
 
-    @cached_property
+    @property
     def exact_strata(self) -> Strata:
         """The levels of the other terms, within which units differ in nothing but this one."""
         return self._strata(list(self.others))
@@ -146,14 +156,22 @@ class Hypothesis:
         )
 
 
+@once_per_design
+def _unit_levels(design: Design, error: str) -> dict[str, Ints]:
+    """Give each of an error term's units its level of each term of their model."""
+    units, terms = design.units(error), design.terms
+    slopes = set(terms[error].covariates) if error in terms else set()
+    lifted = {
+        name: units.lift(design.levels(sorted(terms[name].variables - slopes)))
+        for name in units.space.spans
+    }
+    return {name: codes for name, codes in lifted.items() if codes is not None}
+
+
 def hypothesis_on(design: Design, term: Term, error: str) -> Hypothesis:
     """State a term's hypothesis on the levels of one of its error terms."""
     units, terms = design.units(error), design.terms
     space, name = units.space, term.name
-    slopes = set(terms[error].covariates) if error in terms else set()
-    lifted = {
-        n: units.lift(design.levels(sorted(terms[n].variables - slopes))) for n in space.spans
-    }
     others = {n: terms[n] for n in space.spans if n != name and name not in terms[n].contains}
     # Under Type I a random term may come later, but its variance must stay out of the test.
     random = {n for r, term in others.items() if term.random for n in (r, *term.contains)}
@@ -170,6 +188,6 @@ def hypothesis_on(design: Design, term: Term, error: str) -> Hypothesis:
         # term's, which would test simple effects.
         if basis.shape[1] < (1 - 1e-10) * squared_norm(weighted) < squared_norm(basis.T @ weighted):
             directions = weighted
-    levels = {n: codes for n, codes in lifted.items() if codes is not None}
+    levels = _unit_levels(design, error)
     quasi = len(design.error_terms[name].units) > 1
     return Hypothesis(term, units, space, basis, directions, adjusted_for, levels, others, quasi)

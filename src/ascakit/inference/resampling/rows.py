@@ -5,7 +5,7 @@ block-diagonal covariance V shows as ``R V R``. A block-diagonal matrix is held 
 its blocks' *entries*.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,12 +15,14 @@ import numpy as np
 
 from ascakit._groups import combine
 from ascakit._linalg import row_squares
+from ascakit._structured import Structured, squares_times, thinned
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.memo import once_per_design
 from ascakit.design.space import Space
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 
-MOST_CLUSTER_ENTRIES = 20_000_000
+MOST_PAIRS = 8_000_000
+_MOST_OVERLAPS = 1 << 22
 _UNINFORMATIVE = 1e-9
 _ROUNDING, _TOLERANCE = 1e-14, 1e-11
 _MOST_STEPS = 2000
@@ -101,8 +103,7 @@ class Rows:
     def of_clusters(cls, hypothesis: Hypothesis, clusters: Strata) -> Self | None:
         """Take the contrasts within each cluster, or give None if they have too many pairs."""
         space, nuisance = hypothesis.space, hypothesis.nuisance(clusters)
-        n_pairs = np.square(np.bincount(clusters.codes) - 1).sum()
-        if n_pairs * (nuisance.shape[1] + hypothesis.df) > MOST_CLUSTER_ENTRIES:
+        if np.square(np.bincount(clusters.codes) - 1).sum() > MOST_PAIRS:
             return None
         contrasts, cluster = _contrasts_within(clusters.codes)
         bases = (
@@ -158,26 +159,32 @@ class Rows:
 
     def both_ways(self, left: Floats, right: Floats) -> Floats:
         """Return the diagonal blocks of ``left @ right.T + right @ left.T``."""
-        first, second, _ = self.pairs
-        return self._with_transpose(
-            np.einsum("ij,ij->i", left.take(first, 0), right.take(second, 0))
-        )
+        return self._with_transpose(self._on_blocks(left, right))
 
-    def _stacks(self, matrix: Floats) -> Iterator[tuple[Bools, Floats]]:
-        """Yield the clusters of each size, and their rows as clusters x size x columns."""
+    @cached_property
+    def _by_size(self) -> list[tuple[Ints, Ints]]:
+        """For the clusters of each size: their rows as clusters x size, and their entries."""
+        found = []
         for size in np.unique(self.sizes):
-            chosen = self.sizes == size
-            yield chosen, matrix[self.starts[chosen, None] + np.arange(size)]
+            starts = self.starts[self.sizes == size, None]
+            found.append((starts + np.arange(size), self.pairs[2][starts] + np.arange(size**2)))
+        return found
+
+    def _on_blocks(self, left: Floats, right: Floats) -> Floats:
+        entries = np.empty(len(self.pairs[0]))
+        for rows, places in self._by_size:
+            stack = left.take(rows, axis=0)
+            other = stack if right is left else right.take(rows, axis=0)
+            entries[places] = (stack @ other.transpose(0, 2, 1)).reshape(places.shape)
+        return entries
 
     def own_products(self, matrix: Floats) -> Floats:
         """Return the diagonal blocks of ``matrix @ matrix.T``, for a matrix of any width."""
         if not self.clustered:
             return row_squares(matrix)
-        owner = self.cluster[self.pairs[0]]
-        entries = np.empty(len(owner))
-        for chosen, stack in self._stacks(matrix):
-            entries[chosen[owner]] = (stack @ stack.transpose(0, 2, 1)).ravel()
-        return entries
+        if isinstance(matrix, Structured):
+            return (matrix @ matrix.T)[self.pairs[:2]]
+        return self._on_blocks(matrix, matrix)
 
     @cached_property
     def _block_pattern(self) -> Any:
@@ -232,9 +239,13 @@ class Rows:
     @property
     def residual_share(self) -> Floats:
         """For each cluster, the least share of any of its contrasts that the full model leaves."""
-        fitted, least = np.hstack([self.term, self.nuisance]), np.empty(self.n_clusters)
-        for chosen, blocks in self._stacks(fitted):
-            least[chosen] = 1 - np.linalg.eigvalsh(blocks @ blocks.transpose(0, 2, 1))[:, -1]
+        fitted = self._on_blocks(self.term, self.term) + self._on_blocks(
+            self.nuisance, self.nuisance
+        )
+        least = np.empty(self.n_clusters)
+        for rows, places in self._by_size:
+            blocks = fitted[places].reshape(*rows.shape, -1)
+            least[self.cluster[rows[:, 0]]] = 1 - np.linalg.eigvalsh(blocks)[:, -1]
         return least
 
     def by_cell(self, entries: Floats) -> Floats:
@@ -297,17 +308,20 @@ class UnitRows(Rows):
         """Return a row for each cell of the columns that have these coordinates."""
         return np.asarray(self.hypothesis.space.basis @ coordinates)[self.cells]
 
+    def _in_rows(self, coordinates: Floats) -> Floats:
+        space = self.hypothesis.space
+        columns: Floats = (space.basis @ coordinates)[space.cell[self.selection]]
+        return columns
+
     @property
     def term(self) -> Floats:
         """A basis of the term, made anew."""
-        space = self.hypothesis.space
-        term: Floats = (space.basis @ self.hypothesis.basis)[space.cell[self.selection]]
-        return term
+        return self._in_rows(self.hypothesis.basis)
 
     @property
     def nuisance(self) -> Floats:
         """A basis of what R takes out, made anew."""
-        return self.by_row(self.in_cells(self.nuisance_coordinates))
+        return self._in_rows(self.nuisance_coordinates)
 
     @property
     def kept(self) -> Floats:
@@ -346,26 +360,33 @@ class UnitRows(Rows):
 
     # The diagonal of R V R is ``(2 kept - 1) V`` plus a part that is the same within a cell.
 
-    @staticmethod
-    def _from_all_rows(nuisance: Floats, cell_sums: Floats) -> Floats:
-        image = nuisance @ (nuisance.T @ (cell_sums[:, None] * nuisance))
-        return np.asarray(np.einsum("ij,ij->i", image, nuisance))
+    def _from_all_rows(self) -> Callable[[Floats], Floats]:
+        """Return what gives that part, the diagonal of ``N N' V N N'``, from V's cell sums."""
+        nuisance = (self.hypothesis.space.basis @ self.nuisance_coordinates)[self.cells]
+        n_cells, width = nuisance.shape
+        if isinstance(nuisance, Structured) or n_cells**2 < min(width**4, _MOST_OVERLAPS):
+            return squares_times(thinned(nuisance @ nuisance.T))
+
+        def through_columns(cell_sums: Floats) -> Floats:
+            image = nuisance @ (nuisance.T @ (cell_sums[:, None] * nuisance))
+            return np.asarray(np.einsum("ij,ij->i", image, nuisance))
+
+        return through_columns
 
     def reach(self, entries: Floats) -> Floats:
         """Return the diagonal of ``R V R``."""
-        nuisance = self.in_cells(self.nuisance_coordinates)
-        common = self._from_all_rows(nuisance, self.cell_sums(entries))
+        common = self._from_all_rows()(self.cell_sums(entries))
         return entries * self.by_row(2 * self.cell_kept - 1) + self.by_row(common)
 
     def solve(self, blocks: Floats, free: Bools | bool = True, ridge: float = 0.0) -> Floats:
         """Do as `Rows.solve` does, apart for the cells' means and the deviations from them."""
-        nuisance, direct = self.in_cells(self.nuisance_coordinates), 2 * self.cell_kept - 1
+        common, direct = self._from_all_rows(), 2 * self.cell_kept - 1
         means, roots = self.cell_sums(blocks) / self.counts, np.sqrt(self.counts)
         free = free if isinstance(free, bool) else free[self.edges[:-1]]
         scale = _balance(np.square(self.cell_kept), ridge)
 
         def reach(weighted: Floats) -> Floats:
-            return direct * weighted + roots * self._from_all_rows(nuisance, roots * weighted)
+            return direct * weighted + roots * common(roots * weighted)
 
         levels = _solved(reach, roots * means, free * scale, ridge) / roots
         # Two rows with a mean of their own have equal residuals, so their noise is taken as equal.

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ascakit._linalg import squared_norm
-from ascakit._structured import Structured, thinned
+from ascakit._structured import Structured, thinned, tile_of
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.evidence import Evidence
 from ascakit.inference.resampling.hollow import HollowForm
@@ -72,6 +72,10 @@ class _Tile:
         """Return this tile of ``left @ left.T``."""
         return np.asarray(left[self.down.rows] @ left[self.across.rows].T)
 
+    def of(self, matrix: Floats) -> Floats:
+        """Return this tile of a rows x rows matrix."""
+        return tile_of(matrix, self.down.rows, self.across.rows)
+
     def both_ways(self, left: Floats, right: Floats) -> Floats:
         """Return this tile of ``left @ right.T + right @ left.T``."""
         down, across = self.down.rows, self.across.rows
@@ -113,11 +117,12 @@ class _HeldProducts:
     """The inner products of rows, given those of the units."""
 
     def __init__(self, rows: Rows, gram: Floats) -> None:
-        self._gram = rows.take(rows.take(gram).T)
+        take = itemgetter(rows.selection) if isinstance(rows, UnitRows) else rows.take
+        self._gram: Floats = take(take(gram).T)
         self.own: Floats = self._gram[rows.pairs[:2]]
 
     def of(self, tile: _Tile) -> Floats:
-        return self._gram[tile.down.rows, tile.across.rows]
+        return tile.of(self._gram)
 
 
 class _RowProducts:
@@ -175,7 +180,10 @@ class _HeavyPairs:
         size = np.abs(form) * np.sqrt(typical * noise[first] * noise[second])
         # The design can make a product zero, and rounding must not then choose its sign.
         new = np.copysign(size, old + _NO_SIGN * size)
-        return np.asarray((new - old) @ (signs.expanded(first) * signs.expanded(second)))
+        involved, places = np.unique([first, second], return_inverse=True)
+        changes, flips = np.zeros((len(involved), len(involved))), signs.expanded(involved)
+        changes[*places.reshape(2, -1)] = new - old
+        return np.asarray(np.einsum("ij,ij->j", changes @ flips, flips))
 
 
 def _projector_tiles(basis: Floats) -> Callable[[_Tile], Floats]:
@@ -183,15 +191,14 @@ def _projector_tiles(basis: Floats) -> Callable[[_Tile], Floats]:
     if not isinstance(basis, Structured):
         return lambda tile: tile.product(basis)
     projector = thinned(basis @ basis.T)
-    if not isinstance(projector, Structured):
-        return lambda tile: projector[tile.down.rows, tile.across.rows]
+    return lambda tile: tile.of(projector)
 
-    def part(tile: _Tile) -> Floats:
-        down, across = tile.down.rows, tile.across.rows
-        thin = projector.left[down] @ projector.right[:, across]
-        return np.asarray(thin + projector.sparse[down, across].toarray())
 
-    return part
+def _spill(nuisance: Floats, entries: Floats) -> Floats:
+    """Return ``V - R V R`` for a diagonal V, where the nuisance has a column for each subject."""
+    projector = thinned(nuisance @ nuisance.T)
+    weighted = projector * entries
+    return thinned(weighted + weighted.T - weighted @ projector)
 
 
 class _Term:
@@ -206,13 +213,20 @@ class _Term:
         term, nuisance, kept = rows.term, rows.nuisance, rows.kept
         self._projector = _projector_tiles(term) if partners is None else None
         if partners is None:
-            term = partners = nuisance[:, :0]
+            term = partners = np.empty((len(kept), 0))
         self.own = shared.own + rows.both_ways(term, partners)
-        # Both matrices add ``X W' + W X'``, with the same X.
-        self._bases = np.hstack([term, nuisance])
-        self._nuisance = self._bases[:, term.shape[1] :]
-        self._of_form = np.hstack([0.5 * term, rows.spill(form.entries)])
-        self._of_products = np.hstack([partners, rows.spill(rows.solve(self.own))])
+        entries = form.entries, rows.solve(self.own)
+        # Both matrices add ``X W' + W X'``, with the same X, or else a spill of their own.
+        self._bases, self._of_form, self._of_products = term, 0.5 * term, partners
+        self._spills: list[Floats] = []
+        if isinstance(nuisance, Structured):
+            self._spills = [_spill(nuisance, part) for part in entries]
+        else:
+            self._bases = np.hstack([term, nuisance])
+            self._of_form = np.hstack([self._of_form, rows.spill(entries[0])])
+            self._of_products = np.hstack([partners, rows.spill(entries[1])])
+            nuisance = self._bases[:, term.shape[1] :]
+        self._overlap = _projector_tiles(nuisance)
         self._roots = np.sqrt(rows.sizes) if rows.clustered else None
         self._kept = np.add.reduceat(kept, rows.starts) / rows.sizes if rows.clustered else kept
 
@@ -229,6 +243,9 @@ class _Term:
             form += self._projector(tile)
         products = tile.both_ways(self._bases, self._of_products)
         products += shared
+        if self._spills:
+            form += tile.of(self._spills[0])
+            products += tile.of(self._spills[1])
         if self._roots is not None:
             numbers = tile.by_cluster(np.multiply(form, products, out=form)) / self._spreads(tile)
             tile.clear_repeats(numbers)
@@ -242,8 +259,7 @@ class _Term:
     def _spreads(self, tile: _Tile) -> Floats:
         """Return the root of each pair of clusters' share of the variance."""
         down, across = tile.down.clusters, tile.across.clusters
-        overlap = tile.product(self._nuisance)
-        overlap *= overlap
+        overlap = np.square(self._overlap(tile))
         if self._roots is not None:
             overlap = tile.by_cluster(overlap) / np.outer(self._roots[down], self._roots[across])
         shares = pair_shares(self._kept[down], self._kept[across], overlap)
@@ -294,7 +310,7 @@ def _term(form: HollowForm, evidence: Evidence, basis: Floats, shared: Shared) -
         # While the array is kept, no other can have its id.
         shared[key] = held, (_HeldProducts if data.wide else _RowProducts)(rows, held)
     fit = basis.T @ data.coordinates
-    partners = rows.take(data.products(fit, data.residuals).T)
+    partners = rows.take(data.with_residuals(basis).T)
     partners += rows.term @ (0.5 * data.products(fit, fit))
     return _Term(form, shared[key][1], partners)
 
