@@ -42,6 +42,7 @@ def invert(matrices: Floats) -> tuple[Floats, Floats]:
         inverse = _swept(matrices)
     else:
         inverse = np.asarray(np.linalg.inv(matrices + _NUDGE * np.eye(size)))
+        inverse += _NUDGE * inverse @ inverse  # undoes the nudge, to first order
     doubtful = np.abs(np.einsum("ijj->i", inverse)) > _SURELY_REGULAR
     if not doubtful.any():
         return inverse, np.empty((count, size, 0))
