@@ -81,3 +81,16 @@ def test_sparse_visits_with_a_far_out_covariate_can_be_tested(seed):
         rng.normal(size=(len(table), 5)), "group * time + x + (1|subject)", table.to_dict("list")
     )
     assert 0 < ak.permutation_test(model, terms="group", n_permutations=19).p_values["group"] <= 1
+
+
+def test_draws_vary_as_much_as_the_statistic_when_a_small_group_drops_out():
+    table = ak.datasets.factorial({"subject": 16, "time": 3})
+    table = table.assign(group=np.arange(48) < 18).drop([2, 4, 5, 8, 20])
+    design, rng = ak.Design("group * time + (1|subject)", table), np.random.default_rng(5)
+    observed, variances = [], []
+    for seed in range(1000):
+        model = ak.asca(rng.normal(size=(len(table), 100)), design)
+        test = ak.permutation_test(model, terms="group", n_permutations=49, rng=seed)
+        observed.append(test.details.loc["group", "observed"])
+        variances.append(test.null_distribution["group"].var(ddof=1))
+    assert 0.96 < np.sqrt(np.mean(variances)) / np.std(observed) < 1.1

@@ -17,6 +17,7 @@ import numpy as np
 from ascakit._linalg import squared_norm
 from ascakit._structured import Structured, thinned, tile_of
 from ascakit._types import Floats, Ints
+from ascakit.inference.resampling.compression import squares_keeping
 from ascakit.inference.resampling.evidence import Evidence
 from ascakit.inference.resampling.hollow import HollowForm
 from ascakit.inference.resampling.passes import Flips, SignBits
@@ -206,15 +207,23 @@ class _Term:
 
     With `partners` U, the inner products are the `shared` ones plus ``T U' + U T'``, for the
     term's basis T. Without, they are the `shared` ones as they stand, and T may be of any width.
+    `squares` is their diagonal before any correction, which moves products but not their spread.
     """
 
-    def __init__(self, form: HollowForm, shared: _Products, partners: Floats | None) -> None:
+    def __init__(
+        self,
+        form: HollowForm,
+        shared: _Products,
+        partners: Floats | None,
+        squares: Floats | None = None,
+    ) -> None:
         rows, self.shared = form.rows, shared
         term, nuisance, kept = rows.term, rows.nuisance, rows.kept
         self._projector = _projector_tiles(term) if partners is None else None
         if partners is None:
             term = partners = np.empty((len(kept), 0))
         self.own = shared.own + rows.both_ways(term, partners)
+        self._squares = self.own if squares is None else squares
         entries = form.entries, rows.solve(self.own)
         # Both matrices add ``X W' + W X'``, with the same X, or else a spill of their own.
         self._bases, self._of_form, self._of_products = term, 0.5 * term, partners
@@ -233,7 +242,7 @@ class _Term:
     @property
     def noise(self) -> Floats:
         """The relative noise of single rows."""
-        noise = np.maximum(self.own, 0) / self._kept
+        noise = np.maximum(self._squares, 0) / self._kept
         return np.asarray(noise / (noise.max() or 1))
 
     def numbers(self, tile: _Tile, shared: Floats, heavy: _HeavyPairs) -> Floats:
@@ -303,7 +312,8 @@ def _term(form: HollowForm, evidence: Evidence, basis: Floats, shared: Shared) -
     rows, data = form.rows, evidence.data
     if evidence.correction is not None or basis.shape[1] > _MOST_THIN_DF:
         if evidence.uses_gram:
-            return _Term(form, _HeldProducts(rows, evidence.gram(basis)), None)
+            squares = None if rows.clustered else rows.take(squares_keeping(data, basis))
+            return _Term(form, _HeldProducts(rows, evidence.gram(basis)), None, squares)
         return _Term(form, _RowProducts(rows, data.keeping(basis)), None)
     held = data.residual_gram if data.wide else data.residuals
     if (key := ("residual products", id(held), rows.key)) not in shared:
