@@ -7,7 +7,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 import pytest
 
 from ascakit import _repetitions
-from ascakit._repetitions import repeated, repeated_in_chunks
+from ascakit._repetitions import repeated
 
 
 class Stalled(Executor):
@@ -52,21 +52,17 @@ def test_order_holds_when_the_first_item_ends_last():
 
 @pytest.mark.parametrize(("seconds", "size"), [(1 / 64, 16), (4, 1)])
 def test_chunks_are_sized_by_their_time(monkeypatch, seconds, size):
-    clock, sizes = [0.0], []
+    clock, sizes, timed = [0.0], [], _repetitions._timed
     monkeypatch.setattr(_repetitions, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(_repetitions, "_timed", lambda c: sizes.append(len(c.items)) or timed(c))
 
-    def work(items):
-        sizes.append(len(items))
-        clock[0] += seconds * len(items)
-        return items
+    def work(item):
+        clock[0] += seconds
+        return item
 
-    assert list(repeated_in_chunks(work, range(1000), "", False, Stalled(1000))) == [*range(1000)]
+    assert list(repeated(work, range(1000), "", False, Stalled(1000))) == [*range(1000)]
     assert max(sizes) == size
     assert len(sizes) < 1000 / size + 10
-
-
-def test_without_an_executor_the_work_is_set_up_once():
-    assert list(repeated_in_chunks(lambda c: [len(c)] * len(c), "abc", "", False, None)) == [3] * 3
 
 
 def test_an_error_is_raised_and_cancels_the_rest():

@@ -1,11 +1,10 @@
 """Independent repetitions, in this thread or on an executor, with their results in order."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, Future, wait
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from math import ceil
 from time import perf_counter
 from typing import Any, TypeVar
@@ -33,23 +32,14 @@ def repeated(
     The function must pickle, and an outcome must depend on its item alone: a chunk may run
     anywhere, in any order, and again if its worker is lost.
     """
-    return repeated_in_chunks(partial(map, function), items, label, progress, executor)
-
-
-def repeated_in_chunks(
-    work: Callable[[Sequence[Item]], Iterable[Outcome]],
-    items: Sequence[Item],
-    label: str,
-    progress: ProgressOption,
-    executor: Executor | None,
-) -> Generator[Outcome, None, None]:
-    """Do as `repeated`, for work that sets itself up once and then yields an outcome per item."""
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(
             f"executor= takes a concurrent.futures executor, not {type(executor).__name__}. Pass "
             "one such as ProcessPoolExecutor(4), or for a Dask client, client.get_executor()."
         )
-    outcomes = (o for o in work(items)) if executor is None else _sent(work, items, executor)
+    outcomes = (
+        (function(item) for item in items) if executor is None else _sent(function, items, executor)
+    )
     with closing(outcomes), Progress(len(items), label, progress) as bar:
         for outcome in outcomes:
             bar.advance()
@@ -60,7 +50,7 @@ def repeated_in_chunks(
 class _Chunk:
     """Some items and the work to do on them, which is all that a worker is sent."""
 
-    work: Callable[[Sequence[Any]], Iterable[Any]]
+    function: Callable[[Any], Any]
     items: Sequence[Any]
 
     def __dask_tokenize__(self) -> str:
@@ -71,11 +61,11 @@ class _Chunk:
 
 def _timed(chunk: _Chunk) -> tuple[list[Any], float]:
     start = perf_counter()
-    return list(chunk.work(chunk.items)), max(perf_counter() - start, 1e-9)
+    return list(map(chunk.function, chunk.items)), max(perf_counter() - start, 1e-9)
 
 
 def _sent(
-    work: Callable[[Sequence[Item]], Iterable[Outcome]], items: Sequence[Item], executor: Executor
+    function: Callable[[Item], Outcome], items: Sequence[Item], executor: Executor
 ) -> Generator[Outcome, None, None]:
     """Submit chunks only a little ahead of need, as each may hold a copy of the model."""
     pending: deque[Future[tuple[list[Outcome], float]]] = deque()
@@ -83,7 +73,7 @@ def _sent(
     try:
         while sent < len(items) or pending:
             while sent < len(items) and len(pending) < ahead:
-                pending.append(executor.submit(_timed, _Chunk(work, items[sent : sent + size])))
+                pending.append(executor.submit(_timed, _Chunk(function, items[sent : sent + size])))
                 sent += size
             while not pending[0].done():  # on Windows, Ctrl-C cannot end a wait with no timeout
                 wait([pending[0]], _CHUNK_SECONDS)

@@ -18,8 +18,9 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import component_names
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effects import Effect
-from ascakit.factorize.sca import SCA, Axes, effect_axes, sca
+from ascakit.factorize.sca import SCA, effect_axes, sca
 from ascakit.factorize.streamed import Streamed, decompose
+from ascakit.factorize.svd import Axes
 from ascakit.factorize.table import Squares, anova_table, mean_squares
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.new_samples import new_samples

@@ -1,20 +1,18 @@
-"""The steps that the relatives of SCA share: finding leading axes, and labelling the result."""
+"""The steps that the relatives of SCA share: finding the terms, and labelling the result."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, counted
 from ascakit._groups import group_sums
-from ascakit._linalg import squared_norm
 from ascakit._types import Floats, Ints
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Origin, component_names
 from ascakit.factorize.effects import Effect, error_parts
 from ascakit.factorize.model import ASCAModel
-from ascakit.factorize.sca import ROUNDING_SHARE, Axes, term_labels
-from ascakit.factorize.svd import principal_axes
+from ascakit.factorize.sca import ROUNDING_SHARE, term_labels
+from ascakit.factorize.svd import Axes
 from ascakit.preprocess.intake import Responses
 
 
@@ -45,30 +43,6 @@ def group_means(values: Floats, groups: Ints) -> Floats:
 def rounding_ss(model: ASCAModel) -> float:
     """Return the sum of squares that rounding alone can leave in a part of the data."""
     return ROUNDING_SHARE * model.decomposition.total_ss
-
-
-def leading_axes(
-    matrix: Floats, n_components: int | None, what: str, rounding: float, default: int | None = None
-) -> Axes:
-    """Return the principal axes of a matrix, which is not centred, and is `what` in an error.
-
-    Without `n_components`, they are all that it has, or at most `default`.
-    """
-    count = None if n_components is None else check_count("n_components", n_components)
-    most, total = min(matrix.shape), squared_norm(matrix)
-    if total <= rounding * most:
-        raise ValueError(f"{what} is zero in every variable, so it has no components.")
-    ss, loadings = principal_axes(matrix, min(count or default or most, most), rounding)
-    check_enough(count, len(ss), what)
-    return Axes(loadings, ss, total)
-
-
-def check_enough(wanted: int | None, found: int, what: str) -> None:
-    """Refuse a request for more components than there are."""
-    if wanted and found < wanted:
-        raise ValueError(
-            f"n_components={wanted} is too many: {what} has only {counted(found, 'component')}."
-        )
 
 
 def component_fields(

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, check_share, counted
+from ascakit._checks import check_share
 from ascakit._linalg import row_squares, squared_norm, without
 from ascakit._result import Section
 from ascakit._types import Floats
@@ -19,7 +19,7 @@ from ascakit.factorize.effects import Effect, error_parts, error_variances
 from ascakit.factorize.limits import Distances, Scatter
 from ascakit.factorize.prediction import variables_of
 from ascakit.factorize.streamed import ColumnBlocks, RowBlocks
-from ascakit.factorize.svd import principal_axes, signs
+from ascakit.factorize.svd import Axes, leading_axes, signs
 
 _RESIDUAL_COMPONENTS = 2
 # A share of the total sum of squares that least squares and an SVD can leave by rounding alone.
@@ -101,16 +101,6 @@ class SCA(Projected):
             yield f"Augmented scores add {self.augmented_with}."
 
 
-@dataclass(frozen=True, eq=False)
-class Axes:
-    """The principal axes of an effect. `compact` holds them for the data's compact form."""
-
-    loadings: Floats
-    ss: Floats
-    total_ss: float
-    compact: Floats | None = None
-
-
 def _core(design: Design, data: Decomposition, terms: tuple[str, ...]) -> Floats:
     """Return a matrix with the inner products of the effect's columns."""
     if terms == (RESIDUALS,):
@@ -153,26 +143,18 @@ def effect_axes(
     core: Floats | None = None,
 ) -> Axes:
     """Decompose an effect through its small core, where it has one, or through a given `core`."""
-    count = None if n_components is None else check_count("n_components", n_components)
     if core is None and isinstance(data, ColumnBlocks):
-        axes = effect_axes(design, data.compact, terms, count)
+        axes = effect_axes(design, data.compact, terms, n_components)
         return _for_every_variable(design, data, terms, axes)
-    name, gram = " + ".join(terms), None
+    gram = None
     if core is None:
         core = _core(design, data, terms)
         gram = data.residual_gram if terms == (RESIDUALS,) and data.wide else None
-    most = min(sum(design.df[term] for term in terms), *core.shape)
     # With every component of the residuals Q would be zero, and could show no outlier.
-    default = _RESIDUAL_COMPONENTS if RESIDUALS in terms else most
-    total, rounding = squared_norm(core), ROUNDING_SHARE * data.total_ss
-    if most == 0 or total <= rounding * most:
-        raise ValueError(f"{name!r} is zero in every variable, so it has no components.")
-    ss, loadings = principal_axes(core, min(count or default, most), rounding, gram)
-    if count and len(ss) < count:
-        raise ValueError(
-            f"n_components={count} is too many: {name!r} has only {counted(len(ss), 'component')}."
-        )
-    return Axes(loadings, ss, total)
+    default = _RESIDUAL_COMPONENTS if RESIDUALS in terms else None
+    name, rounding = repr(" + ".join(terms)), ROUNDING_SHARE * data.total_ss
+    df = sum(design.df[term] for term in terms)
+    return leading_axes(core, n_components, name, rounding, default, most=df, row_gram=gram)
 
 
 def _within_components(centres: Floats, errors: Floats, axes: Axes) -> Distances:

@@ -1,14 +1,27 @@
 """Principal axes of a matrix, with reproducible signs."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
+from ascakit._checks import check_count, counted
 from ascakit._interrupts import interruptibly
-from ascakit._linalg import symmetric_eigen
+from ascakit._linalg import squared_norm, symmetric_eigen
 from ascakit._types import Floats
 
 # Inner products square the condition number, so they serve only well-separated components.
 _SAFE_FOR_GRAM = 1e-6
 _TIE = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Axes:
+    """The principal axes of an effect. `compact` holds them for the data's compact form."""
+
+    loadings: Floats
+    ss: Floats
+    total_ss: float
+    compact: Floats | None = None
 
 
 def signs(loadings: Floats) -> Floats:
@@ -49,3 +62,35 @@ def principal_axes(
     )
     real = squares > rounding
     return squares[real], (loadings * signs(loadings))[:, real]
+
+
+def leading_axes(
+    matrix: Floats,
+    n_components: int | None,
+    what: str,
+    rounding: float,
+    default: int | None = None,
+    *,
+    most: int | None = None,
+    row_gram: Floats | None = None,
+) -> Axes:
+    """Return the principal axes of a matrix, which is not centred, and is `what` in an error.
+
+    Without `n_components`, they are all that it has, or at most `default`. `most` bounds its rank,
+    and `row_gram` is as in `principal_axes`.
+    """
+    count = None if n_components is None else check_count("n_components", n_components)
+    most, total = min(*matrix.shape, len(matrix) if most is None else most), squared_norm(matrix)
+    if most == 0 or total <= rounding * most:
+        raise ValueError(f"{what} is zero in every variable, so it has no components.")
+    ss, loadings = principal_axes(matrix, min(count or default or most, most), rounding, row_gram)
+    check_enough(count, len(ss), what)
+    return Axes(loadings, ss, total)
+
+
+def check_enough(wanted: int | None, found: int, what: str) -> None:
+    """Refuse a request for more components than there are."""
+    if wanted and found < wanted:
+        raise ValueError(
+            f"n_components={wanted} is too many: {what} has only {counted(found, 'component')}."
+        )

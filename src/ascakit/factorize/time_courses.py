@@ -17,7 +17,7 @@ from ascakit.factorize.asca import asca
 from ascakit.factorize.components import Projected
 from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.projected import component_fields, group_means
-from ascakit.factorize.sca import Axes
+from ascakit.factorize.svd import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

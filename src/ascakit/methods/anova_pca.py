@@ -13,9 +13,9 @@ from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components
 from ascakit.factorize.effects import Effect
 from ascakit.factorize.prediction import noise_terms
-from ascakit.factorize.projected import check_model, leading_axes, pca_fields, rounding_ss
+from ascakit.factorize.projected import check_model, pca_fields, rounding_ss
 from ascakit.factorize.sca import term_labels
-from ascakit.factorize.svd import principal_axes
+from ascakit.factorize.svd import leading_axes, principal_axes
 from ascakit.inference.separation import SCORES_TESTED, separation_test
 from ascakit.inference.uncertainty.refitting import fixed_terms
 

@@ -18,13 +18,13 @@ from ascakit.factorize.components import Projected
 from ascakit.factorize.effects import Effect
 from ascakit.factorize.groupwise_pca import groupwise_components
 from ascakit.factorize.projected import (
-    check_enough,
     component_fields,
     model_terms,
     rounding_ss,
     term_fields,
     with_error,
 )
+from ascakit.factorize.svd import check_enough
 from ascakit.factorize.variable_groups import MOST_VARIABLES, find_groups
 
 _ROUNDING = 1e-20

@@ -24,15 +24,9 @@ from ascakit.factorize.prediction import (
     unrelated_terms,
     variables_of,
 )
-from ascakit.factorize.projected import (
-    check_enough,
-    check_model,
-    component_fields,
-    leading_axes,
-    rounding_ss,
-)
+from ascakit.factorize.projected import check_model, component_fields, rounding_ss
 from ascakit.factorize.sca import term_labels
-from ascakit.factorize.svd import signs
+from ascakit.factorize.svd import check_enough, leading_axes, signs
 from ascakit.inference.uncertainty.refitting import fixed_terms
 from ascakit.preprocess.new_samples import new_samples
 

@@ -9,13 +9,8 @@ from ascakit._linalg import complement, extension
 from ascakit._result import Section
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Projected
-from ascakit.factorize.projected import (
-    component_fields,
-    leading_axes,
-    model_terms,
-    rounding_ss,
-    term_fields,
-)
+from ascakit.factorize.projected import component_fields, model_terms, rounding_ss, term_fields
+from ascakit.factorize.svd import leading_axes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -19,7 +19,6 @@ from ascakit.factorize.components import Projected
 from ascakit.factorize.effects import Effect
 from ascakit.factorize.parafac import Compressed, core_consistency, fit_parafac, least_congruence
 from ascakit.factorize.projected import (
-    check_enough,
     component_fields,
     group_means,
     model_terms,
@@ -27,6 +26,7 @@ from ascakit.factorize.projected import (
     term_fields,
     with_error,
 )
+from ascakit.factorize.svd import check_enough
 from ascakit.inference.resampling.draws import fixed_seed
 
 _CANCELLING = -0.8

@@ -17,8 +17,7 @@ from ascakit.factorize.components import Projected
 from ascakit.factorize.effects import error_parts
 from ascakit.factorize.mixed.layout import RandomTerm
 from ascakit.factorize.mixed.model import MixedDesign, MixedFit
-from ascakit.factorize.projected import leading_axes
-from ascakit.factorize.sca import Axes
+from ascakit.factorize.svd import Axes, leading_axes
 
 _RESIDUAL_COMPONENTS = 2
 _ROUNDING = 1e-24

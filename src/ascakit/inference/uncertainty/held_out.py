@@ -1,27 +1,18 @@
 """Leaving units out of an ANOVA-PLS fit, and predicting them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Self
 
 import numpy as np
 
 from ascakit._checks import listing
 from ascakit._groups import constant_within, indicator
-from ascakit._linalg import column_squares
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.partial_least_squares import LDA, PLS, flipped, squares
 from ascakit.factorize.prediction import Training, variables_of
-from ascakit.inference.resampling.redrawing import compressed
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
-from ascakit.preprocess.scaling import Auto, Pareto
-
-# A smaller share of a sum of squares keeps too few digits as a difference, or in inner products.
-_SAFE_SHARE = 1e-5
-_ROUNDING = 1e-28
 
 
 def centring_term(design: Design, terms: tuple[str, ...], units: SamplingUnits) -> str | None:
@@ -121,46 +112,6 @@ class Fold:
             return Tally(press, None)
         present, codes = np.unique(classes[self.train], return_inverse=True)
         return Tally(press, present[LDA.fit(pls.scores, codes).classify(scores)])
-
-
-def _rescaled(values: Floats, power: float | Floats, folds: list[Fold]) -> Iterator[Floats]:
-    """Scale centred, wide data by each fold's own standard deviations, and compress them."""
-    total, scaled = column_squares(values), np.empty_like(values)
-    for fold in folds:
-        out, size = values[fold.out], len(fold.train)
-        left = total - column_squares(out) - np.square(out.sum(axis=0)) / size
-        unsafe = np.flatnonzero(left < _SAFE_SHARE * total)
-        exact = values[np.ix_(fold.train, unsafe)]
-        left[unsafe] = size * (exact - exact[0]).var(axis=0)
-        # A variable that is constant in the training rows counts for nothing.
-        ratio = (
-            total
-            / np.where(left > _ROUNDING * total, left, np.inf)
-            * ((size - 1) / (len(values) - 1))
-        )
-        np.multiply(values, np.sqrt(ratio) ** power, out=scaled)
-        if len(unsafe):  # the centre of all rows may lie far from that of the training rows
-            scaled[:, unsafe] -= scaled[fold.train[0], unsafe]
-        eigenvalues, vectors = np.linalg.eigh(scaled @ scaled.T)
-        yield vectors * np.sqrt(np.maximum(eigenvalues, 0))
-
-
-def rows_of_folds(model: ASCAModel, folds: list[Fold]) -> Iterator[tuple[Floats, Floats]]:
-    """Yield each fold's training and left-out rows, in the samples' space where that is exact.
-
-    A centre that all rows share does no harm: it cancels with each fold's own intercept.
-    """
-    data, scalings = model.decomposition, model.pipeline.scalings
-    learns = any(learned is not None for _, learned in model.preprocessing.steps)
-    by_sd = all(type(scaling) in (Auto, Pareto) for scaling in scalings)
-    in_kernel = by_sd and data.wide and data.residual_ss > _SAFE_SHARE * data.total_ss
-    if learns or model.responses.incomplete or (scalings and not in_kernel):
-        return (fold.preprocessed(model) for fold in folds)
-    if scalings:
-        tables = _rescaled(model.preprocessing.apply(model.responses), data.scale_power, folds)
-    else:
-        tables = repeat(compressed(data.values()))
-    return ((rows[fold.train], rows[fold.out]) for fold, rows in zip(folds, tables, strict=False))
 
 
 def gathered(folds: list[Fold], tallies: list[Tally]) -> Tally:
