@@ -16,7 +16,7 @@ from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.missing import Shortfall
 from ascakit.inference.resampling.scores import ClusterScores, RowScores, Scores
 
-_FEW_ROWS = 300
+_FEW_ROWS = 200
 # Both bound a leverage times the root of the number of variables. Below them, the quick route
 # and the full one agree to about a tenth of the statistic's standard deviation.
 _SLIGHT_SHIFT, _SLIGHT_TERM = 0.3, 0.15
