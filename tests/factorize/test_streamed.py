@@ -269,11 +269,11 @@ def test_large_tall_data_in_memory_give_what_one_block_gives(monkeypatch, method
         ((120, 20_000), "A * B", "auto", 2.5),
         ((3000, 1200), "A * B", "auto", 2.5),
         ((24_000, 150), "A * B", "auto", 2.5),
-        ((100_000, 50), "A * B", "auto", 2.8),
+        ((100_000, 50), "A * B", "auto", 2.5),
         ((12_000, 200), "A * B + x", "auto", 2.6),
         ((120, 20_000), "A * B", "constrained", 2.5),
         ((3000, 1200), "A * B", "constrained", 2.5),
-        ((24_000, 150), "A * B", "constrained", 3.2),
+        ((24_000, 150), "A * B", "constrained", 2.5),
     ],
 )
 def test_peak_memory(shape, formula, method, copies):

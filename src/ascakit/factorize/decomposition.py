@@ -219,7 +219,9 @@ class Decomposition:
 
     def values(self) -> Floats:
         """Put the data back together."""
-        return self.rows(self.coordinates) + self.residuals
+        values = self.rows(self.coordinates)
+        values += self.residuals
+        return values
 
     def kept_rows(self, subspace: Floats, task: Task[T]) -> Task[T]:
         """Make a task on the rows of `keeping` one on the rows of the residuals."""

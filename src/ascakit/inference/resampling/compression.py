@@ -46,7 +46,7 @@ class CellBasis:
     def moved_cells(self, permutations: Ints, dtype: Any = np.intp) -> Ints:
         """Return rows x draws: the cell that each row is moved to."""
         cells = np.empty(permutations.shape[::-1], dtype=dtype)
-        cells[permutations, np.arange(len(permutations))[:, None]] = self.cell
+        cells[permutations, np.arange(len(permutations))[:, None]] = self.cell.astype(dtype)
         return cells
 
     def moved(self, permutations: Ints) -> Floats:

@@ -14,6 +14,7 @@ from ascakit._groups import combine
 from ascakit._types import Floats, Ints, Seed
 
 _COUNTLESS = 1e18
+_MANY_ROWS = 8192
 
 
 class Draws(Protocol):
@@ -133,13 +134,20 @@ class Permutations:
         fixed_bits = (strata.astype(np.int64) << (63 - stratum_bits)) | np.arange(n_rows)
         place = np.argsort(np.argsort(strata, kind="stable")) if stratum_bits else None
         source = np.random.SFC64(self.seed)
-        for count in batch_sizes(self.count, size):
+
+        def drawn(count: int) -> Ints:
             keys = source.random_raw((count, n_rows)).view(np.int64)
             keys &= random_mask
             keys |= fixed_bits
             keys.sort(axis=1)
             keys &= row_mask
-            yield keys if place is None else keys.take(place, axis=1)
+            return keys if place is None else keys.take(place, axis=1)
+
+        def narrow(count: int) -> Any:
+            """Draw one at a time into half the memory, which for tall data rivals theirs."""
+            return np.fromiter((drawn(1)[0] for _ in range(count)), (np.int32, n_rows), count)
+
+        yield from map(narrow if n_rows > _MANY_ROWS else drawn, batch_sizes(self.count, size))
 
 
 @dataclass(frozen=True)

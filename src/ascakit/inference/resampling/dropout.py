@@ -14,6 +14,7 @@ from ascakit._structured import (
 )
 from ascakit._types import Floats
 from ascakit.design import Design, Units
+from ascakit.design.stored import spans
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.compression import gram_keeping
@@ -22,6 +23,16 @@ from ascakit.inference.resampling.rows import MOST_PAIRS, Rows
 
 _NEGLIGIBLE = 1e-10
 _RIDGE = 1e-3
+_BLOCK_ENTRIES, _LEAST_COLUMNS = 1 << 17, 16
+
+
+def _own_products(rows: Rows, data: Decomposition, subspace: Floats) -> Floats:
+    """Return the diagonal blocks of `gram_keeping` for tall data, a few variables at a time."""
+    basis, blocks = (data.space.row_basis @ subspace)[rows.selection], np.zeros(len(rows.pairs[0]))
+    for part in spans(data.shape[1], max(_BLOCK_ENTRIES // len(basis), _LEAST_COLUMNS)):
+        fit = basis @ (subspace.T @ data.coordinates[:, part])
+        blocks += rows.own_products(fit + data.residuals[rows.selection, part])
+    return blocks
 
 
 def uneven_noise_correction(
@@ -56,7 +67,7 @@ def uneven_noise_correction(
     if data.wide:
         blocks = gram_keeping(data, complement(fixed))[order[first], order[second]]
     else:
-        blocks = rows.own_products(data.keeping(complement(fixed))[order])
+        blocks = _own_products(rows, data, complement(fixed))
     blocks -= variances[RESIDUALS] * rows.reach((first == second).astype(float))
     for name in inside:
         spread = without(nuisance, design.random_loadings[name][space.cell[order]])

@@ -29,7 +29,7 @@ def _pair_sums(gram: Floats, members: Ints) -> Floats:
     weights = np.r_[1.0, np.full(reach, 2.0)]
     weights[-1] -= size % 2 == 0
     partners = sliding_window_view(np.dstack([members, members[..., :reach]]), size, axis=2)
-    places = partners + len(gram) * members[:, :, None]
+    places = partners + len(gram) * members[:, :, None].astype(np.intp, copy=False)
     return np.asarray(gram.take(places, mode="clip").sum(axis=(1, 3)) @ weights)
 
 
