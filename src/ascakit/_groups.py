@@ -31,6 +31,13 @@ def first_rows(groups: Ints) -> Ints:
     return first
 
 
+def members_by_size(groups: Ints) -> list[Ints]:
+    """Return the rows of the groups of each size, as groups x size."""
+    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
+    starts = np.cumsum(sizes) - sizes
+    return [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]
+
+
 def constant_within(values: Ints, groups: Ints) -> bool:
     """Tell whether every group holds a single value."""
     return bool((values[first_rows(groups)][groups] == values).all())

@@ -28,7 +28,7 @@ def from_columns(columns: Mapping[Any, Any], what: str) -> pd.DataFrame:
     return pd.DataFrame(dict(columns), copy=True)
 
 
-def as_design_table(table: Any) -> pd.DataFrame:
+def as_design_table(table: Any, *, least_rows: int = 2) -> pd.DataFrame:
     """View any table with named columns, or an AnnData's ``obs``, as a DataFrame."""
     table = native(table) if (obs := annotations(table)) is None else obs
     if isinstance(table, pd.DataFrame):
@@ -47,7 +47,7 @@ def as_design_table(table: Any) -> pd.DataFrame:
             "The design must be a table with named columns, such as a DataFrame or a dict of "
             f"lists, not a {type(table).__name__}."
         )
-    if len(frame) < 2:
+    if len(frame) < least_rows:
         raise ValueError(
             f"The design has {counted(len(frame), 'row')}; an analysis needs several samples."
         )

@@ -30,5 +30,5 @@ def new_samples(
     if design is not None:
         by_label = has_row_labels(responses) and has_row_labels(design)
         rows = pd.DataFrame({"row": np.arange(len(new.samples))}, new.samples)
-        design = align(rows, as_design_table(design), by_label=by_label)[1]
+        design = align(rows, as_design_table(design, least_rows=0), by_label=by_label)[1]
     return NewSamples(preprocessing.apply(new, design), new.samples.copy(), design)

@@ -27,11 +27,14 @@ def test_enumeration_gives_each_arrangement_once(seed):
     assert sorted(found) == sorted(expected)
 
 
-def test_random_permutations_are_uniform_within_strata():
+@pytest.mark.parametrize("most_sorted", [0, 25], ids=["swapped", "sorted"])
+def test_random_permutations_are_uniform_within_strata(most_sorted, monkeypatch):
+    monkeypatch.setattr("ascakit.inference.resampling.draws._MOST_SORTED_ROWS", most_sorted)
     strata = np.array([1, 0, 1, 0, 0, *[2] * 20])
     draws = Permutations(Arrangements(np.arange(25), strata), 6000, 0)
     orders = np.vstack(list(draws.batches(512)))
     assert (np.sort(orders, axis=1) == np.arange(25)).all()
+    assert (orders == np.vstack(list(draws.batches(777)))).all()
     assert (strata[orders] == strata).all()
     counts = Counter(map(tuple, orders[:, :5]))
     assert len(counts) == 12

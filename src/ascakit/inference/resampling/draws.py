@@ -1,20 +1,20 @@
 """Sources of null draws. Each gives the same draws however they are cut into batches."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 from math import exp, lgamma
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ascakit._groups import combine
+from ascakit._groups import combine, members_by_size
 from ascakit._types import Floats, Ints, Seed
 
 _COUNTLESS = 1e18
-_MANY_ROWS = 8192
+_MOST_SORTED_ROWS = 4096
 
 
 class Draws(Protocol):
@@ -93,6 +93,39 @@ class Arrangements:
         return permutations.astype(np.intp)
 
 
+def _by_sorting(strata: Ints, seed: int) -> Callable[[int], Ints]:
+    """Shuffle every stratum in one fast pass, by sorting keys of stratum, random bits and row."""
+    n_rows, stratum_bits = len(strata), int(strata.max()).bit_length()
+    row_mask = (1 << n_rows.bit_length()) - 1
+    random_mask = ((1 << (63 - stratum_bits)) - 1) ^ row_mask
+    fixed_bits = (strata.astype(np.int64) << (63 - stratum_bits)) | np.arange(n_rows)
+    place = np.argsort(np.argsort(strata, kind="stable")) if stratum_bits else None
+    source = np.random.SFC64(seed)
+
+    def draw(count: int) -> Ints:
+        keys = source.random_raw((count, n_rows)).view(np.int64)
+        keys &= random_mask
+        keys |= fixed_bits
+        keys.sort(axis=1)
+        keys &= row_mask
+        return keys if place is None else keys.take(place, axis=1)
+
+    return draw
+
+
+def _by_swapping(strata: Ints, seed: int) -> Callable[[int], Ints]:
+    """Shuffle many rows in linear time, and in 32 bits: a batch can weigh as much as the data."""
+    source, members = np.random.Generator(np.random.SFC64(seed)), members_by_size(strata)
+
+    def draw(count: int) -> Any:
+        permutations = np.empty((count, len(strata)), dtype=np.int32)
+        for permutation, rows in product(permutations, members):
+            permutation[rows] = source.permuted(rows, axis=1)
+        return permutations
+
+    return draw
+
+
 @dataclass(frozen=True, eq=False)
 class Permutations:
     """Permutations of rows: ``data[permutation]`` is the shuffled data.
@@ -126,28 +159,9 @@ class Permutations:
             every = self.arrangements.every()
             yield from (every[start : start + size] for start in range(0, len(every), size))
             return
-        # Sorting keys of stratum, random bits and row shuffles every stratum in one fast pass.
         strata = self.arrangements.strata
-        n_rows, stratum_bits = len(strata), int(strata.max()).bit_length()
-        row_mask = (1 << n_rows.bit_length()) - 1
-        random_mask = ((1 << (63 - stratum_bits)) - 1) ^ row_mask
-        fixed_bits = (strata.astype(np.int64) << (63 - stratum_bits)) | np.arange(n_rows)
-        place = np.argsort(np.argsort(strata, kind="stable")) if stratum_bits else None
-        source = np.random.SFC64(self.seed)
-
-        def drawn(count: int) -> Ints:
-            keys = source.random_raw((count, n_rows)).view(np.int64)
-            keys &= random_mask
-            keys |= fixed_bits
-            keys.sort(axis=1)
-            keys &= row_mask
-            return keys if place is None else keys.take(place, axis=1)
-
-        def narrow(count: int) -> Any:
-            """Draw one at a time into half the memory, which for tall data rivals theirs."""
-            return np.fromiter((drawn(1)[0] for _ in range(count)), (np.int32, n_rows), count)
-
-        yield from map(narrow if n_rows > _MANY_ROWS else drawn, batch_sizes(self.count, size))
+        shuffler = _by_swapping if len(strata) > _MOST_SORTED_ROWS else _by_sorting
+        yield from map(shuffler(strata, self.seed), batch_sizes(self.count, size))
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ascakit._groups import members_by_size
 from ascakit._types import Floats, Ints
 from ascakit.design.stored import spans
 
@@ -82,7 +83,4 @@ def squares_of_rows(values: Floats, level: Ints) -> Callable[[Ints], Floats]:
 
 def squares_by_pairs(gram: Floats, level: Ints) -> Callable[[Ints], Floats]:
     """Do as `squares_of_rows` does, given the rows' inner products."""
-    order, sizes = np.argsort(level), np.bincount(level)
-    starts = np.cumsum(sizes) - sizes
-    by_size = [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]
-    return partial(_of_gram, np.ascontiguousarray(gram), by_size)
+    return partial(_of_gram, np.ascontiguousarray(gram), members_by_size(level))

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ascakit._groups import combine
+from ascakit._groups import combine, members_by_size
 from ascakit._linalg import row_squares
 from ascakit._structured import Structured, squares_times, thinned
 from ascakit._types import Bools, Floats, Ints
@@ -164,11 +164,8 @@ class Rows:
     @cached_property
     def _by_size(self) -> list[tuple[Ints, Ints]]:
         """For the clusters of each size: their rows as clusters x size, and their entries."""
-        found = []
-        for size in np.unique(self.sizes):
-            starts = self.starts[self.sizes == size, None]
-            found.append((starts + np.arange(size), self.pairs[2][starts] + np.arange(size**2)))
-        return found
+        members, begin = members_by_size(self.cluster), self.pairs[2]
+        return [(rows, begin[rows[:, :1]] + np.arange(rows.shape[1] ** 2)) for rows in members]
 
     def _on_blocks(self, left: Floats, right: Floats) -> Floats:
         entries = np.empty(len(self.pairs[0]))
