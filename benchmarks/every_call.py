@@ -15,22 +15,19 @@ import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import anndata
 import matplotlib.pyplot as plt
-import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import ascakit as ak
 from ascakit import viz
-from baseline import p_values
+from studies import INPUTS, Study
 from timing import hardware, three_digits, versions
 
 DRAWS = {"n_permutations": 199, "rng": 0}
@@ -38,98 +35,8 @@ LATE_IMPORTS = ["scipy.stats", "scipy.sparse.linalg", "jinja2"]
 STEPS = ["log", "clr", "pqn", "snv", "rank", "boxcox", "yeojohnson"]
 
 
-@dataclass
-class Study:
-    """Data with factors A and B, and the results of the calls made on them so far."""
-
-    responses: Any
-    formula: str
-    design: pd.DataFrame | None
-    options: dict[str, Any] = field(default_factory=dict)
-    results: dict[str, Any] = field(default_factory=dict)
-
-    def fit(self, method: Callable[..., Any], **options: Any) -> Any:
-        """Call a function that takes responses, a formula and a design."""
-        return method(self.responses, self.formula, self.design, **self.options, **options)
-
-    def follow(self, method: Callable[..., Any], **options: Any) -> Any:
-        """Call a function that follows the groups of A over the times B."""
-        subject = "S" if "S" in self.design else None
-        return method(
-            self.responses, self.design, treatment="A", time="B", subject=subject, **options
-        )
-
-
-def measured(formula: str, design: pd.DataFrame, n_variables: int) -> Study:
-    """Draw positive responses with an effect of A, and of the subjects if there are any."""
-    rng = np.random.default_rng(0)
-    values = 20 + rng.standard_normal((len(design), n_variables))
-    for name in design.columns.intersection(["A", "S"]):
-        codes, levels = pd.factorize(design[name])
-        values += 0.5 * rng.standard_normal((len(levels), n_variables))[codes]
-    return Study(values, formula, design)
-
-
-def crossed(replicates: int, n_variables: int, lost: int = 0, **levels: int) -> Study:
-    """Return a full factorial, 4 x 3 by default, less its first samples."""
-    levels = levels or {"A": 4, "B": 3}
-    design = ak.datasets.factorial(levels, replicates).iloc[lost:].reset_index(drop=True)
-    return measured(" * ".join(levels), design, n_variables)
-
-
-def subjects(size: int) -> Study:
-    """Return 30 subjects for each `size`, of whom a third miss the last of four visits or two."""
-    design = ak.datasets.factorial({"S": 30 * size, "B": 4})
-    subject, visit = np.divmod(np.arange(len(design)), 4)
-    visits = np.random.default_rng(0).choice([2, 3, 4, 4, 4, 4], 30 * size)
-    design = design.assign(A=subject % 3)[visit < visits[subject]].reset_index(drop=True)
-    return measured("A * B + (1|S)", design, 200)
-
-
-def covariates(size: int) -> Study:
-    """Return a factorial with two covariates, so that no two samples share a design row."""
-    design = crossed(10 * size, 1).design
-    design[["age", "dose"]] = np.random.default_rng(1).normal(size=(len(design), 2))
-    return measured("A * B + age + dose", design, 200)
-
-
-def missing(size: int) -> Study:
-    """Return a factorial with a twentieth of its values missing."""
-    study = crossed(6, 200 * size)
-    study.responses[np.random.default_rng(1).random(study.responses.shape) < 0.05] = np.nan
-    study.options["missing"] = "impute"
-    return study
-
-
-def data_frame(size: int) -> Study:
-    """Return labelled responses whose rows are in another order than the design's."""
-    study = crossed(4, 5000 * size)
-    design = study.design.rename(index="s{}".format)
-    frame = pd.DataFrame(study.responses, design.index).add_prefix("gene")
-    return Study(frame[::-1], study.formula, design)
-
-
-def annotated(size: int) -> Study:
-    """Return an AnnData, which holds its own design."""
-    study = data_frame(size)
-    return Study(anndata.AnnData(study.responses[::-1], study.design), study.formula, None)
-
-
-# Each takes 1 or 10. With "levels" and "subjects" the model grows with the data.
-INPUTS: dict[str, Callable[[int], Study]] = {
-    "small": lambda size: crossed(4, 20 * size),
-    "wide": lambda size: crossed(4, 5000 * size),
-    "tall": lambda size: crossed(50 * size, 50),
-    "four factors": lambda size: crossed(3 * size, 200, lost=1, A=3, B=3, C=2, D=2),
-    "levels": lambda size: crossed(3, 200, A=4 * size, B=2),
-    "subjects": subjects,
-    "covariates": covariates,
-    "missing": missing,
-    "DataFrame": data_frame,
-    "AnnData": annotated,
-}
 SHAPES = ("small", "wide", "tall")
-COMPLETE = (*SHAPES, "four factors", "levels", "subjects", "covariates")
+COMPLETE = (*SHAPES, "four factors", "levels", "subjects", "complete subjects", "covariates")
 DESIGNS = (*COMPLETE, "missing")
 PLAIN = (*SHAPES, "subjects")
 LARGE = ("wide", "tall")
@@ -172,18 +79,6 @@ def write_report(model: Any) -> None:
         ak.report(model, Path(folder, "report.html"))
 
 
-def main_job(study: Study) -> Any:
-    """Fit the model, and make the default test with 999 draws."""
-    return ak.permutation_test(study.fit(ak.asca), n_permutations=999, rng=0)
-
-
-def codings(study: Study) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Prepare the baseline's input. It knows neither gaps nor random terms, so it gets none."""
-    design = ak.Design(study.formula, study.design)
-    fixed = [name for name, term in design.terms.items() if not term.random]
-    return np.nan_to_num(study.responses), [design.matrix(name).to_numpy() for name in fixed]
-
-
 def power(study: Study) -> Any:
     """Simulate the study's own design four times at each of the default sizes."""
     width = study.responses.shape[1]
@@ -220,9 +115,6 @@ CALLS: dict[str, Call] = {
     "sca": Call(lambda model: model.sca("A"), "asca", tuple(INPUTS)),
     "sca, residuals": Call(lambda model: model.sca("Residuals"), "asca", DESIGNS),
     "permutation_test": of_model(ak.permutation_test, n_permutations=999, rng=0, on=tuple(INPUTS)),
-    "asca and test": Call(main_job, inputs=DESIGNS),
-    "codings": Call(codings, inputs=()),
-    "bare NumPy": Call(lambda c: p_values(*c, 999, np.random.default_rng(0)), "codings", DESIGNS),
     "anova": of_model(ak.anova, on=DESIGNS),
     "pairwise": of_model(ak.pairwise, "A", **DRAWS, on=DESIGNS),
     "pairwise, hsd": of_model(ak.pairwise, "A", method="hsd", variable=0, on=DESIGNS),
