@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ascakit as ak
-from ascakit.factorize.variable_groups import find_groups
+from ascakit.factorize.relatives.variable_groups import find_groups
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import ascakit as ak
 from ascakit import _structured
-from ascakit.inference import fold_predictions
+from ascakit.inference.relatives import fold_predictions
 from reference_cases import reference_case
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ascakit as ak
-from ascakit.factorize.parafac import core_consistency, least_congruence
+from ascakit.factorize.relatives.parafac import core_consistency, least_congruence
 
 pytest.importorskip("tensorly")
 

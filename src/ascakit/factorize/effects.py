@@ -78,6 +78,12 @@ class Effect:
         return self.residuals_of.by_row(lambda rows: partial(_squares, right, left[rows]))
 
 
+def variables_of(design: Design, terms: tuple[str, ...]) -> list[str]:
+    """Name the factors and covariates of some terms."""
+    known = design.terms
+    return list(dict.fromkeys(v for t in terms for v in known[t].factors + known[t].covariates))
+
+
 def error_parts(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
     """Name what is added to an effect to show the scatter that it is tested against."""
     errors = design.error_terms

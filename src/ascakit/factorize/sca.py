@@ -15,9 +15,8 @@ from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS, TOTAL
 from ascakit.factorize.components import Components, Origin, Projected, component_names
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.effects import Effect, error_parts, error_variances
+from ascakit.factorize.effects import Effect, error_parts, error_variances, variables_of
 from ascakit.factorize.limits import Distances, Scatter
-from ascakit.factorize.prediction import variables_of
 from ascakit.factorize.streamed import ColumnBlocks, RowBlocks
 from ascakit.factorize.svd import Axes, leading_axes, signs
 

@@ -12,11 +12,11 @@ from ascakit._types import Seed
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components
 from ascakit.factorize.effects import Effect
-from ascakit.factorize.prediction import noise_terms
-from ascakit.factorize.projected import check_model, pca_fields, rounding_ss
+from ascakit.factorize.relatives.prediction import noise_terms
+from ascakit.factorize.relatives.shared_steps import check_model, pca_fields, rounding_ss
 from ascakit.factorize.sca import term_labels
 from ascakit.factorize.svd import leading_axes, principal_axes
-from ascakit.inference.separation import SCORES_TESTED, separation_test
+from ascakit.inference.relatives.separation import SCORES_TESTED, separation_test
 from ascakit.inference.uncertainty.refitting import fixed_terms
 
 _LEVEL = 0.05

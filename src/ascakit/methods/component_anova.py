@@ -9,8 +9,8 @@ from ascakit._checks import check_count
 from ascakit._result import Section
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components
-from ascakit.factorize.prediction import variables_of
-from ascakit.factorize.projected import check_model, pca_fields, rounding_ss
+from ascakit.factorize.effects import variables_of
+from ascakit.factorize.relatives.shared_steps import check_model, pca_fields, rounding_ss
 from ascakit.factorize.svd import leading_axes
 from ascakit.inference.follow_up.classical import Anova, anova
 from ascakit.preprocess.intake import Responses

@@ -9,7 +9,7 @@ from ascakit.design import Design
 from ascakit.design.design import Coding, Names, SSType
 from ascakit.factorize.inner_products import split_distances
 from ascakit.factorize.table import Squares
-from ascakit.inference.distance_test import Permanova
+from ascakit.inference.relatives.distance_test import Permanova
 from ascakit.inference.resampling.choice import read_blocks
 from ascakit.inference.resampling.draws import fixed_seed
 from ascakit.inference.resampling.terms import plan_tests, run_tests

@@ -16,16 +16,16 @@ from ascakit._types import Ints
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Projected
 from ascakit.factorize.effects import Effect
-from ascakit.factorize.groupwise_pca import groupwise_components
-from ascakit.factorize.projected import (
+from ascakit.factorize.relatives.groupwise_pca import groupwise_components
+from ascakit.factorize.relatives.shared_steps import (
     component_fields,
     model_terms,
     rounding_ss,
     term_fields,
     with_error,
 )
+from ascakit.factorize.relatives.variable_groups import MOST_VARIABLES, find_groups
 from ascakit.factorize.svd import check_enough
-from ascakit.factorize.variable_groups import MOST_VARIABLES, find_groups
 
 _ROUNDING = 1e-20
 

@@ -18,7 +18,7 @@ from ascakit.factorize.components import Components
 from ascakit.factorize.mixed.effects import MixedEffects
 from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.factorize.mixed.intake import take_in_mixed
-from ascakit.factorize.projected import pca_fields
+from ascakit.factorize.relatives.shared_steps import pca_fields
 from ascakit.factorize.svd import leading_axes
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.pipeline import Pipeline

@@ -14,7 +14,7 @@ from ascakit.design.formula import quoted
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel, asca
 from ascakit.factorize.components import Components
-from ascakit.factorize.projected import rounding_ss
+from ascakit.factorize.relatives.shared_steps import rounding_ss
 from ascakit.factorize.sca import SCA
 
 

@@ -13,12 +13,17 @@ from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Seed
 from ascakit.factorize import ASCAModel
-from ascakit.factorize.canonical import CRITERIA, TARGETS, criteria
 from ascakit.factorize.components import Components
-from ascakit.factorize.projected import check_model, component_fields
-from ascakit.inference.canonical_tests import f_approximations
-from ascakit.inference.multivariate import TermFit, fit_terms, resample_terms, robust_floors
+from ascakit.factorize.relatives.canonical import CRITERIA, TARGETS, criteria
+from ascakit.factorize.relatives.shared_steps import check_model, component_fields
 from ascakit.inference.permutation import plan_model_tests
+from ascakit.inference.relatives.canonical_tests import f_approximations
+from ascakit.inference.relatives.multivariate import (
+    TermFit,
+    fit_terms,
+    resample_terms,
+    robust_floors,
+)
 from ascakit.inference.resampling.choice import read_blocks
 from ascakit.inference.resampling.draws import fixed_seed
 from ascakit.inference.resampling.terms import Outcome

@@ -14,17 +14,16 @@ from ascakit._result import Section
 from ascakit._types import Floats
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components, component_names
-from ascakit.factorize.effects import Effect
-from ascakit.factorize.partial_least_squares import LDA, PLS
-from ascakit.factorize.prediction import (
+from ascakit.factorize.effects import Effect, variables_of
+from ascakit.factorize.relatives.partial_least_squares import LDA, PLS
+from ascakit.factorize.relatives.prediction import (
     Training,
     cells_like,
     effect_classes,
     noise_terms,
     unrelated_terms,
-    variables_of,
 )
-from ascakit.factorize.projected import check_model, component_fields, rounding_ss
+from ascakit.factorize.relatives.shared_steps import check_model, component_fields, rounding_ss
 from ascakit.factorize.sca import term_labels
 from ascakit.factorize.svd import check_enough, leading_axes, signs
 from ascakit.inference.uncertainty.refitting import fixed_terms

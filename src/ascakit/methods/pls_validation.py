@@ -12,15 +12,15 @@ from ascakit._linalg import squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints, Seed
-from ascakit.inference.fold_predictions import predict_folds
-from ascakit.inference.resampling.engine import p_value
-from ascakit.inference.resampling.redrawing import redraw
-from ascakit.inference.uncertainty.held_out import (
+from ascakit.inference.relatives.fold_predictions import predict_folds
+from ascakit.inference.relatives.held_out import (
     Fold,
     Tally,
     centring_term,
     gathered,
 )
+from ascakit.inference.resampling.engine import p_value
+from ascakit.inference.resampling.redrawing import redraw
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.methods.pls import AnovaPLS
 

@@ -9,7 +9,12 @@ from ascakit._linalg import complement, extension
 from ascakit._result import Section
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Projected
-from ascakit.factorize.projected import component_fields, model_terms, rounding_ss, term_fields
+from ascakit.factorize.relatives.shared_steps import (
+    component_fields,
+    model_terms,
+    rounding_ss,
+    term_fields,
+)
 from ascakit.factorize.svd import leading_axes
 
 

@@ -12,7 +12,7 @@ from ascakit._result import Section
 from ascakit._types import Floats, Ints
 from ascakit.factorize import ASCAModel, asca
 from ascakit.factorize.components import Components
-from ascakit.factorize.projected import component_fields, group_means
+from ascakit.factorize.relatives.shared_steps import component_fields, group_means
 from ascakit.factorize.sca import SCA
 from ascakit.factorize.svd import principal_axes
 from ascakit.preprocess.intake import Responses, take_in_new

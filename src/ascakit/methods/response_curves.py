@@ -12,10 +12,10 @@ from ascakit._linalg import row_squares, squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._result import Section
 from ascakit._types import Seed
-from ascakit.factorize.projected import group_means, rounding_ss
+from ascakit.factorize.relatives.shared_steps import group_means, rounding_ss
+from ascakit.factorize.relatives.time_courses import Curves, TimeCourses, level_number
 from ascakit.factorize.svd import leading_axes
-from ascakit.factorize.time_courses import Curves, TimeCourses, level_number
-from ascakit.inference.first_axis import first_axis_p_value, robust_p_value
+from ascakit.inference.relatives.first_axis import first_axis_p_value, robust_p_value
 from ascakit.inference.resampling.draws import fixed_seed
 
 _NOT_ASKED = (

@@ -11,9 +11,9 @@ from ascakit._checks import check_choice, listing
 from ascakit._linalg import row_squares
 from ascakit._result import Section
 from ascakit._types import Floats, Ints
-from ascakit.factorize.projected import group_means, rounding_ss
+from ascakit.factorize.relatives.shared_steps import group_means, rounding_ss
+from ascakit.factorize.relatives.time_courses import Curves, TimeCourses, level_number
 from ascakit.factorize.svd import leading_axes
-from ascakit.factorize.time_courses import Curves, TimeCourses, level_number
 
 _CLEAR_OF_NOISE = 2
 

@@ -17,8 +17,13 @@ from ascakit.design.variables import Variable
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Projected
 from ascakit.factorize.effects import Effect
-from ascakit.factorize.parafac import Compressed, core_consistency, fit_parafac, least_congruence
-from ascakit.factorize.projected import (
+from ascakit.factorize.relatives.parafac import (
+    Compressed,
+    core_consistency,
+    fit_parafac,
+    least_congruence,
+)
+from ascakit.factorize.relatives.shared_steps import (
     component_fields,
     group_means,
     model_terms,

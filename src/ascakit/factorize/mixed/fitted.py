@@ -20,7 +20,7 @@ from ascakit.factorize.components import Origin, component_names
 from ascakit.factorize.mixed.effects import MixedEffects, MixedSCA, engine
 from ascakit.factorize.mixed.model import MixedFit
 from ascakit.factorize.model import ASCAModel, row_positions
-from ascakit.factorize.projected import component_fields
+from ascakit.factorize.relatives.shared_steps import component_fields
 from ascakit.factorize.sca import origin_of, term_labels
 from ascakit.factorize.svd import signs
 from ascakit.preprocess.intake import Responses

@@ -12,7 +12,6 @@ from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Seed
 from ascakit.factorize import ASCAModel
-from ascakit.inference.distance_test import Permanova
 from ascakit.inference.follow_up.adjustment import ADJUSTMENTS, adjusted
 from ascakit.inference.follow_up.classical import variable_position
 from ascakit.inference.follow_up.component_pairs import component_pairs
@@ -21,6 +20,7 @@ from ascakit.inference.follow_up.pair_tests import DETAILS, permutation_tests
 from ascakit.inference.follow_up.pairs import Pairs
 from ascakit.inference.follow_up.studentized_range import range_quantile, range_tail
 from ascakit.inference.follow_up.variable_fits import variable_fits
+from ascakit.inference.relatives.distance_test import Permanova
 from ascakit.inference.resampling.choice import read_blocks
 from ascakit.inference.resampling.draws import fixed_seed
 from ascakit.inference.resampling.engine import null_distributions, p_value

@@ -16,8 +16,8 @@ from ascakit._types import Floats, Ints
 from ascakit.design.stored import spans
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.inner_products import row_products
+from ascakit.inference.relatives.held_out import Fold, Tally, gathered
 from ascakit.inference.resampling.redrawing import compressed
-from ascakit.inference.uncertainty.held_out import Fold, Tally, gathered
 from ascakit.preprocess.scaling import Auto, Pareto
 
 # A smaller share of a sum of squares keeps too few digits as a difference, or in inner products.

@@ -10,8 +10,8 @@ from ascakit._linalg import squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._types import Floats, Ints
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.projected import group_means
-from ascakit.factorize.time_courses import TimeCourses
+from ascakit.factorize.relatives.shared_steps import group_means
+from ascakit.factorize.relatives.time_courses import TimeCourses
 from ascakit.inference.resampling.choice import Scheme, read_blocks
 from ascakit.inference.resampling.draws import Arrangements, Permutations
 from ascakit.inference.resampling.engine import Trial, null_distributions, p_value

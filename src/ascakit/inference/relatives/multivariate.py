@@ -9,9 +9,9 @@ import numpy as np
 from ascakit._linalg import column_squares
 from ascakit._progress import ProgressOption
 from ascakit.design import Design
-from ascakit.factorize.canonical import Variates, canonical_variates
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.canonical_tests import canonical_trial, noise_follows_leverage
+from ascakit.factorize.relatives.canonical import Variates, canonical_variates
+from ascakit.inference.relatives.canonical_tests import canonical_trial, noise_follows_leverage
 from ascakit.inference.resampling.choice import Scheme, choose
 from ascakit.inference.resampling.engine import null_distributions
 from ascakit.inference.resampling.evidence import Evidence

@@ -10,9 +10,9 @@ from ascakit._interrupts import interruptibly
 from ascakit._linalg import column_squares, row_squares, squared_norm, symmetric_eigen
 from ascakit._structured import Structured
 from ascakit._types import Floats, Ints
-from ascakit.factorize.canonical import Variates, criteria, varying
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.inner_products import row_products
+from ascakit.factorize.relatives.canonical import Variates, criteria, varying
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.draws import Permutations

@@ -13,19 +13,13 @@ from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.effects import EffectMap, regression_effect
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.effects import error_parts
-from ascakit.factorize.partial_least_squares import flipped
+from ascakit.factorize.effects import error_parts, variables_of
+from ascakit.factorize.relatives.partial_least_squares import flipped
 
 
 def noise_terms(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
     """Name the noise that an effect has to emerge from: its error term and the residuals."""
     return tuple(dict.fromkeys([*error_parts(design, terms), RESIDUALS]))
-
-
-def variables_of(design: Design, terms: tuple[str, ...]) -> list[str]:
-    """Name the factors and covariates of some terms."""
-    known = design.terms
-    return list(dict.fromkeys(v for t in terms for v in known[t].factors + known[t].covariates))
 
 
 def unrelated_terms(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from ascakit.design.variables import Variable
 from ascakit.factorize.asca import asca
 from ascakit.factorize.components import Projected
 from ascakit.factorize.model import ASCAModel
-from ascakit.factorize.projected import component_fields, group_means
+from ascakit.factorize.relatives.shared_steps import component_fields, group_means
 from ascakit.factorize.svd import Axes
 
 

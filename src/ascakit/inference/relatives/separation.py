@@ -10,8 +10,8 @@ from ascakit._progress import ProgressOption
 from ascakit._types import Floats, Seed
 from ascakit.design.effects import EffectMap
 from ascakit.factorize import ASCAModel
-from ascakit.factorize.partial_least_squares import flipped, squares
-from ascakit.factorize.prediction import noise_terms
+from ascakit.factorize.relatives.partial_least_squares import flipped, squares
+from ascakit.factorize.relatives.prediction import noise_terms
 from ascakit.inference.resampling.engine import p_value
 from ascakit.inference.resampling.redrawing import Redrawn, redraw
 
