@@ -94,3 +94,14 @@ def test_draws_vary_as_much_as_the_statistic_when_a_small_group_drops_out():
         observed.append(test.details.loc["group", "observed"])
         variances.append(test.null_distribution["group"].var(ddof=1))
     assert 0.96 < np.sqrt(np.mean(variances)) / np.std(observed) < 1.1
+
+
+def test_the_tail_of_a_noisy_group_of_three():
+    design, rng = ak.Design("A", {"A": list("aaa" + "b" * 12)}), np.random.default_rng(0)
+    sd = np.repeat([2, 1], [3, 12])[:, None]
+    models = (ak.asca(sd * rng.normal(size=(15, 100)), design) for _ in range(600))
+    p = np.array(
+        [ak.permutation_test(m, n_permutations=199, rng=rng).p_values["A"] for m in models]
+    )
+    assert (p <= 0.05).mean() < 0.075
+    assert (p <= 0.01).mean() < 0.025

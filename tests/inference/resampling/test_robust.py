@@ -61,9 +61,14 @@ def by_definition(model, values, term, *, exact_shares=True):
     shares = np.maximum(shares - exact_shares * reduced**2, shares / 4)
     products = hollow(gram, reduced, same) / np.sqrt(shares)
     noise = np.outer(gram.diagonal() / kept, gram.diagonal() / kept) * ~same
-    predicted = np.sqrt(noise * np.sum(products**2) / noise.sum()) * np.sign(products)
-    heavy = form**2 > 0.01 * np.sum(form**2)
-    null = flipped(form * np.where(heavy, predicted, products), model.table.loc["Residuals", "df"])
+    cosine = np.sqrt(np.sum(products**2) / noise.sum())
+    predicted, by_sign = cosine * np.sqrt(noise) * np.sign(products), min(cosine, 1)
+    heavy, error_df = form**2 > 0.01 * np.sum(form**2), model.table.loc["Residuals", "df"]
+    null = flipped(form * np.where(heavy, np.sqrt(by_sign) * predicted, products), error_df)
+    radius, angle = next(Signs(len(own), 2, DRAWS, 3).batches(DRAWS))[1].T
+    normal = np.sqrt(-2 * np.log(1 - radius)) * np.cos(2 * np.pi * angle)
+    variance = 2 * (1 - by_sign) * np.sum((form * predicted)[heavy] ** 2)
+    null += np.sqrt((1 + 1 / error_df) * variance) * normal
     return np.trace(values.T @ form @ values), null, heavy.sum()
 
 
@@ -110,6 +115,25 @@ def test_heavy_pairs_in_many_tiles(n_variables, most_thin_df, monkeypatch):
     assert by_definition(model, values, "x")[2] >= 12
     for term in ["B", "x"]:
         assert_same(run(model, term), by_definition(model, values, term))
+
+
+@pytest.mark.parametrize(
+    ("formula", "exact_shares"), [("A", True), ("A + x", False)], ids=["by cell", "by column"]
+)
+def test_a_rare_group_among_many_samples(formula, exact_shares):
+    table = unbalanced([3, 500], a=2, b=1)
+    values = np.random.default_rng(0).normal(size=(503, 6))
+    model = ak.asca(values, formula, table)
+    observed, null, n_heavy = by_definition(model, values, "A", exact_shares=exact_shares)
+    found = run(model, "A")
+    assert n_heavy == 6
+    assert found[0] == pytest.approx(observed, rel=1e-7)
+    # The typical product is taken without hollowing, which moves it by about one part in n.
+    np.testing.assert_allclose(found[1], null, atol=2 / 503 * np.abs(null).max())
+    values[:3] += 3
+    shuffled = table.sample(frac=1, random_state=0)
+    model = ak.asca(values[shuffled.index], formula, shuffled)
+    assert ak.permutation_test(model, n_permutations=999, rng=0).p_values["A"] == 0.001
 
 
 def test_the_term_of_many_subjects():

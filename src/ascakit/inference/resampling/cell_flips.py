@@ -11,12 +11,12 @@ import numpy as np
 
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.resampling.hollow import HollowForm
+from ascakit.inference.resampling.heavy_pairs import among_many_rows
+from ascakit.inference.resampling.hollow import HollowForm, pair_shares
 from ascakit.inference.resampling.passes import Flips, SignBits
 from ascakit.inference.resampling.rows import UnitRows
 from ascakit.inference.resampling.shuffling import Shared
 from ascakit.inference.resampling.signed_sums import GroupedRows, draws_per_pass
-from ascakit.inference.resampling.tiles import pair_shares
 
 
 def _by_cell(rows: GroupedRows, residuals: Floats) -> Floats:
@@ -100,4 +100,10 @@ def cell_flips(
         products = sums.weighted_products(weights) + (signs * partners).sum(axis=0)
         return np.asarray(products - with_itself)
 
-    return Flips(own, step, finish, draws_per_pass(data, len(term) * data.shape[1]))
+    heavy = among_many_rows(form, rows, data, own, exact_shares=True)
+    return Flips(
+        own,
+        step,
+        lambda sums: (finish(sums), heavy),
+        draws_per_pass(data, len(term) * data.shape[1]),
+    )

@@ -17,6 +17,7 @@ from ascakit._groups import combine
 from ascakit._linalg import orthonormal
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition, subtract_product
+from ascakit.inference.resampling.heavy_pairs import among_many_rows
 from ascakit.inference.resampling.hollow import HollowForm
 from ascakit.inference.resampling.passes import Flips, SignBits
 from ascakit.inference.resampling.rows import UnitRows
@@ -157,4 +158,5 @@ def column_flips(
         return _products(term, term, width) + 2 * _products(nuisance, spill, width)
 
     room = draws_per_pass(data, (df + 2 * width) * (data.shape[1] + 2 * width))
-    return Flips(own, step, lambda products: products - with_itself, room)
+    heavy = among_many_rows(form, rows, data, own, exact_shares=False)
+    return Flips(own, step, lambda products: (products - with_itself, heavy), room)

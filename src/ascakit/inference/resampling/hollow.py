@@ -17,6 +17,7 @@ LEAST_ERROR_DF = 8
 # With less of its own residual than this, a row's noise cannot be told from its effect.
 # Some designs leave exactly a fifth, which rounding must not decide.
 _LONE = 0.2 - 1e-9
+_LEAST_PAIR_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,14 @@ class HollowForm:
         """
         lone = self.lone_weights @ blocks[self.lone] if self.lone.any() else 0
         return float(self.entries @ blocks + lone)
+
+
+def pair_shares(kept: Floats, other_kept: Floats, overlap: Floats) -> Floats:
+    """Return the share of the variance of two rows' product that survives in residuals."""
+    product = np.multiply.outer(kept, other_kept)
+    shares: Floats = product - overlap
+    product *= _LEAST_PAIR_SHARE
+    return np.maximum(shares, product, out=shares)
 
 
 def clustered_form(hypothesis: Hypothesis) -> HollowForm | None:

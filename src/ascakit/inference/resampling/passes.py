@@ -47,14 +47,14 @@ class Flips(NamedTuple):
     step : callable
         The pass, from a batch of signs. Terms may share it.
     finish : callable
-        From what the pass gives to this term's value in each draw.
+        From what the pass gives to this term's value in each draw, and its heavy pairs or None.
     room : int
         The number of draws in one pass.
     """
 
     own: Floats
     step: Callable[["SignBits"], Any]
-    finish: Callable[[Any], Floats]
+    finish: Callable[[Any], tuple[Floats, Any]]
     room: int
 
 

@@ -23,7 +23,7 @@ from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.passes import Flips, PackedSigns, PassTrial, SignBits
 from ascakit.inference.resampling.rows import UnitRows
 from ascakit.inference.resampling.shuffling import Shared
-from ascakit.inference.resampling.tiles import HEAVY_PAIR, tile_flips
+from ascakit.inference.resampling.tiles import tile_flips
 
 _ALWAYS_TILED_ROWS = 300
 _ROWS_PER_CELL_FOR_SUMS = 8
@@ -39,9 +39,7 @@ _BLOCK_ENTRIES = 1 << 16
 def _cells_pay(rows: UnitRows, n_variables: int) -> bool:
     """Tell whether to flip sums by cell. With very many cells, tiles give the same for less."""
     n_rows, n_cells, df = rows.n_clusters, len(rows.counts), rows.hypothesis.df
-    if n_cells**2 * (n_variables + df) < 2 * n_rows**2:
-        return True
-    return bool(4 * rows.term_blocks.max() ** 2 > HEAVY_PAIR * df)  # only tiles steady heavy pairs
+    return n_cells**2 * (n_variables + df) < 2 * n_rows**2
 
 
 def _paying_bases(rows: UnitRows, n_variables: int, shared: Shared) -> LocalBases | None:
@@ -195,13 +193,16 @@ def robust_trial(
     observed = ss - form.own_part(own) + of_lone - bias
 
     def statistic(moments: tuple[Any, SignBits, Floats]) -> Floats:
-        found, signs, picks = moments
-        null = widening * finish(found)
+        found, signs, uniform = moments
+        null, heavy = finish(found)
+        null = widening * (
+            null if heavy is None else null + heavy.added(signs, uniform[:, n_lone:])
+        )
         if lone_null is not None:
-            null += lone_null(signs, picks)
+            null += lone_null(signs, uniform[:, :n_lone])
         null *= spread
         return np.where(np.abs(null - observed) <= rounding, observed, null) / unit
 
     n_clusters = form.rows.n_clusters
-    draws = PackedSigns(n_clusters, n_lone, wanted, seed, room)
+    draws = PackedSigns(n_clusters, n_lone + 2, wanted, seed, room)
     return PassTrial(observed / unit, draws, _WithDraws(step), statistic, (n_clusters, 1), room)

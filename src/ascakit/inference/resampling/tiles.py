@@ -6,7 +6,7 @@ dropped. Only tiles above the diagonal are made.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from operator import itemgetter
@@ -14,32 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from ascakit._linalg import squared_norm
 from ascakit._structured import Structured, thinned, tile_of
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.compression import squares_keeping
 from ascakit.inference.resampling.evidence import Evidence
-from ascakit.inference.resampling.hollow import HollowForm
+from ascakit.inference.resampling.heavy_pairs import HeavyPairs, PairWatch
+from ascakit.inference.resampling.hollow import HollowForm, pair_shares
 from ascakit.inference.resampling.passes import Flips, SignBits
 from ascakit.inference.resampling.rows import Rows, UnitRows
 from ascakit.inference.resampling.shuffling import Shared
 
-# A pair with more than this share of the statistic's variance is too lumpy to stand for itself.
-HEAVY_PAIR = 0.02
-_NO_SIGN = 1e-7
-_LEAST_PAIR_SHARE = 0.25
 _TILE_ROWS, _CLUSTERED_TILE_ROWS, _WIDTH_PER_HEIGHT = 128, 256, 4
 _MOST_THIN_DF = 64
 _MOST_DRAWS, _MOST_PICKS, _CACHED_SIGNS = 10_000, 1 << 21, 1 << 17
 _ABOVE_DIAGONAL = np.triu(np.ones((_CLUSTERED_TILE_ROWS, _CLUSTERED_TILE_ROWS)), 1)
-
-
-def pair_shares(kept: Floats, other_kept: Floats, overlap: Floats) -> Floats:
-    """Return the share of the variance of two rows' product that survives in residuals."""
-    product = np.multiply.outer(kept, other_kept)
-    shares: Floats = product - overlap
-    product *= _LEAST_PAIR_SHARE
-    return np.maximum(shares, product, out=shares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,45 +136,6 @@ class _RowProducts:
 _Products = _HeldProducts | _RowProducts
 
 
-@dataclass(eq=False)
-class _HeavyPairs:
-    """Finds heavy pairs as the tiles go by, and gives them the size that their noise predicts.
-
-    Their own products hold the effect, which would widen the null distribution until no effect
-    could leave it. This is what costs high-leverage samples their power.
-    """
-
-    form_squares: float = 0.0
-    product_squares: float = 0.0
-    candidates: list[tuple[Ints, Ints, Floats, Floats]] = field(default_factory=list)
-
-    def watch(self, tile: _Tile, form: Floats, products: Floats) -> None:
-        """Note the pairs that are heavy among those seen so far."""
-        self.form_squares += (added := squared_norm(form))
-        self.product_squares += squared_norm(products)
-        limit = HEAVY_PAIR * self.form_squares
-        if added > limit and len(places := np.flatnonzero(np.square(form) > limit)):
-            down, across = np.divmod(places, form.shape[1])
-            pairs = down + tile.down.rows.start, across + tile.across.rows.start
-            self.candidates.append((*pairs, form[down, across], products[down, across]))
-
-    def change(self, signs: SignBits, noise: Floats) -> Floats | float:
-        """Return what the new sizes add to each draw's sum over the tiles."""
-        if not self.candidates or (every := noise.sum() ** 2 - noise @ noise) <= 0:
-            return 0.0
-        found = [np.concatenate(part) for part in zip(*self.candidates, strict=True)]
-        heavy = np.square(found[2]) > HEAVY_PAIR * self.form_squares
-        first, second, form, products = (part[heavy] for part in found)
-        typical, old = 2 * self.product_squares / every, form * products
-        size = np.abs(form) * np.sqrt(typical * noise[first] * noise[second])
-        # The design can make a product zero, and rounding must not then choose its sign.
-        new = np.copysign(size, old + _NO_SIGN * size)
-        involved, places = np.unique([first, second], return_inverse=True)
-        changes, flips = np.zeros((len(involved), len(involved))), signs.expanded(involved)
-        changes[*places.reshape(2, -1)] = new - old
-        return np.asarray(np.einsum("ij,ij->j", changes @ flips, flips))
-
-
 def _projector_tiles(basis: Floats) -> Callable[[_Tile], Floats]:
     """Return what makes the tiles of the projector on a basis of any width."""
     if not isinstance(basis, Structured):
@@ -239,13 +188,11 @@ class _Term:
         self._roots = np.sqrt(rows.sizes) if rows.clustered else None
         self._kept = np.add.reduceat(kept, rows.starts) / rows.sizes if rows.clustered else kept
 
-    @property
-    def noise(self) -> Floats:
-        """The relative noise of single rows."""
-        noise = np.maximum(self._squares, 0) / self._kept
-        return np.asarray(noise / (noise.max() or 1))
+    def heavy_pairs(self, watch: PairWatch) -> HeavyPairs | None:
+        """Return those that were seen, which for clusters are none."""
+        return watch.found(np.maximum(self._squares, 0) / self._kept) if watch.candidates else None
 
-    def numbers(self, tile: _Tile, shared: Floats, heavy: _HeavyPairs) -> Floats:
+    def numbers(self, tile: _Tile, shared: Floats, watch: PairWatch) -> Floats:
         """Return the tile's number for each pair of clusters, given its shared products."""
         form = tile.both_ways(self._bases, self._of_form)
         if self._projector is not None:
@@ -262,7 +209,7 @@ class _Term:
         products /= self._spreads(tile)
         tile.clear_repeats(form)
         tile.clear_repeats(products)
-        heavy.watch(tile, form, products)
+        watch.see(tile.down.rows.start, tile.across.rows.start, form, products)
         return np.multiply(form, products, out=form)
 
     def _spreads(self, tile: _Tile) -> Floats:
@@ -293,18 +240,16 @@ class _Pass:
                 height = down.stop - down.start
                 yield tile, across[:height] if inside else signs.expanded(down), across
 
-    def __call__(self, signs: SignBits) -> dict[_Term, Floats]:
+    def __call__(self, signs: SignBits) -> dict[_Term, tuple[Floats, HeavyPairs | None]]:
         totals = {term: np.zeros(signs.n_draws) for term in self.terms}
-        heavy = {term: _HeavyPairs() for term in self.terms}
+        watches = {term: PairWatch() for term in self.terms}
         sources = {term.shared for term in self.terms}
         for tile, down, across in self._tiles(signs):
             products = {source: source.of(tile) for source in sources}
             for term in self.terms:
-                numbers = term.numbers(tile, products[term.shared], heavy[term])
+                numbers = term.numbers(tile, products[term.shared], watches[term])
                 totals[term] += np.einsum("ij,ij->j", numbers @ across, down)
-        for term, pairs in heavy.items():
-            totals[term] += pairs.change(signs, term.noise) if pairs.candidates else 0
-        return {term: 2 * total for term, total in totals.items()}
+        return {term: (2 * totals[term], term.heavy_pairs(watches[term])) for term in self.terms}
 
 
 def _term(form: HollowForm, evidence: Evidence, basis: Floats, shared: Shared) -> _Term:
