@@ -57,3 +57,9 @@ def group_sums(values: Floats, groups: Ints) -> Floats:
     n_rows = len(groups)
     adder = csc_array((np.ones(n_rows), groups, np.arange(n_rows + 1)))
     return np.asarray(adder @ values)
+
+
+def group_means(values: Floats, groups: Ints) -> Floats:
+    """Average the rows of each group. A group without rows gets zeros."""
+    means: Floats = group_sums(values, groups) / np.maximum(np.bincount(groups), 1)[:, None]
+    return means

@@ -94,6 +94,16 @@ def complement(basis: Floats) -> Floats:
     return np.linalg.qr(basis, mode="complete")[0][:, basis.shape[1] :]
 
 
+def flipped(matrices: Floats) -> Floats:
+    """Transpose a matrix, or each matrix of a stack."""
+    return matrices.T if matrices.ndim == 2 else matrices.swapaxes(-1, -2)
+
+
+def row_products(matrix: Floats) -> Floats:
+    """Return ``matrix @ matrix.T``, with Ctrl-C heard meanwhile."""
+    return interruptibly(lambda: matrix @ matrix.T, len(matrix) * matrix.size)
+
+
 def symmetric_eigen(matrix: Floats) -> tuple[Floats, Floats]:
     """Return a symmetric matrix's eigenvalues, rising, and its eigenvectors."""
     values, vectors = interruptibly(lambda: np.linalg.eigh(matrix), len(matrix) ** 3)

@@ -17,7 +17,7 @@ from ascakit.design.level_coding import level_coding
 from ascakit.design.terms import Term, Variables
 
 
-def _row_products(blocks: list[Floats], n_rows: int) -> Floats:
+def _interaction_columns(blocks: list[Floats], n_rows: int) -> Floats:
     def pair(left: Floats, right: Floats) -> Floats:
         return (left[:, :, None] * right[:, None, :]).reshape(n_rows, -1)
 
@@ -54,14 +54,14 @@ class Coder:
     def _slopes(self, term: Term) -> Floats:
         columns = (self.variables[name].values for name in term.covariates)
         centred = [x[self.rows] - x.mean(axis=0) for x in columns if x is not None]
-        return _row_products(centred, len(self.rows))
+        return _interaction_columns(centred, len(self.rows))
 
     def loadings(self, term: Term) -> Floats:
         """Return a column for each of the term's levels, with no constraint."""
         units, slopes = self.units(term.factors), self._slopes(term)
         if slopes.shape[1] == 1:
             return one_in_each_row(slopes[:, 0], units, int(units.max()) + 1)
-        return _row_products([indicator(units), slopes], len(self.rows))
+        return _interaction_columns([indicator(units), slopes], len(self.rows))
 
     def _all_coded(self, term: Term, kind: str) -> bool:
         return bool(term.factors) and all(self.contrasts[f].kind == kind for f in term.factors)
@@ -127,7 +127,7 @@ class Coder:
             whole = name in term.within
             matrix = np.eye(len(factor.levels)) if whole else self.contrasts[name].matrix(factor)
             blocks.append(matrix[factor.codes[self.rows]])
-        columns = _row_products([*blocks, self._slopes(term)], len(self.rows))
+        columns = _interaction_columns([*blocks, self._slopes(term)], len(self.rows))
         if len(term.variables) == 1 or not self._all_coded(term, "weighted"):
             return columns
         weights = np.sqrt(self.counts)[:, None]
@@ -139,8 +139,8 @@ class Coder:
         """Code as te Grotenhuis et al. (2017) do: 1 in a column's own cell, balanced by counts."""
         factors = [self.variables[name] for name in term.factors]
         blocks = [Contrast().matrix(factor)[factor.codes[self.rows]] for factor in factors]
-        signs = _row_products(blocks, len(self.rows))
-        own_cell = _row_products([np.maximum(block, 0) for block in blocks], len(self.rows))
+        signs = _interaction_columns(blocks, len(self.rows))
+        own_cell = _interaction_columns([np.maximum(block, 0) for block in blocks], len(self.rows))
         units = self.units(term.factors)
         sizes = np.bincount(units, self.counts)[units]
         weighted: Floats = signs * np.maximum(self.counts @ own_cell, 1) / sizes[:, None]

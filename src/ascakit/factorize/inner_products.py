@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from ascakit._interrupts import interruptibly
 from ascakit._types import Bools, Floats
 from ascakit.design.space import Space
 from ascakit.factorize.decomposition import Decomposition
@@ -14,11 +13,6 @@ from ascakit.preprocess.distances import Distances
 
 # Inner products hold squares, so their sums are good to a few ulps and not to their squares.
 _ROUNDING = 64 * np.finfo(float).eps
-
-
-def row_products(matrix: Floats) -> Floats:
-    """Return ``matrix @ matrix.T``, with Ctrl-C heard meanwhile."""
-    return interruptibly(lambda: matrix @ matrix.T, len(matrix) * matrix.size)
 
 
 @dataclass(frozen=True, eq=False)

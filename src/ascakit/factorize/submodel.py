@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ascakit._groups import combine, group_sums
+from ascakit._groups import combine, group_means, group_sums
 from ascakit._linalg import RANK_TOLERANCE, row_squares
 from ascakit._structured import Structured
 from ascakit._types import Floats, Ints
@@ -81,5 +81,5 @@ class Submodel:
         residuals: Floats = values - basis @ (basis.T @ values)
         if self.group is not None:
             group = self.group[self.cell]
-            residuals -= (group_sums(values, group) / self.group_sizes[:, None])[group]
+            residuals -= group_means(values, group)[group]
         return residuals

@@ -7,12 +7,13 @@ from typing import Any
 import pandas as pd
 
 from ascakit._checks import check_count, counted
+from ascakit._groups import group_means
 from ascakit._linalg import squared_norm
 from ascakit._result import Section
 from ascakit._types import Floats, Ints
 from ascakit.factorize import ASCAModel, asca
 from ascakit.factorize.components import Components
-from ascakit.factorize.relatives.shared_steps import component_fields, group_means
+from ascakit.factorize.relatives.shared_steps import component_fields
 from ascakit.factorize.sca import SCA
 from ascakit.factorize.svd import principal_axes
 from ascakit.preprocess.intake import Responses, take_in_new

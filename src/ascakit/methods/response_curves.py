@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_choice, check_count, listing
+from ascakit._groups import group_means
 from ascakit._linalg import row_squares, squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._result import Section
 from ascakit._types import Seed
-from ascakit.factorize.relatives.shared_steps import group_means, rounding_ss
+from ascakit.factorize.relatives.shared_steps import rounding_ss
 from ascakit.factorize.relatives.time_courses import Curves, TimeCourses, level_number
 from ascakit.factorize.svd import leading_axes
 from ascakit.inference.relatives.first_axis import first_axis_p_value, robust_p_value

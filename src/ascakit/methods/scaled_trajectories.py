@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_choice, listing
+from ascakit._groups import group_means
 from ascakit._linalg import row_squares
 from ascakit._result import Section
 from ascakit._types import Floats, Ints
-from ascakit.factorize.relatives.shared_steps import group_means, rounding_ss
+from ascakit.factorize.relatives.shared_steps import rounding_ss
 from ascakit.factorize.relatives.time_courses import Curves, TimeCourses, level_number
 from ascakit.factorize.svd import leading_axes
 

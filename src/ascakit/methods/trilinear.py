@@ -9,6 +9,7 @@ import pandas as pd
 
 from ascakit._checks import check_count, counted, listing
 from ascakit._extras import require
+from ascakit._groups import group_means
 from ascakit._linalg import column_squares, squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._result import Section
@@ -25,7 +26,6 @@ from ascakit.factorize.relatives.parafac import (
 )
 from ascakit.factorize.relatives.shared_steps import (
     component_fields,
-    group_means,
     model_terms,
     rounding_ss,
     term_fields,

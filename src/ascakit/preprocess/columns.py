@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ascakit._types import Bools, Floats, Ints
+from ascakit.design.stored import spans
 
 ROUNDING = 8 * np.finfo(float).eps
 """A spread this small beside the values themselves is rounding, not variation."""
@@ -20,10 +21,9 @@ def by_columns(work: Callable[..., Floats], *tables: Floats) -> Floats:
     width = max(_CACHED_ENTRIES // max(n_rows, 1), 1)
     # NumPy is quick only along a long axis that is contiguous.
     packed = np.asfortranarray if n_rows > min(width, n_columns) else np.ascontiguousarray
-    for start in range(0, n_columns, width):
-        part = slice(start, start + width)
+    for part in spans(n_columns, width):
         done = work(*(packed(table[:, part]) for table in tables))
-        if start == 0:
+        if part.start == 0:
             whole = np.empty_like(done, shape=(*done.shape[:-1], n_columns))
         whole[..., part] = done
     return whole

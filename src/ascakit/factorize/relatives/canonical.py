@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ascakit._linalg import column_squares, row_squares, squared_norm
+from ascakit._linalg import column_squares, row_products, row_squares, squared_norm
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.inner_products import row_products
 from ascakit.factorize.svd import principal_axes, signs
 
 CRITERIA = ("wilks", "pillai", "hotelling_lawley", "roy")

@@ -7,17 +7,13 @@ from typing import Self
 import numpy as np
 
 from ascakit._groups import indicator
+from ascakit._linalg import flipped
 from ascakit._types import Floats, Ints
 
 # A squared covariance this small beside the first component's is rounding.
 _EXHAUSTED = 1e-24
 # Keeps the pooled covariance invertible where the scores separate the classes perfectly.
 _RIDGE = 1e-12
-
-
-def flipped(matrices: Floats) -> Floats:
-    """Transpose each matrix of a stack."""
-    return matrices.swapaxes(-1, -2)
 
 
 def squares(matrices: Floats) -> Floats:

@@ -8,13 +8,13 @@ import pandas as pd
 
 from ascakit._checks import listing
 from ascakit._groups import first_rows
+from ascakit._linalg import flipped
 from ascakit._structured import thin_product
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.effects import EffectMap, regression_effect
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.effects import error_parts, variables_of
-from ascakit.factorize.relatives.partial_least_squares import flipped
 
 
 def noise_terms(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
@@ -81,7 +81,7 @@ def _in_cells(design: Design, effect: EffectMap) -> Floats:
     return thin_product(design.space.basis @ effect.span, effect.estimator)
 
 
-def _side_by_side(
+def _additive_effects(
     design: Design, terms: tuple[str, ...], other: tuple[str, ...]
 ) -> list[EffectMap]:
     """Return the effects of `terms`, then of `other`, from one model, so that they add up."""
@@ -96,7 +96,9 @@ def _side_by_side(
     return [regression_effect(spans, name, space.basis[0, 0]) for name in (*terms, *other)]
 
 
-def _extension(design: Design, terms: tuple[str, ...], known_cells: Ints) -> tuple[Floats, Floats]:
+def _to_all_cells(
+    design: Design, terms: tuple[str, ...], known_cells: Ints
+) -> tuple[Floats, Floats]:
     """Return two factors that carry some terms' effects from the known cells to all cells."""
     known, codings = design.terms, design.space.codings
     names = [n for n in known if n in terms or any(n in known[t].contains for t in terms)]
@@ -145,12 +147,12 @@ class Training:
             return values[place] * present[:, None]
 
         def extended(values: Floats, names: tuple[str, ...]) -> Floats:
-            columns, solver = _extension(design, names, cells)
+            columns, solver = _to_all_cells(design, names, cells)
             return thin_product(columns, solver @ values)
 
         kept = _in_cells(trained, trained.effect_map([*terms, *noise_terms(design, terms)[:-1]]))
         other = unrelated_terms(design, terms)
-        effects = _side_by_side(trained, terms, other)
+        effects = _additive_effects(trained, terms, other)
         parts = [_in_cells(trained, part) for part in effects]
         level = effects[0].origin + shares @ sum(parts[: len(terms)])
         baseline = sum(parts[len(terms) :], thin_product(np.ones((len(cells), 1)), level[None]))

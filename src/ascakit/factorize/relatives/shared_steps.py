@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ascakit._groups import group_sums
-from ascakit._types import Floats, Ints
+from ascakit._types import Floats
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Origin, component_names
 from ascakit.factorize.effects import Effect, error_parts
@@ -32,12 +30,6 @@ def model_terms(caller: str, model: ASCAModel, term: str) -> tuple[str, ...]:
             "model.sca('Residuals')."
         )
     return terms
-
-
-def group_means(values: Floats, groups: Ints) -> Floats:
-    """Average the rows of each group. A group without rows gets zeros."""
-    means: Floats = group_sums(values, groups) / np.maximum(np.bincount(groups), 1)[:, None]
-    return means
 
 
 def rounding_ss(model: ASCAModel) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import suggestion
-from ascakit._groups import combine
+from ascakit._groups import combine, group_means
 from ascakit._types import Floats, Ints
 from ascakit.design.contrasts import find_level
 from ascakit.design.formula import quoted
@@ -16,7 +16,7 @@ from ascakit.design.variables import Variable
 from ascakit.factorize.asca import asca
 from ascakit.factorize.components import Projected
 from ascakit.factorize.model import ASCAModel
-from ascakit.factorize.relatives.shared_steps import component_fields, group_means
+from ascakit.factorize.relatives.shared_steps import component_fields
 from ascakit.factorize.svd import Axes
 
 

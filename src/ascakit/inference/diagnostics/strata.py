@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ascakit._groups import constant_within, first_rows
-from ascakit._interrupts import interruptibly
 from ascakit._linalg import (
     column_squares,
     orthonormal,
+    row_products,
     row_squares,
     squared_norm,
     symmetric_eigen,
@@ -92,7 +92,7 @@ class Stratum:
 
     @cached_property
     def _eigen(self) -> tuple[Floats, Floats]:
-        values, vectors = _eigen_of_products(self.values.T)
+        values, vectors = symmetric_eigen(row_products(self.values.T))
         return np.maximum(values[::-1][: self.df], 0), vectors[:, ::-1]
 
     @property
@@ -158,10 +158,6 @@ class Stratum:
         return self.df >= LEAST_DF and bool(self.values.any())
 
 
-def _eigen_of_products(rows: Floats) -> tuple[Floats, Floats]:
-    return symmetric_eigen(interruptibly(lambda: rows @ rows.T, rows.size * len(rows)))
-
-
 def _left(basis: Floats, columns: Floats, totals: Floats | float) -> Floats:
     """Take a model out, and clear the columns of which only rounding remains."""
     residuals = without(basis, columns)
@@ -186,7 +182,7 @@ def _narrow(residuals: Floats) -> Floats:
     """Return a matrix with the same inner products of rows, and no more columns than rows."""
     if residuals.shape[1] <= len(residuals):
         return residuals
-    values, vectors = _eigen_of_products(residuals)
+    values, vectors = symmetric_eigen(row_products(residuals))
     real = values > values[-1] * len(values) * np.finfo(float).eps
     return np.asarray(vectors[:, real] * np.sqrt(values[real]))
 

@@ -11,10 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from ascakit._groups import group_sums
-from ascakit._linalg import RANK_TOLERANCE, column_squares, extension
+from ascakit._linalg import RANK_TOLERANCE, column_squares, extension, flipped
 from ascakit._structured import Structured
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
+from ascakit.design.stored import spans
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.follow_up.mean_squares import Error, MeanSquare, combination, estimate
@@ -31,11 +32,7 @@ def _squares(stack: Floats) -> Floats:
     )
 
 
-def _flipped(stack: Floats) -> Floats:
-    return stack.T if stack.ndim == 2 else stack.swapaxes(1, 2)
-
-
-def _spans(stack: Floats) -> Floats:
+def _padded_bases(stack: Floats) -> Floats:
     """Return an orthonormal basis for each matrix, padded with zero columns."""
     left, singular, _ = np.linalg.svd(stack, full_matrices=False)
     return np.asarray(left * (singular > RANK_TOLERANCE)[:, None])
@@ -93,8 +90,8 @@ class Fits:
             return basis
         if len(adjusted_for) == len(space.spans) - 1 and self.lengths.all():
             return np.asarray(np.linalg.qr(self._estimators(basis)[0])[0])
-        before, own = _spans(self._observed(space.span(adjusted_for))), self._observed(basis)
-        return _spans(own - before @ (before.swapaxes(1, 2) @ own))
+        before, own = _padded_bases(self._observed(space.span(adjusted_for))), self._observed(basis)
+        return _padded_bases(own - before @ (before.swapaxes(1, 2) @ own))
 
     @cached_property
     def _spreads(self) -> list[Floats]:
@@ -103,7 +100,7 @@ class Fits:
 
     def _variances(self, weights: Floats) -> Floats:
         """Return what each source adds to the variance along each column of weights."""
-        parts = [_squares(_flipped(spread) @ weights) for spread in self._spreads]
+        parts = [_squares(flipped(spread) @ weights) for spread in self._spreads]
         for part, spread in zip(parts, self._spreads, strict=True):
             size = _squares(spread).sum(axis=1, keepdims=True) * _squares(weights)
             part[part < _NEGLIGIBLE**2 * size] = 0
@@ -116,7 +113,7 @@ class Fits:
     def _after(self, name: str, adjusted_for: Iterable[str]) -> MeanSquare:
         basis = self._hypothesis(name, tuple(adjusted_for))
         expected = self._variances(basis).sum(axis=1)
-        ss = _squares(_flipped(basis) @ self.coordinates)
+        ss = _squares(flipped(basis) @ self.coordinates)
         return self._mean_square(ss, expected[:, -1:].round(), expected)
 
     @cached_property
@@ -159,7 +156,7 @@ class Fits:
     def contrasts(self, contrasts: Floats) -> Iterator[tuple[Floats, Error]]:
         """Yield the estimate and the variance of each column's function of the coordinates."""
         weights, estimable = self._estimators(contrasts)
-        estimates, variances = _flipped(weights) @ self.coordinates, self._variances(weights)
+        estimates, variances = flipped(weights) @ self.coordinates, self._variances(weights)
         estimates[estimates**2 <= self._rounding[:, None] * variances[..., -1:]] = 0
         for i in range(contrasts.shape[1]):
             value = np.where(estimable[:, i, None], estimates[:, i], np.nan)
@@ -178,9 +175,7 @@ def _with_gaps(design: Design, values: Floats, seen: Bools, columns: Ints) -> It
         yield _complete(design, columns, split.coordinates, split.residual_column_squares)
         return
     basis = np.asarray(design.space.row_basis)
-    size = max(_BATCH_ENTRIES // basis.size, 1)
-    for start in range(0, len(columns), size):
-        part = slice(start, start + size)
+    for part in spans(len(columns), max(_BATCH_ENTRIES // basis.size, 1)):
         observed = seen.T[part, :, None] * basis
         squares, axes = np.linalg.eigh(basis.T @ observed)
         axes, kept = axes.swapaxes(1, 2), (squares > _NEGLIGIBLE)[..., None]

@@ -6,7 +6,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from ascakit._interrupts import interruptibly
-from ascakit._linalg import column_squares, squared_norm, symmetric_eigen
+from ascakit._linalg import column_squares, row_products, squared_norm, symmetric_eigen
 from ascakit._types import Floats, Ints
 from ascakit.datasets.simulation import draw_effect, draw_noise
 from ascakit.design import Design
@@ -62,7 +62,7 @@ class Covariance:
         """
         root = deviations / (np.sqrt(squared_norm(deviations)) or 1)
         short = root.T if len(root) > root.shape[1] else root
-        gram = interruptibly(lambda: short @ short.T, short.size * len(short))
+        gram = row_products(short)
         if len(root) > root.shape[1]:
             squares, axes = symmetric_eigen(gram)
             root = (axes * np.sqrt(np.maximum(squares, 0))).T

@@ -7,11 +7,10 @@ from functools import partial
 import numpy as np
 
 from ascakit._interrupts import interruptibly
-from ascakit._linalg import column_squares, row_squares, squared_norm, symmetric_eigen
+from ascakit._linalg import column_squares, row_products, row_squares, squared_norm, symmetric_eigen
 from ascakit._structured import Structured
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.inner_products import row_products
 from ascakit.factorize.relatives.canonical import Variates, criteria, varying
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.compression import CellBasis

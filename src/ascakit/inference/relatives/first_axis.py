@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ascakit._groups import combine, constant_within, first_rows
+from ascakit._groups import combine, constant_within, first_rows, group_means
 from ascakit._linalg import squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._types import Floats, Ints
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.relatives.shared_steps import group_means
 from ascakit.factorize.relatives.time_courses import TimeCourses
 from ascakit.inference.resampling.choice import Scheme, read_blocks
 from ascakit.inference.resampling.draws import Arrangements, Permutations

@@ -9,13 +9,12 @@ from itertools import chain
 
 import numpy as np
 
-from ascakit._linalg import column_squares
+from ascakit._linalg import column_squares, row_products
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._types import Floats, Ints
 from ascakit.design.stored import spans
 from ascakit.factorize import ASCAModel
-from ascakit.factorize.inner_products import row_products
 from ascakit.inference.relatives.held_out import Fold, Tally, gathered
 from ascakit.inference.resampling.redrawing import compressed
 from ascakit.preprocess.scaling import Auto, Pareto

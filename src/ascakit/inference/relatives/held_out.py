@@ -7,11 +7,12 @@ import numpy as np
 
 from ascakit._checks import listing
 from ascakit._groups import constant_within, indicator
+from ascakit._linalg import flipped
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.effects import variables_of
-from ascakit.factorize.relatives.partial_least_squares import LDA, PLS, flipped, squares
+from ascakit.factorize.relatives.partial_least_squares import LDA, PLS, squares
 from ascakit.factorize.relatives.prediction import Training
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 

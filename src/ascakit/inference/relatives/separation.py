@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from ascakit._interrupts import interruptibly
+from ascakit._linalg import flipped
 from ascakit._progress import ProgressOption
 from ascakit._types import Floats, Seed
 from ascakit.design.effects import EffectMap
 from ascakit.factorize import ASCAModel
-from ascakit.factorize.relatives.partial_least_squares import flipped, squares
+from ascakit.factorize.relatives.partial_least_squares import squares
 from ascakit.factorize.relatives.prediction import noise_terms
 from ascakit.inference.resampling.engine import p_value
 from ascakit.inference.resampling.redrawing import Redrawn, redraw
