@@ -3,8 +3,11 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 
+import ascakit as ak
+from ascakit import _linalg
 from ascakit._interrupts import interruptibly
 
 LONG = 10**12
@@ -28,6 +31,18 @@ def test_an_interrupt_does_not_wait_for_the_work():
     with pytest.raises(KeyboardInterrupt):
         interruptibly(work, LONG)
     released.set()
+
+
+def test_the_inner_products_of_wide_data_can_be_interrupted(monkeypatch):
+    def interrupted(work, operations):
+        if operations >= 12 * 12 * 500:
+            raise KeyboardInterrupt
+        return work()
+
+    model = ak.asca(np.random.default_rng(0).normal(size=(12, 500)), "A", {"A": list("ab") * 6})
+    monkeypatch.setattr(_linalg, "interruptibly", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        ak.permutation_test(model, n_permutations=9, rng=0)
 
 
 PROGRAM = """

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from ascakit._checks import counted
-from ascakit._linalg import column_squares, row_squares, squared_norm
+from ascakit._linalg import column_squares, row_products, row_squares, squared_norm
 from ascakit._types import Bools, Floats
 from ascakit.design.space import Space
 from ascakit.design.stored import MOST_BLOCK_ROWS, Task, spans
@@ -200,7 +200,7 @@ class Decomposition:
     @cached_property
     def residual_gram(self) -> Floats:
         """The inner products of the residuals' rows."""
-        return self.residuals @ self.residuals.T
+        return row_products(self.residuals)
 
     @cached_property
     def _fit_by_residuals(self) -> Floats:
