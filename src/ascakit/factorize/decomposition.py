@@ -11,7 +11,7 @@ import numpy as np
 
 from ascakit._checks import counted
 from ascakit._linalg import column_squares, row_products, row_squares, squared_norm
-from ascakit._types import Bools, Floats
+from ascakit._types import Bools, Floats, Ints
 from ascakit.design.space import Space
 from ascakit.design.stored import MOST_BLOCK_ROWS, Task, spans
 from ascakit.factorize.gaps import fill
@@ -125,6 +125,10 @@ class Decomposition:
         blocks = self.over_rows(lambda rows: partial(in_list, task(rows)), list.__add__)
         return np.concatenate(blocks)
 
+    def residuals_of(self, rows: Ints) -> Floats:
+        """Return the residuals of some rows."""
+        return self.residuals[rows]
+
     def residuals_times(self, columns: Floats) -> Floats:
         """Multiply the residuals by a variables x k matrix."""
         return self.residuals @ columns
@@ -211,6 +215,14 @@ class Decomposition:
         if self.space.rank <= _FEW_COORDINATES:  # one pass over the data then serves every term
             return subspace.T @ self._fit_by_residuals
         return self.products(subspace.T @ self.coordinates, self.residuals)
+
+    @cached_property
+    def effective_variables(self) -> float:
+        """How many independent variables the residuals amount to; never more than their df."""
+        factor = None if self.wide else self.residual_factor
+        products = self.residual_gram if factor is None else factor.T @ factor
+        size = products.trace()
+        return max(1 / squared_norm(products / size), 1) if size > 0 else 1
 
     def rows(self, coordinates: Floats) -> Floats:
         """Return the rows of a part of the fit, given its coordinates."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -284,6 +285,13 @@ class RowBlocks(Streamed):
     def residual_factor(self) -> Floats:
         """A triangle with the inner products of the residuals' columns."""
         return self.over_rows(lambda _: _triangle, _triangle)
+
+    def residuals_of(self, rows: Ints) -> Floats:
+        """Return the residuals of some rows, which takes a pass."""
+        wanted = np.zeros(self.shape[0], dtype=bool)
+        wanted[rows] = True
+        found = self.by_row(lambda block: itemgetter(wanted[block]))
+        return found[np.flatnonzero(wanted).searchsorted(rows)]
 
     def residuals_times(self, columns: Floats) -> Floats:
         """Multiply the residuals by a variables x k matrix."""

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import ascakit as ak
-from ascakit.inference.resampling import tiles
+from ascakit.inference.resampling import heavy_pairs, tiles
 from ascakit.inference.resampling.draws import Signs
 from ascakit.inference.resampling.rows import Rows, UnitRows
 from ascakit.inference.resampling.terms import plan_tests
@@ -278,3 +278,32 @@ def test_tall_data_form_no_square_matrix():
 def test_auto_chooses_from_the_design(formula, counts, expected):
     design = ak.Design(formula, unbalanced(counts))
     assert [scheme.method for scheme in plan_tests(design, "auto")] == expected
+
+
+@pytest.mark.parametrize(("sizes", "n_variables"), [([2, 30], 20), ([3, 400], 3), ([3, 400], 1)])
+def test_a_huge_effect_in_a_tiny_group_does_not_pass_for_noise(sizes, n_variables):
+    table = unbalanced(sizes, a=2, b=1)
+    values = np.random.default_rng(0).normal(size=(len(table), n_variables))
+    values[: sizes[0]] += 100
+    test = ak.permutation_test(ak.asca(values, "A", table), n_permutations=999, rng=0)
+    assert test.p_values["A"] == 0.001
+
+
+def test_one_level_among_many_is_found():
+    table = ak.datasets.factorial({"A": 30, "B": 2}, 2)
+    values = np.random.default_rng(0).normal(size=(120, 20))
+    values[table["A"] == "A1"] += 3
+    test = ak.permutation_test(ak.asca(values, "A * B", table), n_permutations=999, rng=0)
+    assert test.table.loc["A", ["method", "p_value"]].tolist() == ["robust", 0.001]
+
+
+def test_a_small_group_with_a_direction_of_its_own_keeps_its_products(monkeypatch):
+    table, rng = unbalanced([6, 30], a=2, b=1), np.random.default_rng(0)
+    values = rng.normal(size=(36, 100))
+    values[:6] += np.array([[-1.5, 1, 0.3, -0.4, 1.2, -1]]).T
+    model = ak.asca(values, "A", table)
+    found, (_, steadied, n_heavy) = run(model, "A"), by_definition(model, values, "A")
+    assert n_heavy == 30
+    assert found[1].std() > 1.5 * steadied.std()
+    monkeypatch.setattr(heavy_pairs, "_HEAVY", 1)
+    assert_same(found, run(model, "A"))

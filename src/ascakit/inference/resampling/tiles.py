@@ -16,9 +16,10 @@ import numpy as np
 
 from ascakit._structured import Structured, thinned, tile_of
 from ascakit._types import Floats, Ints
+from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.compression import squares_keeping
 from ascakit.inference.resampling.evidence import Evidence
-from ascakit.inference.resampling.heavy_pairs import HeavyPairs, PairWatch
+from ascakit.inference.resampling.heavy_pairs import HeavyPairs, PairWatch, product_limits
 from ascakit.inference.resampling.hollow import HollowForm, pair_shares
 from ascakit.inference.resampling.passes import Flips, SignBits
 from ascakit.inference.resampling.rows import Rows, UnitRows
@@ -162,6 +163,7 @@ class _Term:
     def __init__(
         self,
         form: HollowForm,
+        data: Decomposition,
         shared: _Products,
         partners: Floats | None,
         squares: Floats | None = None,
@@ -172,7 +174,10 @@ class _Term:
         if partners is None:
             term = partners = np.empty((len(kept), 0))
         self.own = shared.own + rows.both_ways(term, partners)
-        self._squares = self.own if squares is None else squares
+        if not rows.clustered:
+            self._data, self._units = data, rows.selection
+            self._noise = np.maximum(self.own if squares is None else squares, 0) / kept
+            self._limits = product_limits(form, data, self._noise)
         entries = form.entries, rows.solve(self.own)
         # Both matrices add ``X W' + W X'``, with the same X, or else a spill of their own.
         self._bases, self._of_form, self._of_products = term, 0.5 * term, partners
@@ -190,7 +195,9 @@ class _Term:
 
     def heavy_pairs(self, watch: PairWatch) -> HeavyPairs | None:
         """Return those that were seen, which for clusters are none."""
-        return watch.found(np.maximum(self._squares, 0) / self._kept) if watch.candidates else None
+        if not watch.candidates:
+            return None
+        return watch.found(self._data, self._units, self._noise, self._limits)
 
     def numbers(self, tile: _Tile, shared: Floats, watch: PairWatch) -> Floats:
         """Return the tile's number for each pair of clusters, given its shared products."""
@@ -209,6 +216,10 @@ class _Term:
         products /= self._spreads(tile)
         tile.clear_repeats(form)
         tile.clear_repeats(products)
+        down, across = self._limits[tile.down.rows], self._limits[tile.across.rows]
+        if max(products.max(), -products.min()) > down.min() * across.min():
+            limits = np.multiply.outer(down, across)
+            np.clip(products, -limits, limits, out=products)
         watch.see(tile.down.rows.start, tile.across.rows.start, form, products)
         return np.multiply(form, products, out=form)
 
@@ -258,8 +269,8 @@ def _term(form: HollowForm, evidence: Evidence, basis: Floats, shared: Shared) -
     if evidence.correction is not None or basis.shape[1] > _MOST_THIN_DF:
         if evidence.uses_gram:
             squares = None if rows.clustered else rows.take(squares_keeping(data, basis))
-            return _Term(form, _HeldProducts(rows, evidence.gram(basis)), None, squares)
-        return _Term(form, _RowProducts(rows, data.keeping(basis)), None)
+            return _Term(form, data, _HeldProducts(rows, evidence.gram(basis)), None, squares)
+        return _Term(form, data, _RowProducts(rows, data.keeping(basis)), None)
     held = data.residual_gram if data.wide else data.residuals
     if (key := ("residual products", id(held), rows.key)) not in shared:
         # While the array is kept, no other can have its id.
@@ -267,7 +278,7 @@ def _term(form: HollowForm, evidence: Evidence, basis: Floats, shared: Shared) -
     fit = basis.T @ data.coordinates
     partners = rows.take(data.with_residuals(basis).T)
     partners += rows.term @ (0.5 * data.products(fit, fit))
-    return _Term(form, shared[key][1], partners)
+    return _Term(form, data, shared[key][1], partners)
 
 
 def tile_flips(form: HollowForm, evidence: Evidence, basis: Floats, shared: Shared) -> Flips:
