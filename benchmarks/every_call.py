@@ -1,6 +1,6 @@
 """Time every public call on several inputs, and again on ten times as much data.
 
-Prints a Markdown table of CPU seconds. It is a search for gaps, so each call runs once, on one
+Prints a Markdown table of seconds. It is a search for gaps, so each call runs once, on one
 thread, and resampling calls make few draws. The cap on a call's time needs a Unix.
 """
 
@@ -11,7 +11,6 @@ import pstats
 import re
 import signal
 import tempfile
-import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,7 +27,7 @@ from threadpoolctl import threadpool_limits
 import ascakit as ak
 from ascakit import viz
 from studies import INPUTS, Study
-from timing import hardware, three_digits, versions
+from timing import hardware, three_digits, time_once, versions
 
 DRAWS = {"n_permutations": 199, "rng": 0}
 LATE_IMPORTS = ["scipy.stats", "scipy.sparse.linalg", "jinja2"]
@@ -215,13 +214,6 @@ def argument(name: str | None, study: Study, cap: float) -> Any:
     return study.results[name]
 
 
-def cpu_seconds(job: Callable[[], None]) -> float:
-    """Return a job's CPU time. The clock of the process turns coarse while the cap is set."""
-    start = time.thread_time()
-    job()
-    return time.thread_time() - start
-
-
 def peak_megabytes(job: Callable[[], None]) -> float:
     """Return the most memory that a job held, LAPACK's workspaces aside."""
     tracemalloc.start()
@@ -234,14 +226,14 @@ def peak_megabytes(job: Callable[[], None]) -> float:
 
 def profiled_seconds(job: Callable[[], None]) -> float:
     """Print where a job spends its time, even if it is interrupted."""
-    profile = cProfile.Profile(time.thread_time)
+    profile = cProfile.Profile()
     try:
-        return profile.runcall(cpu_seconds, job)
+        return profile.runcall(time_once, job)
     finally:
         pstats.Stats(profile).sort_stats("cumulative").print_stats("ascakit|linalg", 25)
 
 
-MEASURES = {"time": cpu_seconds, "memory": peak_megabytes, "profile": profiled_seconds}
+MEASURES = {"time": time_once, "memory": peak_megabytes, "profile": profiled_seconds}
 
 
 def cell(name: str, study: Study, options: argparse.Namespace) -> float | str:

@@ -20,6 +20,7 @@ FACTOR, ALLOWANCE = 1.5, 0.01
 CASES = {
     "wide": (1, 10),
     "tall": (10, 100),
+    "additive": (1, 10),
     "four factors": (1, 10),
     "levels": (1, 10),
     "covariates": (10, 100),

@@ -1,7 +1,7 @@
 """Simulated studies of many designs and shapes, each of any size."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import anndata
@@ -93,6 +93,7 @@ INPUTS: dict[str, Callable[[int], Study]] = {
     "small": lambda size: crossed(4, 20 * size),
     "wide": lambda size: crossed(4, 5000 * size),
     "tall": lambda size: crossed(50 * size, 50),
+    "additive": lambda size: replace(crossed(50 * size, 50), formula="A + B"),
     "four factors": lambda size: crossed(3 * size, 200, lost=1, A=3, B=3, C=2, D=2),
     "levels": lambda size: crossed(3, 200, A=4 * size, B=2),
     "subjects": subjects,

@@ -1,4 +1,4 @@
-"""Partitions of rows, held as integer codes."""
+"""Partitions of rows, held as integer codes or as slices."""
 
 from collections.abc import Iterable
 
@@ -22,6 +22,11 @@ def combine(codes: Iterable[Ints], n_rows: int) -> Ints:
             combined, possible = pd.factorize(combined)[0], n_rows
         combined, possible = combined * count + code, possible * count
     return pd.factorize(combined)[0]
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Cut a length into blocks."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
 def first_rows(groups: Ints) -> Ints:

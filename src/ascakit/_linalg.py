@@ -5,15 +5,18 @@ slow each other down.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._interrupts import interruptibly
 from ascakit._structured import Structured, structure_pays, thin_product
 from ascakit._types import Floats
 
 RANK_TOLERANCE = 1e-7
+_BLOCK_ENTRIES = 1 << 17
 _CLEARLY_INDEPENDENT = 1e-4
 
 
@@ -102,6 +105,19 @@ def flipped(matrices: Floats) -> Floats:
 def row_products(matrix: Floats) -> Floats:
     """Return ``matrix @ matrix.T``, with Ctrl-C heard meanwhile."""
     return interruptibly(lambda: matrix @ matrix.T, len(matrix) * matrix.size)
+
+
+def compressed(values: Floats) -> Floats:
+    """Return rows with the same inner products, in no more columns than there are rows."""
+    if values.shape[1] <= len(values):
+        return values
+    # One call of LAPACK on all columns would leave the cache, and be deaf to Ctrl-C.
+    triangle = np.empty((0, len(values)))
+    for block in spans(values.shape[1], max(_BLOCK_ENTRIES // len(values), 8 * len(values))):
+        rows = np.vstack([triangle, values[:, block].T])
+        factor = interruptibly(partial(np.linalg.qr, rows, mode="r"), len(values) * rows.size)
+        triangle = np.asarray(factor)
+    return np.ascontiguousarray(triangle.T)
 
 
 def symmetric_eigen(matrix: Floats) -> tuple[Floats, Floats]:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._types import Floats
 
 T = TypeVar("T")
@@ -22,11 +23,6 @@ MOST_LOADED_ENTRIES = 125_000_000
 _LEAST_BLOCK_COLUMNS_PER_ROW = 2
 # Touching one byte can map megabytes, so pages are released after this many scattered runs.
 _RUNS_PER_RELEASE = 64
-
-
-def spans(length: int, step: int) -> list[slice]:
-    """Cut a length into blocks."""
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
 def check_loadable(shape: tuple[int, int], what: str = "This") -> None:

@@ -10,11 +10,12 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from ascakit._checks import counted
+from ascakit._groups import spans
 from ascakit._linalg import column_squares, row_products, row_squares, squared_norm
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.space import Space
-from ascakit.design.stored import MOST_BLOCK_ROWS, Task, spans
-from ascakit.factorize.gaps import fill
+from ascakit.design.stored import MOST_BLOCK_ROWS, Task
+from ascakit.factorize.missing.gaps import fill
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._linalg import row_squares
 from ascakit._structured import side_by_side
 from ascakit._types import Floats
 from ascakit.design import Design
-from ascakit.design.stored import spans
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition, subtract_product
 

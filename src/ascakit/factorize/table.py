@@ -12,7 +12,7 @@ from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS, TOTAL
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.observed import observed_gain
+from ascakit.factorize.missing.observed import observed_gain
 
 
 def ss_directions(design: Design, term: str) -> Floats:

@@ -8,8 +8,8 @@ from ascakit.design import Design
 from ascakit.design.memo import once_per_design
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.patches import Patch, Patches
-from ascakit.factorize.submodel import Submodel
+from ascakit.factorize.missing.patches import Patch, Patches
+from ascakit.factorize.missing.submodel import Submodel
 
 
 def _within(patch: Patch, basis: Floats) -> Floats:

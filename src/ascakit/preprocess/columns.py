@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._types import Bools, Floats, Ints
-from ascakit.design.stored import spans
 
 ROUNDING = 8 * np.finfo(float).eps
 """A spread this small beside the values themselves is rounding, not variation."""

@@ -9,8 +9,8 @@ import pytest
 import ascakit as ak
 from ascakit._linalg import orthonormal
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.patches import Patches
-from ascakit.factorize.submodel import Submodel
+from ascakit.factorize.missing.patches import Patches
+from ascakit.factorize.missing.submodel import Submodel
 from ascakit.inference.resampling import filling
 from ascakit.inference.resampling.evidence import Evidence
 from ascakit.inference.resampling.missing import Shortfall, unit_gaps

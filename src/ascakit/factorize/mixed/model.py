@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._linalg import orthonormal, row_squares
 from ascakit._types import Bools, Floats, Ints
-from ascakit.design.stored import spans
 from ascakit.factorize.mixed.layout import (
     LARGEST_RATIO,
     RandomTerm,

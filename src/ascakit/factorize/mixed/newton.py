@@ -5,8 +5,8 @@ In the roots a variance of zero is an ordinary smooth minimum, so no bounds are 
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._types import Bools, Floats, Ints
-from ascakit.design.stored import spans
 from ascakit.factorize.mixed.layout import LARGEST_RATIO, Solution
 from ascakit.factorize.mixed.likelihood import Likelihood, Point
 from ascakit.factorize.mixed.stacks import stack_first

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._progress import Progress, ProgressOption
 from ascakit._types import Bools, Floats, Ints
-from ascakit.design.stored import spans
 from ascakit.inference.bayes.convergence import ess, rhat
 from ascakit.inference.bayes.layout import Layout
 from ascakit.inference.bayes.priors import Prior, StudentT

@@ -10,12 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ascakit._groups import group_sums
+from ascakit._groups import group_sums, spans
 from ascakit._linalg import RANK_TOLERANCE, column_squares, extension, flipped
 from ascakit._structured import Structured
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
-from ascakit.design.stored import spans
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.follow_up.mean_squares import Error, MeanSquare, combination, estimate

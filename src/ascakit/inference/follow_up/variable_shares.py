@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._linalg import column_squares, orthonormal, row_squares
 from ascakit._types import Floats, Ints
-from ascakit.design.stored import spans
 from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.hypothesis import Hypothesis
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ascakit._groups import combine, constant_within, first_rows, group_means
-from ascakit._linalg import squared_norm
+from ascakit._linalg import compressed, squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._types import Floats, Ints
 from ascakit.design.terms import RESIDUALS
@@ -16,7 +16,6 @@ from ascakit.inference.resampling.draws import Arrangements, Permutations
 from ascakit.inference.resampling.engine import Trial, null_distributions, p_value
 from ascakit.inference.resampling.hollow import LEAST_ERROR_DF, HollowForm, hollow_form
 from ascakit.inference.resampling.hypothesis import Hypothesis, hypothesis_on
-from ascakit.inference.resampling.redrawing import compressed
 from ascakit.inference.resampling.rows import Rows
 from ascakit.inference.resampling.terms import run_tests
 

@@ -9,14 +9,13 @@ from itertools import chain
 
 import numpy as np
 
-from ascakit._linalg import column_squares, row_products
+from ascakit._groups import spans
+from ascakit._linalg import column_squares, compressed, row_products
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._types import Floats, Ints
-from ascakit.design.stored import spans
 from ascakit.factorize import ASCAModel
 from ascakit.inference.relatives.held_out import Fold, Tally, gathered
-from ascakit.inference.resampling.redrawing import compressed
 from ascakit.preprocess.scaling import Auto, Pareto
 
 # A smaller share of a sum of squares keeps too few digits as a difference, or in inner products.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ascakit._groups import constant_within
+from ascakit._groups import constant_within, spans
 from ascakit._linalg import complement, row_squares, trace_of_square, without
 from ascakit._structured import (
     diagonal_matrix,
@@ -14,7 +14,6 @@ from ascakit._structured import (
 )
 from ascakit._types import Floats
 from ascakit.design import Design, Units
-from ascakit.design.stored import spans
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.compression import gram_keeping

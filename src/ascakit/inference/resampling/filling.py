@@ -8,8 +8,8 @@ from ascakit._linalg import column_squares, row_squares
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.inner_products import GramDecomposition
-from ascakit.factorize.patches import Patch, Patches
-from ascakit.factorize.submodel import Submodel
+from ascakit.factorize.missing.patches import Patch, Patches
+from ascakit.factorize.missing.submodel import Submodel
 from ascakit.inference.resampling.evidence import Evidence, can_hold_products
 from ascakit.inference.resampling.hollow import HollowForm
 from ascakit.inference.resampling.hypothesis import Hypothesis

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ascakit._groups import members_by_size
+from ascakit._groups import members_by_size, spans
 from ascakit._types import Floats, Ints
-from ascakit.design.stored import spans
 
 _BLOCK_ENTRIES = 1 << 16
 _CACHED_ENTRIES, _LEAST_COLUMNS = 1 << 19, 16

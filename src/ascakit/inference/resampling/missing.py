@@ -12,8 +12,8 @@ import numpy as np
 
 from ascakit._linalg import row_squares
 from ascakit._types import Bools, Floats, Ints
-from ascakit.factorize.patches import Patch, Patches, in_cells
-from ascakit.factorize.submodel import Submodel
+from ascakit.factorize.missing.patches import Patch, Patches, in_cells
+from ascakit.factorize.missing.submodel import Submodel
 from ascakit.inference.resampling.rows import Rows
 
 _MOVED = 1e-7

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ascakit._groups import spans
 from ascakit._types import Floats, Ints
-from ascakit.design.stored import spans
 from ascakit.inference.resampling.draws import Signs
 from ascakit.inference.resampling.engine import Trial
 

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from ascakit._checks import check_count, listing
 from ascakit._interrupts import interruptibly
-from ascakit._linalg import without
+from ascakit._linalg import compressed, without
 from ascakit._progress import ProgressOption
 from ascakit._types import Floats, Seed
-from ascakit.design.stored import spans
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.draws import Arrangements, Draws, Permutations, fixed_seed
@@ -20,20 +18,6 @@ from ascakit.inference.resampling.hypothesis import Hypothesis, hypothesis_on
 from ascakit.inference.resampling.rotation import Rotations
 
 _ENOUGH_ARRANGEMENTS = 200
-_BLOCK_ENTRIES = 1 << 17
-
-
-def compressed(values: Floats) -> Floats:
-    """Return rows with the same inner products, in no more columns than there are rows."""
-    if values.shape[1] <= len(values):
-        return values
-    # One call of LAPACK on all columns would leave the cache, and be deaf to Ctrl-C.
-    triangle = np.empty((0, len(values)))
-    for block in spans(values.shape[1], max(_BLOCK_ENTRIES // len(values), 8 * len(values))):
-        rows = np.vstack([triangle, values[:, block].T])
-        factor = interruptibly(partial(np.linalg.qr, rows, mode="r"), len(values) * rows.size)
-        triangle = np.asarray(factor)
-    return np.ascontiguousarray(triangle.T)
 
 
 def _orthonormal(frames: Floats) -> Floats:

@@ -12,8 +12,8 @@ import numpy as np
 from ascakit._groups import group_sums
 from ascakit._linalg import row_squares
 from ascakit._types import Floats, Ints
-from ascakit.factorize.patches import Patch, in_cells
-from ascakit.factorize.submodel import Submodel
+from ascakit.factorize.missing.patches import Patch, in_cells
+from ascakit.factorize.missing.submodel import Submodel
 
 _TINY = 1e-9
 # A row that is hardly observed must not magnify the error of an estimate.

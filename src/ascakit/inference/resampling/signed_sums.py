@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._types import Floats, Ints
-from ascakit.design.stored import spans
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.streamed import RowBlocks
 from ascakit.inference.resampling.passes import SignBits

@@ -6,9 +6,9 @@ from ascakit._linalg import joined, squared_norm, without
 from ascakit._structured import Structured
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.inverses import pseudo_inverse
-from ascakit.factorize.patches import Patches
-from ascakit.factorize.submodel import Submodel
+from ascakit.factorize.missing.inverses import pseudo_inverse
+from ascakit.factorize.missing.patches import Patches
+from ascakit.factorize.missing.submodel import Submodel
 
 
 def _effect_within(data: Decomposition, model: Floats, term: Floats) -> tuple[Floats, float]:

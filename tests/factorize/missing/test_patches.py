@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import ascakit as ak
-from ascakit.factorize.patches import Patches
-from ascakit.factorize.submodel import Submodel
+from ascakit.factorize.missing.patches import Patches
+from ascakit.factorize.missing.submodel import Submodel
 
 
 def few_cells():

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._structured import Structured, structured
 from ascakit._types import Bools, Floats, Ints
-from ascakit.design.stored import spans
-from ascakit.factorize.inverses import invert
-from ascakit.factorize.submodel import Submodel
+from ascakit.factorize.missing.inverses import invert
+from ascakit.factorize.missing.submodel import Submodel
 
 _BATCH_ENTRIES, _LEAST_BATCHES = 1 << 17, 64
 _KEPT_ENTRIES, _KEPT_SHARE = 1 << 19, 0.3

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._linalg import extension
 from ascakit._types import Bools, Floats
 from ascakit.design.space import Space
-from ascakit.design.stored import MOST_BLOCK_ROWS, spans
-from ascakit.factorize.inverses import pseudo_inverse
-from ascakit.factorize.patches import Patch, Patches
-from ascakit.factorize.submodel import Submodel
+from ascakit.design.stored import MOST_BLOCK_ROWS
+from ascakit.factorize.missing.inverses import pseudo_inverse
+from ascakit.factorize.missing.patches import Patch, Patches
+from ascakit.factorize.missing.submodel import Submodel
 
 
 def _layers(space: Space) -> list[Floats]:
