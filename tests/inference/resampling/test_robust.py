@@ -307,3 +307,32 @@ def test_a_small_group_with_a_direction_of_its_own_keeps_its_products(monkeypatc
     assert found[1].std() > 1.5 * steadied.std()
     monkeypatch.setattr(heavy_pairs, "_HEAVY", 1)
     assert_same(found, run(model, "A"))
+
+
+def visits(n_subjects, n_visits, lost, seed=1):
+    rng = np.random.default_rng(seed)
+    subject, visit = np.divmod(np.arange(n_subjects * n_visits), n_visits)
+    table = pd.DataFrame({"S": subject, "G": subject % 2, "T": visit}).astype(str)
+    return table.assign(x=rng.normal(size=len(table)))[rng.random(len(table)) >= lost]
+
+
+@pytest.mark.parametrize(("formula", "lost"), [("G * T + S", 0.1), ("G + x + S", 0)])
+def test_an_effect_between_fixed_pairs_is_not_left_to_rounding(formula, lost):
+    table = visits(30, 2, lost)
+    responses = np.random.default_rng(0).normal(size=(len(table), 5))
+    responses[table["G"] == "1"] += 1
+    model = ak.asca(responses, formula, table, fixed=["S"])
+    test = ak.permutation_test(model, terms=["G"], n_permutations=99, rng=0)
+    assert test.table.loc["G", "p_value"] == 0.01
+    assert test.null_distribution["G"].std() > 0.1
+    with pytest.raises(ValueError, match="unequal noise cannot mimic"):
+        ak.permutation_test(model, method="robust", terms=["G"])
+
+
+def test_noise_that_the_design_hardly_determines_does_not_stop_the_test():
+    table = visits(160, 2, 0.1)
+    responses = np.random.default_rng(0).normal(size=(len(table), 5)) + 20 * table[["x"]].to_numpy()
+    model = ak.asca(responses, "x + S:x", table)
+    test = ak.permutation_test(model, terms=["x"], n_permutations=99, rng=0)
+    assert test.table.loc["x", "method"] == "robust"
+    assert test.table.loc["x", "p_value"] == 0.01

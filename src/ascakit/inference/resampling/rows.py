@@ -26,6 +26,7 @@ _MOST_OVERLAPS = 1 << 22
 _UNINFORMATIVE = 1e-9
 _ROUNDING, _TOLERANCE = 1e-14, 1e-11
 _MOST_STEPS = 2000
+_RESCUING_RIDGE = 1e-4
 
 
 def _ranges(counts: Ints) -> tuple[Ints, Ints]:
@@ -77,6 +78,8 @@ def _solved(
         residual = residual - step * image
         error, earlier = residual @ residual, error
         direction = residual + error / earlier * direction
+    if ridge < _RESCUING_RIDGE:  # some parts are hardly determined, as by a slope for each subject
+        return _solved(apply, target, balance, _RESCUING_RIDGE)
     raise FloatingPointError("The robust test's equations have no accurate solution.")
 
 

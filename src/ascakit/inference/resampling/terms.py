@@ -103,7 +103,8 @@ def plan_tests(
     if method == "robust" and all(scheme.form is None for scheme in schemes):
         raise ValueError(
             f"The robust test needs {LEAST_ERROR_DF} error degrees of freedom from replicated "
-            "units, and the design has fewer. Use method='auto'."
+            "units, and an effect that unequal noise cannot mimic. The design gives no tested "
+            "term both. Use method='auto'."
         )
     return schemes
 
