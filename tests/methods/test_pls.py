@@ -284,3 +284,15 @@ def test_many_subjects_give_what_plain_arrays_give(monkeypatch):
     monkeypatch.setattr(_structured, "_LEAST_SIZE", 2)
     monkeypatch.setattr(_structured, "_SIZE_PER_RANK", 0)
     assert_allclose(figures(), plain, atol=1e-8)
+
+
+@pytest.mark.parametrize("n_subjects", [12, 155])
+def test_a_fixed_level_that_a_fold_lacks_is_predicted_whatever_its_label(n_subjects):
+    subject, time = np.divmod(np.arange(2, 3 * n_subjects), 3)  # the first subject is seen once
+    responses = np.random.default_rng(0).normal(size=(len(time), 4)) + subject[:, None] % 3
+    tables = []
+    for labels in (subject, -subject):
+        design = pd.DataFrame({"S": labels, "T": time})
+        pls = ak.anova_pls(ak.asca(responses, "C(S) + C(T)", design), "C(T)", 2)
+        tables.append(ak.cross_validate(pls, 4, rng=0).table)
+    assert_allclose(*tables)

@@ -99,13 +99,18 @@ def _additive_effects(
 def _to_all_cells(
     design: Design, terms: tuple[str, ...], known_cells: Ints
 ) -> tuple[Floats, Floats]:
-    """Return two factors that carry some terms' effects from the known cells to all cells."""
-    known, codings = design.terms, design.space.codings
+    """Return two factors that carry some terms' effects from the known cells to all cells.
+
+    The effects are the smallest that fit, so a level that is not known gets about the mean.
+    """
+    known, space = design.terms, design.space
     names = [n for n in known if n in terms or any(n in known[t].contains for t in terms)]
-    columns = np.hstack([np.ones((len(design.space.basis), 1)), *(codings[n] for n in names)])
-    lengths = np.linalg.norm(columns, axis=0)
-    columns = columns / np.where(lengths > 0, lengths, 1)
-    return columns, np.linalg.pinv(columns[known_cells], 1e-10)
+    ones = np.ones((len(space.basis), 1))
+    columns = np.hstack([ones[:, :0], *(space.basis @ space.spans[n] for n in names)])
+    columns -= columns[known_cells].mean(axis=0)
+    mean = ones[known_cells].T / len(known_cells)
+    effects = np.linalg.pinv(columns[known_cells], 1e-10)
+    return np.hstack([ones, columns]), np.vstack([mean, effects])
 
 
 @dataclass(frozen=True, eq=False)
