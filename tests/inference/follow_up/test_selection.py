@@ -102,6 +102,17 @@ def test_top_sums_equal_a_full_sort():
     np.testing.assert_array_equal(top_sums(shares, sizes), expected)
 
 
+@pytest.mark.parametrize("noise", [2, 4])
+def test_variables_that_one_sample_holds_do_not_hide_the_markers(noise):
+    values = np.random.default_rng(0).normal(size=(200, 60))
+    values[:100] *= noise
+    values[:100, :5] += 0.75 * noise
+    values[:, -5:] = np.eye(200)[:, ::40]
+    found = ak.vasca(ak.asca(values, "A", two_groups(100, 100)), "A", n_permutations=199, rng=0)
+    assert set(found.selected) == {0, 1, 2, 3, 4}
+    assert found.table["p_familywise"][:5].max() <= 0.05
+
+
 def test_a_noisy_lognormal_group_is_no_marker():
     rng, design, hits = np.random.default_rng(0), ak.Design("A", two_groups(5, 20)), 0
     for _ in range(60):

@@ -24,6 +24,7 @@ _GROUP_SIZE = 16
 # Noise levels closer than this ratio are served by plain shuffles.
 _UNEQUAL_NOISE = 1.15
 _BALANCING_STEPS = 20
+_MOST_SDS, _MOST_BULK_WIDTHS, _BULK = 4, 6, 0.9
 
 
 def _contenders(shares: Floats, count: int) -> Floats:
@@ -105,8 +106,11 @@ def _off_centre(residuals: Floats) -> Floats:
     """
     centred = residuals - residuals.mean(axis=0)
     cubes = np.einsum("ij,ij,ij->j", centred, centred, centred)
-    lean = cubes / np.maximum(column_squares(centred), NEGLIGIBLE)
-    return np.asarray(residuals - lean / np.sqrt(len(residuals)))
+    squares = np.maximum(column_squares(centred), NEGLIGIBLE)
+    # A variable that a few samples hold would move so far that its draws outrank every marker.
+    bulk = np.quantile(np.abs(centred - np.median(centred, axis=0)), _BULK, axis=0)
+    most = np.minimum(_MOST_SDS * np.sqrt(squares / len(centred)), _MOST_BULK_WIDTHS * bulk)
+    return np.asarray(residuals - np.clip(cubes / squares, -most, most) / np.sqrt(len(centred)))
 
 
 def _rescaled_trial(
