@@ -275,7 +275,10 @@ class Design(Result):
 
     @cached_property
     def random_loadings(self) -> dict[str, Floats]:
-        """For each random term, the cells x levels matrix that spreads its effects."""
+        """For each random term, the cells x levels matrix that spreads its effects.
+
+        With many levels it is sparse, and ``numpy.asarray`` expands it.
+        """
         return {name: self._coder.loadings(t) for name, t in self.terms.items() if t.random}
 
     @cached_property

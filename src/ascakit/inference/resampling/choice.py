@@ -20,7 +20,6 @@ METHODS = ("auto", "unconstrained", "constrained", "residual", "marginalized", "
 
 # With fewer, the smallest p-value that an exact test can give is too close to the usual levels.
 _ENOUGH_ARRANGEMENTS = 200
-_LEAST_HOLLOW_DF = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +112,6 @@ def _beside_blocks(hypothesis: Hypothesis, blocks: Strata) -> Hypothesis | None:
 def _robust(hypothesis: Hypothesis, blocks: Strata) -> Scheme | None:
     blocked = _beside_blocks(hypothesis, blocks)
     if blocked is None or (form := hollow_form(blocked)) is None:
-        return None
-    # Between fixed pairs, such as subjects seen twice, unequal noise can mimic all of an effect.
-    # Then the form is zero, and only rounding would be left to test.
-    if blocked.df - form.entries @ form.rows.term_blocks < _LEAST_HOLLOW_DF:
         return None
     lone, remark = int(form.lone.sum()), ""
     if lone:

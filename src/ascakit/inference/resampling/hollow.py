@@ -18,6 +18,7 @@ LEAST_ERROR_DF = 8
 # Some designs leave exactly a fifth, which rounding must not decide.
 _LONE = 0.2 - 1e-9
 _LEAST_PAIR_SHARE = 0.25
+_LEAST_HOLLOW_DF = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +92,13 @@ def hollow_form(hypothesis: Hypothesis) -> HollowForm | None:
     error_df = hypothesis.space.residual_df
     if error_df < LEAST_ERROR_DF:
         return None
-    if form := clustered_form(hypothesis):
-        return form
-    rows = UnitRows(hypothesis)
-    lone = rows.residual_share < _LONE
-    return HollowForm(rows, error_df, lone) if (~lone).sum() >= LEAST_ERROR_DF else None
+    if (form := clustered_form(hypothesis)) is None:
+        rows = UnitRows(hypothesis)
+        lone = rows.residual_share < _LONE
+        if (~lone).sum() < LEAST_ERROR_DF:
+            return None
+        form = HollowForm(rows, error_df, lone)
+    # Between fixed pairs, such as subjects seen twice, unequal noise can mimic all of an effect.
+    # Then the form is zero, and only rounding would be left to test.
+    left = hypothesis.df - form.entries @ form.rows.term_blocks
+    return form if left >= _LEAST_HOLLOW_DF else None
