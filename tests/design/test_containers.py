@@ -58,8 +58,10 @@ def test_anndata_brings_its_design_and_is_matched_by_label(kind):
 
 @pytest.mark.parametrize("kind", [np.array, sparse.csr_matrix])
 def test_anndata_may_stay_on_disk(kind, tmp_path):
-    annotated(kind(Y)).write_h5ad(tmp_path / "data.h5ad")
-    stored = sys.modules["anndata"].read_h5ad(tmp_path / "data.h5ad", backed="r")
+    data, anndata = annotated(kind(Y)), sys.modules["anndata"]
+    with anndata.settings.override(allow_write_nullable_strings=True):  # the text of pandas 3
+        data.write_h5ad(tmp_path / "data.h5ad")
+    stored = anndata.read_h5ad(tmp_path / "data.h5ad", backed="r")
     assert_same(ak.asca(stored, "A*B"))
     stored.file.close()
 
