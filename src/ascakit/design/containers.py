@@ -48,7 +48,7 @@ def _from_anndata(table: Any) -> pd.DataFrame:
         )
     if table.isbacked:
         check_dense_size(table.shape)
-        values = values[:]
+        values = values.to_memory() if hasattr(values, "to_memory") else values[:]
     return pd.DataFrame(np.asarray(native(values)), table.obs_names, table.var_names, copy=False)
 
 
