@@ -336,3 +336,15 @@ def test_noise_that_the_design_hardly_determines_does_not_stop_the_test():
     test = ak.permutation_test(model, terms=["x"], n_permutations=99, rng=0)
     assert test.table.loc["x", "method"] == "robust"
     assert test.table.loc["x", "p_value"] == 0.01
+
+
+@pytest.mark.parametrize("sizes", [[3, 12], [5, 400]])
+@pytest.mark.parametrize("unit", [1e-120, 1e120])
+def test_heavy_pairs_do_not_depend_on_the_unit(sizes, unit):
+    table = unbalanced(sizes, a=2, b=1)
+    values = np.random.default_rng(0).normal(size=(len(table), 6))
+    plain, scaled = (
+        ak.permutation_test(ak.asca(y, "A", table), n_permutations=DRAWS, rng=0)
+        for y in (values, unit * values)
+    )
+    np.testing.assert_allclose(scaled.null_distribution["A"], plain.null_distribution["A"], 1e-9)

@@ -83,8 +83,12 @@ class HeavyPairs:
 
 @dataclass(eq=False)
 class PairWatch:
-    """Looks for heavy pairs as tiles go by. The squares are sums over the pairs seen so far."""
+    """Looks for heavy pairs as tiles go by. The squares are sums over the pairs seen so far.
 
+    Products are divided by `scale` before they are squared, which could otherwise overflow.
+    """
+
+    scale: float
     form_squares: float = 0.0
     product_squares: float = 0.0
     candidates: list[tuple[Ints, Ints, Floats, Floats]] = field(default_factory=list)
@@ -92,7 +96,7 @@ class PairWatch:
     def see(self, down: int, across: int, form: Floats, products: Floats) -> None:
         """Take in a tile with these first rows, in which repeated pairs are zero."""
         self.form_squares += (added := squared_norm(form))
-        self.product_squares += squared_norm(products)
+        self.product_squares += squared_norm(products / self.scale)
         limit = _HEAVY * self.form_squares
         if added > limit and len(places := np.flatnonzero(np.square(form) > limit)):
             i, j = np.divmod(places, form.shape[1])
@@ -102,6 +106,7 @@ class PairWatch:
         self, data: Decomposition, units: Ints, noise: Floats, limits: Floats
     ) -> HeavyPairs | None:
         """Size the heavy pairs, if there are any, given each row's unit, square and limit."""
+        noise = noise / self.scale
         if not self.candidates or (every := noise.sum() ** 2 - noise @ noise) <= 0:
             return None
         seen = [np.concatenate(part) for part in zip(*self.candidates, strict=True)]
@@ -112,26 +117,26 @@ class PairWatch:
         rows, places = np.unique([first, second], return_inverse=True)
         if _own_squared_cosine(data, units[rows]) > _CHANCE_EXCESS * squared_cosine + _SLIGHT:
             return None  # their noise is of another shape, so only their own products can size it
-        predicted = np.sqrt(squared_cosine * noise[first] * noise[second])
+        predicted = self.scale * np.sqrt(squared_cosine * noise[first] * noise[second])
         size = np.abs(form) * np.minimum(predicted, limits[first] * limits[second])
         by_sign = np.sqrt(min(squared_cosine, 1))
         # The design can make a product zero, and rounding must not then choose its sign.
         new = np.sqrt(by_sign) * np.copysign(size, old + _NO_SIGN * size)
         change = np.zeros((len(rows), len(rows)))
         change[*places.reshape(2, -1)] = 2 * (new - old)
-        return HeavyPairs(rows, change, float(2 * np.sqrt((1 - by_sign) * (size @ size))))
+        return HeavyPairs(rows, change, float(2 * np.sqrt(1 - by_sign) * np.hypot.reduce(size)))
 
 
 def _weighted_scatter(weights: Floats, values: Floats) -> Floats:
     return np.asarray(values.T @ (weights[:, None] * values))
 
 
-def _product_squares(rows: UnitRows, data: Decomposition, noise: Floats) -> float:
+def _product_squares(rows: UnitRows, data: Decomposition, noise: Floats, scale: float) -> float:
     """Add up all pairs' squared products. Among so many rows, hollowing hardly changes that."""
     weights = np.zeros(data.shape[0])
-    weights[rows.selection] = 1 / rows.kept
+    weights[rows.selection] = 1 / (scale * rows.kept)
     task = data.kept_rows(rows.hypothesis.basis, lambda b: partial(_weighted_scatter, weights[b]))
-    return max(squared_norm(data.over_rows(task, np.add)) - float(noise @ noise), 0) / 2
+    return max(squared_norm(data.over_rows(task, np.add)) - squared_norm(noise / scale), 0) / 2
 
 
 def among_many_rows(
@@ -161,5 +166,6 @@ def among_many_rows(
     shares = pair_shares(kept, kept, exact_shares * np.square(nuisance @ nuisance.T))
     products, noise = hollow(values, rows.solve(own)) / np.sqrt(shares), own / rows.kept
     pairs = chosen[first], chosen[second], weights[first, second], products[first, second]
-    watch = PairWatch(form_squares, _product_squares(rows, data, noise), [pairs])
+    scale = noise.max() or 1
+    watch = PairWatch(scale, form_squares, _product_squares(rows, data, noise, scale), [pairs])
     return watch.found(data, rows.selection, noise, product_limits(form, data, noise))

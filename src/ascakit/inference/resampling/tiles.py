@@ -174,6 +174,7 @@ class _Term:
         if partners is None:
             term = partners = np.empty((len(kept), 0))
         self.own = shared.own + rows.both_ways(term, partners)
+        self.scale = float(np.abs(self.own).max() or 1)
         if not rows.clustered:
             self._data, self._units = data, rows.selection
             self._noise = np.maximum(self.own if squares is None else squares, 0) / kept
@@ -253,7 +254,7 @@ class _Pass:
 
     def __call__(self, signs: SignBits) -> dict[_Term, tuple[Floats, HeavyPairs | None]]:
         totals = {term: np.zeros(signs.n_draws) for term in self.terms}
-        watches = {term: PairWatch() for term in self.terms}
+        watches = {term: PairWatch(term.scale) for term in self.terms}
         sources = {term.shared for term in self.terms}
         for tile, down, across in self._tiles(signs):
             products = {source: source.of(tile) for source in sources}
