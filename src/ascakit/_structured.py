@@ -50,7 +50,7 @@ class Structured(NDArrayOperatorsMixin):
         keys: list[Any] = list(key) if isinstance(key, tuple) else [key]
         if [(np.ndim(k), np.asarray(k).dtype.kind) for k in keys] == [(1, "i")] * 2:
             thin = np.einsum("ij,ij->i", self.left[keys[0]], self.right.T[keys[1]])
-            return thin + np.ravel(self.sparse.tocsr()[keys[0], keys[1]])
+            return thin + np.ravel(self.sparse.tocsr()[keys[0], keys[1]]) if len(thin) else thin
         if len(keys) > 2 or sum(map(np.ndim, keys)) > 1 or any(k is None or k is ... for k in keys):
             return np.asarray(self)[key]
         if isinstance(keys[0], int | np.integer):

@@ -88,3 +88,14 @@ def test_a_fit_holds_nothing_of_the_size_of_subjects_squared():
         assert tracemalloc.get_traced_memory()[1] < 4000**2
     finally:
         tracemalloc.stop()
+
+
+def test_response_curves_with_many_blocks(monkeypatch):
+    design = ak.datasets.factorial({"block": 160, "dose": 2, "week": 2})
+    design["plot"] = design["block"] + design["dose"]
+    values = np.random.default_rng(0).normal(size=(640, 3))
+    options = {"treatment": "dose", "time": "week", "subject": "plot", "blocks": "block", "rng": 0}
+    found = ak.prc(values, design, n_permutations=49, **options)
+    monkeypatch.setattr(_structured, "_LEAST_SIZE", np.inf)
+    plain = ak.prc(values, design, n_permutations=49, **options)
+    assert 0 < found.robust_p_value == plain.robust_p_value

@@ -114,7 +114,7 @@ def _series_form(hypothesis: Hypothesis, unit: Ints, treatment: Ints) -> HollowF
     if error_df < LEAST_ERROR_DF or np.bincount(treatment[first]).min() < 2:
         return None
     order = np.argsort(unit, kind="stable")
-    basis = space.row_basis[order]
+    basis = np.asarray(space.row_basis[order])
     rows = Rows(order, unit[order], basis @ hypothesis.basis, basis @ hypothesis.nuisance())
     return HollowForm(rows, error_df, np.zeros(len(unit), dtype=bool))
 

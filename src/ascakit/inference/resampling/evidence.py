@@ -75,7 +75,11 @@ class Evidence:
     def gram(self, subspace: Floats) -> Floats:
         """Return the inner products of the residuals plus the fit within a subspace."""
         data = self.data
-        if isinstance(self.correction, Structured) and structure_pays(*data.shape):
+        if (
+            isinstance(self.correction, Structured)
+            and not data.wide
+            and structure_pays(*data.shape)
+        ):
             values = data.keeping(subspace)
             gram = thin_product(values, values.T)
         else:

@@ -1,0 +1,5 @@
+"""A pytest plugin that gives small designs the structured matrices of large ones."""
+
+from ascakit import _structured
+
+_structured._LEAST_SIZE, _structured._SIZE_PER_RANK = 3, 0
