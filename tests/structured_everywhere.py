@@ -2,4 +2,6 @@
 
 from ascakit import _structured
 
-_structured._LEAST_SIZE, _structured._SIZE_PER_RANK = 3, 0
+
+def pytest_configure():
+    _structured._LEAST_SIZE, _structured._SIZE_PER_RANK = 3, 0
