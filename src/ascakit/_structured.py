@@ -13,6 +13,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from ascakit._groups import spans
 from ascakit._types import Floats, Ints
 
 _LEAST_SIZE, _SIZE_PER_RANK = 150, 3
@@ -200,8 +201,7 @@ def squares_times(matrix: Floats) -> Callable[[Floats], Floats]:
 def exceeds(matrix: Floats, bound: float) -> bool:
     """Tell whether any entry is larger in size than a bound, without expanding all at once."""
     step = max(_BLOCK_ENTRIES // max(matrix.shape[1], 1), 1)
-    blocks = (matrix[start : start + step] for start in range(0, len(matrix), step))
-    return any(np.abs(block).max(initial=0) > bound for block in blocks)
+    return any(np.abs(matrix[rows]).max(initial=0) > bound for rows in spans(len(matrix), step))
 
 
 def _product(a: Any, b: Any) -> Any:

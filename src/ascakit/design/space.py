@@ -74,11 +74,11 @@ class Space:
     def _absorbable(self) -> str | None:
         """Name the term whose levels far outnumber all other columns, if there is one."""
         widths = {name: coding.shape[1] for name, coding in self.codings.items()}
-        for name in sorted(widths, key=lambda name: widths[name])[-1:]:
-            many = structure_pays(widths[name], sum(widths.values()) - widths[name])
-            if many and self.intercept and isinstance(self.codings[name], LevelCoding):
-                return name
-        return None
+        if not (widths and self.intercept):
+            return None
+        widest = max(reversed(widths), key=lambda name: widths[name])
+        many = structure_pays(widths[widest], sum(widths.values()) - widths[widest])
+        return widest if many and isinstance(self.codings[widest], LevelCoding) else None
 
     def _leading_basis(self) -> Floats:
         """Return the constant and any absorbed levels, in cells that are weighted by size."""

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ascakit._groups import combine, members_by_size
+from ascakit._groups import combine, members_by_size, spans
 from ascakit._types import Floats, Ints, Seed
 
 _COUNTLESS = 1e18
@@ -157,7 +157,7 @@ class Permutations:
         """Yield arrays of draws x rows."""
         if self.exact:
             every = self.arrangements.every()
-            yield from (every[start : start + size] for start in range(0, len(every), size))
+            yield from (every[batch] for batch in spans(len(every), size))
             return
         strata = self.arrangements.strata
         shuffler = _by_swapping if len(strata) > _MOST_SORTED_ROWS else _by_sorting

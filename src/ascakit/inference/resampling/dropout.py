@@ -71,9 +71,7 @@ def uneven_noise_correction(
     for name in inside:
         spread = without(nuisance, design.random_loadings[name][space.cell[order]])
         blocks -= variances[name] * rows.own_products(spread)
-    from scipy.sparse import csr_array
-
-    covariances = structured(csr_array((rows.solve(blocks, ridge=_RIDGE), (first, second))))
+    covariances = structured(rows.block_matrix(rows.solve(blocks, ridge=_RIDGE)))
     products = thinned(weights @ covariances @ weights.T)
     correction: Floats = diagonal_matrix(products.diagonal()) - products
     return correction

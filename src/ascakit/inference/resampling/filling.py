@@ -46,8 +46,7 @@ class _Refill:
 
     def table(self) -> Decomposition:
         """Return a copy of the data with the new fill."""
-        values = self.data.rows(self.data.coordinates)
-        values += self.data.residuals
+        values = self.data.values()
         for patch in self.patches:
             values[patch.rows, patch.columns[:, None]] -= self._misfit(patch)[1][..., 0]
         return Decomposition.of(values, self.data.space)

@@ -91,9 +91,9 @@ class Hypothesis:
         return not constant_within(self.levels[self.term.name], strata.codes)
 
     def _strata(self, names: list[str]) -> Strata:
-        covered = {inner for name in names for inner in self.others[name].contains}
         if not names:
             return Strata.none(len(self.units))
+        covered = {inner for name in names for inner in self.others[name].contains}
         codes = combine((self.levels[name] for name in names), len(self.units))
         return Strata(codes, tuple(name for name in names if name not in covered))
 

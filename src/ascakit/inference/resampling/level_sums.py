@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ascakit._groups import members_by_size, spans
+from ascakit._linalg import row_products
 from ascakit._types import Floats, Ints
 
 _BLOCK_ENTRIES = 1 << 16
@@ -73,7 +74,7 @@ def squares_of_rows(values: Floats, level: Ints) -> Callable[[Ints], Floats]:
     """Return the sum of squares as a function of permutations."""
     sizes = np.bincount(level)
     if len(values) <= _MOST_GRAM_ROWS and 2 * (sizes @ sizes) < values.size:
-        return squares_by_pairs(values @ values.T, level)
+        return squares_by_pairs(row_products(values), level)
     # Rows are fetched at random, so a block of columns has to stay in the cache.
     step = max(_CACHED_ENTRIES // len(values), _LEAST_COLUMNS)
     blocks = [np.ascontiguousarray(values[:, span]) for span in spans(values.shape[1], step)]

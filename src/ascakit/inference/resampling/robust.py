@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._linalg import row_squares, squared_norm, without
 from ascakit._types import Floats, Ints
 from ascakit.factorize.streamed import RowBlocks
@@ -129,8 +130,7 @@ def scaling_bias(hypothesis: Hypothesis, form: HollowForm, evidence: Evidence) -
     kept = np.maximum(1 - space.leverages[space.cell] + row_squares(term), _ROUNDING)
     sizes = (np.bincount(hypothesis.units.of_sample) / kept)[:, None]
     step = max(_BLOCK_ENTRIES // len(term), 1)
-    for start in range(0, len(evidence.sensitivity), step):
-        block = slice(start, start + step)
+    for block in spans(len(evidence.sensitivity), step):
         noise = term @ (hypothesis.basis.T @ data.coordinates[:, block])
         noise += data.residuals[:, block]
         noise *= noise

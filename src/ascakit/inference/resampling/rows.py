@@ -193,13 +193,17 @@ class Rows:
         _, columns, begin = self.pairs
         return csr_array((np.ones(len(columns)), columns, np.r_[begin, len(columns)]))
 
+    def block_matrix(self, entries: Floats) -> Any:
+        """Return the sparse, block-diagonal matrix of these entries."""
+        blocks = copy(self._block_pattern)  # far quicker than a new one, whose indices are checked
+        blocks.data = entries
+        return blocks
+
     def times(self, entries: Floats, matrix: Floats) -> Floats:
         """Multiply the block-diagonal matrix of these entries by a matrix."""
         if not self.clustered:
             return entries[:, None] * matrix
-        blocks = copy(self._block_pattern)  # far quicker than a new one, whose indices are checked
-        blocks.data = entries
-        return np.asarray(blocks @ matrix)
+        return np.asarray(self.block_matrix(entries) @ matrix)
 
     def spill(self, entries: Floats) -> Floats:
         """Return Z with ``R V R = V - Z N' - N Z'``, for the V of these entries."""
