@@ -93,7 +93,10 @@ class Scenario:
     ) -> np.ndarray:
         """Return the percentage of runs in which each method has p <= 0.05."""
         design, rng = DESIGNS[self.design], np.random.default_rng(0)
-        plans = [plan_tests(design, method, self.term, gaps=not complete) for method in methods]
+        plans = [
+            plan_tests(design, method, self.term, exchangeable=complete and not self.scale)
+            for method in methods
+        ]
         found = np.zeros(len(methods))
         for seed in range(runs):
             values, gaps = self.draw(rng, effect)

@@ -54,6 +54,15 @@ def orthonormal(columns: Floats) -> Floats:
     return _span(columns / np.where(lengths > 0, lengths, 1))
 
 
+def orthonormal_frames(frames: Floats) -> Floats:
+    """Apply Gram-Schmidt to a random matrix, or to each of a stack: normal ones become uniform."""
+    if frames.shape[-2] > 2 * frames.shape[-1]:  # well conditioned, so its inner products will do
+        root = np.linalg.cholesky(flipped(frames) @ frames)
+        return np.asarray(frames @ flipped(np.linalg.inv(root)))
+    basis, triangle = interruptibly(lambda: np.linalg.qr(frames), frames.size * frames.shape[-1])
+    return np.asarray(basis * np.sign(triangle.diagonal(axis1=-2, axis2=-1))[..., None, :])
+
+
 def without(basis: Floats, columns: Floats) -> Floats:
     """Project the span of an orthonormal basis out of the columns."""
     if isinstance(columns, Structured):

@@ -9,7 +9,7 @@ import ascakit as ak
 from ascakit.inference.resampling.choice import METHODS
 from random_designs import LAYOUTS, random_case, random_responses
 
-SHUFFLES = ["auto", "unconstrained", "constrained", "residual", "marginalized"]
+SHUFFLES = ["unconstrained", "constrained", "residual", "marginalized"]
 TWO_GROUPS = {"g": list("aaaabbbb")}
 
 
@@ -40,7 +40,30 @@ def test_two_distant_groups_are_enumerated(method, times, plus, distance, n_vari
     assert test.details.loc["g", "exact"]
 
 
-@pytest.mark.parametrize("method", SHUFFLES)
+@pytest.mark.parametrize(("times", "plus"), [(1, 0), (1e-8, 0), (1e8, 0), (1, 1e8)])
+@pytest.mark.parametrize("distance", [1e3, 1e5, 1e9])
+@pytest.mark.parametrize("n_variables", [3, 30])
+def test_two_distant_groups_reach_the_floor_of_the_draws(times, plus, distance, n_variables):
+    values = np.random.default_rng(0).normal(size=(8, n_variables))
+    values[4:] += distance
+    model = ak.asca(values * times + plus, "g", TWO_GROUPS)
+    assert ak.permutation_test(model, n_permutations=999, rng=0).p_values["g"] == 0.001
+
+
+def test_a_p_value_at_its_floor_says_so():
+    values = np.random.default_rng(0).normal(size=(8, 3))
+    near, far = (
+        ak.asca(values + d * (np.arange(8) < 4)[:, None], "g", TWO_GROUPS) for d in (0, 99)
+    )
+    shuffled = ak.permutation_test(far, method="constrained")
+    assert shuffled.details.loc["g", ["p_minimum", "at_minimum"]].tolist() == [2 / 70, True]
+    assert "p = 0.0286, the smallest possible with these samples" in repr(shuffled)
+    rotated = ak.permutation_test(far, n_permutations=99)
+    assert "p = 0.01, the smallest possible with 99 draws" in repr(rotated)
+    assert "smallest" not in repr(ak.permutation_test(near, n_permutations=99, rng=0))
+
+
+@pytest.mark.parametrize("method", ["auto", *SHUFFLES])
 @pytest.mark.parametrize("statistic", ["f", "ss"])
 def test_ties_count(method, statistic):
     values = np.full((8, 3), 0.1)
@@ -49,7 +72,7 @@ def test_ties_count(method, statistic):
     assert ak.permutation_test(model, method=method, statistic=statistic).p_values["g"] == 1
 
 
-@pytest.mark.parametrize("method", SHUFFLES)
+@pytest.mark.parametrize("method", ["auto", *SHUFFLES])
 def test_groups_without_noise(method):
     model = ak.asca(np.repeat([0.1, 0.7], 4), "g", TWO_GROUPS)
     assert ak.permutation_test(model, method=method).p_values["g"] == 2 / 70
@@ -74,7 +97,7 @@ def test_the_split_plot_agrees_with_its_f_tests():
     model = ak.asca(oats.responses, "variety * nitrogen + (1|block/variety)", oats.design)
     terms = model.table[:-2]
     classical = stats.f.sf(terms["f"], terms["df"], model.error_df)
-    for method in SHUFFLES[1:]:
+    for method in SHUFFLES:
         test = ak.permutation_test(model, method=method, rng=0)
         np.testing.assert_allclose(test.table["p_value"][:-2], classical, atol=0.025)
         np.testing.assert_allclose(test.details["observed"], terms["f"])
@@ -154,7 +177,7 @@ def test_one_way_schemes_are_all_free_permutation():
     model = ak.asca(np.random.default_rng(0).normal(size=(20, 5)), "g", {"g": list("aabcd" * 4)})
     nulls = [
         ak.permutation_test(model, method=m, n_permutations=50, rng=0).null_distribution["g"]
-        for m in SHUFFLES[1:]
+        for m in SHUFFLES
     ]
     np.testing.assert_allclose(nulls, [nulls[0]] * 4)
 
@@ -210,7 +233,7 @@ def test_blocks_that_cannot_test_a_term_are_refused(repeated, method):
 
 
 def test_blocks_of_whole_subjects(repeated):
-    test = ak.permutation_test(repeated, terms="group", blocks="day")
+    test = ak.permutation_test(repeated, method="constrained", terms="group", blocks="day")
     assert test.table.loc["group", "n_permutations"] == 36
 
 

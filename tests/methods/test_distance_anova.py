@@ -9,7 +9,8 @@ import ascakit as ak
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.inner_products import GramDecomposition
 from ascakit.factorize.variances import variance_components
-from ascakit.inference.resampling.reduction import unit_evidence
+from ascakit.inference.resampling.choice import METHODS
+from ascakit.inference.resampling.reduction import unit_data
 from random_designs import random_case, random_responses
 from reference_cases import reference_case, reference_names
 from small_models import assert_close, factorial
@@ -62,7 +63,7 @@ def test_euclidean_distances_give_the_permutation_test(seed):
     assert_same_as_asca(responses, case.formula, case.table, case.options)
 
 
-@pytest.mark.parametrize("method", ak.inference.resampling.choice.METHODS)
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("layout", [subjects, crossed])
 def test_every_method_with_random_terms(method, layout):
     formula, table = layout()
@@ -112,7 +113,7 @@ def test_the_negative_part_reaches_unit_means_and_variances():
     assert np.linalg.eigvalsh(signed.gram)[0] < -1
 
     def linear_parts(data):
-        means = unit_evidence(design, data, design.units("S"))
+        means = unit_data(design, data, design.units("S"))
         gram = means.gram(np.eye(means.data.space.rank))
         return np.r_[[*variance_components(design, data).values()], gram.ravel()]
 
@@ -129,7 +130,9 @@ def test_a_negative_sum_of_squares_is_kept_and_explained():
 
 def test_small_case_by_hand():
     distances = [3, 7, 2, 1, 5, 4, 1, 2, 6, 2]
-    row = ak.permanova(distances, "g", {"g": list("aabcc")}, "precomputed").table.loc["g"]
+    row = ak.permanova(
+        distances, "g", {"g": list("aabcc")}, "precomputed", method="constrained"
+    ).table.loc["g"]
     assert row["f"] == pytest.approx(3.584615, abs=1e-6)
     assert row["p_value"] == pytest.approx(1 / 3)
 
@@ -139,7 +142,8 @@ def test_small_case_by_hand():
 def test_distant_groups_tie_only_with_their_mirror(size, gap):
     table = factorial(4, A=2)
     responses = size * (counts(table) + gap * (table[["A"]] == "a0").to_numpy())
-    assert ak.permanova(responses, "A", table, "cityblock").p_values["A"] == pytest.approx(2 / 70)
+    test = ak.permanova(responses, "A", table, "cityblock", method="constrained")
+    assert test.p_values["A"] == pytest.approx(2 / 70)
 
 
 def test_every_form_of_distances_gives_the_same_result():

@@ -207,11 +207,11 @@ def test_gllr_does_not_take_a_small_noisy_group_for_an_effect():
     assert table["robust_p_value"].iloc[-1] == robust.p_values["group:week"]
 
 
-@pytest.mark.parametrize(("subjects", "random"), [(6, "(1|subject)"), (20, "(week|subject)")])
+@pytest.mark.parametrize(("subjects", "random"), [(4, "(1|subject)"), (20, "(week|subject)")])
 def test_gllr_says_where_no_robust_test_exists(subjects, random):
     Y, design = trial(subjects=subjects, width=2, dropout=False, slope=0.5)
     model = ak.limm_pca(Y, f"group * week + {random}", design)
-    term = "group" if subjects == 6 else "subject"
+    term = "group" if subjects == 4 else "subject"
     test = ak.gllr_test(model, terms=term, n_resamples=19, rng=0)
     assert test.p_values[term] == test.table.loc[term, "published_p_value"]
     assert f"no robust test of '{term}'" in repr(test)

@@ -64,13 +64,16 @@ def test_the_p_value_is_that_of_refitting_every_arrangement(n_variables, dropped
     null = np.array([plain_f(values, np.take(deal, unit), week) for deal in deals])
     result = ak.prc(values, design, **NAMES, subject="unit")
     assert result.f == pytest.approx(observed)
-    assert result.p_value == pytest.approx(np.mean(null >= observed * (1 - 1e-9)))
+    assert result.published_p_value == pytest.approx(np.mean(null >= observed * (1 - 1e-9)))
 
 
 def test_ties_count_beside_a_huge_effect():
     values, design = series(2, doses=(0, 0, 0, 0, 1, 1, 1, 1))
     values += 1e7 * design[["dose"]].to_numpy()
-    assert ak.prc(values, design, **NAMES, subject="unit").p_value == pytest.approx(2 / 70)
+    result = ak.prc(values, design, **NAMES, subject="unit", rng=0)
+    assert result.published_p_value == pytest.approx(2 / 70)
+    assert "0.02857, the smallest possible with these samples" in repr(result)
+    assert (result.p_value, result.decided_by) == (0.001, "robust")
 
 
 def test_blocks_and_times_confine_the_shuffles():
@@ -121,16 +124,16 @@ def test_the_floor_ignores_the_order_of_rows_and_allows_for_blocks():
 
 
 def test_with_few_subjects_the_published_test_stands():
-    result = ak.prc(*series(0), **NAMES, subject="unit")
+    result = ak.prc(*series(0, doses=(0, 0, 1, 1)), **NAMES, subject="unit")
     assert (result.p_value, result.decided_by) == (result.published_p_value, "first axis")
     assert "Too few units" in repr(result)
 
 
 def test_any_names_and_restarting_labels_work():
     values, design = series(4, doses=(0, 0, 0, 1, 1, 1))
-    plain = ak.prc(values, design, **NAMES, subject="unit")
+    plain = ak.prc(values, design, **NAMES, subject="unit", rng=0)
     design = design.assign(unit=design["unit"] % 3).set_axis(["dose-mg", "2nd week", "C"], axis=1)
-    odd = ak.prc(values, design, treatment="dose-mg", time="2nd week", subject="C")
+    odd = ak.prc(values, design, treatment="dose-mg", time="2nd week", subject="C", rng=0)
     assert_allclose(odd.curves, plain.curves)
     assert odd.p_value == plain.p_value
 

@@ -18,7 +18,7 @@ def test_anova_plot_shows_the_strongest_variables(mouse_model, ax):
 def test_pairwise_plot_names_levels_as_typed_and_marks_the_smallest_p():
     labels = np.repeat(["$5 <b>", "_ctrl", "z"], 4)
     model = ak.asca(np.arange(12.0), "g", {"g": labels})
-    ax = ak.viz.pairwise(ak.pairwise(model, "g"))
+    ax = ak.viz.pairwise(ak.pairwise(model, "g", method="constrained"))
     assert row_names(ax) == ["$5 <b> vs _ctrl", "$5 <b> vs z", "_ctrl vs z"]
     assert "Smallest possible p" in legend_texts(ax)
     assert_legible(ax)

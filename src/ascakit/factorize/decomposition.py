@@ -92,6 +92,15 @@ class Decomposition:
         """Split rows that were combined from these data, as `of` does."""
         return self.of(values, space, gaps)
 
+    def columns(self, chosen: slice | Ints) -> "Decomposition":
+        """Return some of the variables."""
+
+        def of_chosen(values: Any) -> Any:
+            return values[..., chosen] if np.ndim(values) else values
+
+        parts = self.coordinates, self.residuals, self.gaps, self.observed_df, self.scale_power
+        return Decomposition(self.space, *map(of_chosen, (*parts, self.rank_step)))
+
     def products(self, left: Floats, right: Floats) -> Floats:
         """Return the inner products of two sets of rows that were combined from these data."""
         return left @ right.T

@@ -17,7 +17,7 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.mixed.effects import engine
 from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.inference.resampling.draws import batch_sizes, fixed_seed
-from ascakit.inference.resampling.engine import p_value
+from ascakit.inference.resampling.engine import floor_remark, p_value
 from ascakit.inference.resampling.terms import plan_tests_of, run_tests
 
 _BATCH_ENTRIES = 1 << 19
@@ -36,7 +36,7 @@ class LikelihoodRatioTest(Result):
     table : DataFrame
         For each term: ``gllr``, ``p_value``, the ``likelihood`` that was compared, the
         ``n_resamples`` behind the p-value, and ``n_discarded`` draws that could not be fitted.
-        ``p_value`` is the larger of ``published_p_value``, which assumes equal noise, and
+        ``p_value`` is the larger of ``published_p_value``, which assumes equal variances, and
         ``robust_p_value``, which is NaN where the design allows no robust test. ``decided_by``
         says which: ``"gllr"`` or ``"robust"``.
     by_score : DataFrame
@@ -66,9 +66,12 @@ class LikelihoodRatioTest(Result):
             "term."
         )
         yield self.table
-        yield "The published test assumes equal noise, so no p_value is below the robust test's."
+        yield "The published test assumes equal variances, so no p_value is below the robust one."
+        for name, p in self.p_values.items():
+            if floor := floor_remark(p, self.null_distribution[name]):
+                yield f"{name}: p = {p:.3g}{floor}."
         if alone := list(self.table.index[self.table["robust_p_value"].isna()]):
-            yield f"There is no robust test of {listing(alone, 12)}, so equal noise is assumed."
+            yield f"There is no robust test of {listing(alone, 12)}: variances must be equal."
         yield f"Repeat with rng={self.seed}."
 
 

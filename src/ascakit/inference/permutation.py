@@ -21,6 +21,7 @@ from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.factorize.table import Squares, table_columns
 from ascakit.inference.mixed_terms import schemes_for_mixed
 from ascakit.inference.resampling.choice import Scheme
+from ascakit.inference.resampling.corrections.scaling import SPREAD_CAUTION, WEIGHTED
 from ascakit.inference.resampling.draws import fixed_seed
 from ascakit.inference.resampling.terms import Outcome, plan_tests_of, run_tests
 
@@ -69,11 +70,15 @@ class PermutationTest(Result):
     def details(self) -> pd.DataFrame:
         """For each tested term: its ``statistic``, the ``observed`` value and the ``scheme``.
 
-        ``exact`` says whether every arrangement was drawn.
+        ``exact`` says whether every arrangement was drawn. ``p_minimum`` is the smallest p-value
+        that the draws allow, and ``at_minimum`` marks it. ``corrections`` names those applied.
         """
-        columns = ["statistic", "observed", "exact", "scheme"]
-        rows = [[getattr(test, column) for column in columns] for test in self._outcomes.values()]
-        return pd.DataFrame(rows, index=list(self._outcomes), columns=columns)
+        columns = ["statistic", "observed", "exact", "scheme", "p_minimum", "at_minimum"]
+        rows = [
+            [*(getattr(test, column) for column in columns), ", ".join(test.corrections)]
+            for test in self._outcomes.values()
+        ]
+        return pd.DataFrame(rows, index=list(self._outcomes), columns=[*columns, "corrections"])
 
     def _sections(self) -> Iterator[Section]:
         table = self.table
@@ -88,7 +93,11 @@ class PermutationTest(Result):
             own = not np.isclose(test.observed, tabled, rtol=1e-6)
             value = f"; its own statistic, {test.statistic} = {test.observed:.4g}" if own else ""
             count = f"; all {len(test.null):,} arrangements" if test.exact else ""
-            yield f"{name}: {test.scheme}{count}{value}."
+            corrected = f"; corrections: {', '.join(test.corrections)}" if test.corrections else ""
+            floor = f" {test.p_text}." if test.at_minimum else ""
+            yield f"{name}: {test.scheme}{count}{value}{corrected}.{floor}"
+        if any(WEIGHTED in test.corrections for test in self._outcomes.values()):
+            yield SPREAD_CAUTION
         if untested := [name for name in self.design.terms if name not in self._outcomes]:
             yield f"Not tested (not asked for, or no error df remain): {', '.join(untested)}."
         yield f"Repeat with rng={self.seed}."
@@ -139,8 +148,8 @@ def permutation_test(
         - ``"residual"`` shuffles the residuals of the model without the term.
         - ``"marginalized"`` shuffles the term's coding, kept orthogonal to the other terms.
         - ``"rotation"`` replaces that coding by a uniformly random one. It assumes normal noise.
-        - ``"robust"`` allows the noise to differ between units, and to be correlated within
-          subjects. It has its own statistic, and is this library's own construction.
+        - ``"robust"`` allows unequal variances, and any correlation within subjects. It needs
+          only 3 error df, has its own statistic, and is this library's own construction.
     n_permutations : int
         The number of random draws. If no more arrangements exist, all are used instead.
     terms : str or sequence of str, optional

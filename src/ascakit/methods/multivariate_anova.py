@@ -115,7 +115,7 @@ class Manova(Result):
             raise ValueError(f"{found.name!r} has no canonical variates: {why}.")
         fit = self._fits[found.name]
         hypothesis, values = fit.scheme.hypothesis, fit.variates.eigenvalues
-        scores = fit.evidence.data.keeping(hypothesis.basis) @ fit.variates.weights
+        scores = fit.units.data.keeping(hypothesis.basis) @ fit.variates.weights
         scores, shares = scores[hypothesis.units.of_sample], values / values.sum()
         return Components(
             method="Canonical variates",
@@ -132,7 +132,7 @@ class Manova(Result):
         shrunk = f", with the error shrunk to a {self.target} matrix" if self.target else ""
         yield f"The p-values are those of {self.statistic}{shrunk}."
         for name, test in self._outcomes.items():
-            yield f"{name}: {test.scheme}; {len(test.null):,} draws."
+            yield f"{name}: {test.scheme}; {len(test.null):,} draws; {test.p_text}."
         if self._floors:
             yield (
                 f"The noise may be unequal or correlated for {', '.join(self._floors)}, so no "

@@ -114,7 +114,8 @@ def _test(
     drawn = redraw(model, pls.term, figures, n_permutations, rng, progress)
     best, names = drawn.null.max(axis=-1), ["q2", "accuracy"][: len(drawn.observed)]
     p = p_value(drawn.observed, best[..., None], exact=drawn.exact)
-    notes = [f"Tested by {drawn.scheme}, allowing for the choice of the component count."]
+    how = drawn.described(float(p.min()))
+    notes = [f"Tested by {how}, allowing for the choice of the component count."]
     if model.pipeline.scalings or model.pipeline.steps:
         notes.append("For the test alone, data and draws share one preprocessing of all samples.")
     notes += model.pipeline.test_notes

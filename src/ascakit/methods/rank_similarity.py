@@ -13,7 +13,7 @@ from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints, Seed
 from ascakit.inference.resampling.compression import CellBasis, Gram
 from ascakit.inference.resampling.draws import Permutations, fixed_seed
-from ascakit.inference.resampling.engine import Trial, null_distributions, p_value
+from ascakit.inference.resampling.engine import Trial, floor_remark, null_distributions, p_value
 from ascakit.inference.resampling.terms import plan_tests
 from ascakit.preprocess.distances import take_in_groups
 
@@ -56,7 +56,8 @@ class Anosim(Result):
         count = f"{self.n_permutations:,}"
         yield f"ANOSIM: {self.factor}"
         yield self._data
-        yield f"R = {self.statistic:.4g}, p = {self.p_value:.4g}."
+        floor = floor_remark(self.p_value, self.null_distribution, exact=self.exact)
+        yield f"R = {self.statistic:.4g}, p = {self.p_value:.4g}{floor}."
         yield f"{self.factor}: {self.scheme}; " + (
             f"all {count} arrangements." if self.exact else f"{count} draws."
         )

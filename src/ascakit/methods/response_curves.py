@@ -18,7 +18,10 @@ from ascakit.factorize.relatives.time_courses import Curves, TimeCourses, level_
 from ascakit.factorize.svd import leading_axes
 from ascakit.inference.relatives.first_axis import first_axis_p_value, robust_p_value
 from ascakit.inference.resampling.draws import fixed_seed
+from ascakit.inference.resampling.engine import floor_remark
 
+# However large the effect of one treatment is, p is about the chance that its units stay together.
+_STRICT_LEVEL = 0.01
 _NOT_ASKED = (
     "Not tested. Pass subject= if the same units were sampled again, or else independent=True."
 )
@@ -61,18 +64,21 @@ class PRC(Curves):
     published_p_value: float
     robust_p_value: float
     scheme: str
+    _shuffles_suffice: bool = True
+    _floors: tuple[str, str] = "", ""
 
     @property
     def p_value(self) -> float:
-        """The first axis's p-value, but no less than the robust test's."""
-        return float(np.fmax(self.published_p_value, self.robust_p_value))
+        """That of the test that `decided_by` names."""
+        return self.robust_p_value if self.decided_by == "robust" else self.published_p_value
 
     @property
     def decided_by(self) -> str:
-        """The test that gave the p-value."""
-        if np.isnan(self.p_value):
-            return ""
-        return "robust" if self.robust_p_value > self.published_p_value else "first axis"
+        """The test with the larger p-value, or the robust one if shuffles are too few."""
+        if np.isnan(self.robust_p_value):
+            return "" if np.isnan(self.published_p_value) else "first axis"
+        published = self._shuffles_suffice and self.published_p_value >= self.robust_p_value
+        return "first axis" if published else "robust"
 
     def _first_curves(self) -> pd.DataFrame:
         """Tabulate treatments x times, in the order of their levels."""
@@ -85,11 +91,13 @@ class PRC(Curves):
         yield f"PC1, as the difference from {self.treatment} = {self.control}:"
         yield self._first_curves()
         if self.decided_by:
-            yield f"First axis: F = {self.f:.4g}, published p = {self.published_p_value:.4g}."
+            published = f"{self.published_p_value:.4g}{self._floors[0]}"
+            yield f"First axis: F = {self.f:.4g}, published p = {published}."
             if np.isnan(self.robust_p_value):
-                yield "Too few units for the robust test, so this p assumes equal noise."
+                yield "Too few units for the robust test, so this p assumes equal variances."
             else:
-                yield f"Allowing for unequal noise: robust p = {self.robust_p_value:.4g}."
+                robust = f"{self.robust_p_value:.4g}{self._floors[1]}"
+                yield f"Allowing for unequal variances: robust p = {robust}."
             yield f"p = {self.p_value:.4g}, decided by the {self.decided_by} test."
         yield self.scheme
 
@@ -135,8 +143,9 @@ def _test(
     wanted: int,
     seed: int,
     progress: ProgressOption,
-) -> tuple[float, float, str]:
-    p_value, draws = first_axis_p_value(courses, subject, blocks, wanted, seed, progress)
+) -> dict[str, Any]:
+    """Return the result's fields that describe the tests."""
+    p_value, null, draws = first_axis_p_value(courses, subject, blocks, wanted, seed, progress)
     robust = robust_p_value(courses, subject, blocks, wanted, seed, progress)
     units = f"the samples of each {courses.time.name}"
     if subject is not None:
@@ -146,7 +155,17 @@ def _test(
     repeat = "" if draws.exact and np.isnan(robust) else f" Repeat with rng={seed}."
     notes = courses.model.pipeline.test_notes
     said = f"Shuffled {courses.treatment.name} among {units}{within}: {count}.{repeat}"
-    return p_value, robust, " ".join([said, *notes])
+    arrangements = draws.arrangements
+    return {
+        "published_p_value": p_value,
+        "robust_p_value": robust,
+        "scheme": " ".join([said, *notes]),
+        "_shuffles_suffice": arrangements.chance_together(arrangements.cells) < _STRICT_LEVEL,
+        "_floors": (
+            floor_remark(p_value, null, exact=draws.exact),
+            floor_remark(robust, np.empty(wanted)),
+        ),
+    }
 
 
 def prc(
@@ -202,8 +221,9 @@ def prc(
     -----
     The published test is exact if the treatment changes nothing, the noise included, but a
     treatment that only adds noise can make it significant. So ``p_value`` is never below that of
-    the robust test of the treatments within times. That needs 8 error degrees of freedom, counted
-    in subjects, and two subjects in each treatment. With fewer, the published test stands.
+    the robust test of the treatments within times. That test decides alone where the units are so
+    few that shuffles could not reach 1% for a single treatment. It needs 3 error degrees of
+    freedom, counted in subjects. With fewer, the published test stands.
 
     References
     ----------
@@ -228,9 +248,8 @@ def prc(
         responses, design, treatment, time, preprocess=preprocess, scale=scale, missing=missing
     )
     fields = _curves(courses, _control(courses, control), n_components)
-    p_value, robust, scheme = np.nan, np.nan, _NOT_ASKED if wanted else "Not tested."
+    fields |= {"published_p_value": np.nan, "robust_p_value": np.nan}
+    fields["scheme"] = _NOT_ASKED if wanted else "Not tested."
     if wanted and (independent or subject is not None):
-        p_value, robust, scheme = _test(courses, subject, blocks, wanted, fixed_seed(rng), progress)
-    return PRC(
-        method="PRC", **fields, published_p_value=p_value, robust_p_value=robust, scheme=scheme
-    )
+        fields |= _test(courses, subject, blocks, wanted, fixed_seed(rng), progress)
+    return PRC(method="PRC", **fields)

@@ -58,9 +58,8 @@ class TermSection:
 
 
 def _verdict(model: ASCAModel, test: PermutationTest, name: str) -> str:
-    p_value, draws = test.p_values[name], len(test.null_distribution[name])
-    smallest = 1 / (draws + (not test.details.loc[name, "exact"]))
-    floor = ", the smallest that its draws allow" if p_value <= smallest * (1 + 1e-9) else ""
+    p_value, at_minimum = test.p_values[name], test.details.loc[name, "at_minimum"]
+    floor = ", the smallest that its draws allow" if at_minimum else ""
     judgement = (
         "The data show an effect at the 5% level."
         if p_value <= ALPHA

@@ -10,7 +10,12 @@ from ascakit.viz import style
 from ascakit.viz.options import check_result
 from ascakit.viz.panel import Panel
 
-_STATISTICS = {"f": "F", "ss": "Sum of squares", "cross-products": "Robust statistic (about F - 1)"}
+_STATISTICS = {
+    "f": "F",
+    "ss": "Sum of squares",
+    "cross-products": "Robust statistic (about F - 1)",
+    "studentised": "Studentised robust statistic",
+}
 _MOST_BINS = 50
 # Further out than this many widths of the histogram, the observed value would squash it flat.
 _FAR = 3

@@ -47,7 +47,7 @@ def pairwise(
     table = whole.sort_values("p_value", kind="stable").head(check_count("top", top)).sort_index()
     passed, rows = (table["p_adjusted"] <= level).to_numpy(), np.arange(len(table))
     panel = Panel(ax)
-    if result.method == "permutation":
+    if "distance" in whole:
         places, joint, title = p_places(table["p_adjusted"].to_numpy()), "vs", "Adjusted p-value"
         p_axis(panel, places, level)
         limited = table["at_minimum"].to_numpy()

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ from scipy import stats
 
 import ascakit as ak
 from ascakit.inference.follow_up.component_pairs import _null_t, _principal_rows
+from ascakit.inference.resampling.choice import METHODS
 from reference_cases import reference_case
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -60,7 +62,9 @@ def test_the_smallest_possible_p_value_is_marked():
 @pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
 def test_small_groups_are_enumerated(unit):
     model = one_way([4] * 3, [0, 20, 40])
-    table = ak.pairwise(ak.asca(model.preprocessed * unit, "g", model.design.table), "g").table
+    table = ak.pairwise(
+        ak.asca(model.preprocessed * unit, "g", model.design.table), "g", method="constrained"
+    ).table
     assert table["p_value"].tolist() == pytest.approx([2 / 70] * 3)
     assert (table["exact"] & table["at_minimum"]).all()
 
@@ -75,12 +79,13 @@ def test_subjects_move_whole_or_within_themselves():
     y, design = repeated()
     model, by_subject = ak.asca(y, "group * time + (1|subject)", design), y.reshape(12, 3, 4)
     means = by_subject.mean(axis=1)
-    assert p_values(model, "group")[0] == pytest.approx(enumerated(means[::3], means[1::3]))
+    shuffled = partial(p_values, model, method="constrained")
+    assert shuffled("group")[0] == pytest.approx(enumerated(means[::3], means[1::3]))
     at_last = enumerated(by_subject[::3, 2], by_subject[1::3, 2])
-    assert p_values(model, "group", by="time")[6] == pytest.approx(at_last)
+    assert shuffled("group", by="time")[6] == pytest.approx(at_last)
     paired = enumerated(by_subject[::3, 0], by_subject[::3, 1], "samples")
-    assert p_values(model, "time", by="group")[0] == pytest.approx(paired)
-    cells = ak.pairwise(model, "group:time", n_permutations=99).table
+    assert shuffled("time", by="group")[0] == pytest.approx(paired)
+    cells = ak.pairwise(model, "group:time", method="constrained", n_permutations=99).table
     p = dict(
         zip(zip(cells["level_1"], cells["level_2"], strict=True), cells["p_value"], strict=True)
     )
@@ -109,9 +114,26 @@ def test_groups_are_compared_under_dropout(formula, by, options):
     assert ((table["p_value"] < 0.02) == (table["level_2"] == 2)).all()
 
 
+@pytest.mark.parametrize("scale", [None, "auto"])
+@pytest.mark.parametrize("size", [2, 3])
+def test_few_replicates_can_be_significant_after_the_adjustment(size, scale):
+    model = one_way([size] * 5, [200, 0, 0, 0, 0], scale=scale)
+    table = ak.pairwise(model, "g", n_permutations=1999, rng=0).table
+    assert (table["p_adjusted"] <= 0.05).tolist() == [True] * 4 + [False] * 6
+    assert set(table["method"]) == {"robust" if size == 3 else "rotation"}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_two_levels_are_compared_as_their_term_is_tested(method):
+    model, options = one_way([5, 7], [0, 0.5]), {"method": method, "n_permutations": 999, "rng": 0}
+    pair, whole = ak.pairwise(model, "g", **options).table, ak.permutation_test(model, **options)
+    assert pair.loc[0, "method"] == whole.table.loc["g", "method"]
+    assert pair.loc[0, "p_value"] == pytest.approx(whole.p_values["g"], abs=0.03)
+
+
 def test_blocks_are_used_and_reported():
     y, design = repeated(8)
-    result = ak.pairwise(ak.asca(y, "time", design), "time", blocks="subject")
+    result = ak.pairwise(ak.asca(y, "time", design), "time", method="constrained", blocks="subject")
     assert result.table["p_value"][0] == pytest.approx(enumerated(y[::3], y[1::3], "samples"))
     assert "within subject" in repr(result)
 

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import ascakit as ak
+from ascakit.inference.follow_up import selection
 from ascakit.inference.follow_up.top_sets import TopSetNull, top_sums
 from ascakit.inference.follow_up.variable_shares import Shares, observed_shares
 from ascakit.inference.resampling.hypothesis import hypothesis_on
@@ -73,9 +74,38 @@ def test_enumerated_familywise_p_is_the_max_statistic_test():
     assert found.selected == [0]
 
 
+def test_markers_are_found_between_triplicates():
+    values = np.random.default_rng(0).normal(size=(6, 100))
+    values[:3, :2] += 50
+    found = select(values, "A", two_groups(3, 3))
+    assert sorted(found.selected) == [0, 1]
+    assert "rotations" in found.scheme
+
+
+def test_a_coincidence_of_ties_between_triplicates_is_no_marker():
+    values = np.random.default_rng(0).normal(size=(6, 20))
+    values[:, 0] = [0, 0, 0, 1, 1, 1]
+    found = select(values, "A", two_groups(3, 3))
+    # The error variance is that of rounding to whole numbers.
+    assert found.table.loc[0, "f"] == pytest.approx(1.5 * 12)
+    assert found.selected == []
+
+
+@pytest.mark.parametrize("sizes", [(5, 20), (8, 8)])
+def test_values_that_are_tied_by_group_select_nothing(sizes, monkeypatch):
+    rng, table, shape = np.random.default_rng(0), two_groups(*sizes), (sum(sizes), 300)
+    factor = np.where(np.arange(sum(sizes)) < sizes[0], 2, 1)[:, None]
+    tables = [
+        factor * ((rng.random(shape) > 0.6) * rng.exponential(size=shape) - 0.4) for _ in range(12)
+    ]
+    assert sum(bool(select(values, "A", table).selected) for values in tables) <= 1
+    monkeypatch.setattr(selection, "tied_by_level", lambda *_: np.zeros(300, dtype=bool))
+    assert sum(bool(select(values, "A", table).selected) for values in tables) >= 4
+
+
 def test_too_few_arrangements_are_pointed_out():
-    found = select(np.array([0, 1, 2, 50, 51, 53.0]), "A", two_groups(3, 3))
-    assert (found.selected, found.p_value) == ([], 0.1)
+    found = select(np.array([0, 1, 500, 501, 503, 502.0]), "A", two_groups(2, 4))
+    assert (found.selected, found.table["p_familywise"][0]) == ([0], 1 / 15)
     assert "too few" in repr(found)
 
 

@@ -5,10 +5,13 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import ascakit as ak
 from calibration import measure
 from calibration_scenarios import CONDITIONS, Scenario, pairs_of, scenarios
+from small_studies import p_value
+from small_study_scenarios import studies
 
 RUNS = 200
 # Three standard errors above 5%.
@@ -57,6 +60,23 @@ def test_auto_holds_its_level_with_subjects(scenario):
 def test_auto_keeps_most_of_the_power(scenario):
     row = measure((0, scenario), 100, 100, ["auto", "rotation"], 0)
     assert row["power_auto"] > 0.8 * row["power_rotation"] > 0.4
+
+
+@pytest.mark.parametrize(
+    ("design", "noise"),
+    [
+        ("2 x 4, cells of 2", "1 variable"),
+        ("2 + 2", "300 variables"),
+        ("3 + 3", "300 variables"),
+        ("2 x 3, cells of 1 to 5", "1 variable"),
+    ],
+)
+def test_auto_is_exact_for_few_normal_replicates(design, noise):
+    study = next(s for s in studies() if (s.layout.name, s.noise) == (design, noise))
+    rng, table = np.random.default_rng(0), study.layout.table
+    found = np.array([p_value(study, study.draw(table, rng), run) for run in range(400)])
+    assert stats.kstest(found - rng.random(400) / 200, "uniform").pvalue > 0.01
+    assert np.mean(found <= 0.05) < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 400)
 
 
 def test_a_quasi_f_can_be_significant_with_few_levels():

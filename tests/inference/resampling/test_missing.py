@@ -11,10 +11,10 @@ from ascakit._linalg import orthonormal
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.missing.patches import Patches
 from ascakit.factorize.missing.submodel import Submodel
-from ascakit.inference.resampling import filling
-from ascakit.inference.resampling.evidence import Evidence
-from ascakit.inference.resampling.missing import Shortfall, unit_gaps
+from ascakit.inference.resampling.corrections import imputation
+from ascakit.inference.resampling.corrections.imputation_bias import ImputationBias, unit_gaps
 from ascakit.inference.resampling.terms import plan_tests, run_tests
+from ascakit.inference.resampling.unit_data import UnitData
 
 CELLS = ak.Design(
     "A * B",
@@ -70,7 +70,7 @@ def test_the_correction_is_the_difference_of_the_projectors():
         expected += variances[j] * whole
         df[j] = own.trace()
     patches = Patches(gaps, Submodel(np.arange(28), model))
-    found = Shortfall(patches, variances * df, df).with_equal_noise()
+    found = ImputationBias(patches, variances * df, df).with_equal_noise()
     np.testing.assert_allclose(whole @ found @ whole, expected, atol=1e-9)
 
 
@@ -114,7 +114,9 @@ def test_correcting_the_sum_agrees_with_correcting_each_product(term, monkeypatc
         noise = np.where(design.table[["A"]] == "a", 3, 1)
         values = 0 * values + noise * rng.normal(size=values.shape)
     for answer in True, False:
-        monkeypatch.setattr(filling, "_needs_products", lambda *_, answer=answer, **__: answer)
+        monkeypatch.setattr(
+            imputation, "_corrects_each_product", lambda *_, answer=answer, **__: answer
+        )
         scores.append(standard_score(run(values, design, term), term))
     assert scores[0] == pytest.approx(scores[1], abs=0.2)
 
@@ -141,7 +143,7 @@ def test_the_noise_that_gaps_add_to_subjects_means(n_subjects):
 def test_the_null_is_wide_enough_for_a_small_noisy_group(design, term):
     """Its gaps raise its leverage, and its few pairs leave the null's width uncertain."""
     rng, scores = np.random.default_rng(8), []
-    plan = plan_tests(design, "auto", term, gaps=True)
+    plan = plan_tests(design, "auto", term, exchangeable=False)
     for _ in range(200):
         values = null_data(design, rng, 30, 3)
         data = Decomposition.of(values, design.space, np.isnan(values))
@@ -155,10 +157,10 @@ def test_a_correction_goes_through_the_fill_as_the_data_do():
     units, rng = VISITS.units("S"), np.random.default_rng(9)
     gaps = np.tile(np.arange(14)[:, None] < 2, 20)
     shared = rng.normal(size=(14, 20)) * ~gaps
-    evidence = Evidence(Decomposition.of(shared.copy(), units.space, gaps), -shared @ shared.T)
-    (scheme,) = plan_tests(VISITS, "auto", "A", gaps=True)
+    evidence = UnitData(Decomposition.of(shared.copy(), units.space, gaps), -shared @ shared.T)
+    (scheme,) = plan_tests(VISITS, "auto", "A", exchangeable=False)
     hypothesis = scheme.hypothesis
-    correction = filling._refilled_correction(evidence, hypothesis.nuisance(), np.ones(20))
+    correction = imputation._refilled_correction(evidence, hypothesis.nuisance(), np.ones(20))
     residuals = (shared - shared[2:].mean(axis=0)) * ~gaps
     np.testing.assert_allclose(correction, -residuals @ residuals.T, atol=1e-9)
 

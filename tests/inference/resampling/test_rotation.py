@@ -36,6 +36,9 @@ def test_a_common_slope_is_tested_against_random_slopes():
     design = ak.Design("x + (1|S) + S:x", table, covariates="x")
     data = ak.datasets.simulate(design, effects={"x": 1, "S:x": 1}, n_variables=1, rng=1)
     slopes = np.polyfit(range(4), data.responses.to_numpy().reshape(6, 4).T, 1)[0]
-    test = ak.permutation_test(ak.asca(data.responses, design), terms="x", rng=0)
+    model, expected = ak.asca(data.responses, design), stats.ttest_1samp(slopes, 0).pvalue
+    test = ak.permutation_test(model, method="residual", terms="x", rng=0)
     assert test.table.loc["x", "method"] == "rotation"
-    assert test.p_values["x"] == pytest.approx(stats.ttest_1samp(slopes, 0).pvalue, abs=0.015)
+    assert test.p_values["x"] == pytest.approx(expected, abs=0.015)
+    robust = ak.permutation_test(model, terms="x", rng=0).p_values["x"]
+    assert robust == pytest.approx(expected, abs=0.015)

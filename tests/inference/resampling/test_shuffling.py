@@ -5,9 +5,9 @@ import pytest
 
 import ascakit as ak
 from ascakit.inference.resampling.draws import Permutations
-from ascakit.inference.resampling.evidence import Evidence
 from ascakit.inference.resampling.frames import frame_of
 from ascakit.inference.resampling.terms import plan_tests
+from ascakit.inference.resampling.unit_data import UnitData
 from random_designs import LAYOUTS, random_case, random_responses
 
 SCHEMES = ["unconstrained", "constrained", "residual", "marginalized"]
@@ -87,7 +87,7 @@ def test_many_levels_are_pooled(lost, ss_type, n_variables, method):
     model, pooled = ak.asca(values, design), []
     for scheme in plan_tests(design, method, ["B", "S"]):
         term = scheme.hypothesis.term.name
-        frame = frame_of(scheme.hypothesis, scheme.strata, Evidence(model.decomposition))
+        frame = frame_of(scheme.hypothesis, scheme.strata, UnitData(model.decomposition))
         pooled += [term] * (frame.level is not None)
         kept = term_and_nuisance(model, term)[1] @ values if scheme.method == "residual" else 0
         shuffled = (kept + (values - kept)[order] for order in drawn(scheme))
@@ -136,8 +136,12 @@ def test_subjects_of_unequal_size_give_the_exact_test_of_their_means():
     rng = np.random.default_rng(0)
     values = rng.normal(size=(8, 5))[subject] + rng.normal(size=(len(subject), 5))
     means = np.array([values[subject == i].mean(axis=0) for i in range(8)])
-    test = ak.permutation_test(ak.asca(values, "group + (1|subject)", table), terms="group")
-    plain = ak.permutation_test(ak.asca(means, "group", {"group": list("aaaabbbb")}))
+    test = ak.permutation_test(
+        ak.asca(values, "group + (1|subject)", table), method="constrained", terms="group"
+    )
+    plain = ak.permutation_test(
+        ak.asca(means, "group", {"group": list("aaaabbbb")}), method="constrained"
+    )
     np.testing.assert_allclose(test.null_distribution["group"], plain.null_distribution["group"])
     assert test.p_values == plain.p_values
 

@@ -71,7 +71,7 @@ def check_normality(stratum: Stratum, scaled: int, alpha: float) -> Iterator[Ver
         warning = (
             f"The {scaled:,} variables are skewed and were scaled. If their spread also differs "
             "between groups, even in single variables, scaling turns that into an apparent effect "
-            "and biases every test, the robust one too. "
+            "unless the default test has the replicates to cross-fit it, which costs power. "
             f"{'Log-transform' if lean > 0 else 'Transform'} first ({cure}), then scale."
         )
         yield Verdict("skew with scaling", skew_tail, warning if skewed else "")

@@ -21,15 +21,13 @@ from ascakit.inference.follow_up.pairs import Pairs
 from ascakit.inference.follow_up.studentized_range import range_quantile, range_tail
 from ascakit.inference.follow_up.variable_fits import variable_fits
 from ascakit.inference.relatives.distance_test import Permanova
-from ascakit.inference.resampling.choice import read_blocks
+from ascakit.inference.resampling.choice import METHODS, read_blocks
+from ascakit.inference.resampling.corrections.scaling import SPREAD_CAUTION, WEIGHTED
 from ascakit.inference.resampling.draws import fixed_seed
 from ascakit.inference.resampling.engine import null_distributions, p_value
 
-_METHODS = {
-    "permutation": "Pairwise permutation tests",
-    "lsd": "Least significant differences",
-    "hsd": "Honest significant differences",
-}
+_CLASSICAL = {"lsd": "Least significant differences", "hsd": "Honest significant differences"}
+_METHODS = ("permutation", *_CLASSICAL, *METHODS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,7 +68,8 @@ class Pairwise(Result):
 
     def _sections(self) -> Iterator[Section]:
         table = self.table
-        yield f"{_METHODS[self.method]}: {self.title}, on {self.on}"
+        name = _CLASSICAL.get(self.method, "Pairwise permutation tests")
+        yield f"{name}: {self.title}, on {self.on}"
         yield table.drop(columns=DETAILS, errors="ignore")
         yield from self._notes
         if "scheme" in table:
@@ -78,6 +77,8 @@ class Pairwise(Result):
             yield from (f"{counted(n, 'pair')}: {scheme}." for scheme, n in schemes.items())
         if "at_minimum" in table and table["at_minimum"].any():
             yield "at_minimum: no smaller p-value was possible with these samples and draws."
+        if "corrections" in table and table["corrections"].str.contains(WEIGHTED).any():
+            yield SPREAD_CAUTION
         if untested := int(table["p_value"].isna().sum()):
             yield f"{counted(untested, 'pair')} had no replicates to be tested against."
         if self.seed is not None:
@@ -113,8 +114,10 @@ def _permutation_tests(
         model = model.tested
     elif blocks is None:
         strata = model.blocks
-    data = model.decomposition
-    return permutation_tests(model.design, data, pairs, strata, options.draws, options.progress)
+    data, method = model.decomposition, options.method if options.method in METHODS else "auto"
+    return permutation_tests(
+        model.design, data, pairs, method, strata, options.draws, options.progress
+    )
 
 
 def _by_permutation(
@@ -133,7 +136,7 @@ def _by_permutation(
     notes = [options.adjustment]
     best = pd.Series(adjusted(tests["p_minimum"].to_numpy(), options.adjust)).min()
     if best > 1 - options.confidence:
-        cure = "more samples, or method='lsd'" if tests["exact"].all() else "more n_permutations"
+        cure = "method='robust', or more samples" if tests["exact"].all() else "more n_permutations"
         notes.append(f"No adjusted p-value could be below {best:.2g}: that needs {cure}.")
     if isinstance(model, Permanova):
         return columns, model.distances, tuple(notes)
@@ -217,11 +220,11 @@ def _check_combination(
     method: str, given: dict[str, Any], adjust: Any, model: ASCAModel | Permanova
 ) -> None:
     named = [name for name in ("variable", "component") if given[name] is not None]
-    if method == "permutation" and named:
+    if method not in _CLASSICAL and named:
         raise ValueError(
             f"{named[0]}= needs method='lsd' or 'hsd'; the permutation test uses all variables."
         )
-    if method == "permutation":
+    if method not in _CLASSICAL:
         return
     if isinstance(model, Permanova):
         raise ValueError(f"method={method!r} needs variables. For distances, use 'permutation'.")
@@ -261,11 +264,12 @@ def pairwise(
         A fixed factor, or an interaction, whose cells are then compared.
     by : str or sequence of str, optional
         Other fixed factors. The term's levels are compared within each of their levels.
-    method : {"permutation", "lsd", "hsd"}
+    method : str
         ``"permutation"`` tests all variables together, as :func:`permutation_test` does by default:
-        it moves whole subjects or stays within them, and adjusts for the other terms. ``"lsd"``
-        (Fisher) and ``"hsd"`` (Tukey) work on one variable or component, and assume normal noise
-        of equal size.
+        it moves whole subjects or stays within them, and adjusts for the other terms. So does
+        ``"auto"``, and any other `method` of :func:`permutation_test` is used for every pair.
+        ``"lsd"`` (Fisher) and ``"hsd"`` (Tukey) work on one variable or component, and assume
+        normal errors of equal variance.
     variable : label, optional
         The variable for LSD or HSD, in the units of the preprocessed data.
     component : int or str, optional
@@ -327,7 +331,7 @@ def pairwise(
             f"The data were centred within {name!r}, which leaves its levels nothing to differ in. "
             "Fit it as a term of the formula instead."
         )
-    if method == "permutation" or isinstance(model, Permanova):
+    if method not in _CLASSICAL or isinstance(model, Permanova):
         columns, on, notes = _by_permutation(model, pairs, blocks, options)
     elif component is None:
         columns, on, notes = _on_variable(model, pairs, variable, options)

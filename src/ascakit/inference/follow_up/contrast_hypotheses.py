@@ -85,6 +85,8 @@ def contrast_hypotheses(
     """
     fixed = (t for t in design.terms.values() if not (t.random or t.covariates))
     moving = [t for t in fixed if squared_norm(contrast @ design.space.spans[t.name]) > _NEGLIGIBLE]
+    if not moving:
+        return []
     term = max(moving, key=lambda term: len({*term.factors} & {*factors}))
     stated = [
         _contrast_on(design, term, contrast, name) for name in replicating_terms(design, contrast)

@@ -23,11 +23,11 @@ from ascakit.inference.follow_up.pair_designs import PairLayout, design_of_pair
 from ascakit.inference.follow_up.pairs import Pairs
 from ascakit.inference.follow_up.variable_fits import ROUNDING
 from ascakit.inference.resampling.choice import Scheme, choose
-from ascakit.inference.resampling.engine import p_value
+from ascakit.inference.resampling.corrections.scaling import is_scaled
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata, hypothesis_on
-from ascakit.inference.resampling.terms import Outcome, run_tests, spoiling_variables
+from ascakit.inference.resampling.terms import Outcome, is_exchangeable, run_tests
 
-DETAILS = ["p_minimum", "n_permutations", "exact", "scheme"]
+DETAILS = ["p_minimum", "n_permutations", "exact", "scheme", "corrections"]
 _REMEMBERED_LAYOUTS = 32
 
 
@@ -38,6 +38,7 @@ class _Plan:
     design: Design
     data: Decomposition
     schemes: list[Scheme]
+    outside: Floats | None = None
 
 
 def _own_contrast(design: Design, contrast: Floats, own: Design, rows: Ints) -> Floats | None:
@@ -50,52 +51,50 @@ def _own_contrast(design: Design, contrast: Floats, own: Design, rows: Ints) -> 
     return None if solution is None else free @ solution
 
 
-def _own_data(data: Decomposition, rows: Ints, space: Space, rounding: Floats) -> Decomposition:
+def _own_data(
+    data: Decomposition, rows: Ints, space: Space, rounding: Floats
+) -> tuple[Decomposition, Floats | None]:
+    """Return a pair's samples and, if the variables were scaled on all, the other samples."""
     values = data.space.row_basis[rows] @ data.coordinates
     values += data.residuals[rows]
     gaps: Bools | None = None
     if data.gaps is not None and data.gaps[rows].any():
         gaps = data.gaps[rows]
-    values -= values[0].copy()
+    origin, outside = values[0].copy(), None
+    values -= origin
     # Samples that were equal must stay so: rounding differs between cells, and would be an effect.
     values[np.abs(values) <= rounding] = 0
-    # The spread came from all samples, so these have only their share in it, and in its bias.
-    power = data.scale_power * (len(rows) / len(data.residuals)) ** 2
+    if is_scaled(data):
+        every = data.values() if data.gaps is None else np.where(data.gaps, np.nan, data.values())
+        outside = np.delete(every, rows, axis=0) - origin
     own = data.like(values, space, gaps)
-    return replace(own, scale_power=power, rank_step=data.rank_step)
+    return replace(own, scale_power=data.scale_power, rank_step=data.rank_step), outside
 
 
-def _without_floor(scheme: Scheme, blocks: Strata) -> Scheme:
-    """Rotate where the other terms leave so little room that many shuffles tie with the data."""
-    hypothesis = scheme.hypothesis
-    if scheme.method != "marginalized":
-        return scheme
-    cramped = hypothesis.nuisance(scheme.strata).shape[1] > hypothesis.space.residual_df
-    return choose(hypothesis, "rotation", blocks) if cramped else scheme
-
-
-def _schemes(stated: list[Hypothesis], blocks: Strata, gaps: bool, scaled: int) -> list[Scheme]:
+def _schemes(
+    stated: list[Hypothesis], method: str, blocks: Strata, exchangeable: bool
+) -> list[Scheme]:
     if not all(hypothesis.space.residual_df and hypothesis.df for hypothesis in stated):
         return []
-    return [
-        _without_floor(choose(h, "auto", blocks, gaps=gaps, scaled=scaled), blocks) for h in stated
-    ]
+    return [choose(h, method, blocks, exchangeable=exchangeable) for h in stated]
 
 
 def _schemes_of_term(
-    own: Design, name: str, blocks: tuple[bytes, tuple[str, ...]], gaps: bool, scaled: int
+    own: Design, name: str, method: str, blocks: tuple[bytes, tuple[str, ...]], exchangeable: bool
 ) -> list[Scheme]:
     stated = [hypothesis_on(own, own.terms[name], units) for units in own.error_terms[name].units]
-    return _schemes(
-        stated, Strata(np.frombuffer(blocks[0], dtype=np.intp), blocks[1]), gaps, scaled
-    )
+    strata = Strata(np.frombuffer(blocks[0], dtype=np.intp), blocks[1])
+    return _schemes(stated, method, strata, exchangeable)
 
 
 class _Planner:
     """Plans each pair's test. Pairs that are laid out alike share their design and schemes."""
 
-    def __init__(self, design: Design, data: Decomposition, pairs: Pairs, blocks: Strata) -> None:
+    def __init__(
+        self, design: Design, data: Decomposition, pairs: Pairs, method: str, blocks: Strata
+    ) -> None:
         self.design, self.data, self.pairs, self.blocks = design, data, pairs, blocks
+        self.method = method
         self._rounding = ROUNDING * np.sqrt(column_squares(data.coordinates))
         self._design_of = lru_cache(_REMEMBERED_LAYOUTS)(partial(design_of_pair, design))
         self._schemes_of_term = lru_cache(_REMEMBERED_LAYOUTS)(_schemes_of_term)
@@ -114,16 +113,18 @@ class _Planner:
             or (contrast := _own_contrast(design, pairs.contrast(pair), own, rows)) is None
         ):
             return None
-        part = _own_data(self.data, rows, own.space, self._rounding)
+        part, outside = _own_data(self.data, rows, own.space, self._rounding)
         codes, names = combine([self.blocks.codes[rows]], len(rows)), self.blocks.names
-        spoiled = part.gaps is not None, spoiling_variables(part)
+        exchangeable = is_exchangeable(part)
         along_term = squared_norm(contrast @ own.space.hypotheses[name]) / squared_norm(contrast)
         if along_term > 1 - 1e-12:
-            schemes = self._schemes_of_term(own, name, (codes.tobytes(), names), *spoiled)
+            schemes = self._schemes_of_term(
+                own, name, self.method, (codes.tobytes(), names), exchangeable
+            )
         else:  # the means are taken at the weights and covariate values of all samples
             stated = contrast_hypotheses(own, (name,), contrast)
-            schemes = _schemes(stated, Strata(codes, names), *spoiled)
-        return _Plan(own, part, schemes) if schemes else None
+            schemes = _schemes(stated, self.method, Strata(codes, names), exchangeable)
+        return _Plan(own, part, schemes, outside) if schemes else None
 
     def plan(self, pair: int) -> _Plan:
         """Test a pair on its own samples if they suffice, so that others' noise cannot reach it.
@@ -132,10 +133,11 @@ class _Planner:
         The difference is then a contrast of the whole model.
         """
         own, data = self._on_own_samples(pair), self.data
-        if own and all(s.form or s.hypothesis.equal_leverages for s in own.schemes):
+        named = self.method not in ("auto", "robust")
+        if own and (named or all(s.form or s.hypothesis.equal_leverages for s in own.schemes)):
             return own
         stated = contrast_hypotheses(self.design, self.pairs.factors, self.pairs.contrast(pair))
-        schemes = [choose(h, "auto", self.blocks, gaps=data.gaps is not None) for h in stated]
+        schemes = _schemes(stated, self.method, self.blocks, is_exchangeable(data))
         if own and not (schemes and all(scheme.form for scheme in schemes)):
             return own
         return _Plan(self.design, data, schemes)
@@ -143,16 +145,22 @@ class _Planner:
 
 def _outcome_row(outcome: Outcome | None) -> dict[str, Any]:
     if outcome is None:
-        return {"p_value": np.nan, "p_minimum": np.nan, "method": "", "exact": False, "scheme": ""}
-    null = outcome.null
-    least = p_value(null.max(), null, exact=True) if outcome.exact else 1 / (len(null) + 1)
+        return {
+            "p_value": np.nan,
+            "p_minimum": np.nan,
+            "method": "",
+            "exact": False,
+            "scheme": "",
+            "corrections": "",
+        }
     return {
         "p_value": outcome.p_value,
-        "p_minimum": float(least),
+        "p_minimum": outcome.p_minimum,
         "method": outcome.method,
-        "n_permutations": len(null),
+        "n_permutations": len(outcome.null),
         "exact": outcome.exact,
         "scheme": outcome.scheme,
+        "corrections": ", ".join(outcome.corrections),
     }
 
 
@@ -160,15 +168,23 @@ def permutation_tests(
     design: Design,
     data: Decomposition,
     pairs: Pairs,
+    method: str,
     blocks: Strata,
     draws: tuple[int, int],
     progress: ProgressOption,
 ) -> pd.DataFrame:
     """Tabulate ``p_value``, ``method`` and `DETAILS`. `draws` are a count and a seed."""
-    planner, rows, (count, seed) = _Planner(design, data, pairs, blocks), [], draws
+    planner, rows, (count, seed) = _Planner(design, data, pairs, method, blocks), [], draws
     with Progress(len(pairs), "Pairs", progress) as bar:
         for plan in map(planner.plan, range(len(pairs))):
-            found = run_tests(plan.design, plan.data, plan.schemes, n_permutations=count, seed=seed)
+            found = run_tests(
+                plan.design,
+                plan.data,
+                plan.schemes,
+                n_permutations=count,
+                seed=seed,
+                outside=plan.outside,
+            )
             rows.append(_outcome_row(next(iter(found.values()), None)))
             bar.advance()
     return pd.DataFrame(rows, columns=["p_value", "method", *DETAILS])

@@ -15,12 +15,19 @@ from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints, Seed
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.follow_up.top_sets import RESCALED, TopSetNull, top_set_trials, top_sums
+from ascakit.inference.follow_up.ties import rounding_variances, tied_by_level
+from ascakit.inference.follow_up.top_sets import (
+    RESCALED,
+    TopSetNull,
+    shuffles_of,
+    top_set_trials,
+    top_sums,
+)
 from ascakit.inference.follow_up.variable_shares import observed_shares
 from ascakit.inference.resampling.choice import Scheme
-from ascakit.inference.resampling.draws import fixed_seed
-from ascakit.inference.resampling.engine import null_distributions, p_value
-from ascakit.inference.resampling.reduction import unit_evidence
+from ascakit.inference.resampling.draws import Arrangements, fixed_seed
+from ascakit.inference.resampling.engine import null_distributions, p_value, smallest_p_value
+from ascakit.inference.resampling.reduction import unit_means
 from ascakit.inference.resampling.terms import plan_tests_of, run_tests
 
 _ROUNDING = 1e-24
@@ -57,6 +64,7 @@ class VASCA(Result):
     p_rest: float
     scheme: str
     seed: int
+    _p_minimum: float
 
     @property
     def selected(self) -> list[object]:
@@ -67,7 +75,8 @@ class VASCA(Result):
     def _sections(self) -> Iterator[Section]:
         table = self.table
         count, total = int(table["selected"].sum()), counted(len(table), "variable")
-        yield f"VASCA of {self.term}: {count:,} of {total} selected (p = {self.p_value:.4g})"
+        floor = ", the smallest that its draws allow" * (self.p_value <= self._p_minimum)
+        yield f"VASCA of {self.term}: {count:,} of {total} selected (p = {self.p_value:.4g}{floor})"
         if count:
             alone = int((table["selected"] & (table["p_familywise"] <= self.alpha)).sum())
             yield (
@@ -98,50 +107,65 @@ def _plan(model: ASCAModel, term: str) -> Scheme:
     return scheme
 
 
-def _standardised(model: ASCAModel, scheme: Scheme) -> tuple[Floats, Floats]:
-    """Return what the other terms leave of the units, in columns of length 1, and the factors."""
+def _standardised(model: ASCAModel, scheme: Scheme) -> tuple[Floats, Floats, Floats]:
+    """Return what the other terms leave of the units, in columns of length 1, and the factors.
+
+    The third result is the units' own values.
+    """
     hypothesis, data = scheme.hypothesis, model.decomposition
-    units = unit_evidence(model.design, data, hypothesis.units).within(hypothesis.space).data
+    units = unit_means(data, hypothesis.units).within(hypothesis.space).data
     values = units.keeping(hypothesis.basis)
     squares = column_squares(values)
     varies = squares > _ROUNDING * (squares + column_squares(data.coordinates))
     factors = np.where(varies, squares, np.inf) ** -0.5
     values *= factors
-    return values, factors
+    return values, factors, units.values()
 
 
 class _Ranking:
     """The variables in order of strength, and the test of any set of them."""
 
     def __init__(
-        self, model: ASCAModel, scheme: Scheme, wanted: int, seed: int, progress: ProgressOption
+        self,
+        model: ASCAModel,
+        scheme: Scheme,
+        alpha: float,
+        wanted: int,
+        seed: int,
+        progress: ProgressOption,
     ) -> None:
         self.model, self.scheme, self.wanted, self.seed = model, scheme, wanted, seed
-        values, self.factors = _standardised(model, scheme)
-        self.shares = observed_shares(scheme.hypothesis, values)
+        hypothesis, (strata, self.reaches) = scheme.hypothesis, shuffles_of(scheme, alpha)
+        values, self.factors, measured = _standardised(model, scheme)
+        # Shuffles keep ties, and rotations do not.
+        least = rounding_variances(measured) * self.factors**2 if strata is None else 0
+        self.shares = observed_shares(hypothesis, values, least)
         self.order = np.lexsort([self.factors == 0, -self.shares])
         self.varying = int(np.count_nonzero(self.factors))
-        few = scheme.method != "rotation" and scheme.arrangements.count < _ENOUGH_FOR_SETS
+        few = (
+            strata is not None
+            and Arrangements(hypothesis.space.cell, strata.codes).count < _ENOUGH_FOR_SETS
+        )
         self.pools = self.varying > 1 and not few
         # Over large sets, a slight bias of the draws would add up; the term's own test has none.
         self.sizes = 2 ** np.arange(self.varying.bit_length() // 2 if self.pools else 1)
-        trials = top_set_trials(scheme, values, self.sizes, wanted, seed)
+        tied = tied_by_level(measured, hypothesis.levels[hypothesis.term.name])
+        trials = top_set_trials(hypothesis, strata, values, tied, self.sizes, wanted, seed)
         drawn = null_distributions(list(trials.values()), progress=progress)
         self.nulls = {
             kind: TopSetNull(null[:, :-1], null[:, -1], trial.draws.exact)
             for (kind, trial), null in zip(trials.items(), drawn, strict=True)
         }
 
-    def _own_test(self, columns: Ints, factors: Floats | float) -> float:
-        design, data = self.model.design, self.model.decomposition
-        residuals = data.residuals.take(columns, axis=1)
-        residuals *= factors
-        part = Decomposition(
-            data.space,
-            data.coordinates.take(columns, axis=1) * factors,
-            residuals,
-            rank_step=None if data.rank_step is None else data.rank_step[columns] * factors,
-        )
+    def _own_test(self, columns: Ints, factors: Floats | None = None) -> float:
+        """Test some variables as they were fitted, or multiplied by factors."""
+        design, part = self.model.design, self.model.decomposition.columns(columns)
+        if factors is not None:
+            part.residuals[:] *= factors
+            ranks = None if part.rank_step is None else part.rank_step * factors
+            part = Decomposition(
+                part.space, part.coordinates * factors, part.residuals, rank_step=ranks
+            )
         outcomes = run_tests(
             design, part, [self.scheme], n_permutations=self.wanted, seed=self.seed
         )
@@ -153,7 +177,7 @@ class _Ranking:
             yield float(p_value(self.shares[rest].mean(), self.nulls[RESCALED].means))
         # Weighted alike, no loud variable can drag others in. As fitted, the weights add no bias.
         yield self._own_test(rest, self.factors[rest])
-        yield self._own_test(rest, 1.0)
+        yield self._own_test(rest)
 
     def p_without(self, count: int) -> float:
         """Test the variables that remain without the strongest ones."""
@@ -162,12 +186,21 @@ class _Ranking:
             return 1.0
         sums = top_sums(self.shares[rest], self.sizes)
         p_top, p_all = max(null.p_value(sums) for null in self.nulls.values()), 0.0
+        if not self.reaches:
+            return max(self._tests_of_all(rest))
         if not self.pools:
             return p_top
         for p in self._tests_of_all(rest):
             if (p_all := max(p_all, p)) >= p_top:
                 break
         return min(2 * p_top, 2 * p_all, 1.0)
+
+    @property
+    def p_minimum(self) -> float:
+        """The smallest p-value that the draws allow."""
+        if self.reaches and not self.pools:
+            return max(smallest_p_value(n.sums[:, 0], exact=n.exact) for n in self.nulls.values())
+        return (1 + self.reaches) / (self.wanted + 1)
 
     def table(self, count: int) -> pd.DataFrame:
         """Tabulate the variables, of which the first `count` are selected."""
@@ -253,12 +286,14 @@ def vasca(
     """
     scheme, alpha, seed = _plan(model, term), check_share("alpha", alpha), fixed_seed(rng)
     wanted = check_count("n_permutations", n_permutations, least=int(np.ceil(2 / alpha)))
-    ranking = _Ranking(model.tested, scheme, wanted, seed, progress)
+    ranking = _Ranking(model.tested, scheme, alpha, wanted, seed, progress)
     p_without = cache(ranking.p_without)
     count = _first_true(lambda removed: p_without(removed) > alpha, ranking.varying)
     p_rest = p_without(count) if count < len(ranking.order) else np.nan
     name, table = scheme.hypothesis.term.name, ranking.table(count)
-    # Swapping two groups gives the same F, so the observed arrangement may count twice.
-    too_few = not count and any(len(null.sums) < 2 / alpha for null in ranking.nulls.values())
-    described = f"{ranking}{', too few to be likely to reach alpha' * too_few}"
-    return VASCA(name, alpha, table, p_without(0), p_rest, described, seed)
+    described = f"{ranking}"
+    if not ranking.reaches:
+        described += (
+            ", too few for p_familywise to reach alpha, so only the term's own test selects"
+        )
+    return VASCA(name, alpha, table, p_without(0), p_rest, described, seed, ranking.p_minimum)

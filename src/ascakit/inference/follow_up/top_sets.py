@@ -2,25 +2,33 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import factorial, prod
 from typing import Any
 
 import numpy as np
 
 from ascakit._groups import first_rows, group_sums
-from ascakit._linalg import column_squares, orthonormal, row_squares, without
-from ascakit._types import Floats, Ints
-from ascakit.inference.follow_up.variable_shares import BLOCK_WIDTH, NEGLIGIBLE, Shares
+from ascakit._linalg import column_squares, complement, orthonormal, row_squares, without
+from ascakit._types import Bools, Floats, Ints
+from ascakit.inference.follow_up.variable_shares import (
+    BLOCK_WIDTH,
+    NEGLIGIBLE,
+    Shares,
+    observed_shares,
+)
 from ascakit.inference.resampling.choice import Scheme
-from ascakit.inference.resampling.draws import Arrangements, Draws, Permutations, Signs
+from ascakit.inference.resampling.draws import Arrangements, Bootstraps, Draws, Permutations, Signs
 from ascakit.inference.resampling.engine import Trial, p_value
-from ascakit.inference.resampling.hollow import LEAST_ERROR_DF, clustered_form
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
+from ascakit.inference.resampling.rotation import Rotations
 
-RESCALED = "rescaled shuffles"
+RESCALED, ROTATIONS = "rescaled shuffles", "rotations"
 
+# With fewer, flips of single variables are too coarse, and variances too uncertain to rescale by.
+_LEAST_ERROR_DF = 8
 _TIE = 1e-10
 _VARIABLES_AT_ONCE = 2048
-_GROUP_SIZE = 16
+_GROUP_SIZE, _MANY = 16, 10_000
 # Noise levels closer than this ratio are served by plain shuffles.
 _UNEQUAL_NOISE = 1.15
 _BALANCING_STEPS = 20
@@ -64,8 +72,39 @@ def _trial(
 def _flipped_together(hypothesis: Hypothesis) -> Strata | None:
     """Return the subjects, if they are many or small enough to change sign as wholes."""
     subjects = hypothesis.random_strata
-    pairs = bool(subjects.names) and np.bincount(subjects.codes).max() <= 2
-    return subjects if pairs or clustered_form(hypothesis) else None
+    if not hypothesis.has_series:
+        return subjects if subjects.names else None
+    contrasts = np.bincount(subjects.codes) - 1
+    enough = hypothesis.space.residual_df >= _LEAST_ERROR_DF * contrasts[contrasts > 0].mean()
+    return subjects if enough else None
+
+
+def _rotation_trial(
+    hypothesis: Hypothesis, values: Floats, sizes: Ints, wanted: int, seed: int
+) -> Trial:
+    """Rotate each variable within what the other terms leave, which is exact for normal errors."""
+    model = np.asarray(hypothesis.space.row_basis)
+    basis = complement(model @ hypothesis.nuisance())
+    coordinates, rank = basis.T @ values, basis.shape[1]
+    if values.shape[1] < rank:
+        coordinates = np.asarray(np.linalg.qr(coordinates, mode="r"))
+
+    def shares(frames: Floats) -> Floats:
+        return observed_shares(hypothesis, basis @ frames @ coordinates)
+
+    draws = Rotations(rank, rank, len(coordinates), wanted, seed)
+    return _trial(draws, shares, sizes, values, len(values))
+
+
+def _bootstrap_trial(
+    hypothesis: Hypothesis, values: Floats, sizes: Ints, wanted: int, seed: int
+) -> Trial:
+    """Draw residuals from their own cells, which keeps each cell's ties (Westfall & Young 1993)."""
+    residuals = without(hypothesis.space.row_basis, values)
+    draws = Bootstraps(hypothesis.groups, wanted, seed)
+    return _trial(
+        draws, lambda rows: observed_shares(hypothesis, residuals[rows]), sizes, values, len(values)
+    )
 
 
 def _flip_trial(
@@ -79,8 +118,8 @@ def _flip_trial(
         kept = 1 - row_squares(space.row_basis @ hypothesis.nuisance())
         values = values / np.sqrt(np.maximum(kept, NEGLIGIBLE))[:, None]
     shares = Shares.of(hypothesis, movable)
-    flipped, draws = shares.flipper(values), Signs(int(owner.max()) + 1, 0, wanted, seed)
-    return _trial(draws, lambda d: flipped(d[0][:, owner]), sizes, values, shares.basis.width)
+    flipped, draws = shares.flipper(values), Signs(int(owner.max()) + 1, wanted, seed)
+    return _trial(draws, lambda d: flipped(d[:, owner]), sizes, values, shares.basis.width)
 
 
 def _noise_levels(hypothesis: Hypothesis, values: Floats) -> Floats:
@@ -129,29 +168,58 @@ def _rescaled_trial(
     return _trial(draws, shares.shuffler(_off_centre(even)), sizes, values, shares.basis.width)
 
 
+def shuffles_of(scheme: Scheme, alpha: float) -> tuple[Strata | None, bool]:
+    """Return the strata for shuffles, or None for rotations; and whether these can reach alpha.
+
+    Too few shuffles give way to rotations only between two equal groups, where each variable's F
+    is robust to skew and to unequal variances (Scheffé 1959, chapter 10).
+    """
+    hypothesis = scheme.hypothesis
+    strata = scheme.strata if scheme.method == "constrained" else hypothesis.random_strata
+    if not hypothesis.varies_within(strata):
+        return None, True
+    count = Arrangements(hypothesis.space.cell, strata.codes).count
+    # Exchanging two whole levels of the same size changes no F.
+    _, alike = np.unique(np.bincount(hypothesis.levels[hypothesis.term.name]), return_counts=True)
+    if count > _MANY or prod(map(factorial, alike.tolist())) <= alpha * count:
+        return strata, True
+    return (None, True) if hypothesis.df == 1 and hypothesis.equal_leverages else (strata, False)
+
+
 def top_set_trials(
-    scheme: Scheme, values: Floats, sizes: Ints, wanted: int, seed: int
+    hypothesis: Hypothesis,
+    strata: Strata | None,
+    values: Floats,
+    tied: Bools,
+    sizes: Ints,
+    wanted: int,
+    seed: int,
 ) -> dict[str, Trial]:
     """Set up the draws, by their descriptions. A set must stand out among each kind.
 
-    Shuffles keep a skewed variable's shape, and sign flips keep each unit's own noise level.
-    Rescaled shuffles keep both, as far as the variables share their noisy groups.
+    Shuffles within `strata` keep a skewed variable's shape, and sign flips keep each unit's own
+    variance. Rescaled shuffles keep both, as far as the variables share their noisy groups.
+    Bootstraps keep the ties of the variables that are `tied` at a value of each level's own.
     """
-    hypothesis, trials = scheme.hypothesis, {}
-    strata = scheme.strata if scheme.method == "constrained" else hypothesis.random_strata
-    if hypothesis.varies_within(strata):
+    trials, replicated = {}, hypothesis.space.residual_df >= _LEAST_ERROR_DF
+    if strata is None:
+        trials[ROTATIONS] = _rotation_trial(hypothesis, values, sizes, wanted, seed)
+    else:
         shares = Shares.of(hypothesis, hypothesis.movable(strata))
         draws = Permutations(Arrangements(hypothesis.space.cell, strata.codes), wanted, seed)
         within = f" within {' and '.join(strata.names)}" if strata.names else ""
         trials[f"shuffles{within}"] = _trial(
             draws, shares.shuffler(values), sizes, values, shares.basis.width
         )
-    replicated = hypothesis.space.residual_df >= LEAST_ERROR_DF
-    independent = replicated and bool(trials) and not hypothesis.random_strata.names
+    independent = replicated and strata is not None and not hypothesis.random_strata.names
     if independent and (rescaled := _rescaled_trial(hypothesis, values, sizes, wanted, seed)):
         trials[RESCALED] = rescaled
-    if replicated or not trials:
+    if replicated:
         trials["sign flips"] = _flip_trial(hypothesis, values, sizes, wanted, seed)
+    if tied.any():
+        trials["bootstraps of tied variables"] = _bootstrap_trial(
+            hypothesis, values[:, tied], sizes, wanted, seed
+        )
     return trials
 
 

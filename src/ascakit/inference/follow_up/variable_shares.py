@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ascakit._groups import spans
-from ascakit._linalg import column_squares, orthonormal, row_squares
+from ascakit._linalg import orthonormal, row_squares
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.hypothesis import Hypothesis
@@ -30,13 +30,16 @@ def _error_weights(hypothesis: Hypothesis) -> Floats:
     return np.asarray(weights * space.residual_df / hypothesis.df)
 
 
-def observed_shares(hypothesis: Hypothesis, values: Floats) -> Floats:
-    """Return each variable's statistic, from the residuals of the model without the term."""
-    basis = hypothesis.space.row_basis
+def observed_shares(
+    hypothesis: Hypothesis, values: Floats, least_variances: Floats | float = 0
+) -> Floats:
+    """Return each variable's statistic, for a table or a stack of them."""
+    basis = np.asarray(hypothesis.space.row_basis)
     coordinates = basis.T @ values
-    ss = column_squares(hypothesis.basis.T @ coordinates)
+    ss = np.square(hypothesis.basis.T @ coordinates).sum(axis=-2)
     squares = np.square(values - basis @ coordinates)
     error = _error_weights(hypothesis)[hypothesis.space.cell] @ squares
+    error = np.maximum(error, hypothesis.space.residual_df * least_variances)
     return np.asarray(ss / np.maximum(ss + error, NEGLIGIBLE))
 
 

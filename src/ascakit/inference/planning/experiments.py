@@ -55,14 +55,18 @@ class Point:
 
 
 def plan_point(
-    base: Design, unit: str, count: int | None, method: str, terms: Any, scaled: int
+    base: Design, unit: str, count: int | None, method: str, terms: Any, exchangeable: bool
 ) -> tuple[Design, Ints, list[Scheme]]:
     """Give each group `count` units. Return that design, the rows it repeats, and its tests."""
     if count is None:
-        return base, np.arange(len(base)), plan_tests(base, method, terms, scaled=scaled)
+        return (
+            base,
+            np.arange(len(base)),
+            plan_tests(base, method, terms, exchangeable=exchangeable),
+        )
     try:
         design, rows = resized(base, unit, count)
-        return design, rows, plan_tests(design, method, terms, scaled=scaled)
+        return design, rows, plan_tests(design, method, terms, exchangeable=exchangeable)
     except ValueError as error:
         raise ValueError(f"With replicates={count}: {error}") from error
 

@@ -274,8 +274,8 @@ def power_curve(
     base, population, scale = _source(formula, design, scale, stated, options)
     unit = RESIDUALS if counts == [None] else replicated_unit(base, unit)
     tested = _default_terms(base, population) if terms is None else as_names(terms)
-    scaled = population.n_variables if scale else 0
-    plans = {count: plan_point(base, unit, count, method, tested, scaled) for count in counts}
+    exchangeable = not scale or population.n_variables == 1
+    plans = {count: plan_point(base, unit, count, method, tested, exchangeable) for count in counts}
     points = [
         Point(population, *plans[count], count, factor, scale, wanted)
         for count in counts

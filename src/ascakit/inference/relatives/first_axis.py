@@ -14,9 +14,9 @@ from ascakit.factorize.relatives.time_courses import TimeCourses
 from ascakit.inference.resampling.choice import Scheme, read_blocks
 from ascakit.inference.resampling.draws import Arrangements, Permutations
 from ascakit.inference.resampling.engine import Trial, null_distributions, p_value
-from ascakit.inference.resampling.hollow import LEAST_ERROR_DF, HollowForm, hollow_form
 from ascakit.inference.resampling.hypothesis import Hypothesis, hypothesis_on
-from ascakit.inference.resampling.rows import Rows
+from ascakit.inference.resampling.robust.form import ZeroDiagonalForm, form_of, form_on
+from ascakit.inference.resampling.robust.rows import Rows
 from ascakit.inference.resampling.terms import run_tests
 
 
@@ -90,7 +90,7 @@ def first_axis_p_value(
     n_permutations: int,
     seed: int,
     progress: ProgressOption,
-) -> tuple[float, Permutations]:
+) -> tuple[float, Floats, Permutations]:
     """Shuffle the treatments among whole subjects, or else among the samples of each time."""
     _check_testable(courses)
     values, times = courses.model.tested.decomposition.values(), courses.time.codes
@@ -104,19 +104,14 @@ def first_axis_p_value(
     shape = (1, len(values) + courses.counts.size * values.shape[1])
     trial = Trial(observed, draws, axis.cells, axis.statistic, shape)
     (null,) = null_distributions([trial], progress=progress)
-    return float(p_value(observed, null, exact=draws.exact)), draws
+    return float(p_value(observed, null, exact=draws.exact)), null, draws
 
 
-def _series_form(hypothesis: Hypothesis, unit: Ints, treatment: Ints) -> HollowForm | None:
-    """Take whole subjects as the clusters; None if they are too few, or one is a treatment."""
-    first, space = first_rows(unit), hypothesis.space
-    error_df = space.residual_df * len(first) / len(unit)
-    if error_df < LEAST_ERROR_DF or np.bincount(treatment[first]).min() < 2:
-        return None
-    order = np.argsort(unit, kind="stable")
-    basis = np.asarray(space.row_basis[order])
-    rows = Rows(order, unit[order], basis @ hypothesis.basis, basis @ hypothesis.nuisance())
-    return HollowForm(rows, error_df, np.zeros(len(unit), dtype=bool))
+def _series_form(hypothesis: Hypothesis, unit: Ints) -> ZeroDiagonalForm | None:
+    """Take whole subjects as the clusters, with any covariance within them."""
+    basis = np.asarray(hypothesis.space.row_basis)
+    rows = Rows.in_clusters(unit, basis @ hypothesis.basis, basis @ hypothesis.nuisance())
+    return form_on(rows.with_exact_fits_apart(), hypothesis)
 
 
 def robust_p_value(
@@ -133,10 +128,7 @@ def robust_p_value(
     strata = read_blocks(design, blocks)
     hypothesis = hypothesis_on(design, term, RESIDUALS).beside(strata)
     unit = np.arange(len(design)) if subject is None else courses.series(subject)
-    if np.bincount(unit).max() > 1:
-        form = _series_form(hypothesis, unit, courses.treatment.codes)
-    else:
-        form = hollow_form(hypothesis)
+    form = _series_form(hypothesis, unit) if np.bincount(unit).max() > 1 else form_of(hypothesis)
     if form is None:
         return np.nan
     schemes = [Scheme(hypothesis, "robust", strata, form=form, clusters=str(subject))]

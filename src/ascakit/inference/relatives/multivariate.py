@@ -13,12 +13,12 @@ from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.relatives.canonical import Variates, canonical_variates
 from ascakit.inference.relatives.canonical_tests import canonical_trial, noise_follows_leverage
 from ascakit.inference.resampling.choice import Scheme, choose
+from ascakit.inference.resampling.corrections.crossed import crossed_leaks
 from ascakit.inference.resampling.engine import null_distributions
-from ascakit.inference.resampling.evidence import Evidence
-from ascakit.inference.resampling.hollow import clustered_form
 from ascakit.inference.resampling.hypothesis import Strata
-from ascakit.inference.resampling.reduction import crossed_leaks, unit_evidence
+from ascakit.inference.resampling.reduction import unit_data
 from ascakit.inference.resampling.terms import Outcome, run_tests
+from ascakit.inference.resampling.unit_data import UnitData
 
 _NO_SINGLE_ERROR = (
     "its error combines crossed random terms, which no one covariance matrix stands for. Use "
@@ -31,7 +31,7 @@ class TermFit:
     """A term's canonical variates, on the units that replicate it."""
 
     scheme: Scheme
-    evidence: Evidence
+    units: UnitData
     variates: Variates
 
 
@@ -44,16 +44,16 @@ def fit_terms(
 ) -> tuple[dict[str, TermFit], dict[str, str]]:
     """Fit the terms that have an error matrix, and say why each of the others has none."""
     counts = Counter(scheme.hypothesis.term.name for scheme in schemes)
-    reduced = {u: unit_evidence(design, data, u) for u in {s.hypothesis.units for s in schemes}}
+    reduced = {u: unit_data(design, data, u) for u in {s.hypothesis.units for s in schemes}}
     fits, refused = {}, {}
     for scheme in schemes:
         hypothesis, name = scheme.hypothesis, scheme.hypothesis.term.name
         if counts[name] > 1 or crossed_leaks(design, hypothesis):
             refused[name] = _NO_SINGLE_ERROR
             continue
-        evidence = reduced[hypothesis.units].within(hypothesis.space)
-        if variates := canonical_variates(evidence.data, hypothesis.basis, shrinkage, target):
-            fits[name] = TermFit(scheme, evidence, variates)
+        units = reduced[hypothesis.units].within(hypothesis.space)
+        if variates := canonical_variates(units.data, hypothesis.basis, shrinkage, target):
+            fits[name] = TermFit(scheme, units, variates)
             continue
         refused[name] = (
             f"its error matrix is singular, with {hypothesis.space.residual_df} df for "
@@ -73,7 +73,7 @@ def resample_terms(
 ) -> dict[str, Outcome]:
     """Test each term by its scheme; `draws` holds their number and the seed."""
     trials = [
-        canonical_trial(fit.scheme, fit.evidence.data, statistic, shrinkage, target, draws)
+        canonical_trial(fit.scheme, fit.units.data, statistic, shrinkage, target, draws)
         for fit in fits.values()
     ]
     nulls = null_distributions(trials, progress=progress)
@@ -86,9 +86,9 @@ def resample_terms(
 def _in_doubt(fit: TermFit, target: str) -> bool:
     hypothesis = fit.scheme.hypothesis
     return (
-        fit.evidence.correction is not None
-        or noise_follows_leverage(hypothesis, fit.evidence.data, target)
-        or clustered_form(hypothesis) is not None
+        fit.units.correction is not None
+        or noise_follows_leverage(hypothesis, fit.units.data, target)
+        or hypothesis.has_series
     )
 
 

@@ -79,4 +79,5 @@ def separation_test(
     count = min(sum(design.df[name] for name in terms), SCORES_TESTED)
     figures = partial(_separations, design.space.row_basis, *maps, count, most)
     drawn = redraw(model, " + ".join(terms), figures, n_permutations, rng, progress)
-    return _test_table(drawn), drawn.scheme
+    table = _test_table(drawn)
+    return table, drawn.described(table["p_value"].min())

@@ -1,6 +1,7 @@
 """Choosing how each term is tested, from the design alone."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,17 @@ from ascakit._checks import as_names
 from ascakit._groups import combine
 from ascakit.design import Design
 from ascakit.design.levels import read_levels
-from ascakit.inference.resampling.draws import Arrangements
-from ascakit.inference.resampling.hollow import HollowForm, clustered_form, hollow_form
+from ascakit.inference.resampling.draws import RARE, Arrangements
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
-from ascakit.inference.resampling.robust import scaling_matters
+from ascakit.inference.resampling.robust.form import ZeroDiagonalForm, form_of
+from ascakit.inference.resampling.robust.rows import UnitRows
+from ascakit.inference.resampling.robust.trial import Resampler, resampler_for
 from ascakit.preprocess.alignment import align
 
 METHODS = ("auto", "unconstrained", "constrained", "residual", "marginalized", "rotation", "robust")
 
-# With fewer, the smallest p-value that an exact test can give is too close to the usual levels.
-_ENOUGH_ARRANGEMENTS = 200
+# A rotation costs the square of the term's df. With more, shuffles are far too many to tie.
+_MOST_ROTATED_DF = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,23 +32,37 @@ class Scheme:
     method: str
     strata: Strata
     remark: str = ""
-    form: HollowForm | None = None
+    form: ZeroDiagonalForm | None = None
     clusters: str = ""
     """What the form's clusters are, if they are no random term of the model."""
+    without_noise: "Scheme | None" = None
+    """The shuffles that take its place for data without residuals. Those are discrete, and a
+    rotation would take any coincidence in them for certain."""
 
     @property
     def arrangements(self) -> Arrangements:
         """The ways in which its units can be shuffled."""
         return Arrangements(self.hypothesis.space.cell, self.strata.codes)
 
+    @cached_property
+    def resampler(self) -> Resampler | None:
+        """How the robust test draws."""
+        return None if self.form is None else resampler_for(self.form)
+
     @property
     def _action(self) -> str:
         units, strata = self.hypothesis.units.description, " and ".join(self.strata.names)
         adjusted = f", adjusted for {strata}" if strata else ""
         if self.form is not None:
-            if self.form.rows.clustered:
-                units = f"whole levels of {self.clusters or self.hypothesis.random_strata.names[0]}"
-            return f"flipped the residuals' signs for {units}{adjusted}"
+            subjects = ""
+            if not isinstance(self.form.rows, UnitRows):
+                subjects = self.clusters or self.hypothesis.random_strata.names[0]
+            if self.resampler == "sign flips":
+                units = f"whole levels of {subjects}" if subjects else units
+                return f"flipped the residuals' signs for {units}{adjusted}"
+            partly = "partly " * (self.resampler == "partial rotations")
+            within = f", studentised by whole levels of {subjects}" if subjects else ""
+            return f"{partly}rotated the residuals of the {units}{within}{adjusted}"
         if self.method == "rotation":
             return f"rotated the term's coding of the {units}{adjusted}"
         what = {
@@ -111,54 +127,51 @@ def _beside_blocks(hypothesis: Hypothesis, blocks: Strata) -> Hypothesis | None:
 
 def _robust(hypothesis: Hypothesis, blocks: Strata) -> Scheme | None:
     blocked = _beside_blocks(hypothesis, blocks)
-    if blocked is None or (form := hollow_form(blocked)) is None:
+    if blocked is None or (form := form_of(blocked)) is None:
         return None
-    lone, remark = int(form.lone.sum()), ""
-    if lone:
-        remark = f"the noise of {lone} with no replicate is assumed to be like the others'"
+    remark = ""
+    if count := int(form.unreplicated.sum()):
+        remark = f"the variance of {count} with no replicate is taken from the noisiest group"
     return Scheme(blocked, "robust", blocks, remark, form)
 
 
-def _auto(hypothesis: Hypothesis, exact: Scheme | None, blocks: Strata) -> Scheme:
-    if (
-        exact is not None
-        and hypothesis.varies_within(exact.strata)
-        and not hypothesis.is_margin
+def _is_exact(scheme: Scheme) -> bool:
+    """Tell whether shuffles within the other terms' levels are exact, and can find any effect."""
+    hypothesis = scheme.hypothesis
+    return (
+        hypothesis.varies_within(scheme.strata)
         and hypothesis.equal_leverages
-        and exact.arrangements.count >= _ENOUGH_ARRANGEMENTS
-        # Shuffling within subjects is exact only if all their samples are equally correlated.
-        and clustered_form(hypothesis) is None
-    ):
-        return exact
-    if robust := _robust(hypothesis, blocks):
-        return robust
-    remark = "" if hypothesis.equal_leverages else "too few replicates to allow for unequal noise"
-    shuffled = _approximate(hypothesis, "marginalized", blocks, remark)
-    # A quasi-F keeps its largest p-value, so a set of units with few arrangements would cap it.
-    if hypothesis.quasi and shuffled.arrangements.count < _ENOUGH_ARRANGEMENTS:
-        blocked = _beside_blocks(hypothesis, blocks)
-        return shuffled if blocked is None else Scheme(blocked, "rotation", blocks, remark)
-    return shuffled
+        and not hypothesis.has_series
+        and scheme.arrangements.chance_together(hypothesis.levels[hypothesis.term.name]) < RARE
+    )
+
+
+def _assuming_equal_variances(hypothesis: Hypothesis, blocks: Strata) -> Scheme:
+    remark = "too few replicates to allow for unequal variances"
+    blocked = _beside_blocks(hypothesis, blocks)
+    if blocked is None or (blocked.df > _MOST_ROTATED_DF and hypothesis.varies_within(blocks)):
+        return _approximate(hypothesis, "marginalized", blocks, remark)
+    return Scheme(blocked, "rotation", blocks, remark)
 
 
 def choose(
-    hypothesis: Hypothesis,
-    method: str,
-    sample_blocks: Strata,
-    *,
-    gaps: bool = False,
-    scaled: int = 0,
+    hypothesis: Hypothesis, method: str, sample_blocks: Strata, *, exchangeable: bool = True
 ) -> Scheme:
-    """Settle the method and the strata for a hypothesis. The keywords are those of `plan_tests`."""
+    """Settle the method and the strata for a hypothesis. `exchangeable` is as in `plan_tests`."""
     blocks, name = _unit_blocks(hypothesis, sample_blocks), hypothesis.term.name
-    if method == "robust":
-        remark = "too few replicates for the robust test"
-        return _robust(hypothesis, blocks) or replace(
-            choose(hypothesis, "auto", sample_blocks, gaps=gaps, scaled=scaled), remark=remark
+    if method == "auto" and exchangeable and not hypothesis.is_margin:
+        exact = Scheme(hypothesis, "constrained", hypothesis.exact_strata & blocks)
+        if _is_exact(exact):
+            return exact
+    if method in ("auto", "robust"):
+        scheme = _robust(hypothesis, blocks) or _assuming_equal_variances(hypothesis, blocks)
+        if scheme.resampler == "sign flips" or not hypothesis.varies_within(blocks):
+            return scheme
+        remark = "the data have no residuals to rotate"
+        return replace(
+            scheme, without_noise=_approximate(hypothesis, "marginalized", blocks, remark)
         )
     if method == "rotation" or not hypothesis.varies_within(blocks):
-        if method == "auto" and (robust := _robust(hypothesis, blocks)):
-            return robust
         if (blocked := _beside_blocks(hypothesis, blocks)) is None:
             raise ValueError(
                 f"The blocks leave no degrees of freedom to test {name!r} by rotation."
@@ -169,11 +182,7 @@ def choose(
         return Scheme(hypothesis, method, blocks)
     if method in ("residual", "marginalized"):
         return _approximate(hypothesis, method, blocks)
-    exact = Scheme(hypothesis, "constrained", hypothesis.exact_strata & blocks)
-    if method == "auto":
-        spoiled = gaps or scaling_matters(len(hypothesis.units), scaled)
-        return _auto(hypothesis, None if spoiled else exact, blocks)
-    if hypothesis.varies_within(exact.strata):
-        return exact
+    if hypothesis.varies_within(strata := hypothesis.exact_strata & blocks):
+        return Scheme(hypothesis, "constrained", strata)
     remark = "no exact test exists, as the other terms fix its levels"
     return _approximate(hypothesis, "residual", blocks, remark)

@@ -173,23 +173,12 @@ class Gram:
 Compressed: TypeAlias = Tall | TallInParts | Gram
 
 
-def _fit_and_partners(data: Decomposition, subspace: Floats) -> tuple[Floats, Floats]:
-    """Return T and U, such that the fit in a subspace adds ``T U + U' T'`` to inner products."""
-    rows, kept = data.space.row_basis @ subspace, subspace.T @ data.coordinates
-    return rows, data.with_residuals(subspace) + 0.5 * data.products(kept, kept) @ rows.T
-
-
 def gram_keeping(data: Decomposition, subspace: Floats) -> Floats:
     """Return the inner products of the residuals plus the fit within an orthonormal subspace.
 
     The rest of the fit is left out before anything is squared, so it may be of any size.
     """
-    half = np.matmul(*_fit_and_partners(data, subspace))
+    rows, kept = data.space.row_basis @ subspace, subspace.T @ data.coordinates
+    half = rows @ (data.with_residuals(subspace) + 0.5 * data.products(kept, kept) @ rows.T)
     gram: Floats = data.residual_gram + half + half.T
     return gram
-
-
-def squares_keeping(data: Decomposition, subspace: Floats) -> Floats:
-    """Return the diagonal of `gram_keeping`."""
-    of_fit = np.einsum("ij,ji->i", *_fit_and_partners(data, subspace))
-    return np.asarray(data.residual_squares + 2 * of_fit)

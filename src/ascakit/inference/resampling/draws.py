@@ -10,9 +10,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ascakit._groups import combine, members_by_size, spans
+from ascakit._groups import combine, first_rows, members_by_size, spans
 from ascakit._types import Floats, Ints, Seed
 
+# A chance this small hardly shows in the default 9,999 draws: once in a hundred tests.
+RARE = 1e-6
 _COUNTLESS = 1e18
 _MOST_SORTED_ROWS = 4096
 
@@ -75,6 +77,19 @@ class Arrangements:
         pairs = combine([self.strata, self.cells], len(self.cells))
         logarithm = _log_factorials(self.strata) - _log_factorials(pairs)
         return round(exp(logarithm)) if logarithm < np.log(_COUNTLESS) else float("inf")
+
+    def chance_together(self, levels: Ints) -> float:
+        """Return the chance that a shuffle keeps the rows of some one level together.
+
+        A draw that does so repeats an effect in that level, however large the effect is.
+        """
+        log_factorial = np.r_[0, np.log(np.arange(1, len(levels) + 1)).cumsum()]
+        pairs = combine([self.strata, levels], len(levels))
+        first, sizes = first_rows(pairs), np.bincount(pairs)
+        whole = np.bincount(self.strata)[self.strata[first]]
+        choices = log_factorial[whole] - log_factorial[sizes] - log_factorial[whole - sizes]
+        by_level = np.bincount(combine([levels[first]], len(first)), choices)
+        return float(np.exp(-by_level).sum())
 
     def every(self) -> Ints:
         """Return one permutation for each arrangement."""
@@ -164,12 +179,34 @@ class Permutations:
         yield from map(shuffler(strata, self.seed), batch_sizes(self.count, size))
 
 
+@dataclass(frozen=True, eq=False)
+class Bootstraps:
+    """Rows that are drawn with replacement, each from its own group."""
+
+    groups: Ints
+    count: int
+    seed: int
+    exact = False
+
+    @property
+    def key(self) -> Hashable:
+        """What the draws depend on."""
+        return "bootstraps", self.groups.tobytes(), self.count, self.seed
+
+    def batches(self, size: int) -> Iterator[Ints]:
+        """Yield arrays of draws x rows."""
+        rng, order = np.random.default_rng(self.seed), np.argsort(self.groups, kind="stable")
+        sizes = np.bincount(self.groups)
+        starts, sizes = (sizes.cumsum() - sizes)[self.groups], sizes[self.groups]
+        for count in batch_sizes(self.count, size):
+            yield order[starts + (sizes * rng.random((count, len(sizes)))).astype(np.intp)]
+
+
 @dataclass(frozen=True)
 class Signs:
-    """Random signs for some rows, each draw with a few uniform numbers beside them."""
+    """Random signs for some rows."""
 
     n_rows: int
-    n_uniform: int
     count: int
     seed: int
     exact = False
@@ -179,18 +216,14 @@ class Signs:
         """What the draws depend on."""
         return self
 
-    def _bit_batches(self, size: int) -> Iterator[tuple[NDArray[np.uint8], Floats]]:
-        """Yield draws x bytes, with a bit for each row, and draws x uniform numbers."""
-        bits, uniform = np.random.SFC64(self.seed), np.random.default_rng(self.seed)
-        words = -(-self.n_rows // 64)
+    def _bit_batches(self, size: int) -> Iterator[NDArray[np.uint8]]:
+        """Yield draws x bytes, with a bit for each row."""
+        bits, words = np.random.SFC64(self.seed), -(-self.n_rows // 64)
         for count in batch_sizes(self.count, size):
-            yield (
-                bits.random_raw((count, words)).astype("<u8", copy=False).view(np.uint8),
-                uniform.random((count, self.n_uniform)),
-            )
+            yield bits.random_raw((count, words)).astype("<u8", copy=False).view(np.uint8)
 
-    def batches(self, size: int) -> Iterator[tuple[Floats, Floats]]:
-        """Yield draws x rows of -1 and 1, and draws x uniform numbers."""
-        for octets, uniform in self._bit_batches(size):
+    def batches(self, size: int) -> Iterator[Floats]:
+        """Yield draws x rows of -1 and 1."""
+        for octets in self._bit_batches(size):
             flags = np.unpackbits(octets, axis=1, count=self.n_rows).view(np.int8)
-            yield (2 * flags - 1).astype(float), uniform
+            yield (2 * flags - 1).astype(float)

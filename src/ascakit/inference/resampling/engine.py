@@ -73,6 +73,18 @@ def null_distributions(
     return [np.concatenate(parts[trial]) for trial in trials]
 
 
+def smallest_p_value(null: Floats, *, exact: bool = False) -> float:
+    """Return the floor of the p-value: no data could give less with these draws."""
+    return float(p_value(null.max(), null, exact=True)) if exact else 1 / (len(null) + 1)
+
+
+def floor_remark(p: float, null: Floats, *, exact: bool = False) -> str:
+    """Return what to write after a p-value that is at its floor, and nothing after any other."""
+    if not p <= smallest_p_value(null, exact=exact):
+        return ""
+    return f", the smallest possible with {'these samples' if exact else f'{len(null):,} draws'}"
+
+
 def p_value(observed: float | Floats, null: Floats, *, exact: bool = False) -> Floats:
     """Return the share of draws, along the first axis, that reach the observed statistic.
 

@@ -11,9 +11,9 @@ from ascakit._linalg import complement, extension, joined, squared_norm
 from ascakit._types import Floats, Ints
 from ascakit.factorize.streamed import RowBlocks
 from ascakit.inference.resampling.compression import CellBasis, Gram, Tall, sums_cells
-from ascakit.inference.resampling.evidence import Evidence
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 from ascakit.inference.resampling.level_sums import squares_by_pairs, squares_of_rows
+from ascakit.inference.resampling.unit_data import UnitData
 
 # Pooling pays from these sizes on; later for a term that could share its draws' products.
 _LEAST_ENTRIES, _LEAST_POOLED, _LEAST_POOLED_BESIDE = 720, 6, 30
@@ -59,18 +59,18 @@ class Frame:
         return weights
 
     def scatterer(
-        self, hypothesis: Hypothesis, evidence: Evidence, kept: Floats
+        self, hypothesis: Hypothesis, units: UnitData, kept: Floats
     ) -> tuple[float, Callable[[Ints], Floats]]:
         """Return the SS of the residuals plus a `kept` part of the fit, and their scatter."""
         basis = CellBasis(hypothesis.space.basis @ self.single, hypothesis.space.cell)
         if self.level is None or self.within is None:
-            data = evidence.keeping(kept)
+            data = units.keeping(kept)
             return data.ss, partial(data.scatter, basis)
-        if evidence.uses_gram:
-            data = Gram(evidence.gram(kept))
+        if units.uses_gram:
+            data = Gram(units.gram(kept))
             squares = squares_by_pairs(data.products, self.level)
         else:
-            data = Tall(evidence.data.keeping(kept))
+            data = Tall(units.data.keeping(kept))
             squares = squares_of_rows(data.values, self.level)
         between = np.eye(self.width - 1) - self.weights(self.within)[:-1, :-1]
 
@@ -84,15 +84,15 @@ class Frame:
         return data.ss, scatter
 
 
-def frame_of(hypothesis: Hypothesis, strata: Strata, evidence: Evidence) -> Frame:
+def frame_of(hypothesis: Hypothesis, strata: Strata, units: UnitData) -> Frame:
     """Pool the levels of the model's finest term, where that saves work."""
     space, movable, levels = hypothesis.space, hypothesis.movable(strata), hypothesis.levels
     plain, width = Frame(movable, movable), movable.shape[1]
     if (
         width < _LEAST_POOLED
         or space.n_rows * width < _LEAST_ENTRIES
-        or isinstance(evidence.data, RowBlocks)
-        or (sums_cells(space.n_rows, len(space.counts)) and not evidence.uses_gram)
+        or isinstance(units.data, RowBlocks)
+        or (sums_cells(space.n_rows, len(space.counts)) and not units.uses_gram)
     ):
         return plain
     level = levels[max(space.spans, key=lambda name: space.spans[name].shape[1])]

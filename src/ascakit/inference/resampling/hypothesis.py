@@ -56,8 +56,6 @@ class Hypothesis:
         For each term of the model, the level of each unit.
     others : dict
         The terms of the model that do not contain this one.
-    quasi : bool
-        Whether these units are only one of several sets that make the error of a quasi-F.
     """
 
     term: Term
@@ -68,7 +66,6 @@ class Hypothesis:
     adjusted_for: tuple[str, ...]
     levels: dict[str, Ints]
     others: dict[str, Term]
-    quasi: bool = False
 
     @property
     def df(self) -> int:
@@ -111,6 +108,12 @@ class Hypothesis:
             key=lambda strata: int(strata.codes.max()),
             default=self._strata([]),
         )
+
+    @property
+    def has_series(self) -> bool:
+        """Whether subjects have three units or more, which need not be equally correlated."""
+        subjects = self.random_strata
+        return bool(subjects.names) and bool(np.bincount(subjects.codes).max() > 2)
 
     def still(self, strata: Strata) -> Floats:
         """Return the coordinates of the nuisance terms that no shuffle within strata disturbs."""
@@ -189,5 +192,4 @@ def hypothesis_on(design: Design, term: Term, error: str) -> Hypothesis:
         if basis.shape[1] < (1 - 1e-10) * squared_norm(weighted) < squared_norm(basis.T @ weighted):
             directions = weighted
     levels = _unit_levels(design, error)
-    quasi = len(design.error_terms[name].units) > 1
-    return Hypothesis(term, units, space, basis, directions, adjusted_for, levels, others, quasi)
+    return Hypothesis(term, units, space, basis, directions, adjusted_for, levels, others)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,14 +46,14 @@ class Flips(NamedTuple):
     step : callable
         The pass, from a batch of signs. Terms may share it.
     finish : callable
-        From what the pass gives to this term's value in each draw, and its heavy pairs or None.
+        From what the pass gives to this term's value in each draw.
     room : int
         The number of draws in one pass.
     """
 
     own: Floats
     step: Callable[["SignBits"], Any]
-    finish: Callable[[Any], tuple[Floats, Any]]
+    finish: Callable[[Any], Floats]
     room: int
 
 
@@ -74,11 +73,6 @@ class SignBits:
         signs = _SIGNS_OF_OCTET.take(self.octets[rows], axis=0)
         return signs.reshape(len(signs), 8 * signs.shape[1])[:, : self.n_draws]
 
-    def total(self, values: Floats) -> Floats:
-        """Add up a value for each row, with its sign in each draw."""
-        blocks = spans(len(values), max(_EXPANDED_SIGNS // self.n_draws, 1))
-        return np.asarray(sum(values[rows] @ self.expanded(rows) for rows in blocks))
-
 
 @dataclass(frozen=True)
 class PackedSigns(Signs):
@@ -89,11 +83,11 @@ class PackedSigns(Signs):
 
     per_pass: int
 
-    def batches(self, size: int) -> Iterator[tuple[SignBits, Floats]]:  # type: ignore[override]
-        """Yield the signs, and draws x uniform numbers."""
-        return starmap(self._repacked, self._bit_batches(size))
+    def batches(self, size: int) -> Iterator[SignBits]:  # type: ignore[override]
+        """Yield the signs."""
+        return map(self._repacked, self._bit_batches(size))
 
-    def _repacked(self, raw: NDArray[np.uint8], uniform: Floats) -> tuple[SignBits, Floats]:
+    def _repacked(self, raw: NDArray[np.uint8]) -> SignBits:
         """Turn eight rows in a byte into eight draws in a byte."""
         n_draws, n_bytes = raw.shape
         octets = np.empty((self.n_rows, -(-n_draws // 8)), dtype=np.uint8)
@@ -105,4 +99,4 @@ class PackedSigns(Signs):
             words <<= _PLACE_OF_DRAW
             packed = np.bitwise_or.reduce(words, axis=1).view(np.uint8)
             octets[:, part] = packed[:, : self.n_rows].T
-        return SignBits(octets, n_draws), uniform
+        return SignBits(octets, n_draws)

@@ -7,26 +7,17 @@ import numpy as np
 
 from ascakit._checks import check_count, listing
 from ascakit._interrupts import interruptibly
-from ascakit._linalg import compressed, without
+from ascakit._linalg import compressed, orthonormal_frames, without
 from ascakit._progress import ProgressOption
 from ascakit._types import Floats, Seed
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.draws import Arrangements, Draws, Permutations, fixed_seed
-from ascakit.inference.resampling.engine import Trial, null_distributions
+from ascakit.inference.resampling.engine import Trial, floor_remark, null_distributions
 from ascakit.inference.resampling.hypothesis import Hypothesis, hypothesis_on
 from ascakit.inference.resampling.rotation import Rotations
 
 _ENOUGH_ARRANGEMENTS = 200
-
-
-def _orthonormal(frames: Floats) -> Floats:
-    """Do Gram and Schmidt's process on each random frame of a stack."""
-    if frames.shape[1] > 2 * frames.shape[2]:  # well conditioned, so its inner products will do
-        root = np.linalg.cholesky(frames.swapaxes(1, 2) @ frames)
-        return np.asarray(frames @ np.linalg.inv(root).swapaxes(1, 2))
-    basis, triangle = interruptibly(lambda: np.linalg.qr(frames), frames.size * frames.shape[2])
-    return np.asarray(basis * np.sign(triangle.diagonal(axis1=1, axis2=2))[:, None, :])
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +28,11 @@ class Redrawn:
     null: Floats
     exact: bool
     scheme: str
+
+    def described(self, p: float) -> str:
+        """Say how the draws were made, and whether this p-value is at their floor."""
+        floor = floor_remark(p, self.null.reshape(len(self.null), -1).max(axis=1), exact=self.exact)
+        return self.scheme + (f" (p = {p:.3g}{floor})" if floor else "")
 
 
 def _changes(
@@ -60,7 +56,7 @@ def _changes(
     core = singular[:rank, None] * right[:rank]
 
     def turned(frames: Floats) -> Floats:
-        return np.asarray(_orthonormal(without(nuisance, frames)) @ core - left)
+        return np.asarray(orthonormal_frames(without(nuisance, frames)) @ core - left)
 
     rotations = Rotations(space.n_rows, space.n_rows, rank, wanted, seed)
     return rotations, turned, f"rotations of {units}, with the other terms held fixed"

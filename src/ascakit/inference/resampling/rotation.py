@@ -8,9 +8,9 @@ import numpy as np
 from ascakit._types import Floats
 from ascakit.inference.resampling.draws import batch_sizes
 from ascakit.inference.resampling.engine import Trial
-from ascakit.inference.resampling.evidence import Evidence
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.shuffling import Ratio, orthonormal_statistic
+from ascakit.inference.resampling.unit_data import UnitData
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,48 @@ class Rotations:
             yield gaussian[:, : self.leading] @ np.linalg.inv(root).transpose(0, 2, 1)
 
 
+@dataclass(frozen=True)
+class Frames:
+    """Uniformly random orthonormal columns, up to their signs: draws x dimension x columns.
+
+    They are products of Householder reflections of normal vectors (Stewart 1980).
+    """
+
+    dimension: int
+    columns: int
+    count: int
+    seed: int
+    exact = False
+
+    @property
+    def key(self) -> Hashable:
+        """What the draws depend on."""
+        return self
+
+    def batches(self, size: int) -> Iterator[Floats]:
+        """Yield the draws."""
+        from scipy.linalg.lapack import dorgqr
+
+        rng = np.random.Generator(np.random.SFC64(self.seed))
+        places = np.flatnonzero(np.triu(np.ones((self.columns, self.dimension))))
+        for count in batch_sizes(self.count, size):
+            vectors = np.zeros((count, self.columns, self.dimension))
+            vectors.reshape(count, -1)[:, places] = rng.standard_normal((count, len(places)))
+            first = vectors.diagonal(axis1=1, axis2=2)
+            lengths = np.copysign(np.sqrt(np.einsum("ijk,ijk->ij", vectors, vectors)), first)
+            scales = 1 + first / lengths
+            vectors /= (first + lengths)[..., None]
+            frames = vectors.swapaxes(1, 2)
+            for frame, scale in zip(frames, scales, strict=True):
+                dorgqr(frame, scale, overwrite_a=True)
+            yield frames
+
+
 def rotation_trial(
-    hypothesis: Hypothesis, evidence: Evidence, ratio: Ratio, wanted: int, seed: int
+    hypothesis: Hypothesis, units: UnitData, ratio: Ratio, wanted: int, seed: int
 ) -> Trial:
     """Set up the test. Under rotation the data matter only through their eigenvalues."""
-    data, dimension = evidence.keeping(hypothesis.basis), ratio.df + ratio.error_df
+    data, dimension = units.keeping(hypothesis.basis), ratio.df + ratio.error_df
     eigenvalues = data.eigenvalues()
     eigenvalues = eigenvalues[np.argsort(-np.abs(eigenvalues))[:dimension]]
 

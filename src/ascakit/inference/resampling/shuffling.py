@@ -10,9 +10,9 @@ from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.draws import Permutations
 from ascakit.inference.resampling.engine import Trial
-from ascakit.inference.resampling.evidence import Evidence
 from ascakit.inference.resampling.frames import Frame, frame_of
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
+from ascakit.inference.resampling.unit_data import UnitData
 
 _ROUNDING = 1e-13
 _LOST_DIRECTION = 1e-9
@@ -31,9 +31,9 @@ class Ratio:
     error_df: int
 
     @classmethod
-    def observe(cls, kind: str, hypothesis: Hypothesis, evidence: Evidence) -> "Ratio":
+    def observe(cls, kind: str, hypothesis: Hypothesis, units: UnitData) -> "Ratio":
         """Take the sums of squares of the data as they are."""
-        ss, error = evidence.ss(hypothesis.directions), evidence.residual_ss
+        ss, error = units.ss(hypothesis.directions), units.residual_ss
         return cls(kind, ss, error, hypothesis.df, hypothesis.space.residual_df)
 
     def _value(self, ss: Floats, error: Floats) -> Floats:
@@ -82,28 +82,28 @@ def _refit(
 
 def shuffle_data(
     hypothesis: Hypothesis,
-    evidence: Evidence,
+    units: UnitData,
     strata: Strata,
     draws: Permutations,
     ratio: Ratio,
     shared: Shared,
 ) -> Trial:
     """Shuffle the units themselves, and refit. Terms whose draws are the same share the work."""
-    frame = frame_of(hypothesis, strata, evidence)
-    key = id(evidence), frame.movable.tobytes() if frame.level is None else frame
+    frame = frame_of(hypothesis, strata, units)
+    key = id(units), frame.movable.tobytes() if frame.level is None else frame
     if key not in shared:
-        shared[key] = evidence, *frame.scatterer(hypothesis, evidence, frame.movable)
+        shared[key] = units, *frame.scatterer(hypothesis, units, frame.movable)
     _, total, scatter = shared[key]
     statistic = _refit(hypothesis, ratio, frame, total, rescale=False)
     return Trial(ratio.observed, draws, scatter, statistic, (len(strata.codes), frame.width))
 
 
 def shuffle_residuals(
-    hypothesis: Hypothesis, evidence: Evidence, strata: Strata, draws: Permutations, ratio: Ratio
+    hypothesis: Hypothesis, units: UnitData, strata: Strata, draws: Permutations, ratio: Ratio
 ) -> Trial:
     """Shuffle the residuals of the model without the term, and refit (Freedman and Lane)."""
-    frame = frame_of(hypothesis, strata, evidence)
-    total, scatter = frame.scatterer(hypothesis, evidence, hypothesis.basis)
+    frame = frame_of(hypothesis, strata, units)
+    total, scatter = frame.scatterer(hypothesis, units, hypothesis.basis)
     # Shuffled residuals leak into the other terms. F is immune; a raw SS must be scaled back.
     statistic = _refit(hypothesis, ratio, frame, total, rescale=ratio.kind == "ss")
     return Trial(ratio.observed, draws, scatter, statistic, (len(strata.codes), frame.width))
@@ -141,13 +141,13 @@ def orthonormal_statistic(
 
 
 def shuffle_basis(
-    hypothesis: Hypothesis, evidence: Evidence, strata: Strata, draws: Permutations, ratio: Ratio
+    hypothesis: Hypothesis, units: UnitData, strata: Strata, draws: Permutations, ratio: Ratio
 ) -> Trial:
     """Shuffle the term's own basis, and make it orthogonal to the other terms again."""
     space = hypothesis.space
     nuisance = space.row_basis @ hypothesis.nuisance(strata)
     basis = CellBasis(space.basis @ hypothesis.basis, space.cell)
-    data = evidence.keeping(hypothesis.basis)
+    data = units.keeping(hypothesis.basis)
 
     def moments(permutations: Ints) -> tuple[Floats, Ints]:
         whiten, rank = whitening(basis.times(permutations, nuisance))

@@ -1,9 +1,8 @@
 """Testing terms on decomposed data: the path that every resampling test of a term takes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,23 +11,27 @@ from ascakit._progress import ProgressOption
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.streamed import ColumnBlocks, RowBlocks
+from ascakit.factorize.streamed import RowBlocks
 from ascakit.inference.resampling.choice import METHODS, Scheme, choose, read_blocks
+from ascakit.inference.resampling.corrections.crossed import correct_crossed_terms
+from ascakit.inference.resampling.corrections.dropout import shared_noise_spread
+from ascakit.inference.resampling.corrections.imputation import correct_imputation
+from ascakit.inference.resampling.corrections.ranks import rank_correction
+from ascakit.inference.resampling.corrections.scaling import correct_scaling, is_scaled
 from ascakit.inference.resampling.draws import Permutations
-from ascakit.inference.resampling.dropout import shared_noise_spread
-from ascakit.inference.resampling.engine import Trial, null_distributions, p_value
-from ascakit.inference.resampling.evidence import Evidence
-from ascakit.inference.resampling.filling import fill_for_test
-from ascakit.inference.resampling.hollow import LEAST_ERROR_DF
+from ascakit.inference.resampling.engine import (
+    Trial,
+    floor_remark,
+    null_distributions,
+    p_value,
+    smallest_p_value,
+)
 from ascakit.inference.resampling.hypothesis import hypothesis_on
 from ascakit.inference.resampling.passes import PassTrial
-from ascakit.inference.resampling.reduction import (
-    discount_crossed_terms,
-    rank_correction,
-    unit_evidence,
-    unit_means,
-)
-from ascakit.inference.resampling.robust import robust_trial, scaling_bias, scaling_matters
+from ascakit.inference.resampling.problem import TermProblem
+from ascakit.inference.resampling.reduction import unit_data
+from ascakit.inference.resampling.robust.form import LEAST_ERROR_DF
+from ascakit.inference.resampling.robust.trial import robust_trial
 from ascakit.inference.resampling.rotation import rotation_trial
 from ascakit.inference.resampling.shuffling import (
     Ratio,
@@ -37,8 +40,8 @@ from ascakit.inference.resampling.shuffling import (
     shuffle_data,
     shuffle_residuals,
 )
+from ascakit.inference.resampling.unit_data import UnitData
 
-_MANY_RANKED = 10
 # The most that one pass over stored rows takes: places in permutations, and columns of bases.
 _PLACES_PER_PASS, _COLUMNS_PER_PASS = 1 << 24, 512
 
@@ -53,11 +56,27 @@ class Outcome:
     null: Floats
     exact: bool
     scheme: str
+    corrections: tuple[str, ...] = ()
 
     @property
     def p_value(self) -> float:
         """The probability, with no effect, of a statistic at least as large."""
         return float(p_value(self.observed, self.null, exact=self.exact))
+
+    @property
+    def p_minimum(self) -> float:
+        """The smallest p-value that these draws allow."""
+        return smallest_p_value(self.null, exact=self.exact)
+
+    @property
+    def at_minimum(self) -> bool:
+        """Whether the p-value is that."""
+        return self.p_value <= self.p_minimum
+
+    @property
+    def p_text(self) -> str:
+        """The p-value in words, which say if it is at its floor."""
+        return f"p = {self.p_value:.3g}{floor_remark(self.p_value, self.null, exact=self.exact)}"
 
 
 def _no_error_df(names: Sequence[str]) -> ValueError:
@@ -74,13 +93,12 @@ def plan_tests(
     terms: Any = None,
     blocks: Any = None,
     *,
-    gaps: bool = False,
-    scaled: int = 0,
+    exchangeable: bool = True,
 ) -> list[Scheme]:
     """Choose the schemes: one for each term, or for each set of units of a quasi-F.
 
-    Terms that leave no error are skipped, unless they were asked for by name. `gaps` says that
-    responses are missing, and `scaled` how many variables were divided by their own spread.
+    Terms that leave no error are skipped, unless they were asked for by name. Data are not
+    `exchangeable` if imputing, scaling or ranking has tied their rows together.
     """
     check_choice("method", method, METHODS)
     asked = [name for text in as_names(terms) for name in design.resolve(text)]
@@ -93,7 +111,7 @@ def plan_tests(
         ]
         if all(hypothesis.space.residual_df and hypothesis.df for hypothesis in stated):
             schemes += [
-                choose(hypothesis, method, strata, gaps=gaps, scaled=scaled)
+                choose(hypothesis, method, strata, exchangeable=exchangeable)
                 for hypothesis in stated
             ]
         else:
@@ -103,103 +121,102 @@ def plan_tests(
     if method == "robust" and all(scheme.form is None for scheme in schemes):
         raise ValueError(
             f"The robust test needs {LEAST_ERROR_DF} error degrees of freedom from replicated "
-            "units, and an effect that unequal noise cannot mimic. The design gives no tested "
+            "units, and an effect that unequal variances cannot mimic. The design gives no tested "
             "term both. Use method='auto'."
         )
     return schemes
 
 
-def spoiling_variables(data: Decomposition) -> int:
-    """Count the variables that were scaled by their own spread, for the choice of a method."""
-    n_rows, width = data.shape
-    if data.rank_step is not None and np.count_nonzero(data.rank_step) >= _MANY_RANKED:
-        return int(n_rows**2)  # the bias of ranks does not shrink as samples are added
-    return int(np.count_nonzero(np.broadcast_to(data.scale_power, width)))
+def is_exchangeable(data: Decomposition) -> bool:
+    """Tell whether rows are as they were measured, so that shuffling them can be exact."""
+    ranked = data.rank_step is not None and data.shape[1] > 1
+    return data.gaps is None and not ranked and not is_scaled(data)
 
 
 def plan_tests_of(
     design: Design, data: Decomposition, method: str, terms: Any = None, blocks: Any = None
 ) -> list[Scheme]:
-    """Choose the schemes for data of this shape, whatever their values."""
-    scaled = spoiling_variables(data)
-    return plan_tests(design, method, terms, blocks, gaps=data.gaps is not None, scaled=scaled)
+    """Choose the schemes for data of this kind, whatever their values."""
+    return plan_tests(design, method, terms, blocks, exchangeable=is_exchangeable(data))
 
 
-def _evidence(design: Design, data: Decomposition, schemes: Sequence[Scheme]) -> Iterator[Evidence]:
-    """Prepare the data for each scheme in turn, since that may take a copy of them."""
-    every_units = {scheme.hypothesis.units for scheme in schemes}
-    reduced = {units: unit_evidence(design, data, units) for units in every_units}
-    robust = {scheme.hypothesis.units for scheme in schemes if scheme.form is not None}
-    of_ranks = {units: rank_correction(data, units) for units in robust}
+def term_problems(
+    design: Design, whole: Decomposition, schemes: Sequence[Scheme], outside: Floats | None = None
+) -> Iterator[TermProblem]:
+    """Prepare the data for each scheme in turn, since that may take a copy of them.
+
+    `outside` holds any samples beside these that the variables were scaled on.
+    """
+    data, kinds = whole.compact, {(s.hypothesis.units, s.form is not None) for s in schemes}
+    reduced = {kind: unit_data(design, data, kind[0], robust=kind[1]) for kind in kinds}
+    of_ranks = {units: rank_correction(data, units) for units, robust in kinds if robust}
     for scheme in schemes:
-        hypothesis = scheme.hypothesis
-        evidence = reduced[hypothesis.units].within(hypothesis.space)
-        evidence = fill_for_test(evidence, hypothesis, scheme.form)
-        evidence = discount_crossed_terms(design, data, hypothesis, evidence)
-        if scheme.form is not None and (correction := of_ranks[hypothesis.units]) is not None:
-            evidence = evidence.corrected(correction)
-        yield evidence
-
-
-def _bias(scheme: Scheme, evidence: Evidence) -> float:
-    assert scheme.form is not None
-    return scaling_bias(scheme.hypothesis, scheme.form, evidence)
-
-
-def _block_biases(shares: dict[Scheme, float], block: Decomposition) -> Floats:
-    means = {units: unit_means(block, units) for units in {s.hypothesis.units for s in shares}}
-    biases = []
-    for scheme, share in shares.items():
-        hypothesis = scheme.hypothesis
-        evidence = means[hypothesis.units].within(hypothesis.space)
-        biases.append(_bias(scheme, evidence.shrunk(hypothesis.basis, share)))
-    return np.array(biases)
-
-
-def _with_biases(
-    design: Design, data: Decomposition, schemes: Sequence[Scheme]
-) -> Iterator[tuple[Scheme, Evidence, float]]:
-    """Yield each scheme with its evidence and its scaling bias, which is a sum over variables."""
-    scaled = data.shape[1] if np.any(data.scale_power) else 0
-    biased = [s for s in schemes if s.form and scaling_matters(len(s.hypothesis.units), scaled)]
-    prepared = zip(schemes, _evidence(design, data.compact, schemes), strict=True)
-    if not (biased and isinstance(data, ColumnBlocks)):
-        return ((s, own, _bias(s, own) if s in biased else 0.0) for s, own in prepared)
-    evidence = dict(prepared)
-    work = partial(_block_biases, {scheme: evidence[scheme].share for scheme in biased})
-    totals: Floats = data.over_columns(work, np.add)
-    biases = dict(zip(biased, totals.tolist(), strict=True))
-    return ((scheme, evidence[scheme], biases.get(scheme, 0.0)) for scheme in schemes)
+        hypothesis, form = scheme.hypothesis, scheme.form
+        problem = TermProblem(
+            hypothesis,
+            units := reduced[hypothesis.units, form is not None].within(hypothesis.space),
+        )
+        if units.correction is not None:
+            problem = problem.after("unequal subjects")
+        if units.covariance is not None:
+            problem = problem.after("dropout").widened(
+                shared_noise_spread(hypothesis, units.covariance)
+            )
+        problem = correct_crossed_terms(correct_imputation(problem, form), design, data)
+        if form is not None:
+            if (correction := of_ranks[hypothesis.units]) is not None:
+                problem = replace(problem, units=problem.units.corrected(correction)).after("ranks")
+            problem = correct_scaling(problem, form, whole, outside)
+        yield problem
 
 
 def _in_passes(trial: Trial, scheme: Scheme) -> Trial:
     """Shuffle stored rows in large batches, since each batch reads them all."""
-    if not isinstance(trial.draws, Permutations):
-        return trial
     n_rows, width = trial.shape
     places = n_rows * (width if scheme.method == "marginalized" else 1)
     return PassTrial.of(trial, min(_PLACES_PER_PASS // places, _COLUMNS_PER_PASS // width))
 
 
 def _f_trial(
-    scheme: Scheme, evidence: Evidence, statistic: str, wanted: int, seed: int, shared: Shared
+    scheme: Scheme, units: UnitData, statistic: str, wanted: int, seed: int, shared: Shared
 ) -> Trial:
     hypothesis, strata = scheme.hypothesis, scheme.strata
-    ratio = Ratio.observe(statistic, hypothesis, evidence)
+    ratio = Ratio.observe(statistic, hypothesis, units)
     if scheme.method == "rotation":
-        return rotation_trial(hypothesis, evidence, ratio, wanted, seed)
+        return rotation_trial(hypothesis, units, ratio, wanted, seed)
     draws = Permutations(scheme.arrangements, wanted, seed)
     if scheme.method == "residual":
-        return shuffle_residuals(hypothesis, evidence, strata, draws, ratio)
-    if scheme.method == "marginalized":
-        return shuffle_basis(hypothesis, evidence, strata, draws, ratio)
-    return shuffle_data(hypothesis, evidence, strata, draws, ratio, shared)
+        trial = shuffle_residuals(hypothesis, units, strata, draws, ratio)
+    elif scheme.method == "marginalized":
+        trial = shuffle_basis(hypothesis, units, strata, draws, ratio)
+    else:
+        trial = shuffle_data(hypothesis, units, strata, draws, ratio, shared)
+    return _in_passes(trial, scheme) if isinstance(units.data, RowBlocks) else trial
 
 
-def _widened(null: Floats, factor: float) -> Floats:
-    if factor == 1 or not np.isfinite(null).any():
-        return null
-    return np.asarray(null + (factor - 1) * (null - null[np.isfinite(null)].mean()))
+class _Test(NamedTuple):
+    """A test that awaits its draws. `widening` is any standard-error factor that they lack."""
+
+    scheme: Scheme
+    trial: Trial
+    statistic: str
+    widening: float
+    corrections: tuple[str, ...]
+
+    def outcome(self, null: Floats) -> Outcome:
+        """Complete the test."""
+        if self.widening != 1 and (finite := np.isfinite(null)).any():
+            null = null + (self.widening - 1) * (null - null[finite].mean())
+        scheme, trial = self.scheme, self.trial
+        return Outcome(
+            scheme.method,
+            self.statistic,
+            trial.observed,
+            null,
+            trial.draws.exact,
+            str(scheme),
+            self.corrections,
+        )
 
 
 def run_tests(
@@ -212,30 +229,31 @@ def run_tests(
     statistic: str = "f",
     batch: int | None = None,
     progress: ProgressOption = False,
+    outside: Floats | None = None,
 ) -> dict[str, Outcome]:
     """Test data by the planned schemes. A term with several keeps its largest p-value."""
     check_choice("statistic", statistic, ("f", "ss"))
     wanted = check_count("n_permutations", n_permutations)
     size = None if batch is None else check_count("batch", batch)
-    trials, spreads, shared = [], [], Shared()
-    for scheme, evidence, bias in _with_biases(design, data, schemes):
-        if scheme.form is not None:
-            trial = robust_trial(
-                scheme.hypothesis, scheme.form, evidence, bias, wanted, seed, shared
-            )
+    tests, shared = [], Shared()
+    for planned, prepared in zip(
+        schemes, term_problems(design, data, schemes, outside), strict=True
+    ):
+        scheme, problem = planned, prepared
+        if planned.without_noise and not prepared.units.data.residual_ss:
+            scheme = planned.without_noise
+            (problem,) = term_problems(design, data, [scheme])
+        if scheme.form is None or scheme.resampler is None:
+            trial = _f_trial(scheme, problem.units, statistic, wanted, seed, shared)
+            tests.append(_Test(scheme, trial, statistic, problem.se_factor, problem.corrections))
         else:
-            trial = _f_trial(scheme, evidence, statistic, wanted, seed, shared)
-        trials.append(_in_passes(trial, scheme) if isinstance(evidence.data, RowBlocks) else trial)
-        covariance = evidence.covariance
-        spreads.append(
-            1.0 if covariance is None else shared_noise_spread(scheme.hypothesis, covariance)
-        )
-    nulls = map(_widened, null_distributions(trials, batch=size, progress=progress), spreads)
+            trial = robust_trial(problem, scheme.form, scheme.resampler, wanted, seed, shared)
+            kind = "cross-products" if scheme.resampler == "sign flips" else "studentised"
+            tests.append(_Test(scheme, trial, kind, 1.0, problem.corrections))
+    nulls = null_distributions([test.trial for test in tests], batch=size, progress=progress)
     outcomes: dict[str, Outcome] = {}
-    for scheme, trial, null in zip(schemes, trials, nulls, strict=True):
-        name = scheme.hypothesis.term.name
-        kind = statistic if scheme.form is None else "cross-products"
-        found = Outcome(scheme.method, kind, trial.observed, null, trial.draws.exact, str(scheme))
+    for test, null in zip(tests, nulls, strict=True):
+        name, found = test.scheme.hypothesis.term.name, test.outcome(null)
         if name not in outcomes or found.p_value > outcomes[name].p_value:
             outcomes[name] = found
     return outcomes

@@ -3,9 +3,6 @@
 Off its diagonal the form is ``T T' + N Z' + Z N'``, so a draw needs only the sums of signed rows,
 weighted by each column of the term T, the nuisance N and the spill Z. Within a group of rows that
 share their factors' levels, all those columns are mixtures of a few.
-
-To keep that low rank, a pair's share of the variance is taken as the product of its rows' shares.
-This leaves out a squared leverage.
 """
 
 from dataclasses import dataclass
@@ -17,11 +14,10 @@ from ascakit._groups import combine
 from ascakit._linalg import orthonormal
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition, subtract_product
-from ascakit.inference.resampling.heavy_pairs import among_many_rows
-from ascakit.inference.resampling.hollow import HollowForm
 from ascakit.inference.resampling.passes import Flips, SignBits
-from ascakit.inference.resampling.rows import UnitRows
-from ascakit.inference.resampling.signed_sums import GroupedRows, draws_per_pass
+from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
+from ascakit.inference.resampling.robust.rows import UnitRows
+from ascakit.inference.resampling.robust.signed_sums import GroupedRows, draws_per_pass
 
 _LEAST_ROWS_PER_GROUP = 64
 
@@ -78,7 +74,7 @@ class _WeightedSums:
     """Gives columns x draws x features: the weighted sums of some rows. It travels to workers.
 
     The features are a row's residual and fit, and its N and noise's spill, whose products complete
-    the hollow inner products.
+    the zero-diagonal inner products.
 
     Attributes
     ----------
@@ -138,7 +134,12 @@ def _products(left: Floats, right: Floats, width: int) -> Floats:
 
 
 def column_flips(
-    form: HollowForm, rows: UnitRows, data: Decomposition, own: Floats, bases: LocalBases
+    form: ZeroDiagonalForm,
+    rows: UnitRows,
+    data: Decomposition,
+    damping: float,
+    own: Floats,
+    bases: LocalBases,
 ) -> Flips:
     """Prepare the flips, given each row's `own` square. A draw costs a few steps for each value."""
     basis, entries, noise = rows.hypothesis.basis, form.entries, rows.solve(own)
@@ -146,9 +147,9 @@ def column_flips(
     df, width = basis.shape[1], nuisance.shape[1]
     halves = (0.5 * nuisance.T @ (rows.cell_sums(v)[:, None] * nuisance) for v in (entries, noise))
     local = bases.axes @ basis, bases.axes @ rows.nuisance_coordinates
-    work = _WeightedSums(*local, basis.T @ data.coordinates, *halves)
-    # Without their V, the two hollow matrices would have V as their diagonal.
-    with_itself = form.own_part(noise / rows.kept)
+    work = _WeightedSums(*local, damping * basis.T @ data.coordinates, *halves)
+    # Without their V, the two zero-diagonal matrices would have V as their diagonal.
+    with_itself = entries @ (noise / rows.kept)
 
     def step(signs: SignBits) -> Floats:
         by_row = (part[bases.order] for part in (rows.kept**-0.5, form.entries, noise))
@@ -158,5 +159,4 @@ def column_flips(
         return _products(term, term, width) + 2 * _products(nuisance, spill, width)
 
     room = draws_per_pass(data, (df + 2 * width) * (data.shape[1] + 2 * width))
-    heavy = among_many_rows(form, rows, data, own, exact_shares=False)
-    return Flips(own, step, lambda products: (products - with_itself, heavy), room)
+    return Flips(own, step, lambda products: products - with_itself, room)

@@ -17,10 +17,14 @@ from ascakit.design import Design, Units
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.compression import gram_keeping
+from ascakit.inference.resampling.corrections.imputation import completed_gram
+from ascakit.inference.resampling.corrections.imputation_bias import covariance_from_gaps
 from ascakit.inference.resampling.hypothesis import Hypothesis
-from ascakit.inference.resampling.rows import MOST_PAIRS, Rows
+from ascakit.inference.resampling.robust.rows import MOST_PAIRS, Rows
 
 _NEGLIGIBLE = 1e-10
+_MOST_DENSE_ROWS = 4000
+# Part of the definition of the permutation methods. The robust test needs none.
 _RIDGE = 1e-3
 _BLOCK_ENTRIES, _LEAST_COLUMNS = 1 << 17, 16
 
@@ -34,10 +38,10 @@ def _own_products(rows: Rows, data: Decomposition, subspace: Floats) -> Floats:
     return blocks
 
 
-def uneven_noise_correction(
-    design: Design, data: Decomposition, units: Units, variances: dict[str, float]
+def excess_covariance(
+    design: Design, data: Decomposition, units: Units, variances: dict[str, float], *, robust: bool
 ) -> Floats | None:
-    """Cancel the products between units that the given variances do not account for.
+    """Estimate the covariance of the units' means beyond what the given variances account for.
 
     Under dropout, a unit's adjusted mean borrows from the other units' samples. How much that
     correlates the means depends on each unit's own covariance, which may differ between groups
@@ -58,23 +62,30 @@ def uneven_noise_correction(
         if constant_within(units.of_sample, design.levels(terms[name].factors))
     ]
     fixed = space.span(name for name in terms if name not in inside)
-    if np.square(np.bincount(cluster)).sum() > MOST_PAIRS:
+    too_large = data.gaps is not None and len(cluster) > max(_MOST_DENSE_ROWS, data.shape[1])
+    if too_large or np.square(np.bincount(cluster)).sum() > MOST_PAIRS:
         return None
     nuisance = basis @ fixed
-    rows = Rows(order, cluster, nuisance[:, :0], nuisance)
+    rows = Rows(order, cluster, nuisance[:, :0], nuisance, order)
     first, second, _ = rows.pairs
-    if data.wide:
+    if data.gaps is not None:
+        blocks = completed_gram(data, fixed, rows)[order[first], order[second]]
+    elif data.wide:
         blocks = gram_keeping(data, complement(fixed))[order[first], order[second]]
     else:
         blocks = _own_products(rows, data, complement(fixed))
-    blocks -= variances[RESIDUALS] * rows.reach((first == second).astype(float))
+    expected = variances[RESIDUALS] * rows.reach((first == second).astype(float))
     for name in inside:
         spread = without(nuisance, design.random_loadings[name][space.cell[order]])
-        blocks -= variances[name] * rows.own_products(spread)
-    covariances = structured(rows.block_matrix(rows.solve(blocks, ridge=_RIDGE)))
+        expected += variances[name] * rows.own_products(spread)
+    blocks -= expected
+    covariances = structured(rows.block_matrix(rows.solve(blocks, ridge=0 if robust else _RIDGE)))
     products = thinned(weights @ covariances @ weights.T)
-    correction: Floats = diagonal_matrix(products.diagonal()) - products
-    return correction
+    if data.gaps is None:
+        return products
+    shares = data.residual_variances / (data.residual_variances.sum() or 1)
+    sorted_data = data.gaps[order], np.asarray(basis), np.asarray(weights), np.asarray(covariances)
+    return np.asarray(products + covariance_from_gaps(*sorted_data, shares))
 
 
 def shared_noise_spread(hypothesis: Hypothesis, covariance: Floats) -> float:

@@ -14,10 +14,10 @@ from ascakit._linalg import row_squares
 from ascakit._types import Bools, Floats, Ints
 from ascakit.factorize.missing.patches import Patch, Patches, in_cells
 from ascakit.factorize.missing.submodel import Submodel
-from ascakit.inference.resampling.rows import Rows
+from ascakit.inference.resampling.robust.rows import UNINFORMATIVE, Rows
 
 _MOVED = 1e-7
-_NOISE_ROUNDS = 2
+_MOST_ROUNDS, _SETTLED = 8, 0.005
 # A row or a variable that is hardly observed must not magnify the error of an estimate.
 _LEAST_SHARE = 0.25
 
@@ -32,7 +32,7 @@ def _add(matrix: Floats, places: Ints, blocks: Floats) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Shortfall:
+class ImputationBias:
     """The noise that the residuals of a filled table lack.
 
     Attributes
@@ -90,24 +90,44 @@ class Shortfall:
         Those covariances are the ones that reproduce the diagonal blocks of `gram`, the residuals'
         inner products, once it is corrected. Each round closes most of the distance to them.
         """
-        (first, second, _), selection = rows.pairs, rows.take(np.eye(len(gram)))
+        first, second, _ = rows.pairs
 
         def blocks(matrix: Floats) -> Floats:
-            return rows.take(rows.take(matrix).T)[first, second]
+            return rows.take_both(matrix)[first, second]
 
         lost, size = self._residual_part(self.with_equal_noise()), float(self._variances.sum())
         entries, diagonal = (first == second).astype(float), first == second
-        lacking = blocks(lost)[diagonal] / (size * rows.kept)
+        lacking = blocks(lost)[diagonal] / (size * np.maximum(rows.kept, UNINFORMATIVE))
         seen = np.maximum(1 - lacking, _LEAST_SHARE)
-        covariance = np.zeros((len(selection), len(selection)))
-        for _ in range(_NOISE_ROUNDS):
+        for _ in range(_MOST_ROUNDS):
             step = rows.solve(blocks(gram + lost)) / size - entries
             entries = entries + step / np.sqrt(seen[first] * seen[second])
             if rows.reach(entries)[diagonal].sum() <= 0:
                 break
-            covariance[first, second] = entries
-            lost, size = self._given(selection.T @ covariance @ selection)
+            earlier, (lost, size) = lost, self._given(rows.among_units(entries, len(gram)))
+            if np.abs(lost - earlier).max() <= _SETTLED * np.abs(lost).max():
+                break
         return lost
+
+
+def covariance_from_gaps(
+    gaps: Bools, model: Floats, weights: Floats, covariance: Floats, shares: Floats
+) -> Floats:
+    """Return what imputation adds to the covariance of ``weights @ y``, if y has this `covariance`.
+
+    Imputed from the `model`, variable j has the weights ``W - W[:, m] S_j R[m, :]``. The result is
+    the mean over the variables, by their `shares`.
+    """
+    submodel, n_rows = Submodel(np.arange(len(gaps)), model), len(gaps)
+    left = submodel.residuals(covariance)
+    shape, (once, twice) = submodel.residuals(left.T), np.zeros((2, n_rows, n_rows))
+    for patch in Patches(gaps, submodel, square=True):
+        places, S = _places(patch), patch.matrix()
+        weighted = S * shares[patch.columns, None, None]
+        _add(once, places, weighted)
+        _add(twice, places, weighted @ shape.take(places) @ S)
+    one_way = once @ left
+    return np.asarray(weights @ (twice - one_way - one_way.T) @ weights.T)
 
 
 def _unknown_means(moves: Floats, *, intercept: bool) -> Bools:

@@ -1,19 +1,20 @@
-"""The rows that the robust test works on, and the equations that tie their noise together.
+"""The rows that the robust test works on: independent units, or contrasts within subjects.
 
-R projects on a term and the residuals: it takes out the nuisance basis N. Noise with the
-block-diagonal covariance V shows as ``R V R``. A block-diagonal matrix is held as a flat array of
-its blocks' *entries*.
+R projects on a term and the residuals: it takes out the nuisance basis N. Errors with the
+block-diagonal covariance V leave residuals with the covariance ``R V R``. A block-diagonal matrix
+is held as a flat array of its blocks' *entries*.
 """
 
 from collections.abc import Callable, Hashable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
 
-from ascakit._groups import combine, members_by_size
+from ascakit._groups import combine, first_rows, members_by_size
 from ascakit._linalg import row_squares
 from ascakit._structured import Structured, squares_times, thinned
 from ascakit._types import Bools, Floats, Ints
@@ -23,10 +24,9 @@ from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 
 MOST_PAIRS = 8_000_000
 _MOST_OVERLAPS = 1 << 22
-_UNINFORMATIVE = 1e-9
-_ROUNDING, _TOLERANCE = 1e-14, 1e-11
+UNINFORMATIVE = 1e-9
+_ROUNDING, _TOLERANCE, _TOLERABLE = 1e-14, 1e-11, 1e-5
 _MOST_STEPS = 2000
-_RESCUING_RIDGE = 1e-4
 
 
 def _ranges(counts: Ints) -> tuple[Ints, Ints]:
@@ -48,15 +48,15 @@ def _contrasts_within(cluster: Ints) -> tuple[Any, Ints]:
     units = np.argsort(cluster, kind="stable")[(np.cumsum(sizes) - sizes)[owner[contrast]] + member]
     starts = np.r_[0, np.cumsum(earlier + 2)]
     contrasts = csr_array((weights, units, starts), shape=(len(owner), len(cluster)))
-    return contrasts, combine([owner], len(owner))
+    return contrasts, owner
 
 
-def _balance(kept_products: Floats, ridge: float) -> Floats:
+def preconditioner(kept_products: Floats, ridge: float) -> Floats:
     """Return the scale of each equation, without which rows that R nearly removes are slow."""
-    return np.asarray(1 / np.sqrt(np.maximum(kept_products, max(ridge, _UNINFORMATIVE))))
+    return np.asarray(1 / np.sqrt(np.maximum(kept_products, max(ridge, UNINFORMATIVE))))
 
 
-def _solved(
+def conjugate_gradients(
     apply: Callable[[Floats], Floats], target: Floats, balance: Floats, ridge: float
 ) -> Floats:
     """Invert a symmetric map by conjugate gradients, in the entries whose balance is not zero.
@@ -68,19 +68,21 @@ def _solved(
     diagonal = ridge + _ROUNDING * balance * balance
     direction = residual = balance * target / size
     error = residual @ residual
-    enough = _TOLERANCE**2 * error
+    initial, best = error, (error, solution)
     for _ in range(_MOST_STEPS):
-        if error <= enough:
-            return np.asarray(balance * solution * size)
+        if error <= _TOLERANCE**2 * initial:
+            break
         image = balance * apply(balance * direction) + diagonal * direction
         step = error / (direction @ image)
-        solution += step * direction
+        solution = solution + step * direction
         residual = residual - step * image
         error, earlier = residual @ residual, error
         direction = residual + error / earlier * direction
-    if ridge < _RESCUING_RIDGE:  # some parts are hardly determined, as by a slope for each subject
-        return _solved(apply, target, balance, _RESCUING_RIDGE)
-    raise FloatingPointError("The robust test's equations have no accurate solution.")
+        best = min(best, (error, solution), key=itemgetter(0))
+    # Where some parts are hardly determined, as by a slope for each subject, the steps stall.
+    if best[0] > _TOLERABLE**2 * initial:
+        raise FloatingPointError("The robust test's equations have no accurate solution.")
+    return np.asarray(balance * best[1] * size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,24 +97,68 @@ class Rows:
         Each row's cluster, rising.
     term, nuisance : ndarray
         Bases of the term, and of what R takes out.
+    subject : ndarray
+        For each row, the first unit of its subject; an independent unit is its own.
     """
 
     selection: Any
     cluster: Ints
     term: Floats
     nuisance: Floats
+    subject: Ints
 
     @classmethod
-    def of_clusters(cls, hypothesis: Hypothesis, clusters: Strata) -> Self | None:
+    def in_clusters(cls, cluster: Ints, term: Floats, nuisance: Floats) -> Self:
+        """Take the units themselves, given each one's cluster and its row of the two bases."""
+        order = np.argsort(cluster, kind="stable")
+        return cls(
+            order, cluster[order], term[order], nuisance[order], first_rows(cluster)[cluster[order]]
+        )
+
+    @classmethod
+    def within_clusters(cls, hypothesis: Hypothesis, clusters: Strata) -> Self | None:
         """Take the contrasts within each cluster, or give None if they have too many pairs."""
         space, nuisance = hypothesis.space, hypothesis.nuisance(clusters)
         if np.square(np.bincount(clusters.codes) - 1).sum() > MOST_PAIRS:
             return None
-        contrasts, cluster = _contrasts_within(clusters.codes)
-        bases = (
-            np.asarray(space.basis @ part)[space.cell] for part in (hypothesis.basis, nuisance)
+        contrasts, owner = _contrasts_within(clusters.codes)
+        term, nuisance = (
+            contrasts @ np.asarray(space.basis @ part)[space.cell]
+            for part in (hypothesis.basis, nuisance)
         )
-        return cls(contrasts, cluster, *(contrasts @ basis for basis in bases))
+        cluster, subject = combine([owner], len(owner)), first_rows(clusters.codes)[owner]
+        return cls(contrasts, cluster, term, nuisance, subject).with_exact_fits_apart()
+
+    def with_exact_fits_apart(self) -> Self:
+        """Isolate what the model fits exactly in a cluster, such as a last visit that it alone has.
+
+        Such a contrast is dropped if the nuisance fits it, and is otherwise a cluster of its own.
+        """
+        of_nuisance = self.own_products(self.nuisance)
+        fitted = of_nuisance + self.term_blocks
+        if self.largest_eigenvalues(fitted).max() < 1 - UNINFORMATIVE:
+            return self
+        axes, kept = np.empty(len(fitted)), np.empty(len(self.cluster))
+        for rows, places in self._by_size:
+            shape, identity = (*rows.shape, -1), np.eye(rows.shape[1])
+            leverages, vectors = np.linalg.eigh(fitted[places].reshape(shape))
+            exact = (vectors * (leverages >= 1 - UNINFORMATIVE)[:, None]) @ vectors.swapaxes(1, 2)
+            # R's eigenvalues within the exact fits, and 2 for all other contrasts.
+            within = exact @ (identity - of_nuisance[places].reshape(shape)) @ exact
+            kept[rows], vectors = np.linalg.eigh(within + 2 * (identity - exact))
+            axes[places] = vectors.swapaxes(1, 2).reshape(places.shape)
+        cluster = np.where(kept > 1.5, self.cluster, self.n_clusters + np.arange(len(kept)))
+        order = np.argsort(cluster, kind="stable")
+        order = order[kept[order] > UNINFORMATIVE]
+        change = self.block_matrix(axes)[order]
+        return replace(
+            self,
+            selection=change @ self._as_matrix(len(self.cluster)),
+            cluster=combine([cluster[order]], len(order)),
+            term=change @ self.term,
+            nuisance=change @ self.nuisance,
+            subject=self.subject[order],
+        )
 
     @property
     def n_clusters(self) -> int:
@@ -128,13 +174,31 @@ class Rows:
     def key(self) -> Hashable:
         """Equal for the rows of different terms if they take the same from the units."""
         picked = isinstance(self.selection, np.ndarray)
-        units = self.selection if picked else self.selection.indices
-        return picked, units.tobytes(), self.cluster.tobytes()
+        parts = [self.selection] if picked else [self.selection.indices, self.selection.data]
+        return tuple(part.tobytes() for part in (*parts, self.cluster))
 
     def take(self, matrix: Floats) -> Floats:
         """Turn a matrix with a row for each unit into one with these rows."""
-        picked = isinstance(self.selection, np.ndarray)
-        return np.asarray(matrix[self.selection] if picked else self.selection @ matrix)
+        if isinstance(self.selection, np.ndarray):
+            return matrix[self.selection]
+        return np.asarray(self.selection @ np.asarray(matrix))
+
+    def take_both(self, matrix: Floats) -> Floats:
+        """Turn a symmetric units x units matrix into one with these rows and columns."""
+        return self.take(self.take(matrix).T)
+
+    def units_in(self, rows: Ints) -> Ints:
+        """Return the units that some rows are made of."""
+        picked = self.selection[rows]
+        return np.asarray(picked if isinstance(picked, np.ndarray) else picked.indices)
+
+    def cluster_means(self, by_row: Floats) -> Floats:
+        """Average the last axis over the rows of each cluster."""
+        return np.add.reduceat(by_row, self.starts, -1) / self.sizes if self.clustered else by_row
+
+    def on_entries(self, by_row: Bools) -> Bools:
+        """Give each entry of the diagonal blocks the mark of its row."""
+        return by_row[self.pairs[0]] if self.clustered else by_row
 
     @cached_property
     def starts(self) -> Ints:
@@ -162,7 +226,7 @@ class Rows:
 
     def both_ways(self, left: Floats, right: Floats) -> Floats:
         """Return the diagonal blocks of ``left @ right.T + right @ left.T``."""
-        return self._with_transpose(self._on_blocks(left, right))
+        return self._with_transpose(self.on_blocks(left, right))
 
     @cached_property
     def _by_size(self) -> list[tuple[Ints, Ints]]:
@@ -170,7 +234,8 @@ class Rows:
         members, begin = members_by_size(self.cluster), self.pairs[2]
         return [(rows, begin[rows[:, :1]] + np.arange(rows.shape[1] ** 2)) for rows in members]
 
-    def _on_blocks(self, left: Floats, right: Floats) -> Floats:
+    def on_blocks(self, left: Floats, right: Floats) -> Floats:
+        """Return the diagonal blocks of ``left @ right.T``."""
         entries = np.empty(len(self.pairs[0]))
         for rows, places in self._by_size:
             stack = left.take(rows, axis=0)
@@ -184,7 +249,7 @@ class Rows:
             return row_squares(matrix)
         if isinstance(matrix, Structured):
             return (matrix @ matrix.T)[self.pairs[:2]]
-        return self._on_blocks(matrix, matrix)
+        return self.on_blocks(matrix, matrix)
 
     @cached_property
     def _block_pattern(self) -> Any:
@@ -198,6 +263,17 @@ class Rows:
         blocks = copy(self._block_pattern)  # far quicker than a new one, whose indices are checked
         blocks.data = entries
         return blocks
+
+    def among_units(self, entries: Floats, n_units: int) -> Floats:
+        """Return the units x units matrix that `take_both` turns into these diagonal blocks."""
+        selection = self._as_matrix(n_units)
+        return np.asarray((selection.T @ self.block_matrix(entries) @ selection).toarray())
+
+    def _as_matrix(self, n_units: int) -> Any:
+        from scipy.sparse import eye_array
+
+        picked = isinstance(self.selection, np.ndarray)
+        return eye_array(n_units, format="csr")[self.selection] if picked else self.selection
 
     def times(self, entries: Floats, matrix: Floats) -> Floats:
         """Multiply the block-diagonal matrix of these entries by a matrix."""
@@ -225,9 +301,9 @@ class Rows:
         first, second, _ = self.pairs
         # A row that R removes wholly holds only rounding, which no solution could match.
         kept = self.kept
-        kept = np.where(kept > _UNINFORMATIVE, kept, np.inf)
-        return _solved(
-            self.reach, blocks, free * _balance(kept[first] * kept[second], ridge), ridge
+        kept = np.where(kept > UNINFORMATIVE, kept, np.inf)
+        return conjugate_gradients(
+            self.reach, blocks, free * preconditioner(kept[first] * kept[second], ridge), ridge
         )
 
     @property
@@ -242,15 +318,18 @@ class Rows:
 
     @property
     def residual_share(self) -> Floats:
-        """For each cluster, the least share of any of its contrasts that the full model leaves."""
-        fitted = self._on_blocks(self.term, self.term) + self._on_blocks(
-            self.nuisance, self.nuisance
-        )
-        least = np.empty(self.n_clusters)
+        """The diagonal of M, the projector on the full model's residuals."""
+        return self.kept - row_squares(self.term)
+
+    def largest_eigenvalues(self, entries: Floats) -> Floats:
+        """Return that of each block of a symmetric block-diagonal matrix."""
+        if not self.clustered:
+            return entries
+        largest = np.empty(self.n_clusters)
         for rows, places in self._by_size:
-            blocks = fitted[places].reshape(*rows.shape, -1)
-            least[self.cluster[rows[:, 0]]] = 1 - np.linalg.eigvalsh(blocks)[:, -1]
-        return least
+            blocks = entries[places].reshape(*rows.shape, -1)
+            largest[self.cluster[rows[:, 0]]] = np.linalg.eigvalsh(blocks)[:, -1]
+        return largest
 
     def by_cell(self, entries: Floats) -> Floats:
         """Drop the repeats from entries that depend on the design alone. Here there are none."""
@@ -287,7 +366,7 @@ class UnitRows(Rows):
         space, self.hypothesis = hypothesis.space, hypothesis
         self.nuisance_coordinates = hypothesis.nuisance()
         kept = 1 - row_squares(space.basis @ self.nuisance_coordinates)
-        informative = kept > _UNINFORMATIVE
+        informative = kept > UNINFORMATIVE
         self.cells = slice(None) if informative.all() else np.flatnonzero(informative)
         self.cell_kept, self.counts = kept[self.cells], space.counts[self.cells]
         order, self.edges = _in_order_of_cells(space)
@@ -296,12 +375,17 @@ class UnitRows(Rows):
                 order[informative[space.cell[order]]],
                 np.r_[0, self.counts.cumsum()],
             )
-        vars(self).update(selection=order)
+        vars(self).update(selection=order, subject=order)
 
     @property
     def n_clusters(self) -> int:
         """The number of rows."""
         return len(self.selection)
+
+    @property
+    def clustered(self) -> bool:
+        """Never."""
+        return False
 
     @property
     def cluster(self) -> Ints:
@@ -343,7 +427,7 @@ class UnitRows(Rows):
 
     @property
     def residual_share(self) -> Floats:
-        """The share of each row that the full model leaves."""
+        """The diagonal of M."""
         return self.by_row(self._cell_share)
 
     def by_cell(self, entries: Floats) -> Floats:
@@ -387,14 +471,14 @@ class UnitRows(Rows):
         common, direct = self._from_all_rows(), 2 * self.cell_kept - 1
         means, roots = self.cell_sums(blocks) / self.counts, np.sqrt(self.counts)
         free = free if isinstance(free, bool) else free[self.edges[:-1]]
-        scale = _balance(np.square(self.cell_kept), ridge)
+        scale = preconditioner(np.square(self.cell_kept), ridge)
 
         def reach(weighted: Floats) -> Floats:
             return direct * weighted + roots * common(roots * weighted)
 
-        levels = _solved(reach, roots * means, free * scale, ridge) / roots
+        levels = conjugate_gradients(reach, roots * means, free * scale, ridge) / roots
         # Two rows with a mean of their own have equal residuals, so their noise is taken as equal.
-        slopes = free / np.where(direct > _UNINFORMATIVE, direct + ridge / scale**2, np.inf)
+        slopes = free / np.where(direct > UNINFORMATIVE, direct + ridge / scale**2, np.inf)
         entries = blocks - self.by_row(means)
         entries *= self.by_row(slopes)
         entries += self.by_row(levels)

@@ -29,20 +29,20 @@ def can_hold_products(n_rows: int, width: int) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
-    """Data split by a model space, with a correction to the inner products of their rows.
+class UnitData:
+    """The units' values, split by a model space.
 
-    Two more things bear on the robust test alone. `spread` is the factor by which gaps widen its
-    null distribution. `sensitivity` says, for each variable that was scaled by its own spread, how
-    much more weight it gets when two samples agree. `share` records what `shrunk` has kept.
-    `covariance` is that of the units' means, where dropout or gaps correlate them.
+    Attributes
+    ----------
+    data : Decomposition
+    correction : ndarray or None
+        Units x units: what is added to the inner products of the rows.
+    covariance : ndarray or None
+        That of the units' means, where dropout or missing values correlate them.
     """
 
     data: Decomposition
     correction: Floats | None = None
-    spread: float = 1.0
-    sensitivity: Floats | None = None
-    share: float = 1.0
     covariance: Floats | None = None
 
     def ss(self, directions: Floats) -> float:
@@ -75,11 +75,7 @@ class Evidence:
     def gram(self, subspace: Floats) -> Floats:
         """Return the inner products of the residuals plus the fit within a subspace."""
         data = self.data
-        if (
-            isinstance(self.correction, Structured)
-            and not data.wide
-            and structure_pays(*data.shape)
-        ):
+        if not isinstance(self.correction, np.ndarray) and structure_pays(*data.shape):
             values = data.keeping(subspace)
             gram = thin_product(values, values.T)
         else:
@@ -121,5 +117,4 @@ class Evidence:
         """Keep only a share of the sum of squares within an orthonormal subspace."""
         coordinates = self.data.coordinates
         removed = (1 - np.sqrt(share)) * hypothesis @ (hypothesis.T @ coordinates)
-        data = replace(self.data, coordinates=coordinates - removed)
-        return replace(self, data=data, share=self.share * share)
+        return replace(self, data=replace(self.data, coordinates=coordinates - removed))

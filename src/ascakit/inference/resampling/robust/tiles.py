@@ -16,18 +16,15 @@ import numpy as np
 
 from ascakit._structured import Structured, thinned, tile_of
 from ascakit._types import Floats, Ints
-from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.resampling.compression import squares_keeping
-from ascakit.inference.resampling.evidence import Evidence
-from ascakit.inference.resampling.heavy_pairs import HeavyPairs, PairWatch, product_limits
-from ascakit.inference.resampling.hollow import HollowForm, pair_shares
 from ascakit.inference.resampling.passes import Flips, SignBits
-from ascakit.inference.resampling.rows import Rows, UnitRows
+from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
+from ascakit.inference.resampling.robust.rows import Rows, UnitRows
 from ascakit.inference.resampling.shuffling import Shared
+from ascakit.inference.resampling.unit_data import UnitData
 
 _TILE_ROWS, _CLUSTERED_TILE_ROWS, _WIDTH_PER_HEIGHT = 128, 256, 4
 _MOST_THIN_DF = 64
-_MOST_DRAWS, _MOST_PICKS, _CACHED_SIGNS = 10_000, 1 << 21, 1 << 17
+_MOST_DRAWS, _CACHED_SIGNS = 10_000, 1 << 17
 _ABOVE_DIAGONAL = np.triu(np.ones((_CLUSTERED_TILE_ROWS, _CLUSTERED_TILE_ROWS)), 1)
 
 
@@ -107,8 +104,7 @@ class _HeldProducts:
     """The inner products of rows, given those of the units."""
 
     def __init__(self, rows: Rows, gram: Floats) -> None:
-        take = itemgetter(rows.selection) if isinstance(rows, UnitRows) else rows.take
-        self._gram: Floats = take(take(gram).T)
+        self._gram = rows.take_both(gram)
         self.own: Floats = self._gram[rows.pairs[:2]]
 
     def of(self, tile: _Tile) -> Floats:
@@ -153,32 +149,19 @@ def _spill(nuisance: Floats, entries: Floats) -> Floats:
 
 
 class _Term:
-    """One term's numbers for the pairs: its hollow form times the hollow inner products.
+    """One term's numbers for the pairs: ``A[i, j] W[i, j] / sqrt(R[i, i] R[j, j])``.
 
     With `partners` U, the inner products are the `shared` ones plus ``T U' + U T'``, for the
     term's basis T. Without, they are the `shared` ones as they stand, and T may be of any width.
-    `squares` is their diagonal before any correction, which moves products but not their spread.
     """
 
-    def __init__(
-        self,
-        form: HollowForm,
-        data: Decomposition,
-        shared: _Products,
-        partners: Floats | None,
-        squares: Floats | None = None,
-    ) -> None:
-        rows, self.shared = form.rows, shared
+    def __init__(self, form: ZeroDiagonalForm, shared: _Products, partners: Floats | None) -> None:
+        rows, self.shared, self._clustered = form.rows, shared, form.rows.clustered
         term, nuisance, kept = rows.term, rows.nuisance, rows.kept
         self._projector = _projector_tiles(term) if partners is None else None
         if partners is None:
             term = partners = np.empty((len(kept), 0))
         self.own = shared.own + rows.both_ways(term, partners)
-        self.scale = float(np.abs(self.own).max() or 1)
-        if not rows.clustered:
-            self._data, self._units = data, rows.selection
-            self._noise = np.maximum(self.own if squares is None else squares, 0) / kept
-            self._limits = product_limits(form, data, self._noise)
         entries = form.entries, rows.solve(self.own)
         # Both matrices add ``X W' + W X'``, with the same X, or else a spill of their own.
         self._bases, self._of_form, self._of_products = term, 0.5 * term, partners
@@ -189,49 +172,25 @@ class _Term:
             self._bases = np.hstack([term, nuisance])
             self._of_form = np.hstack([self._of_form, rows.spill(entries[0])])
             self._of_products = np.hstack([partners, rows.spill(entries[1])])
-            nuisance = self._bases[:, term.shape[1] :]
-        self._overlap = _projector_tiles(nuisance)
-        self._roots = np.sqrt(rows.sizes) if rows.clustered else None
-        self._kept = np.add.reduceat(kept, rows.starts) / rows.sizes if rows.clustered else kept
+        self._weights = rows.cluster_means(kept) ** -0.5
 
-    def heavy_pairs(self, watch: PairWatch) -> HeavyPairs | None:
-        """Return those that were seen, which for clusters are none."""
-        if not watch.candidates:
-            return None
-        return watch.found(self._data, self._units, self._noise, self._limits)
-
-    def numbers(self, tile: _Tile, shared: Floats, watch: PairWatch) -> Floats:
+    def numbers(self, tile: _Tile, shared: Floats) -> Floats:
         """Return the tile's number for each pair of clusters, given its shared products."""
         form = tile.both_ways(self._bases, self._of_form)
         if self._projector is not None:
             form += self._projector(tile)
-        products = tile.both_ways(self._bases, self._of_products)
-        products += shared
+        numbers = tile.both_ways(self._bases, self._of_products)
+        numbers += shared
         if self._spills:
             form += tile.of(self._spills[0])
-            products += tile.of(self._spills[1])
-        if self._roots is not None:
-            numbers = tile.by_cluster(np.multiply(form, products, out=form)) / self._spreads(tile)
-            tile.clear_repeats(numbers)
-            return numbers
-        products /= self._spreads(tile)
-        tile.clear_repeats(form)
-        tile.clear_repeats(products)
-        down, across = self._limits[tile.down.rows], self._limits[tile.across.rows]
-        if max(products.max(), -products.min()) > down.min() * across.min():
-            limits = np.multiply.outer(down, across)
-            np.clip(products, -limits, limits, out=products)
-        watch.see(tile.down.rows.start, tile.across.rows.start, form, products)
-        return np.multiply(form, products, out=form)
-
-    def _spreads(self, tile: _Tile) -> Floats:
-        """Return the root of each pair of clusters' share of the variance."""
-        down, across = tile.down.clusters, tile.across.clusters
-        overlap = np.square(self._overlap(tile))
-        if self._roots is not None:
-            overlap = tile.by_cluster(overlap) / np.outer(self._roots[down], self._roots[across])
-        shares = pair_shares(self._kept[down], self._kept[across], overlap)
-        return np.sqrt(shares, out=shares)
+            numbers += tile.of(self._spills[1])
+        numbers *= form
+        if self._clustered:
+            numbers = tile.by_cluster(numbers)
+        numbers *= self._weights[tile.down.clusters, None]
+        numbers *= self._weights[tile.across.clusters]
+        tile.clear_repeats(numbers)
+        return numbers
 
 
 class _Pass:
@@ -252,45 +211,48 @@ class _Pass:
                 height = down.stop - down.start
                 yield tile, across[:height] if inside else signs.expanded(down), across
 
-    def __call__(self, signs: SignBits) -> dict[_Term, tuple[Floats, HeavyPairs | None]]:
+    def __call__(self, signs: SignBits) -> dict[_Term, Floats]:
         totals = {term: np.zeros(signs.n_draws) for term in self.terms}
-        watches = {term: PairWatch(term.scale) for term in self.terms}
         sources = {term.shared for term in self.terms}
         for tile, down, across in self._tiles(signs):
             products = {source: source.of(tile) for source in sources}
             for term in self.terms:
-                numbers = term.numbers(tile, products[term.shared], watches[term])
-                totals[term] += np.einsum("ij,ij->j", numbers @ across, down)
-        return {term: (2 * totals[term], term.heavy_pairs(watches[term])) for term in self.terms}
+                numbers = term.numbers(tile, products[term.shared])
+                totals[term] += 2 * np.einsum("ij,ij->j", numbers @ across, down)
+        return totals
 
 
-def _term(form: HollowForm, evidence: Evidence, basis: Floats, shared: Shared) -> _Term:
+def _term(
+    form: ZeroDiagonalForm, units: UnitData, basis: Floats, damping: float, shared: Shared
+) -> _Term:
     """Share the residuals' products with other terms, if this one's fit is thin beside them."""
-    rows, data = form.rows, evidence.data
-    if evidence.correction is not None or basis.shape[1] > _MOST_THIN_DF:
-        if evidence.uses_gram:
-            squares = None if rows.clustered else rows.take(squares_keeping(data, basis))
-            return _Term(form, data, _HeldProducts(rows, evidence.gram(basis)), None, squares)
-        return _Term(form, data, _RowProducts(rows, data.keeping(basis)), None)
-    held = data.residual_gram if data.wide else data.residuals
-    if (key := ("residual products", id(held), rows.key)) not in shared:
-        # While the array is kept, no other can have its id.
-        shared[key] = held, (_HeldProducts if data.wide else _RowProducts)(rows, held)
-    fit = basis.T @ data.coordinates
-    partners = rows.take(data.with_residuals(basis).T)
+    rows, data = form.rows, units.data
+    if units.correction is not None or basis.shape[1] > _MOST_THIN_DF:
+        kept = np.sqrt(damping) * basis
+        if units.uses_gram:
+            return _Term(form, _HeldProducts(rows, units.gram(kept)), None)
+        return _Term(form, _RowProducts(rows, data.keeping(kept)), None)
+    if (key := ("residual products", data, rows.key)) not in shared:
+        shared[key] = (
+            _HeldProducts(rows, data.residual_gram)
+            if data.wide
+            else _RowProducts(rows, data.residuals)
+        )
+    fit = damping * basis.T @ data.coordinates
+    partners = damping * rows.take(data.with_residuals(basis).T)
     partners += rows.term @ (0.5 * data.products(fit, fit))
-    return _Term(form, data, shared[key][1], partners)
+    return _Term(form, shared[key], partners)
 
 
-def tile_flips(form: HollowForm, evidence: Evidence, basis: Floats, shared: Shared) -> Flips:
+def tile_flips(
+    form: ZeroDiagonalForm, units: UnitData, basis: Floats, damping: float, shared: Shared
+) -> Flips:
     """Prepare the flips of the term with this basis. A draw costs a step for each pair."""
-    term, n_lone = _term(form, evidence, basis, shared), len(form.lone_weights)
-    # Terms have the same draws if they have as many lone rows.
-    if (key := ("tiles", form.rows.key, n_lone)) not in shared:
+    term = _term(form, units, basis, damping, shared)
+    if (key := ("tiles", form.rows.key)) not in shared:
         shared[key] = _Pass(form.rows)
     shared[key].terms.append(term)
     # A single tile is quickly made again, so its signs had better stay in the cache.
     n_rows = form.rows.selection.shape[0]
     room = _CACHED_SIGNS // n_rows if n_rows <= _TILE_ROWS else _MOST_DRAWS
-    room = min(room, _MOST_PICKS // max(n_lone, 1))
     return Flips(term.own, shared[key], itemgetter(term), room)

@@ -11,12 +11,11 @@ import numpy as np
 
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.resampling.heavy_pairs import among_many_rows
-from ascakit.inference.resampling.hollow import HollowForm, pair_shares
 from ascakit.inference.resampling.passes import Flips, SignBits
-from ascakit.inference.resampling.rows import UnitRows
+from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
+from ascakit.inference.resampling.robust.rows import UnitRows
+from ascakit.inference.resampling.robust.signed_sums import GroupedRows, draws_per_pass
 from ascakit.inference.resampling.shuffling import Shared
-from ascakit.inference.resampling.signed_sums import GroupedRows, draws_per_pass
 
 
 def _by_cell(rows: GroupedRows, residuals: Floats) -> Floats:
@@ -66,7 +65,12 @@ class _Pass:
 
 
 def cell_flips(
-    form: HollowForm, rows: UnitRows, data: Decomposition, own: Floats, shared: Shared
+    form: ZeroDiagonalForm,
+    rows: UnitRows,
+    data: Decomposition,
+    damping: float,
+    own: Floats,
+    shared: Shared,
 ) -> Flips:
     """Prepare the flips, given each row's `own` square. A draw costs a step for each value."""
     basis, noise = rows.hypothesis.basis, rows.solve(own)
@@ -80,9 +84,9 @@ def cell_flips(
     entries, kept = form.cell_entries, rows.cell_kept
     weights = term @ term.T + np.add.outer(entries, entries) * overlap
     weights -= projected(rows.counts * entries)
-    weights /= np.sqrt(pair_shares(kept, kept, np.square(overlap)))
-    # The hollow products add to those of the residuals: the fit's, and a part of the noise.
-    effect = basis.T @ data.coordinates
+    weights /= np.sqrt(np.outer(kept, kept))
+    # The zero-diagonal products add to those of the residuals: the fit's, and a part of the noise.
+    effect = damping * basis.T @ data.coordinates
     fit = term @ (effect @ effect.T) @ term.T
     of_signs, of_noise = weights * (fit - projected(rows.cell_sums(noise))), 2 * weights * overlap
     with_itself = weights.diagonal() @ rows.cell_sums(noise)
@@ -100,10 +104,4 @@ def cell_flips(
         products = sums.weighted_products(weights) + (signs * partners).sum(axis=0)
         return np.asarray(products - with_itself)
 
-    heavy = among_many_rows(form, rows, data, own, exact_shares=True)
-    return Flips(
-        own,
-        step,
-        lambda sums: (finish(sums), heavy),
-        draws_per_pass(data, len(term) * data.shape[1]),
-    )
+    return Flips(own, step, finish, draws_per_pass(data, len(term) * data.shape[1]))

@@ -18,7 +18,6 @@ from ascakit.factorize.missing.submodel import Submodel
 _TINY = 1e-9
 # A row that is hardly observed must not magnify the error of an estimate.
 _LEAST_SHARE = 0.25
-_LEAST_PAIRS = 3
 
 
 def _inflation(kept: Floats, complete: Floats) -> Floats:
@@ -79,18 +78,12 @@ class Scores(ABC):
 
     @property
     def spread(self) -> float:
-        """The factor by which the null distribution of sign flips must be widened.
-
-        If a few noisy clusters carry the statistic, the flips take its spread from their few
-        pairs. That is allowed for as in Student's t.
-        """
+        """The factor by which the standard error exceeds the one that the residuals give."""
         moments = self._moments()
-        assumed, actual = map(self._with_others, moments / (np.abs(moments[0]).max() or 1))
-        if min(assumed.sum(), actual.sum()) < _TINY**2:
-            return 1.0
-        clusters = assumed.sum() ** 2 / (assumed @ assumed)
-        pairs = max(clusters * (clusters - 1) / 2, _LEAST_PAIRS)
-        return float(np.sqrt(actual.sum() / assumed.sum()) * (1 + 1 / pairs))
+        assumed, actual = (
+            self._with_others(m / (np.abs(moments[0]).max() or 1)).sum() for m in moments
+        )
+        return 1.0 if min(assumed, actual) < _TINY**2 else float(np.sqrt(actual / assumed))
 
     @property
     def share(self) -> float:

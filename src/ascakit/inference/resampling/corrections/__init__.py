@@ -1,0 +1,1 @@
+"""Corrections for what reducing, imputing, ranking or scaling the data does to a test."""

@@ -1,0 +1,47 @@
+"""The correction for random terms that cross a term's units (Satterthwaite 1946).
+
+They add to the term's expected mean square, but not to that of the units' error.
+"""
+
+from ascakit._linalg import squared_norm
+from ascakit.design import Design
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.variances import variance_components
+from ascakit.inference.resampling.hypothesis import Hypothesis
+from ascakit.inference.resampling.problem import TermProblem
+from ascakit.inference.resampling.reduction import random_effects_on_units
+
+_NEGLIGIBLE = 1e-10
+
+
+def crossed_leaks(design: Design, hypothesis: Hypothesis) -> dict[str, float]:
+    """Return how much more each random term that crosses the units adds to a term than its error.
+
+    The amounts are multiples of that random term's variance.
+    """
+    units, term, basis = hypothesis.units, hypothesis.term.name, hypothesis.basis
+    if units.means is None:
+        return {}
+    space, leaks = hypothesis.space, {}
+    for name, spread in random_effects_on_units(design, units)[1].items():
+        coordinates = space.row_basis.T @ spread
+        in_term = squared_norm(basis.T @ coordinates) / basis.shape[1]
+        in_error = (squared_norm(spread) - squared_norm(coordinates)) / space.residual_df
+        if name != term and in_term - in_error > _NEGLIGIBLE * squared_norm(spread):
+            leaks[name] = in_term - in_error
+    return leaks
+
+
+def correct_crossed_terms(problem: TermProblem, design: Design, data: Decomposition) -> TermProblem:
+    """Shrink a term's effect by what random terms that cross its units are expected to add.
+
+    This turns the F of the units into the quasi-F of the table.
+    """
+    hypothesis, units = problem.hypothesis, problem.units
+    leaks = crossed_leaks(design, hypothesis)
+    variances = variance_components(design, data) if leaks else {}
+    excess = sum(leak * variances[name] for name, leak in leaks.items())
+    if excess == 0:
+        return problem
+    error = max(units.residual_ss, 0) / hypothesis.space.residual_df
+    return problem.after("crossed random terms").shrunk(error / (error + excess))

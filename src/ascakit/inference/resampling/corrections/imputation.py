@@ -1,0 +1,144 @@
+"""Filling gaps anew for a term's test, from the model without that term."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ascakit._linalg import column_squares, complement
+from ascakit._types import Floats
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.inner_products import GramDecomposition
+from ascakit.factorize.missing.patches import Patch, Patches
+from ascakit.factorize.missing.submodel import Submodel
+from ascakit.inference.resampling.corrections.imputation_bias import ImputationBias
+from ascakit.inference.resampling.corrections.imputation_variance import (
+    ClusterScores,
+    RowScores,
+    Scores,
+)
+from ascakit.inference.resampling.problem import TermProblem
+from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
+from ascakit.inference.resampling.robust.rows import Rows
+from ascakit.inference.resampling.unit_data import UnitData, can_hold_products
+
+
+class _Refill:
+    """The data, fitted without the term that has this subspace, by that model's patches."""
+
+    def __init__(self, data: Decomposition, subspace: Floats, patches: Patches) -> None:
+        self.data, self.subspace, self.patches = data, subspace, patches
+        patches.keep()
+        self.term, self.effect = data.space.basis @ subspace, subspace.T @ data.coordinates
+
+    def _misfit(self, patch: Patch) -> tuple[Floats, Floats]:
+        """Return the term's fit in each cell, and by how much the old fill exceeds the new."""
+        fit = self.term @ self.effect[:, patch.columns]
+        return fit, patch.solve(patch.own(fit))
+
+    def residuals(self, patch: Patch) -> Floats:
+        """Return rows x variables: the residuals of a patch's variables, zero in their gaps."""
+        fit, misfit = self._misfit(patch)
+        fit += patch.fitted(misfit)[..., 0]
+        residuals = fit.take(self.data.space.cell, axis=0)
+        residuals += self.data.residuals[:, patch.columns]
+        residuals[patch.rows, patch.owner] = 0
+        return residuals
+
+    def table(self) -> Decomposition:
+        """Return a copy of the data with the new fill."""
+        values = self.data.values()
+        for patch in self.patches:
+            values[patch.rows, patch.columns[:, None]] -= self._misfit(patch)[1][..., 0]
+        return Decomposition.of(values, self.data.space)
+
+    def survey(self, scores: Scores | None = None, gram: Floats | None = None) -> ImputationBias:
+        """Pass over the residuals once, and add them to any scores and inner products."""
+        total, n_variables = self.data.total_ss or 1, self.data.shape[1]
+        squares, df = np.empty(n_variables), np.empty(n_variables)
+        for patch in self.patches:
+            residuals, columns = self.residuals(patch), patch.columns
+            squares[columns] = column_squares(residuals)
+            df[columns] = self.patches.model.residual_df - patch.lost_df
+            if scores is not None:
+                scores.add(patch, residuals, squares[columns] / np.maximum(df[columns], 1) / total)
+            if gram is not None:
+                gram += residuals @ residuals.T
+        return ImputationBias(self.patches, squares, df)
+
+
+def completed_gram(data: Decomposition, model: Floats, rows: Rows) -> Floats:
+    """Estimate the inner products that a part of the model would leave of the complete data."""
+    assert data.gaps is not None
+    patches = Patches(data.gaps, Submodel.of(data.space, model), square=True)
+    gram = np.zeros((len(data.gaps), len(data.gaps)))
+    bias = _Refill(data, complement(model), patches).survey(gram=gram)
+    return gram + bias.with_unequal_noise(rows, gram)
+
+
+def _corrects_each_product(units: UnitData) -> bool:
+    """Tell whether a units x units matrix can be held. If not, only T's own sum is corrected."""
+    return units.correction is not None or can_hold_products(*units.data.shape)
+
+
+def _refilled_correction(units: UnitData, nuisance: Floats, sizes: Floats) -> Floats | None:
+    """Do to a correction for the observed units' noise what the fill does to it on average."""
+    if units.correction is None:
+        return None
+    assert units.data.gaps is not None
+    basis = np.asarray(units.data.rows(nuisance))
+    observed = (~units.data.gaps @ sizes)[:, None] * basis
+    fit = observed @ np.linalg.pinv(basis.T @ observed, rcond=1e-9, hermitian=True)
+    once = np.asarray(units.correction - fit @ (basis.T @ units.correction))
+    return np.asarray(once - (once @ basis) @ fit.T)
+
+
+def _for_robust_test(problem: TermProblem, form: ZeroDiagonalForm, model: Submodel) -> TermProblem:
+    hypothesis, units, clustered = problem.hypothesis, problem.units, form.rows.clustered
+    data = units.data
+    assert data.gaps is not None
+    by_products = _corrects_each_product(units)
+    depth = hypothesis.df if clustered else min(hypothesis.df, model.rank)
+    refill = _Refill(data, hypothesis.basis, Patches(data.gaps, model, depth, square=by_products))
+    scores = (
+        ClusterScores(model, refill.term, hypothesis.random_strata.codes)
+        if clustered
+        else RowScores(model, refill.term)
+    )
+    if by_products:  # inner products spare a copy of the data
+        gram = np.zeros((len(data.gaps), len(data.gaps)))
+        bias = refill.survey(scores, gram)
+        filled: Decomposition = GramDecomposition.of_gram(gram, data.space)
+    else:
+        bias = refill.survey(scores)
+        filled = refill.table()
+    if not data.above_rounding(bias.squares.sum()):
+        nothing = Decomposition.of(np.zeros((len(data.gaps), 1)), data.space)
+        return replace(problem, units=UnitData(nothing))
+    correction = _refilled_correction(units, hypothesis.nuisance(), bias.squares)
+    units = replace(units, data=filled, correction=correction)
+    if by_products:
+        lost = bias.with_unequal_noise(form.rows, units.gram(hypothesis.basis))
+        return replace(problem, units=units.corrected(lost)).widened(scores.spread)
+    share = scores.share
+    return replace(problem, units=units).shrunk(share).widened(share * scores.spread)
+
+
+def correct_imputation(problem: TermProblem, form: ZeroDiagonalForm | None = None) -> TermProblem:
+    """Impute missing values from the model without the term, and correct the bias that this has.
+
+    With the `form` of a robust test, the variances may differ between its clusters.
+    """
+    hypothesis, data = problem.hypothesis, problem.units.data
+    if data.gaps is None or data.observed_df is None:
+        return problem
+    if not data.observed_df.any():
+        raise ValueError(
+            f"No error degrees of freedom remain to test {hypothesis.term.name!r}: too many values "
+            "are missing in every variable. Leave the highest interaction out of the formula."
+        )
+    problem, model = problem.after("imputation"), Submodel.of(data.space, hypothesis.nuisance())
+    if form is not None:
+        return _for_robust_test(problem, form, model)
+    refill = _Refill(data, hypothesis.basis, Patches(data.gaps, model, square=True))
+    filled = replace(problem.units, data=refill.table())
+    return replace(problem, units=filled.corrected(refill.survey().with_equal_noise()))

@@ -1,0 +1,26 @@
+"""The correction for the dependence between ranks.
+
+A centred rank is ``sum_k sign(y_i - y_k) / 2``. In the product of the ranks of samples i and j,
+the terms with the same k add up to a constant less half the distance ``|rank_i - rank_j|``. Those
+terms are squares in sample k, so under unequal variances they bias the robust test, however many
+samples there are. Adding the distance back leaves only products of different comparisons.
+"""
+
+from ascakit._types import Floats
+from ascakit.design import Units
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.inference.resampling.unit_data import can_hold_products
+
+
+def rank_correction(data: Decomposition, units: Units) -> Floats | None:
+    """Return what to add to the units' inner products, if any variables hold ranks."""
+    if data.rank_step is None or not can_hold_products(*data.shape):
+        return None
+    from scipy.spatial.distance import pdist, squareform
+
+    distances = pdist(data.values() * data.rank_step, "cityblock")
+    correction: Floats = squareform(distances - distances.mean())
+    if units.means is None:
+        return correction
+    means = units.means @ data.space.row_basis.T
+    return means @ correction @ means.T

@@ -1,0 +1,191 @@
+"""The sums over variables that the correction for scaling needs, a block of variables at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from ascakit._groups import spans
+from ascakit._linalg import column_squares, complement, row_products, without
+from ascakit._types import Bools, Floats, Ints
+from ascakit.design.memo import once_per_design
+from ascakit.design.stored import Task
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.streamed import ColumnBlocks, RowBlocks
+from ascakit.inference.resampling.hypothesis import Hypothesis
+from ascakit.inference.resampling.reduction import unit_means
+from ascakit.inference.resampling.robust.rows import Rows
+
+_BLOCK_ENTRIES, _LEAST_COLUMNS = 1 << 15, 256
+_ROUNDING = 1e-12
+# Two units with a mean of their own have equal squares, which no unmixing can tell apart.
+_INSEPARABLE = 1e-2
+
+
+@once_per_design
+def _fixed_nuisance(hypothesis: Hypothesis) -> Floats:
+    """Return the coordinates of the intercept and the other fixed terms."""
+    random = {name for name, term in hypothesis.others.items() if term.random}
+    return hypothesis.space.span(name for name in hypothesis.adjusted_for if name not in random)
+
+
+@once_per_design
+def _unmixing(hypothesis: Hypothesis) -> Floats:
+    """Return the inverse of R * R, which turns squared residuals into unbiased variances."""
+    fixed = np.asarray(hypothesis.space.row_basis @ _fixed_nuisance(hypothesis))
+    squares = np.square(np.eye(len(fixed)) - fixed @ fixed.T)
+    return np.asarray(np.linalg.pinv(squares, _INSEPARABLE, hermitian=True))
+
+
+def _moments(weights: Floats, gaps: Bools | None, values: Floats) -> Floats:
+    """Return the count, and the weighted sums of 1, y and y^2, for each row of weights."""
+    observed = np.ones((len(values), 1)) if gaps is None else 1.0 - gaps
+    values = values if gaps is None else np.where(gaps, 0, values)
+    sums = (weights > 0) @ observed, weights @ observed, weights @ values, weights @ values**2
+    return np.array(np.broadcast_arrays(*sums))
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """Some variables, and their values in any samples outside the test; NaN if missing."""
+
+    hypothesis: Hypothesis
+    data: Decomposition
+    outside: Floats | None
+
+    @property
+    def power(self) -> Floats:
+        """The power of its SD by which each variable was divided. That of ranks is a constant."""
+        data = self.data
+        return data.scale_power * (
+            np.ones(data.shape[1]) if data.rank_step is None else data.rank_step == 0
+        )
+
+    @property
+    def residuals(self) -> Floats:
+        """What the other fixed terms leave of the units, with no effect in imputed values."""
+        hypothesis = self.hypothesis
+        units = unit_means(self.data, hypothesis.units).within(hypothesis.space).data
+        values = units.by_row(
+            units.kept_rows(complement(_fixed_nuisance(hypothesis)), lambda _: np.asarray)
+        )
+        if self.data.gaps is not None and hypothesis.units.means is None:
+            values -= self.data.gaps * (
+                units.rows(hypothesis.basis) @ (hypothesis.basis.T @ units.coordinates)
+            )
+        return values
+
+    def rescaling(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Return the variables' variances, and for each row of weights a factor on their squares.
+
+        That factor puts the weighted SD in the place of the plain one; it is 0 if there is none.
+        """
+        data, weights = self.data, np.vstack([np.ones(weights.shape[1]), weights])
+
+        def task(rows: slice) -> Callable[[Floats], Floats]:
+            return partial(
+                _moments, weights[:, rows], None if data.gaps is None else data.gaps[rows]
+            )
+
+        on_values: Task[Floats] = data.kept_rows(np.eye(data.space.rank), task)
+        sums: Floats = data.over_rows(on_values, np.add)
+        if self.outside is not None:
+            sums += _moments(np.ones((1, len(self.outside))), np.isnan(self.outside), self.outside)
+        count, (mean, square) = sums[0], sums[2:] / np.maximum(sums[1], _ROUNDING)
+        variances = (square - mean**2) * count / np.maximum(count - 1, 1)
+        varies = variances[1:] > _ROUNDING * square[1:].clip(square[0])
+        ratios = np.maximum(variances[0], 0) / np.where(varies, variances[1:], np.inf)
+        return variances[0], ratios**self.power
+
+
+def _of_squares(block: _Block) -> list[Floats]:
+    squares = np.square(block.residuals)
+    means = squares.sum(axis=0) / (len(squares) - _fixed_nuisance(block.hypothesis).shape[1])
+    varies = (means > _ROUNDING**2 * column_squares(block.data.coordinates)) & (block.power > 0)
+    squares /= np.where(varies, means, np.inf)
+    return [row_products(squares), varies.sum()]
+
+
+def _residual_squares(weights: Floats, block: _Block) -> list[Floats]:
+    _, (factors,) = block.rescaling(weights[None])
+    squares = np.square(without(block.hypothesis.space.row_basis, block.residuals))
+    return [squares @ factors]
+
+
+def _of_folds(rows: Rows, folds: list[Ints], weights: Floats, block: _Block) -> list[Floats]:
+    residuals, (variances, factors) = rows.take(block.residuals), block.rescaling(weights)
+    grams = (
+        row_products(residuals[own] * np.sqrt(f)) for own, f in zip(folds, factors, strict=True)
+    )
+    return [variances.sum(), factors @ variances, row_products(residuals), *grams]
+
+
+def _added(left: list[Floats], right: list[Floats]) -> list[Floats]:
+    return [a + b for a, b in zip(left, right, strict=True)]
+
+
+def _on_stored(
+    work: Callable[[_Block], list[Floats]], hypothesis: Hypothesis, data: Decomposition
+) -> list[Floats]:
+    return work(_Block(hypothesis, data, None))
+
+
+@dataclass(frozen=True, eq=False)
+class RescaledProducts:
+    """A term's units, with their variables scaled in other ways than the model's.
+
+    Attributes
+    ----------
+    hypothesis : Hypothesis
+    data : Decomposition
+        The samples.
+    outside : ndarray or None
+        Any other samples that the SDs were taken from. They always have the weight 1.
+    """
+
+    hypothesis: Hypothesis
+    data: Decomposition
+    outside: Floats | None
+
+    def _blocks(self) -> Iterator[_Block]:
+        data, (n_rows, width) = self.data, self.data.shape
+        if isinstance(data, RowBlocks):
+            yield _Block(self.hypothesis, data, None)
+            return
+        for part in spans(width, max(_BLOCK_ENTRIES // n_rows, _LEAST_COLUMNS)):
+            yield _Block(
+                self.hypothesis,
+                data.columns(part),
+                None if self.outside is None else self.outside[:, part],
+            )
+
+    def _summed(self, work: Callable[[_Block], list[Floats]]) -> list[Floats]:
+        if isinstance(self.data, ColumnBlocks):
+            return self.data.over_columns(partial(_on_stored, work, self.hypothesis), _added)
+        return reduce(_added, map(work, self._blocks()))
+
+    def of_squares(self) -> Floats:
+        """Return the inner products of the units' variances, each relative to its variable's.
+
+        Unmixed squares have the covariance ``2 inverse(R * R)`` beside a diagonal one, whatever
+        the kurtosis. That is taken off.
+        """
+        (gram, count), unmixing = self._summed(_of_squares), _unmixing(self.hypothesis)
+        return np.asarray(unmixing @ gram @ unmixing - 2 * count * unmixing)
+
+    def residual_squares(self, weights: Floats) -> Floats:
+        """Return each unit's squared residual, under SDs with these weights for the samples."""
+        return self._summed(partial(_residual_squares, weights))[0]
+
+    def of_folds(
+        self, rows: Rows, folds: list[Ints], weights: Floats
+    ) -> tuple[Floats, list[Floats]]:
+        """Return the rows' inner products, and those of each fold's under its own weighted SDs.
+
+        The latter are brought back to the total variance of the data.
+        """
+        total, totals, plain, *grams = self._summed(partial(_of_folds, rows, folds, weights))
+        return plain, [
+            gram * (total / (own or np.inf)) for gram, own in zip(grams, totals, strict=True)
+        ]

@@ -1,0 +1,204 @@
+"""The correction for dividing each variable by a standard deviation from the same samples.
+
+A value and the SD that divides it are dependent. Where groups differ in spread, that shifts their
+scaled means apart, by little in each variable but alike in all. Two things undo it.
+
+Cross-fitting (Chernozhukov et al. 2018)
+    T is taken on about half of the units, with the SDs of the others, and averaged over such
+    folds. It is then unbiased whatever the distributions. Held-out SDs are noisy, which costs
+    power, so this is done only if the spread does differ along the term.
+Weighted SDs
+    Cells that are too small to split get SDs in which each sample is weighted by one over its
+    group's variance. For normal data such an SD is independent of the direction of the weighted
+    residuals (Basu's theorem), which leaves T a mean of zero. Skewed data keep part of their bias.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from ascakit._groups import combine, first_rows, group_sums
+from ascakit._linalg import orthonormal, without
+from ascakit._types import Bools, Floats, Ints
+from ascakit.design.memo import once_per_design
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.inference.resampling.corrections.rescaled_products import RescaledProducts
+from ascakit.inference.resampling.hypothesis import Hypothesis
+from ascakit.inference.resampling.problem import TermProblem
+from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
+from ascakit.inference.resampling.robust.rows import UNINFORMATIVE, Rows
+from ascakit.inference.resampling.robust.strips import StripStatistic
+from ascakit.inference.resampling.robust.studentised import Statistic, studentised
+from ascakit.inference.resampling.robust.trial import MOST_ROTATED_ROWS
+
+CROSS_FITTED, WEIGHTED = "cross-fitted scaling", "weighted scaling"
+SPREAD_CAUTION = (
+    "With so few replicates, scaling skewed variables can make a difference in spread count as an "
+    "effect. Transform them first, as by a logarithm, or leave them unscaled."
+)
+
+# To first order the bias is (2 + 4.5 g^2) d^2 sqrt(p / 2) / n standard errors, for p variables of
+# skewness g, n units, and variances that are 1 + d and 1 - d. With g = 2 and twice the SD in one
+# group that is 5 sqrt(p) / n, which is a tenth at this ratio of n to sqrt(p).
+_UNITS_FOR_NO_BIAS = 50
+_N_FOLDS = 32
+# One over a variance has no finite mean with two degrees of freedom or fewer.
+_LEAST_HELD_OUT = 4
+# Two standard errors of T, each of which is sqrt(2) times the root of Z.
+_CLEAR_DIFFERENCE = 2 * np.sqrt(2)
+_MOST_ROUNDS, _SETTLED, _LEAST_VARIANCE = 10, 0.01, 1e-4
+
+
+def is_scaled(data: Decomposition) -> bool:
+    """Tell whether several variables were divided by their own spread."""
+    return data.shape[1] > 1 and bool(np.any(data.scale_power))
+
+
+def _statistic(form: ZeroDiagonalForm) -> Statistic | StripStatistic:
+    small = len(form.rows.cluster) <= MOST_ROTATED_ROWS
+    return Statistic.of(form) if small else StripStatistic(form)
+
+
+def _projected(nuisance: Floats, gram: Floats) -> Floats:
+    return without(nuisance, without(nuisance, gram).T)
+
+
+@dataclass(frozen=True, eq=False)
+class _Fold:
+    """Some rows with a form of their own, and the samples that are held out from them."""
+
+    rows: Ints
+    nuisance: Floats
+    statistic: Statistic | StripStatistic
+    weight: float
+    held_out: Bools
+
+    @classmethod
+    def of(cls, form: ZeroDiagonalForm, chosen: Bools) -> Self | None:
+        """Restate the test on some rows, weighted so that an effect adds what it adds to T."""
+        rows, hypothesis, picked = form.rows, form.hypothesis, np.flatnonzero(chosen)
+        effects = np.asarray(rows.term)[picked]
+        nuisance = orthonormal(np.asarray(rows.nuisance)[picked])
+        term = orthonormal(without(nuisance, effects))
+        own_rows = Rows.in_clusters(combine([rows.cluster[picked]], len(picked)), term, nuisance)
+        own = ZeroDiagonalForm(replace(own_rows, subject=rows.subject[picked]), hypothesis)
+        if (
+            own.error_df < 1 - UNINFORMATIVE
+            or own.is_blind
+            or own.unreplicated.sum() > form.unreplicated.sum()
+        ):
+            return None
+        statistic, signal = _statistic(own), hypothesis.df - form.entries @ rows.term_blocks
+        weight = float(signal / np.vdot(effects, statistic.A @ effects))
+        held_out = np.isin(hypothesis.units.of_sample, rows.units_in(picked), invert=True)
+        return cls(picked, nuisance, statistic, weight, held_out)
+
+    @classmethod
+    def whole(cls, form: ZeroDiagonalForm) -> Self:
+        """Take all rows, and hold out none."""
+        rows, none = (
+            np.arange(len(form.rows.cluster)),
+            np.zeros(len(form.hypothesis.units.of_sample), bool),
+        )
+        return cls(rows, form.rows.nuisance, _statistic(form), 1.0, none)
+
+    def parts(self, gram: Floats) -> tuple[float, Floats]:
+        """Return T and the pairs' terms of its root, given the inner products of these rows."""
+        statistic, G = self.statistic, _projected(self.nuisance, gram)
+        A, X = self.weight * np.asarray(statistic.A), statistic.products(G)
+        of_unreplicated = A.trace() * np.vdot(statistic.M, G) / statistic.M.trace()
+        return float(np.vdot(A, G) - of_unreplicated), A * X
+
+
+def _halves(form: ZeroDiagonalForm) -> Iterator[Bools]:
+    """Choose half of the subjects of each group, but at least two, in the same way for all data."""
+    subject = combine([form.rows.subject], len(form.rows.subject))
+    group = form.groups[first_rows(subject)]
+    sizes, rng = np.bincount(group), np.random.default_rng(0)
+    for _ in range(_N_FOLDS if sizes.max() > 2 else 0):
+        order = np.lexsort([rng.random(len(group)), group])
+        place = np.argsort(order) - (sizes.cumsum() - sizes)[group]
+        yield (place < np.maximum(sizes // 2, 2)[group])[subject]
+
+
+def _folds(form: ZeroDiagonalForm, n_outside: int) -> Iterator[_Fold]:
+    """Yield the folds for cross-fitting; none if too few samples can be held out."""
+    if n_outside >= max(len(form.hypothesis.units.of_sample), _LEAST_HELD_OUT):
+        yield _Fold.whole(form)
+        return
+    for fold in map(partial(_Fold.of, form), _halves(form)):
+        if fold is not None and fold.held_out.sum() + n_outside >= _LEAST_HELD_OUT:
+            yield fold
+        elif fold is not None:
+            return
+
+
+@once_per_design
+def _can_split(form: ZeroDiagonalForm, n_outside: int) -> bool:
+    return any(_folds(form, n_outside))
+
+
+def _spread_differs(products: RescaledProducts, form: ZeroDiagonalForm) -> bool:
+    """Test the term on the squared residuals, as Levene (1960) does, in all variables together."""
+    gram = _projected(form.rows.nuisance, form.rows.take_both(products.of_squares()))
+    parts = _statistic(form).parts(gram / (np.abs(gram).max() or 1))
+    return bool(studentised(*parts) > _CLEAR_DIFFERENCE)
+
+
+def _inverse_variances(products: RescaledProducts, hypothesis: Hypothesis) -> Floats:
+    """Estimate the groups' variances and the variables' weighted SDs from each other in turn."""
+    space, groups, of_sample = hypothesis.space, hypothesis.groups, hypothesis.units.of_sample
+    if np.bincount(groups).max() == 1:
+        groups = combine([hypothesis.levels[hypothesis.term.name]], len(groups))
+    df = np.bincount(groups, 1 - space.leverages[space.cell])
+    known, variances = df > UNINFORMATIVE, np.ones(len(df))
+    for _ in range(_MOST_ROUNDS):
+        squares = np.bincount(groups, products.residual_squares(1 / variances[groups][of_sample]))
+        earlier, variances = variances, np.ones(len(df))
+        variances[known] = squares[known] / df[known] / (squares.sum() / df.sum() or np.inf)
+        variances = np.maximum(variances, _LEAST_VARIANCE)
+        if np.abs(variances / earlier - 1).max() < _SETTLED:
+            break
+    return np.asarray(1 / variances[groups][of_sample])
+
+
+def _change(
+    products: RescaledProducts, rows: Rows, folds: list[_Fold], weights: Floats
+) -> tuple[float, float]:
+    """Return by how much the folds' SDs lower T, and the factor by which they raise its root."""
+    plain, rescaled = products.of_folds(rows, [fold.rows for fold in folds], weights)
+    numerators, terms = np.zeros(2), np.zeros((2, *plain.shape))
+    for fold, gram in zip(folds, rescaled, strict=True):
+        places = np.ix_(fold.rows, fold.rows)
+        for i, (numerator, own) in enumerate(map(fold.parts, [plain[places], gram])):
+            numerators[i] += numerator / len(folds)
+            terms[i][places] += own
+    by_pair = (group_sums(group_sums(own, rows.cluster).T, rows.cluster) for own in terms)
+    old, new = (np.hypot.reduce(pairs, axis=None) for pairs in by_pair)
+    return float(numerators[0] - numerators[1]), float(new / old) if old and new else 1.0
+
+
+def correct_scaling(
+    problem: TermProblem, form: ZeroDiagonalForm, data: Decomposition, outside: Floats | None = None
+) -> TermProblem:
+    """Correct T and its root. `outside` holds any other samples that the SDs were taken from."""
+    hypothesis, n_outside = problem.hypothesis, 0 if outside is None else len(outside)
+    if not is_scaled(data) or len(hypothesis.units) > _UNITS_FOR_NO_BIAS * np.sqrt(data.shape[1]):
+        return problem
+    products = RescaledProducts(hypothesis, data, outside)
+    if _can_split(form, n_outside):
+        if not _spread_differs(products, form):
+            return problem
+        name, folds = CROSS_FITTED, list(_folds(form, n_outside))
+        weights = np.array([fold.held_out for fold in folds], dtype=float)
+    else:
+        name, folds, weights = (
+            WEIGHTED,
+            [_Fold.whole(form)],
+            _inverse_variances(products, hypothesis)[None],
+        )
+    bias, factor = _change(products, form.rows, folds, weights)
+    return replace(problem, bias=problem.effect_share * bias).widened(factor).after(name)

@@ -1,0 +1,1 @@
+"""The robust test: a zero-diagonal quadratic form, studentised, and its null distributions."""

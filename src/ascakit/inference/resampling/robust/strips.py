@@ -1,0 +1,166 @@
+"""The statistic Z of `studentised.py`, for many rows: its sums are taken a strip at a time."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ascakit._groups import spans
+from ascakit._linalg import row_squares, without
+from ascakit._structured import (
+    squares_times,
+    structured,
+    thin_product,
+    thinned,
+    tile_of,
+)
+from ascakit._types import Floats
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
+from ascakit.inference.resampling.robust.rows import (
+    UNINFORMATIVE,
+    conjugate_gradients,
+    preconditioner,
+)
+from ascakit.inference.resampling.robust.studentised import Clusters, PairWeights, squared_root
+
+_STRIP_ENTRIES, _KEPT_ENTRIES, _MOST_ENTRIES = 1 << 18, 1 << 22, 1 << 25
+
+
+class CrossProducts(NamedTuple):
+    """The matrix G M: its diagonal blocks, and what gives a strip of its rows."""
+
+    blocks: Floats
+    strip: Callable[[slice], Floats]
+
+
+class Strip(NamedTuple):
+    """Some rows, the weights of their pairs, and how many such strips they stand for."""
+
+    rows: slice
+    weights: PairWeights
+    multiple: float
+
+
+def _systematic_sample(sizes: Floats, count: float) -> Floats:
+    """Take about `count` items, with chances in proportion to their sizes (Madow 1949).
+
+    Return one over the chance of each that is taken, and zero for the others.
+    """
+    chances = np.minimum(count * (sizes / sizes.sum() + 1 / len(sizes)) / 2, 1)
+    taken = np.diff(np.floor(chances.cumsum() + 0.5), prepend=0) > 0
+    return np.asarray((taken | (chances == 1)) / chances)
+
+
+class StripStatistic:
+    """Z, from matrices that may be structured and are then never expanded.
+
+    Beyond about 5,800 rows, the sums of the root are estimated from a sample of the strips, which
+    holds all that have much of A (Horvitz & Thompson 1952).
+    """
+
+    def __init__(self, form: ZeroDiagonalForm) -> None:
+        rows = self.rows = form.rows
+        self.clusters, self.term, self.nuisance = Clusters.of(form), rows.term, rows.nuisance
+        identity = self._blocks((rows.pairs[0] == rows.pairs[1]).astype(float))
+        self.H = thinned(thin_product(self.term, self.term.T))
+        self.R = thinned(without(self.nuisance, identity))
+        self.M = thinned(self.R - self.H)
+        self.A = thinned(self.H - self.R @ self._blocks(form.entries) @ self.R)
+        self.shares = np.add.reduceat(row_squares(self.A), rows.starts)
+        n_rows, edges = len(self.term), np.append(rows.starts, len(self.term))
+        runs = spans(rows.n_clusters, max(_STRIP_ENTRIES // (n_rows * rows.sizes.max()), 1))
+        multiples = np.ones(len(runs))
+        if n_rows**2 > _MOST_ENTRIES:
+            sizes = np.add.reduceat(self.shares, [run.start for run in runs])
+            multiples = _systematic_sample(sizes, len(runs) * _MOST_ENTRIES / n_rows**2)
+        self._runs = [
+            (run, slice(edges[run.start], edges[run.stop]), multiple)
+            for run, multiple in zip(runs, multiples, strict=True)
+            if multiple
+        ]
+        self._kept = list(self._strips()) if n_rows**2 <= _KEPT_ENTRIES else None
+
+    def _blocks(self, entries: Floats) -> Floats:
+        return structured(self.rows.block_matrix(entries))
+
+    def _strips(self) -> Iterator[Strip]:
+        for run, rows, multiple in self._runs:
+            A, M = (tile_of(matrix, rows, slice(None)) for matrix in (self.A, self.M))
+            yield Strip(rows, PairWeights.of(A, M, self.clusters, self.rows.cluster, run), multiple)
+
+    def strips(self) -> Iterator[Strip]:
+        """Yield the strips."""
+        return self._strips() if self._kept is None else iter(self._kept)
+
+    @cached_property
+    def _reach(self) -> Callable[[Floats], Floats]:
+        """The map from the entries of V to the diagonal blocks of ``R V M``."""
+        rows, nuisance = self.rows, self.nuisance
+        if not rows.clustered:  # R * M, from the squares of R, M and their difference
+            of_r, of_m, of_h = map(squares_times, (self.R, self.M, self.H))
+            return lambda entries: (of_r(entries) + of_m(entries) - of_h(entries)) / 2
+        model = np.hstack([self.term, nuisance])
+
+        def reach(entries: Floats) -> Floats:
+            V = rows.block_matrix(entries)
+            left = rows.on_blocks(nuisance, V.T @ nuisance)
+            return entries - left - rows.on_blocks(without(nuisance, V @ model), model)
+
+        return reach
+
+    def _expectation(self, blocks: Floats) -> tuple[Floats, Floats]:
+        """Return the ``R V M`` that has these diagonal blocks, and v."""
+        rows, (first, second, _) = self.rows, self.rows.pairs
+        shares = rows.kept[first] * rows.residual_share[second]
+        balance = preconditioner(np.where(shares > UNINFORMATIVE, shares, np.inf), 0)
+        entries = conjugate_gradients(self._reach, blocks, balance, 0)
+        return self.R @ self._blocks(entries) @ self.M, rows.cluster_means(entries[first == second])
+
+    def products(self, G: Floats) -> Floats:
+        """Return X."""
+        GM = without(self.term, G).T
+        return np.asarray(GM - self._expectation(GM[self.rows.pairs[:2]])[0])
+
+    def cross_products(self, GM: Floats) -> CrossProducts:
+        """Take a whole matrix G M."""
+        return CrossProducts(GM[self.rows.pairs[:2]], lambda rows: tile_of(GM, rows, slice(None)))
+
+    def roots(self, every: list[CrossProducts]) -> tuple[Floats, Floats]:
+        """Return the square of the root and the borrowed variance, for several matrices G M."""
+        clusters, sums = self.clusters, np.zeros((len(every), 3))
+        expected, v = zip(*(self._expectation(GM.blocks) for GM in every), strict=True)
+        borrowed, doubt = clusters.borrowed_variance(np.array(v))
+        sizes = np.where(clusters.unreplicated, borrowed[:, None], v)
+        for rows, weights, multiple in self.strips():
+            for i, (GM, RVM) in enumerate(zip(every, expected, strict=True)):
+                X = GM.strip(rows) - tile_of(RVM, rows, slice(None))
+                sums[i] += multiple * weights.sums(X, sizes[i])
+        return squared_root(sums.T) + doubt, borrowed
+
+    def _parts(self, in_form: float, GM: CrossProducts) -> tuple[Floats, Floats]:
+        (square,), (borrowed,) = self.roots([GM])
+        return in_form - self.clusters.own_weight.sum() * borrowed, square
+
+    def parts(self, G: Floats) -> tuple[Floats, Floats]:
+        """Return T, and the square of its root."""
+        in_form = np.vdot(self.A, G) if isinstance(G, np.ndarray) else (self.A @ G).trace()
+        return self._parts(float(in_form), self.cross_products(without(self.term, G).T))
+
+    def parts_of_rows(
+        self, data: Decomposition, basis: Floats, form: ZeroDiagonalForm, size: float
+    ) -> tuple[Floats, Floats]:
+        """Do as `parts` does for G / size, in a few passes over tall data of independent units."""
+        rows, effect = self.rows, basis.T @ data.coordinates
+        fit, own = np.asarray(self.term), rows.take(data.residual_squares)
+        across = np.einsum("ij,ij->i", fit, rows.take(data.residuals_times(effect.T)))
+        squares = own + 2 * across + np.einsum("ij,ij->i", fit @ (effect @ effect.T), fit)
+        wanted = np.concatenate([np.arange(run.start, run.stop) for _, run, _ in self._runs])
+        values = data.residuals_of(rows.selection[wanted]) + fit[wanted] @ effect
+        products = rows.take(data.residuals_times(values.T / size)).T
+        GM = CrossProducts(
+            (own + across) / size,
+            lambda run: products[slice(*wanted.searchsorted([run.start, run.stop]))],
+        )
+        return self._parts((data.ss(basis) - form.entries @ squares) / size, GM)

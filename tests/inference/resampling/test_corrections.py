@@ -1,0 +1,93 @@
+"""Each correction of the default test is needed, and does its job."""
+
+import numpy as np
+import pytest
+
+import ascakit as ak
+from corrections import SWITCHES
+from robust_by_definition import projectors, unbalanced
+from small_study_scenarios import drifting, lognormal, missing, noisier, normal, subjects
+
+# These change the level by a few points, so they take more data sets to show.
+RUNS = {"Pairs that residuals do not show": 150, "Dropout: standard error": 300}
+# Their standard scores are tested in test_missing.py, which takes far fewer data sets.
+ELSEWHERE = {"Imputation: bias", "Imputation: standard error"}
+
+
+@pytest.mark.parametrize("name", sorted({*SWITCHES} - ELSEWHERE))
+def test_the_level_is_held_with_a_correction_and_lost_without(name):
+    runs = RUNS.get(name, 30)
+    highest = 0.05 + (3 if runs < 100 else 2) * np.sqrt(0.05 * 0.95 / runs)
+    assert SWITCHES[name].level(runs, on=True) < highest < SWITCHES[name].level(runs, on=False)
+
+
+def scaled_test(draw, table, seed=0, formula="A"):
+    model = ak.asca(draw(table, np.random.default_rng(seed)), formula, table, scale="auto")
+    return ak.permutation_test(model, terms="A", n_permutations=19, rng=0)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "n_variables", "expected"),
+    [
+        ([3, 3], 200, "weighted scaling"),
+        ([4, 4], 200, "cross-fitted scaling"),
+        ([70, 70], 9, "cross-fitted scaling"),
+        ([80, 80], 9, ""),
+        ([4, 4], 1, ""),
+    ],
+)
+def test_the_design_decides_how_scaling_is_corrected(sizes, n_variables, expected):
+    test = scaled_test(noisier(normal(n_variables), factor=3), unbalanced(sizes, b=1))
+    assert test.details.loc["A", "corrections"] == expected
+    assert ("a difference in spread count" in repr(test)) == (expected == "weighted scaling")
+
+
+@pytest.mark.parametrize(("b", "size"), [(1, 8), (3, 5)])
+def test_equal_spreads_are_seldom_cross_fitted(b, size):
+    table, formula = unbalanced(size, b=b), "A * B" if b > 1 else "A"
+    tests = (scaled_test(lognormal(300), table, seed, formula) for seed in range(30))
+    assert sum(bool(test.details.loc["A", "corrections"]) for test in tests) <= 5
+
+
+def test_spreads_that_differ_in_opposite_directions_are_cross_fitted():
+    def draw(table, rng):
+        return np.hstack([noisier(lognormal(200), factor=f)(table, rng) for f in (2, 0.5)])
+
+    assert scaled_test(draw, unbalanced(8, b=1)).details.loc["A", "corrections"]
+
+
+def test_the_weighted_statistic_is_that_of_data_divided_by_weighted_sds():
+    table = unbalanced(3, b=1)
+    values = noisier(normal(50))(table, np.random.default_rng(0))
+    weights, (H, R) = np.ones(6), projectors(ak.asca(values, "A", table), "A")
+    for _ in range(50):
+        deviations = values - np.average(values, axis=0, weights=weights)
+        scaled = values / np.sqrt(weights @ deviations**2)
+        weights = 1 / np.square((R - H) @ scaled).sum(axis=1).reshape(2, 3).mean(axis=1).repeat(3)
+    plain = ak.permutation_test(ak.asca(scaled, "A", table), n_permutations=9)
+    found = ak.permutation_test(ak.asca(values, "A", table, scale="auto"), n_permutations=9)
+    assert found.details["observed"]["A"] == pytest.approx(plain.details["observed"]["A"], rel=0.03)
+
+
+@pytest.mark.parametrize("size", [3, 6])
+def test_the_variables_units_change_no_corrected_test(size):
+    table = unbalanced(size, b=1)
+    values = noisier(lognormal(40), factor=3)(table, np.random.default_rng(0))
+    plain, other = (
+        ak.permutation_test(ak.asca(y, "A", table, scale="auto"), n_permutations=9).details
+        for y in (values, 7 + values * np.geomspace(1e-3, 1e9, 40))
+    )
+    assert plain["corrections"]["A"]
+    assert other["observed"]["A"] == pytest.approx(plain["observed"]["A"], rel=1e-6)
+
+
+def test_missing_values_beside_dropout_do_not_bias_a_term_between_subjects():
+    layout, rng, scores = subjects(8, 12, 6, "A", 4), np.random.default_rng(0), []
+    for _ in range(20):
+        model = ak.asca(
+            missing(drifting(normal(1000)))(layout.table, rng), layout.design, missing="impute"
+        )
+        test = ak.permutation_test(model, terms="A", n_permutations=99, rng=0)
+        scores.append(test.details["observed"]["A"] / test.null_distribution["A"].std())
+    assert test.details["corrections"]["A"] == "unequal subjects, dropout, imputation"
+    assert abs(np.mean(scores)) < 3 / np.sqrt(20)

@@ -1,0 +1,45 @@
+"""The robust test as `docs/robust_test.md` defines it, with plain n x n matrices and loops."""
+
+from itertools import permutations
+
+import numpy as np
+
+import ascakit as ak
+
+
+def unbalanced(counts, a=2, b=3):
+    cells = ak.datasets.factorial({"A": a, "B": b})
+    table = cells.loc[cells.index.repeat(counts)].reset_index(drop=True)
+    return table.assign(x=np.random.default_rng(5).uniform(size=len(table)))
+
+
+def projectors(model, term):
+    space = model.design.space
+    own = space.row_basis @ space.hypotheses[term]
+    own = own @ own.T
+    return own, own + np.eye(len(own)) - space.row_basis @ space.row_basis.T
+
+
+def without_blocks(matrix, left, right, same_cluster):
+    """Return ``matrix - left V right`` with zeros within the clusters, and the block-diagonal V."""
+    first, second = np.nonzero(same_cluster)
+    system = left[np.ix_(first, first)] * right[np.ix_(second, second)]
+    blocks = np.zeros_like(matrix)
+    blocks[first, second] = np.linalg.lstsq(system, matrix[first, second], rcond=1e-10)[0]
+    return matrix - left @ blocks @ right, blocks
+
+
+def studentised(G, H, R, cluster, sizes=None):
+    """Return Z. `sizes` counts each cluster's contrasts, if the model fits its mean."""
+    M, same = R - H, cluster[:, None] == cluster
+    A, (X, V) = without_blocks(H, R, R, same)[0], without_blocks(G @ M, R, M, same)
+    members = [np.flatnonzero(cluster == c) for c in np.unique(cluster)]
+    sizes = [len(rows) for rows in members] if sizes is None else sizes
+    shown = whole = seen = 0
+    for (i, k), (j, m) in permutations(zip(members, sizes, strict=True), 2):
+        pair, own, other = np.ix_(i, j), np.ix_(i, i), np.ix_(j, j)
+        shown += np.sum(A[pair] * X[pair]) ** 2 / (R[own].trace() / k * M[other].trace() / m)
+        predicted = np.sum(A[pair] ** 2) * abs(V[own].trace() / k * V[other].trace() / m)
+        rho2 = np.sum(M[pair] ** 2) / np.linalg.norm(M[own]) / np.linalg.norm(M[other])
+        whole, seen = whole + predicted, seen + predicted * (1 - rho2)
+    return np.sum(A * G) / np.sqrt(shown / seen * whole)
