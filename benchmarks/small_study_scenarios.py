@@ -17,16 +17,6 @@ from calibration_scenarios import cells
 
 Draw = Callable[[pd.DataFrame, np.random.Generator], Floats]
 
-# The most false positives that each kind of scenario may have, at a nominal 5% and 1%.
-TARGETS = {
-    "normal": (0.05, 0.01),
-    "four or more": (0.075, 0.025),
-    "two or three": (0.10, 0.045),
-    "one small cell": (0.15, np.nan),
-    "skew and scaling": (0.10, np.nan),
-    "no target": (np.nan, np.nan),
-}
-
 
 @dataclass(frozen=True, eq=False)
 class Layout:

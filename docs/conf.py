@@ -17,6 +17,7 @@ extensions = [
     "numpydoc",
     "page_figures",
     "public_api",
+    "small_study_results",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
 ]

@@ -43,10 +43,16 @@ def draw(results: pd.DataFrame) -> None:
     right.set_xlabel("Power where the level is held (% of the best)")
 
 
+def markdown(head: list[str], rows: list[list[object]]) -> str:
+    """Write a table."""
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
 def table(results: pd.DataFrame) -> str:
     """Write a row for each scenario, with each method's level and power."""
     head = ["", "Design", "Term", "Type", "Noise", "Variables", "Other terms", *METHODS]
-    lines = [head, ["---"] * len(head)]
+    lines = []
     for row in results.to_dict("records"):
         notes = [", correlated" * row["correlated"], ", scaled" * (row["scale"] == "auto")]
         cells = [row[key] for key in ("scenario", "design", "tested", "ss_type", "noise")]
@@ -56,7 +62,7 @@ def table(results: pd.DataFrame) -> str:
             mark = "**" * (level > HIGHEST_LEVEL)
             cells.append(f"{mark}{100 * level:.1f}{mark}&nbsp;/&nbsp;{100 * power:.0f}")
         lines.append(cells)
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    return markdown(head, lines)
 
 
 def expand_marker(app: Sphinx, docname: str, source: list[str]) -> None:

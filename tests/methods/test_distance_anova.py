@@ -87,7 +87,9 @@ def test_blocks_reach_the_test_and_its_pairs():
     assert_same_as_asca(responses, "A", table, {}, blocks="day")
     test = ak.permanova(pdist(responses), "A", table, "precomputed", blocks="day", **DRAWS)
     expected = ak.pairwise(ak.asca(responses, "A", table), "A", blocks="day", **DRAWS)
-    pd.testing.assert_frame_equal(ak.pairwise(test, "A", **DRAWS).table, expected.table)
+    # Distances do not show the variables' ties.
+    found = ak.pairwise(test, "A", **DRAWS).table.assign(corrections="ties")
+    pd.testing.assert_frame_equal(found, expected.table)
 
 
 def test_pairs_are_permanovas_of_two_groups():

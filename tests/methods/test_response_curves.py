@@ -98,7 +98,8 @@ def test_a_noisy_treatment_is_no_effect_but_a_shifted_one_is():
         values = (values - 4 * week) * (1 + dose)
         result = ak.prc(values, design, **options, rng=seed)
         found.append([result.published_p_value, result.p_value])
-        assert (result.decided_by == "robust") == (result.p_value > result.published_p_value)
+        assert result.p_value >= result.robust_p_value
+        assert result.decided_by == "robust" or result.p_value == result.published_p_value
     published, reported = np.less_equal(found, 0.05).sum(axis=0)
     assert published >= 20
     assert reported <= 5

@@ -19,7 +19,7 @@ from ascakit.factorize.missing.gaps import fill
 
 T = TypeVar("T")
 
-_BLOCK_ENTRIES, _MOST_BLOCKS = 1 << 16, 32
+_BLOCK_ENTRIES, _MOST_BLOCKS, _LEAST_COLUMNS = 1 << 16, 32, 256
 # Up to this size, a copy of the data for each term is quicker than blocks, and harmless.
 _ONE_BLOCK_ENTRIES = 1 << 19
 _TILE = 1 << 17
@@ -42,6 +42,11 @@ def subtract_product(target: Floats, left: Floats, right: Floats) -> None:
 def in_list(work: Callable[[Any], Floats], block: Any) -> list[Floats]:
     """Wrap a block's result, so that adding results puts them in order."""
     return [work(block)]
+
+
+def add_each(left: list[Floats], right: list[Floats]) -> list[Floats]:
+    """Add two lists of sums, entry by entry."""
+    return [a + b for a, b in zip(left, right, strict=True)]
 
 
 def _with_fit(work: Callable[[Floats], T], basis: Floats, kept: Floats, residuals: Floats) -> T:
@@ -68,6 +73,8 @@ class Decomposition:
         The power of their own standard deviation by which all variables, or each, were divided.
     rank_step : ndarray or None
         If any variables hold ranks, the size of one rank in each; zero in the others.
+    outside : ndarray or None
+        If these are some of the samples on which the variables were scaled, the other samples.
     """
 
     space: Space
@@ -77,6 +84,7 @@ class Decomposition:
     observed_df: Floats | None = None
     scale_power: float | Floats = 0.0
     rank_step: Floats | None = None
+    outside: Floats | None = None
 
     @classmethod
     def of(cls, values: Floats, space: Space, gaps: Bools | None = None) -> Self:
@@ -99,7 +107,15 @@ class Decomposition:
             return values[..., chosen] if np.ndim(values) else values
 
         parts = self.coordinates, self.residuals, self.gaps, self.observed_df, self.scale_power
-        return Decomposition(self.space, *map(of_chosen, (*parts, self.rank_step)))
+        return Decomposition(self.space, *map(of_chosen, (*parts, self.rank_step, self.outside)))
+
+    def summed_over_variables(
+        self, work: "Callable[[Decomposition], list[Floats]]"
+    ) -> list[Floats]:
+        """Add up what `work` makes of each block of variables."""
+        n_rows, width = self.shape
+        blocks = spans(width, max(_BLOCK_ENTRIES // 2 // n_rows, _LEAST_COLUMNS))
+        return reduce(add_each, (work(self.columns(block)) for block in blocks))
 
     def products(self, left: Floats, right: Floats) -> Floats:
         """Return the inner products of two sets of rows that were combined from these data."""

@@ -14,7 +14,7 @@ from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.space import Space
 from ascakit.design.stored import StoredTable, Task, check_loadable
-from ascakit.factorize.decomposition import Decomposition, in_list, subtract_product
+from ascakit.factorize.decomposition import Decomposition, add_each, in_list, subtract_product
 from ascakit.preprocess.intake import Responses, StoredResponses
 from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
 
@@ -169,6 +169,10 @@ class ColumnBlocks(Streamed):
         table = self.responses.table
         return _over_columns(table, self.design, self.pipeline, partial(_of_block, work), merge)
 
+    def summed_over_variables(self, work: Callable[[Decomposition], list[Floats]]) -> list[Floats]:
+        """Add up what `work` makes of each block of variables, which takes a pass."""
+        return self.over_columns(work, add_each)
+
     def by_variable(self, work: Callable[[Decomposition], Floats]) -> Floats:
         """Stack the rows, one for each variable, that `work` makes of each block."""
         return np.concatenate(self.over_columns(partial(in_list, work), list.__add__))
@@ -265,6 +269,10 @@ class RowBlocks(Streamed):
     def over_rows(self, task: Task[T], merge: Callable[[T, T], T]) -> T:
         """Read each block again, and merge what `task` makes of its residuals."""
         return self.responses.table.reduce(self.row_fit.task(self.space, task), merge)
+
+    def summed_over_variables(self, work: Callable[[Decomposition], list[Floats]]) -> list[Floats]:
+        """Hand `work` all variables at once."""
+        return work(self)
 
     @property
     def in_one_block(self) -> bool:

@@ -20,8 +20,6 @@ from ascakit.inference.relatives.first_axis import first_axis_p_value, robust_p_
 from ascakit.inference.resampling.draws import fixed_seed
 from ascakit.inference.resampling.engine import floor_remark
 
-# However large the effect of one treatment is, p is about the chance that its units stay together.
-_STRICT_LEVEL = 0.01
 _NOT_ASKED = (
     "Not tested. Pass subject= if the same units were sampled again, or else independent=True."
 )
@@ -74,7 +72,7 @@ class PRC(Curves):
 
     @property
     def decided_by(self) -> str:
-        """The test with the larger p-value, or the robust one if shuffles are too few."""
+        """The test with the larger p-value, or the robust one if shuffles have hit their floor."""
         if np.isnan(self.robust_p_value):
             return "" if np.isnan(self.published_p_value) else "first axis"
         published = self._shuffles_suffice and self.published_p_value >= self.robust_p_value
@@ -155,12 +153,14 @@ def _test(
     repeat = "" if draws.exact and np.isnan(robust) else f" Repeat with rng={seed}."
     notes = courses.model.pipeline.test_notes
     said = f"Shuffled {courses.treatment.name} among {units}{within}: {count}.{repeat}"
+    # However large one treatment's effect is, p is about the chance that its units stay together.
     arrangements = draws.arrangements
     return {
         "published_p_value": p_value,
         "robust_p_value": robust,
         "scheme": " ".join([said, *notes]),
-        "_shuffles_suffice": arrangements.chance_together(arrangements.cells) < _STRICT_LEVEL,
+        "_shuffles_suffice": p_value
+        > 2 * (arrangements.chance_together(arrangements.cells) + 1 / wanted),
         "_floors": (
             floor_remark(p_value, null, exact=draws.exact),
             floor_remark(robust, np.empty(wanted)),
@@ -221,8 +221,8 @@ def prc(
     -----
     The published test is exact if the treatment changes nothing, the noise included, but a
     treatment that only adds noise can make it significant. So ``p_value`` is never below that of
-    the robust test of the treatments within times. That test decides alone where the units are so
-    few that shuffles could not reach 1% for a single treatment. It needs 3 error degrees of
+    the robust test of the treatments within times. That test decides alone once the published
+    p-value is near the floor that few units put under it. It needs 3 error degrees of
     freedom, counted in subjects. With fewer, the published test stands.
 
     References

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ascakit as ak
+from ascakit.inference.resampling.corrections import scaling
 from corrections import SWITCHES
 from robust_by_definition import projectors, unbalanced
 from small_study_scenarios import drifting, lognormal, missing, noisier, normal, subjects
@@ -91,3 +92,43 @@ def test_missing_values_beside_dropout_do_not_bias_a_term_between_subjects():
         scores.append(test.details["observed"]["A"] / test.null_distribution["A"].std())
     assert test.details["corrections"]["A"] == "unequal subjects, dropout, imputation"
     assert abs(np.mean(scores)) < 3 / np.sqrt(20)
+
+
+def test_a_visit_that_one_subject_alone_has_is_as_noisy_as_its_group():
+    table = subjects(6, 6, 4, "A").table.drop([3, 7, 11, 15, 19])
+    design, rng = ak.Design("A * B + (1|S)", table), np.random.default_rng(0)
+    models = (ak.asca(noisier(normal(500))(table, rng), design) for _ in range(30))
+    tests = (ak.permutation_test(model, terms="A", n_permutations=99, rng=0) for model in models)
+    assert sum(test.p_values["A"] <= 0.05 for test in tests) <= 5
+
+
+def test_the_order_of_the_rows_does_not_choose_the_folds():
+    table, rng = unbalanced(6, b=1), np.random.default_rng(0)
+    values, order = noisier(lognormal(100))(table, rng), rng.permutation(12)
+    first, second = (
+        ak.permutation_test(
+            ak.asca(values[rows], "A", table.iloc[rows], scale="auto"), n_permutations=9
+        ).details
+        for rows in (np.arange(12), order)
+    )
+    assert first["corrections"]["A"] == "cross-fitted scaling"
+    assert second["observed"]["A"] == pytest.approx(first["observed"]["A"], rel=1e-8)
+
+
+def test_the_folds_are_so_many_that_their_choice_hardly_matters(monkeypatch):
+    table = unbalanced(6, b=1)
+
+    def observed():
+        tests = (scaled_test(noisier(lognormal(200)), table, seed) for seed in range(8))
+        return np.array([test.details["observed"]["A"] for test in tests])
+
+    usual = observed()
+    monkeypatch.setattr(scaling, "_FOLDED_SUBJECTS", 20_000)
+    assert np.sqrt(np.mean((usual - observed()) ** 2)) < 0.25
+
+
+def test_a_modest_difference_in_spread_is_cross_fitted():
+    """Uncorrected, these data give about 40% false positives."""
+    draw, table = noisier(lognormal(800), factor=1.3), unbalanced(6, b=1)
+    tests = (scaled_test(draw, table, seed) for seed in range(25))
+    assert sum(bool(test.details.loc["A", "corrections"]) for test in tests) >= 19

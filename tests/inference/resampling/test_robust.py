@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import ascakit as ak
+from ascakit.inference.resampling import terms
 from ascakit.inference.resampling.terms import plan_tests
 from robust_by_definition import unbalanced
 
@@ -16,6 +17,7 @@ DRAWS = 20
     [
         ("A", 2, 1, 12, {"constrained"}),
         ("A + B", 2, 3, 6, {"constrained"}),
+        ("A", 2, 1, 151, {"sign flips"}),
         ("A", 2, 1, 11, {"sign flips"}),
         ("A * B", 4, 3, 4, {"sign flips"}),
         ("A", 2, 1, [8, 300], {"sign flips"}),
@@ -58,8 +60,8 @@ def test_a_huge_effect_in_one_groups_course_reaches_the_floor(sizes):
     table["group"] = np.repeat(["a", "b"], 3 * np.array(sizes))
     values = np.random.default_rng(0).normal(size=(len(table), 4))
     values[(table["group"] == "a") & (table["time"] == "time3")] += 1e5
-    model, terms = ak.asca(values, "group * time + (1|S)", table), ["group", "time", "group:time"]
-    test = ak.permutation_test(model, terms=terms, n_permutations=999, rng=0)
+    model, fixed = ak.asca(values, "group * time + (1|S)", table), ["group", "time", "group:time"]
+    test = ak.permutation_test(model, terms=fixed, n_permutations=999, rng=0)
     assert set(test.p_values.values()) == {0.001}
 
 
@@ -68,6 +70,44 @@ def test_discrete_data_without_residuals_are_shuffled(size, expected):
     test = ak.permutation_test(ak.asca(np.repeat([0, 1], size), "A", unbalanced(size, b=1)))
     assert test.p_values["A"] == pytest.approx(expected)
     assert "no residuals to rotate" in repr(test)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "draw"),
+    [
+        ([3, 40], lambda rng: rng.integers(2, size=43)),
+        ([3, 30], lambda rng: rng.poisson(0.5, 33)),
+        ([2, 2], lambda rng: rng.integers(2, size=(4, 2))),
+    ],
+    ids=["presence", "counts", "duplicates"],
+)
+def test_ties_do_not_make_a_small_group_certain(sizes, draw, monkeypatch):
+    design, rng = ak.Design("A", unbalanced(sizes, b=1)), np.random.default_rng(0)
+    models = [
+        ak.asca(y, design) for y in (draw(rng) for _ in range(200)) if np.ptp(y, axis=0).any()
+    ]
+
+    def share_below(level):
+        tests = (ak.permutation_test(model, n_permutations=99, rng=0) for model in models)
+        return np.mean([test.p_values["A"] <= level for test in tests])
+
+    assert share_below(0.01) <= 0.02
+    assert share_below(0.05) <= 0.1
+    monkeypatch.setattr(terms, "correct_ties", lambda problem, _: problem)
+    assert share_below(0.01) > 0.02
+
+
+def test_a_rare_group_keeps_the_robust_test_however_many_the_others_are():
+    (scheme,) = plan_tests(ak.Design("A", unbalanced([3, 200_000], b=1)), "auto")
+    assert scheme.resampler == "partial rotations"
+
+
+@pytest.mark.parametrize(("levels", "expected"), [(21, "rotation"), (22, "marginalized")])
+def test_a_term_with_many_df_and_no_replicates_to_speak_of_is_shuffled(levels, expected):
+    (scheme,) = plan_tests(
+        ak.Design("A", unbalanced([2] * 2 + [1] * (levels - 2), levels, 1)), "auto"
+    )
+    assert scheme.method == expected
 
 
 def test_a_subject_that_alone_has_the_last_visit_keeps_the_others_whole():
@@ -83,7 +123,7 @@ def test_a_subject_that_alone_has_the_last_visit_keeps_the_others_whole():
 
 
 def test_replicates_in_a_few_blocks_are_not_wasted():
-    few, many = (ak.datasets.factorial({"site": count, "A": 2}, 10) for count in (4, 12))
+    few, many = (ak.datasets.factorial({"site": count, "A": 2}, 10) for count in (8, 9))
     for table, by_site in (few, False), (many, True):
         (scheme,) = plan_tests(ak.Design("A + (1|site)", table), "robust", "A")
         assert ("whole levels of site" in str(scheme)) == by_site

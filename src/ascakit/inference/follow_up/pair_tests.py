@@ -38,7 +38,6 @@ class _Plan:
     design: Design
     data: Decomposition
     schemes: list[Scheme]
-    outside: Floats | None = None
 
 
 def _own_contrast(design: Design, contrast: Floats, own: Design, rows: Ints) -> Floats | None:
@@ -51,10 +50,7 @@ def _own_contrast(design: Design, contrast: Floats, own: Design, rows: Ints) -> 
     return None if solution is None else free @ solution
 
 
-def _own_data(
-    data: Decomposition, rows: Ints, space: Space, rounding: Floats
-) -> tuple[Decomposition, Floats | None]:
-    """Return a pair's samples and, if the variables were scaled on all, the other samples."""
+def _own_data(data: Decomposition, rows: Ints, space: Space, rounding: Floats) -> Decomposition:
     values = data.space.row_basis[rows] @ data.coordinates
     values += data.residuals[rows]
     gaps: Bools | None = None
@@ -68,7 +64,7 @@ def _own_data(
         every = data.values() if data.gaps is None else np.where(data.gaps, np.nan, data.values())
         outside = np.delete(every, rows, axis=0) - origin
     own = data.like(values, space, gaps)
-    return replace(own, scale_power=data.scale_power, rank_step=data.rank_step), outside
+    return replace(own, scale_power=data.scale_power, rank_step=data.rank_step, outside=outside)
 
 
 def _schemes(
@@ -113,7 +109,7 @@ class _Planner:
             or (contrast := _own_contrast(design, pairs.contrast(pair), own, rows)) is None
         ):
             return None
-        part, outside = _own_data(self.data, rows, own.space, self._rounding)
+        part = _own_data(self.data, rows, own.space, self._rounding)
         codes, names = combine([self.blocks.codes[rows]], len(rows)), self.blocks.names
         exchangeable = is_exchangeable(part)
         along_term = squared_norm(contrast @ own.space.hypotheses[name]) / squared_norm(contrast)
@@ -124,7 +120,7 @@ class _Planner:
         else:  # the means are taken at the weights and covariate values of all samples
             stated = contrast_hypotheses(own, (name,), contrast)
             schemes = _schemes(stated, self.method, Strata(codes, names), exchangeable)
-        return _Plan(own, part, schemes, outside) if schemes else None
+        return _Plan(own, part, schemes) if schemes else None
 
     def plan(self, pair: int) -> _Plan:
         """Test a pair on its own samples if they suffice, so that others' noise cannot reach it.
@@ -177,14 +173,7 @@ def permutation_tests(
     planner, rows, (count, seed) = _Planner(design, data, pairs, method, blocks), [], draws
     with Progress(len(pairs), "Pairs", progress) as bar:
         for plan in map(planner.plan, range(len(pairs))):
-            found = run_tests(
-                plan.design,
-                plan.data,
-                plan.schemes,
-                n_permutations=count,
-                seed=seed,
-                outside=plan.outside,
-            )
+            found = run_tests(plan.design, plan.data, plan.schemes, n_permutations=count, seed=seed)
             rows.append(_outcome_row(next(iter(found.values()), None)))
             bar.advance()
     return pd.DataFrame(rows, columns=["p_value", "method", *DETAILS])

@@ -15,7 +15,7 @@ from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints, Seed
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.follow_up.ties import rounding_variances, tied_by_level
+from ascakit.inference.follow_up.ties import tied_by_level
 from ascakit.inference.follow_up.top_sets import (
     RESCALED,
     TopSetNull,
@@ -25,6 +25,7 @@ from ascakit.inference.follow_up.top_sets import (
 )
 from ascakit.inference.follow_up.variable_shares import observed_shares
 from ascakit.inference.resampling.choice import Scheme
+from ascakit.inference.resampling.corrections.ties import rounding_variances
 from ascakit.inference.resampling.draws import Arrangements, fixed_seed
 from ascakit.inference.resampling.engine import null_distributions, p_value, smallest_p_value
 from ascakit.inference.resampling.reduction import unit_means
@@ -142,10 +143,13 @@ class _Ranking:
         self.shares = observed_shares(hypothesis, values, least)
         self.order = np.lexsort([self.factors == 0, -self.shares])
         self.varying = int(np.count_nonzero(self.factors))
-        few = (
-            strata is not None
-            and Arrangements(hypothesis.space.cell, strata.codes).count < _ENOUGH_FOR_SETS
-        )
+        few, self.chance_together = False, 0.0
+        if strata is not None:
+            arrangements = Arrangements(hypothesis.space.cell, strata.codes)
+            few = arrangements.count < _ENOUGH_FOR_SETS
+            self.chance_together = arrangements.chance_together(
+                hypothesis.levels[hypothesis.term.name]
+            )
         self.pools = self.varying > 1 and not few
         # Over large sets, a slight bias of the draws would add up; the term's own test has none.
         self.sizes = 2 ** np.arange(self.varying.bit_length() // 2 if self.pools else 1)
@@ -292,6 +296,11 @@ def vasca(
     p_rest = p_without(count) if count < len(ranking.order) else np.nan
     name, table = scheme.hypothesis.term.name, ranking.table(count)
     described = f"{ranking}"
+    if ranking.reaches and ranking.chance_together > 1 / wanted:
+        odds = round(1 / ranking.chance_together)
+        described += (
+            f"; about one shuffle in {odds:,} keeps a level together, a floor for its markers"
+        )
     if not ranking.reaches:
         described += (
             ", too few for p_familywise to reach alpha, so only the term's own test selects"

@@ -22,6 +22,8 @@ METHODS = ("auto", "unconstrained", "constrained", "residual", "marginalized", "
 
 # A rotation costs the square of the term's df. With more, shuffles are far too many to tie.
 _MOST_ROTATED_DF = 20
+# Beyond this, shuffles are slow, and the robust test's large-sample theory is as good as exact.
+_MOST_SHUFFLED_UNITS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +141,8 @@ def _is_exact(scheme: Scheme) -> bool:
     """Tell whether shuffles within the other terms' levels are exact, and can find any effect."""
     hypothesis = scheme.hypothesis
     return (
-        hypothesis.varies_within(scheme.strata)
+        len(hypothesis.units) <= _MOST_SHUFFLED_UNITS
+        and hypothesis.varies_within(scheme.strata)
         and hypothesis.equal_leverages
         and not hypothesis.has_series
         and scheme.arrangements.chance_together(hypothesis.levels[hypothesis.term.name]) < RARE
@@ -165,7 +168,11 @@ def choose(
             return exact
     if method in ("auto", "robust"):
         scheme = _robust(hypothesis, blocks) or _assuming_equal_variances(hypothesis, blocks)
-        if scheme.resampler == "sign flips" or not hypothesis.varies_within(blocks):
+        if (
+            scheme.resampler == "sign flips"
+            or scheme.method == "marginalized"
+            or not hypothesis.varies_within(blocks)
+        ):
             return scheme
         remark = "the data have no residuals to rotate"
         return replace(

@@ -21,6 +21,8 @@ class TermProblem:
         How much more the statistic varies than the units' residuals show.
     effect_share : float
         The share of the term's sum of squares that the corrections have left in `units`.
+    least_product_sd : float
+        With tied values, a lower bound for the SD of the product of two units' errors.
     corrections : tuple of str
         The names of those that were applied.
     """
@@ -30,6 +32,7 @@ class TermProblem:
     bias: float = 0.0
     se_factor: float = 1.0
     effect_share: float = 1.0
+    least_product_sd: float = 0.0
     corrections: tuple[str, ...] = ()
 
     @property

@@ -1,13 +1,12 @@
 """Reducing the data to a term's exchangeable units, and correcting for what that does."""
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
 
 from ascakit._groups import constant_within
-from ascakit._linalg import row_squares
 from ascakit._structured import diagonal_matrix, exceeds, thinned
 from ascakit._types import Bools, Floats
 from ascakit.design import Design, Units
@@ -20,6 +19,7 @@ from ascakit.inference.resampling.corrections.imputation_bias import unit_gaps
 from ascakit.inference.resampling.unit_data import UnitData
 
 _NEGLIGIBLE = 1e-10
+# A group without residual df gets the overall variance. Any small weight would do that.
 _PRIOR_DF = 0.1
 
 
@@ -52,14 +52,15 @@ def _noise_correction(expected: Floats, shares: Floats) -> Floats | None:
     return correction if exceeds(correction, _NEGLIGIBLE * level) else None
 
 
-def _relative_noise(data: Decomposition, gaps: Bools, units: Units, unknown: Bools) -> Floats:
+def _relative_variances(data: Decomposition, units: Units, unknown: Bools | None) -> Floats:
     """Return the residual variance of each unit's group, as a multiple of the overall one."""
     noise, group = data.residual_variances, units.space.cell
     of_sample, overall = group[units.of_sample], noise.sum() or 1
     df = np.bincount(of_sample, 1 - data.space.leverages[data.space.cell])
-    lost = np.bincount(of_sample, gaps @ noise) - np.bincount(group, unknown @ noise)
-    df = np.maximum(df - lost / overall, 0)
-    squares = np.bincount(of_sample, row_squares(data.residuals)) / overall
+    if data.gaps is not None and unknown is not None:
+        lost = np.bincount(of_sample, data.gaps @ noise) - np.bincount(group, unknown @ noise)
+        df = np.maximum(df - lost / overall, 0)
+    squares = np.bincount(of_sample, data.residual_squares) / overall
     return np.asarray((squares + _PRIOR_DF) / (df + _PRIOR_DF))[group]
 
 
@@ -81,24 +82,25 @@ def unit_data(
         return unit_means(data, units)
     inside, variances = random_effects_on_units(design, units)[0], variance_components(design, data)
     parts = {name: variances[name] * (part @ part.T) for name, part in inside.items()}
-    gaps, shares, uneven = None, np.ones(len(units)), None
-    if robust or data.gaps is None:
-        uneven = excess_covariance(design, data, units, variances, robust=robust)
+    unknown, shares, uneven = None, np.ones(len(units)), None
     if data.gaps is not None:
         noise = data.residual_variances
         unknown, added = unit_gaps(
             data.gaps, data.space.row_basis, units.means, noise, intercept=units.space.intercept
         )
+    relative = partial(_relative_variances, data, units, unknown)
+    if robust or unknown is None:
+        uneven = excess_covariance(design, data, units, variances, relative if robust else None)
+    if unknown is not None:
         together = (~unknown * noise) @ ~unknown.T / (noise.sum() or 1)
         parts, shares = {name: part * together for name, part in parts.items()}, together.diagonal()
-        # What missing values add is taken in proportion to the variance of the units' groups.
-        sd = np.sqrt(_relative_noise(data, data.gaps, units, unknown))
-        relative = np.where(np.eye(len(sd), dtype=bool), 1, np.outer(sd, sd))
-        if uneven is None:
-            parts[RESIDUALS] = (parts[RESIDUALS] + added) * relative
+        parts[RESIDUALS] += added
+        if uneven is None:  # the variance of a unit's group stands in for its own covariance
+            sd = np.sqrt(relative())
+            parts[RESIDUALS] *= np.where(np.eye(len(sd), dtype=bool), 1, np.outer(sd, sd))
         else:
-            parts[RESIDUALS], uneven = parts[RESIDUALS] + added, uneven * together
-        gaps = unknown if unknown.any() else None
+            uneven = uneven * together
+    gaps = unknown if unknown is not None and unknown.any() else None
     inner = thinned(reduce(add, parts.values()))
     reduced = replace(unit_means(data, units, gaps), correction=_noise_correction(inner, shares))
     own = inner.diagonal()

@@ -18,6 +18,7 @@ from ascakit.inference.resampling.corrections.dropout import shared_noise_spread
 from ascakit.inference.resampling.corrections.imputation import correct_imputation
 from ascakit.inference.resampling.corrections.ranks import rank_correction
 from ascakit.inference.resampling.corrections.scaling import correct_scaling, is_scaled
+from ascakit.inference.resampling.corrections.ties import correct_ties, least_draws
 from ascakit.inference.resampling.draws import Permutations
 from ascakit.inference.resampling.engine import (
     Trial,
@@ -141,12 +142,9 @@ def plan_tests_of(
 
 
 def term_problems(
-    design: Design, whole: Decomposition, schemes: Sequence[Scheme], outside: Floats | None = None
+    design: Design, whole: Decomposition, schemes: Sequence[Scheme]
 ) -> Iterator[TermProblem]:
-    """Prepare the data for each scheme in turn, since that may take a copy of them.
-
-    `outside` holds any samples beside these that the variables were scaled on.
-    """
+    """Prepare the data for each scheme in turn, since that may take a copy of them."""
     data, kinds = whole.compact, {(s.hypothesis.units, s.form is not None) for s in schemes}
     reduced = {kind: unit_data(design, data, kind[0], robust=kind[1]) for kind in kinds}
     of_ranks = {units: rank_correction(data, units) for units, robust in kinds if robust}
@@ -166,8 +164,8 @@ def term_problems(
         if form is not None:
             if (correction := of_ranks[hypothesis.units]) is not None:
                 problem = replace(problem, units=problem.units.corrected(correction)).after("ranks")
-            problem = correct_scaling(problem, form, whole, outside)
-        yield problem
+            problem = correct_scaling(problem, form, whole)
+        yield correct_ties(problem, whole) if scheme.without_noise else problem
 
 
 def _in_passes(trial: Trial, scheme: Scheme) -> Trial:
@@ -195,18 +193,24 @@ def _f_trial(
 
 
 class _Test(NamedTuple):
-    """A test that awaits its draws. `widening` is any standard-error factor that they lack."""
+    """A test that awaits its draws.
+
+    `widening` is any standard-error factor that they lack, and `least` bounds them, once sorted.
+    """
 
     scheme: Scheme
     trial: Trial
     statistic: str
     widening: float
     corrections: tuple[str, ...]
+    least: Floats | None = None
 
     def outcome(self, null: Floats) -> Outcome:
         """Complete the test."""
         if self.widening != 1 and (finite := np.isfinite(null)).any():
             null = null + (self.widening - 1) * (null - null[finite].mean())
+        if self.least is not None:
+            null = np.maximum(np.sort(null), self.least)
         scheme, trial = self.scheme, self.trial
         return Outcome(
             scheme.method,
@@ -229,23 +233,23 @@ def run_tests(
     statistic: str = "f",
     batch: int | None = None,
     progress: ProgressOption = False,
-    outside: Floats | None = None,
 ) -> dict[str, Outcome]:
     """Test data by the planned schemes. A term with several keeps its largest p-value."""
     check_choice("statistic", statistic, ("f", "ss"))
     wanted = check_count("n_permutations", n_permutations)
     size = None if batch is None else check_count("batch", batch)
     tests, shared = [], Shared()
-    for planned, prepared in zip(
-        schemes, term_problems(design, data, schemes, outside), strict=True
-    ):
+    for planned, prepared in zip(schemes, term_problems(design, data, schemes), strict=True):
         scheme, problem = planned, prepared
         if planned.without_noise and not prepared.units.data.residual_ss:
             scheme = planned.without_noise
             (problem,) = term_problems(design, data, [scheme])
         if scheme.form is None or scheme.resampler is None:
             trial = _f_trial(scheme, problem.units, statistic, wanted, seed, shared)
-            tests.append(_Test(scheme, trial, statistic, problem.se_factor, problem.corrections))
+            least = least_draws(problem, statistic, data.shape[1], wanted)
+            tests.append(
+                _Test(scheme, trial, statistic, problem.se_factor, problem.corrections, least)
+            )
         else:
             trial = robust_trial(problem, scheme.form, scheme.resampler, wanted, seed, shared)
             kind = "cross-products" if scheme.resampler == "sign flips" else "studentised"

@@ -1,5 +1,7 @@
 """Allowing for the noise that the adjusted means of units share under dropout."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ascakit._groups import constant_within, spans
@@ -39,13 +41,20 @@ def _own_products(rows: Rows, data: Decomposition, subspace: Floats) -> Floats:
 
 
 def excess_covariance(
-    design: Design, data: Decomposition, units: Units, variances: dict[str, float], *, robust: bool
+    design: Design,
+    data: Decomposition,
+    units: Units,
+    variances: dict[str, float],
+    relative: Callable[[], Floats] | None,
 ) -> Floats | None:
     """Estimate the covariance of the units' means beyond what the given variances account for.
 
     Under dropout, a unit's adjusted mean borrows from the other units' samples. How much that
     correlates the means depends on each unit's own covariance, which may differ between groups
     and times. So it is estimated for each unit, without bias, as the robust test does.
+
+    For that test, `relative` gives the residual variance of each unit's group over that of all. It
+    stands in for what the residuals do not show, such as a visit that one subject alone has.
     """
     assert units.means is not None
     space, terms = design.space, design.terms
@@ -79,7 +88,12 @@ def excess_covariance(
         spread = without(nuisance, design.random_loadings[name][space.cell[order]])
         expected += variances[name] * rows.own_products(spread)
     blocks -= expected
-    covariances = structured(rows.block_matrix(rows.solve(blocks, ridge=0 if robust else _RIDGE)))
+    if relative is None:
+        entries = rows.solve(blocks, ridge=_RIDGE)
+    else:
+        of_groups = (first == second) * variances[RESIDUALS] * (relative()[cluster[first]] - 1)
+        entries = of_groups + rows.solve(blocks - rows.reach(of_groups))
+    covariances = structured(rows.block_matrix(entries))
     products = thinned(weights @ covariances @ weights.T)
     if data.gaps is None:
         return products

@@ -1,23 +1,20 @@
 """The sums over variables that the correction for scaling needs, a block of variables at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
-from ascakit._groups import spans
 from ascakit._linalg import column_squares, complement, row_products, without
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.memo import once_per_design
 from ascakit.design.stored import Task
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.streamed import ColumnBlocks, RowBlocks
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.reduction import unit_means
 from ascakit.inference.resampling.robust.rows import Rows
 
-_BLOCK_ENTRIES, _LEAST_COLUMNS = 1 << 15, 256
 _ROUNDING = 1e-12
 # Two units with a mean of their own have equal squares, which no unmixing can tell apart.
 _INSEPARABLE = 1e-2
@@ -48,11 +45,10 @@ def _moments(weights: Floats, gaps: Bools | None, values: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class _Block:
-    """Some variables, and their values in any samples outside the test; NaN if missing."""
+    """Some variables of the samples."""
 
     hypothesis: Hypothesis
     data: Decomposition
-    outside: Floats | None
 
     @property
     def power(self) -> Floats:
@@ -90,8 +86,8 @@ class _Block:
 
         on_values: Task[Floats] = data.kept_rows(np.eye(data.space.rank), task)
         sums: Floats = data.over_rows(on_values, np.add)
-        if self.outside is not None:
-            sums += _moments(np.ones((1, len(self.outside))), np.isnan(self.outside), self.outside)
+        if data.outside is not None:
+            sums += _moments(np.ones((1, len(data.outside))), np.isnan(data.outside), data.outside)
         count, (mean, square) = sums[0], sums[2:] / np.maximum(sums[1], _ROUNDING)
         variances = (square - mean**2) * count / np.maximum(count - 1, 1)
         varies = variances[1:] > _ROUNDING * square[1:].clip(square[0])
@@ -121,49 +117,24 @@ def _of_folds(rows: Rows, folds: list[Ints], weights: Floats, block: _Block) -> 
     return [variances.sum(), factors @ variances, row_products(residuals), *grams]
 
 
-def _added(left: list[Floats], right: list[Floats]) -> list[Floats]:
-    return [a + b for a, b in zip(left, right, strict=True)]
-
-
-def _on_stored(
+def _on_block(
     work: Callable[[_Block], list[Floats]], hypothesis: Hypothesis, data: Decomposition
 ) -> list[Floats]:
-    return work(_Block(hypothesis, data, None))
+    return work(_Block(hypothesis, data))
 
 
 @dataclass(frozen=True, eq=False)
 class RescaledProducts:
     """A term's units, with their variables scaled in other ways than the model's.
 
-    Attributes
-    ----------
-    hypothesis : Hypothesis
-    data : Decomposition
-        The samples.
-    outside : ndarray or None
-        Any other samples that the SDs were taken from. They always have the weight 1.
+    Samples outside the `data` always have the weight 1 in an SD.
     """
 
     hypothesis: Hypothesis
     data: Decomposition
-    outside: Floats | None
-
-    def _blocks(self) -> Iterator[_Block]:
-        data, (n_rows, width) = self.data, self.data.shape
-        if isinstance(data, RowBlocks):
-            yield _Block(self.hypothesis, data, None)
-            return
-        for part in spans(width, max(_BLOCK_ENTRIES // n_rows, _LEAST_COLUMNS)):
-            yield _Block(
-                self.hypothesis,
-                data.columns(part),
-                None if self.outside is None else self.outside[:, part],
-            )
 
     def _summed(self, work: Callable[[_Block], list[Floats]]) -> list[Floats]:
-        if isinstance(self.data, ColumnBlocks):
-            return self.data.over_columns(partial(_on_stored, work, self.hypothesis), _added)
-        return reduce(_added, map(work, self._blocks()))
+        return self.data.summed_over_variables(partial(_on_block, work, self.hypothesis))
 
     def of_squares(self) -> Floats:
         """Return the inner products of the units' variances, each relative to its variable's.

@@ -15,7 +15,6 @@ Weighted SDs
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -23,7 +22,6 @@ import numpy as np
 from ascakit._groups import combine, first_rows, group_sums
 from ascakit._linalg import orthonormal, without
 from ascakit._types import Bools, Floats, Ints
-from ascakit.design.memo import once_per_design
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.corrections.rescaled_products import RescaledProducts
 from ascakit.inference.resampling.hypothesis import Hypothesis
@@ -44,7 +42,8 @@ SPREAD_CAUTION = (
 # skewness g, n units, and variances that are 1 + d and 1 - d. With g = 2 and twice the SD in one
 # group that is 5 sqrt(p) / n, which is a tenth at this ratio of n to sqrt(p).
 _UNITS_FOR_NO_BIAS = 50
-_N_FOLDS = 32
+# The fewer subjects are held out, the noisier is a fold: 12 get 256 folds, and 96 or more get 32.
+_FOLDED_SUBJECTS, _LEAST_FOLDS = 3072, 32
 # One over a variance has no finite mean with two degrees of freedom or fewer.
 _LEAST_HELD_OUT = 4
 # Two standard errors of T, each of which is sqrt(2) times the root of Z.
@@ -77,24 +76,36 @@ class _Fold:
     held_out: Bools
 
     @classmethod
-    def of(cls, form: ZeroDiagonalForm, chosen: Bools) -> Self | None:
-        """Restate the test on some rows, weighted so that an effect adds what it adds to T."""
-        rows, hypothesis, picked = form.rows, form.hypothesis, np.flatnonzero(chosen)
-        effects = np.asarray(rows.term)[picked]
-        nuisance = orthonormal(np.asarray(rows.nuisance)[picked])
-        term = orthonormal(without(nuisance, effects))
-        own_rows = Rows.in_clusters(combine([rows.cluster[picked]], len(picked)), term, nuisance)
-        own = ZeroDiagonalForm(replace(own_rows, subject=rows.subject[picked]), hypothesis)
+    def of(
+        cls, form: ZeroDiagonalForm, chosen: Bools, known: dict[bytes, "_Fold | None"]
+    ) -> "_Fold | None":
+        """Restate the test on some rows. Folds with the same design share what is `known`."""
+        rows, picked = form.rows, np.flatnonzero(chosen)
+        effects, others = np.asarray(rows.term)[picked], np.asarray(rows.nuisance)[picked]
+        cluster = combine([rows.cluster[picked]], len(picked))
+        if (key := effects.tobytes() + others.tobytes() + cluster.tobytes()) not in known:
+            nuisance = orthonormal(others)
+            own = Rows.in_clusters(cluster, orthonormal(without(nuisance, effects)), nuisance)
+            own = replace(own, subject=rows.subject[picked])
+            known[key] = cls._with_form(ZeroDiagonalForm(own, form.hypothesis), form, effects)
+        if (fold := known[key]) is None:
+            return None
+        held_out = np.isin(form.hypothesis.units.of_sample, rows.units_in(picked), invert=True)
+        return replace(fold, rows=picked, held_out=held_out)
+
+    @classmethod
+    def _with_form(
+        cls, own: ZeroDiagonalForm, form: ZeroDiagonalForm, effects: Floats
+    ) -> "_Fold | None":
+        """Weight a fold's own form so that an effect adds to it what it adds to T."""
         if (
             own.error_df < 1 - UNINFORMATIVE
             or own.is_blind
             or own.unreplicated.sum() > form.unreplicated.sum()
         ):
             return None
-        statistic, signal = _statistic(own), hypothesis.df - form.entries @ rows.term_blocks
-        weight = float(signal / np.vdot(effects, statistic.A @ effects))
-        held_out = np.isin(hypothesis.units.of_sample, rows.units_in(picked), invert=True)
-        return cls(picked, nuisance, statistic, weight, held_out)
+        fold, signal = cls.whole(own), form.hypothesis.df - form.entries @ form.rows.term_blocks
+        return replace(fold, weight=float(signal / np.vdot(effects, fold.statistic.A @ effects)))
 
     @classmethod
     def whole(cls, form: ZeroDiagonalForm) -> Self:
@@ -113,32 +124,33 @@ class _Fold:
         return float(np.vdot(A, G) - of_unreplicated), A * X
 
 
-def _halves(form: ZeroDiagonalForm) -> Iterator[Bools]:
-    """Choose half of the subjects of each group, but at least two, in the same way for all data."""
+def _halves(form: ZeroDiagonalForm, sizes_of_units: Floats) -> Iterator[Bools]:
+    """Choose half of the subjects of each group at random, but at least two.
+
+    Subjects are dealt the same random numbers in the order of their sizes, not of their rows.
+    """
     subject = combine([form.rows.subject], len(form.rows.subject))
-    group = form.groups[first_rows(subject)]
-    sizes, rng = np.bincount(group), np.random.default_rng(0)
-    for _ in range(_N_FOLDS if sizes.max() > 2 else 0):
-        order = np.lexsort([rng.random(len(group)), group])
-        place = np.argsort(order) - (sizes.cumsum() - sizes)[group]
-        yield (place < np.maximum(sizes // 2, 2)[group])[subject]
+    first = first_rows(subject)
+    own_sizes = np.bincount(subject, np.square(form.rows.take(sizes_of_units)))
+    group, rank = form.groups[first], np.argsort(np.argsort(own_sizes))
+    counts, rng = np.bincount(group), np.random.default_rng(0)
+    for _ in range(max(_FOLDED_SUBJECTS // len(group), _LEAST_FOLDS) * (counts.max() > 2)):
+        order = np.lexsort([rng.random(len(group))[rank], group])
+        place = np.argsort(order) - (counts.cumsum() - counts)[group]
+        yield (place < np.maximum(counts // 2, 2)[group])[subject]
 
 
-def _folds(form: ZeroDiagonalForm, n_outside: int) -> Iterator[_Fold]:
+def _folds(form: ZeroDiagonalForm, sizes_of_units: Floats, n_outside: int) -> Iterator[_Fold]:
     """Yield the folds for cross-fitting; none if too few samples can be held out."""
     if n_outside >= max(len(form.hypothesis.units.of_sample), _LEAST_HELD_OUT):
         yield _Fold.whole(form)
         return
-    for fold in map(partial(_Fold.of, form), _halves(form)):
-        if fold is not None and fold.held_out.sum() + n_outside >= _LEAST_HELD_OUT:
+    known: dict[bytes, _Fold | None] = {}
+    for chosen in _halves(form, sizes_of_units):
+        if (fold := _Fold.of(form, chosen, known)) is not None:
+            if fold.held_out.sum() + n_outside < _LEAST_HELD_OUT:
+                return
             yield fold
-        elif fold is not None:
-            return
-
-
-@once_per_design
-def _can_split(form: ZeroDiagonalForm, n_outside: int) -> bool:
-    return any(_folds(form, n_outside))
 
 
 def _spread_differs(products: RescaledProducts, form: ZeroDiagonalForm) -> bool:
@@ -182,17 +194,18 @@ def _change(
 
 
 def correct_scaling(
-    problem: TermProblem, form: ZeroDiagonalForm, data: Decomposition, outside: Floats | None = None
+    problem: TermProblem, form: ZeroDiagonalForm, data: Decomposition
 ) -> TermProblem:
-    """Correct T and its root. `outside` holds any other samples that the SDs were taken from."""
-    hypothesis, n_outside = problem.hypothesis, 0 if outside is None else len(outside)
+    """Correct T and its root, given the samples' data."""
+    hypothesis, n_outside = problem.hypothesis, 0 if data.outside is None else len(data.outside)
     if not is_scaled(data) or len(hypothesis.units) > _UNITS_FOR_NO_BIAS * np.sqrt(data.shape[1]):
         return problem
-    products = RescaledProducts(hypothesis, data, outside)
-    if _can_split(form, n_outside):
+    products = RescaledProducts(hypothesis, data)
+    every_fold = _folds(form, problem.units.residual_squares(), n_outside)
+    if first := next(every_fold, None):
         if not _spread_differs(products, form):
             return problem
-        name, folds = CROSS_FITTED, list(_folds(form, n_outside))
+        name, folds = CROSS_FITTED, [first, *every_fold]
         weights = np.array([fold.held_out for fold in folds], dtype=float)
     else:
         name, folds, weights = (

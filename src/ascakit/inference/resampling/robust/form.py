@@ -21,7 +21,7 @@ from ascakit.inference.resampling.robust.rows import UNINFORMATIVE, Rows, UnitRo
 LEAST_ERROR_DF = 3
 # From here on, Student's t at 5% is under a fifth above the normal value.
 _LEAST_DF_OF_BLOCKS = 8
-_BLIND = 1e-6
+_BLIND, _NO_LEVERAGE = 1e-6, 1e-22
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class ZeroDiagonalForm:
     def error_df(self) -> float:
         """The residual df of the units that the term bears on, counted in clusters."""
         rows = self.rows
-        involved = rows.cluster_means(rows.kept - rows.residual_share) > UNINFORMATIVE
+        involved = rows.cluster_means(rows.term_leverages) > _NO_LEVERAGE
         return float(rows.cluster_means(rows.residual_share) @ involved)
 
     @property
@@ -93,7 +93,7 @@ def form_on(rows: Rows | None, hypothesis: Hypothesis) -> ZeroDiagonalForm | Non
     if form.error_df < LEAST_ERROR_DF - _BLIND or form.is_blind:
         return None
     # A term that each subject has of its own, such as one nested in them, has no replicates here.
-    unreplicated = (rows.kept - rows.residual_share) @ form.unreplicated
+    unreplicated = rows.term_leverages @ form.unreplicated
     return None if rows.clustered and unreplicated > hypothesis.df - 1 + _BLIND else form
 
 

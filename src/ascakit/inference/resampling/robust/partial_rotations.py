@@ -30,6 +30,7 @@ from ascakit.inference.resampling.robust.studentised import (
     Statistic,
     no_evidence,
     nonzero,
+    observed_z,
     squared_root,
     studentised,
 )
@@ -303,10 +304,11 @@ def partial_rotation_trial(
         and units.correction is None
         and isinstance(form.rows, UnitRows)
     ):
-        numerator, square = statistic.parts_of_rows(units.data, basis, form, size)
+        parts = statistic.parts_of_rows(units.data, basis, form, size)
     else:
-        numerator, square = statistic.parts(form.rows.take_both(units.gram(basis)) / size)
-    observed = float(studentised(numerator - problem.bias / size, square * problem.se_factor**2))
+        parts = statistic.parts(form.rows.take_both(units.gram(basis)) / size)
+    between_units = statistic.shares.sum() - squared_norm(statistic.clusters.own_weight)
+    observed = observed_z(problem, parts, size, between_units)
     if observed == -np.inf:
         return no_evidence(wanted)
     prediction = _Prediction(statistic, eigenvalues)

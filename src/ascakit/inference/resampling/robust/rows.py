@@ -16,7 +16,7 @@ import numpy as np
 
 from ascakit._groups import combine, first_rows, members_by_size
 from ascakit._linalg import row_squares
-from ascakit._structured import Structured, squares_times, thinned
+from ascakit._structured import Structured, squares_times, structured, thinned
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.memo import once_per_design
 from ascakit.design.space import Space
@@ -185,6 +185,8 @@ class Rows:
 
     def take_both(self, matrix: Floats) -> Floats:
         """Turn a symmetric units x units matrix into one with these rows and columns."""
+        if isinstance(matrix, Structured) and not isinstance(self.selection, np.ndarray):
+            return structured(self.selection) @ matrix @ structured(self.selection).T
         return self.take(self.take(matrix).T)
 
     def units_in(self, rows: Ints) -> Ints:
@@ -317,9 +319,14 @@ class Rows:
         return self.own_products(self.term)
 
     @property
+    def term_leverages(self) -> Floats:
+        """The diagonal of H."""
+        return row_squares(self.term)
+
+    @property
     def residual_share(self) -> Floats:
         """The diagonal of M, the projector on the full model's residuals."""
-        return self.kept - row_squares(self.term)
+        return self.kept - self.term_leverages
 
     def largest_eigenvalues(self, entries: Floats) -> Floats:
         """Return that of each block of a symmetric block-diagonal matrix."""
@@ -424,6 +431,13 @@ class UnitRows(Rows):
     def term_blocks(self) -> Floats:
         """The diagonal of the projector on the term."""
         return self.by_row(self.cell_kept - self._cell_share)
+
+    @property
+    def term_leverages(self) -> Floats:
+        """The diagonal of H, to a relative accuracy that the difference in `term_blocks` lacks."""
+        return self.by_row(
+            row_squares(self.hypothesis.space.basis @ self.hypothesis.basis)[self.cells]
+        )
 
     @property
     def residual_share(self) -> Floats:

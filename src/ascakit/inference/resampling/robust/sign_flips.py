@@ -49,7 +49,7 @@ def variance_shortfall(form: ZeroDiagonalForm) -> float:
         np.add.reduceat(blocks**2, rows.pairs[2][rows.starts]) if rows.clustered else blocks**2
     )
     kept = rows.cluster_means(rows.kept)
-    return float(3 * squares @ ((1 - kept) / kept**3) / (rows.kept - rows.residual_share).sum())
+    return float(3 * squares @ ((1 - kept) / kept**3) / form.hypothesis.df)
 
 
 def _units_per_effect(form: ZeroDiagonalForm) -> float:

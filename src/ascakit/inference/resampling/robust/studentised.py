@@ -244,6 +244,21 @@ def nonzero(eigenvalues: Floats, rank: int) -> Floats:
     return np.asarray(ordered[np.abs(ordered) > _ZERO_EIGENVALUE * np.abs(ordered[0])])
 
 
+def observed_z(
+    problem: TermProblem, parts: tuple[Floats, Floats], size: float, form_ss: float
+) -> float:
+    """Apply the problem's corrections to T and the square of its root, computed from G / size.
+
+    `form_ss` is the sum of the squares of A's entries between different units.
+    """
+    if studentised(*parts) == -np.inf:
+        return -np.inf
+    square = np.maximum(
+        parts[1] * problem.se_factor**2, form_ss * (problem.least_product_sd / size) ** 2
+    )
+    return float(studentised(parts[0] - problem.bias / size, square))
+
+
 def no_evidence(wanted: int) -> Trial:
     """Return the test of data in which no two units vary together: every draw ties with them."""
     return Trial(0.0, Signs(1, wanted, 0), len, np.zeros, (1, 1))
@@ -259,8 +274,7 @@ def studentised_trial(
     statistic, rows = Statistic.of(form), form.rows
     G = rows.take_both(np.asarray(problem.units.gram(problem.hypothesis.basis)))
     size = np.abs(G).max()
-    numerator, square = statistic.parts(G / size)
-    observed = studentised(numerator - problem.bias / size, square * problem.se_factor**2)
+    observed = observed_z(problem, statistic.parts(G / size), size, statistic.weights.whole.sum())
     if observed == -np.inf:
         return no_evidence(wanted)
     rank = round(statistic.R.trace())
@@ -275,7 +289,7 @@ def studentised_trial(
 
     draws = Frames(rank, len(eigenvalues), wanted, seed)
     return PassTrial(
-        float(observed),
+        observed,
         draws,
         rotated,
         np.asarray,
