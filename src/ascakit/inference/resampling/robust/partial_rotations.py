@@ -37,7 +37,7 @@ from ascakit.inference.resampling.robust.studentised import (
 from ascakit.inference.resampling.rotation import Rotations
 
 # These trade time against the accuracy of the draws. None changes the observed statistic.
-_MOST_INFLUENTIAL_ROWS = 20
+_MOST_INFLUENTIAL_ROWS, _LEAST_INFLUENCE = 20, 0.01
 _USUAL_PILOTS, _DRAWS_PER_PILOT = 20, 50
 _LEAST_PILOTS, _PILOT_OPERATIONS = 3, 4e10
 _PILOT_ENTRIES, _MOST_FRAME_ENTRIES = 1 << 22, 1 << 23
@@ -79,7 +79,9 @@ def _influential(shares: Floats, sizes: Ints) -> Ints:
     """Choose the clusters with the largest shares of T's variance, unless they tie with others."""
     order = np.argsort(-shares, kind="stable")
     first_left = order[np.searchsorted(sizes[order].cumsum(), _MOST_INFLUENTIAL_ROWS, "right")]
-    return np.flatnonzero(shares > shares[first_left] * (1 + 1e-6))
+    return np.flatnonzero(
+        shares > max(shares[first_left] * (1 + 1e-6), _LEAST_INFLUENCE * shares.sum())
+    )
 
 
 def _span(columns: Floats) -> Floats:
