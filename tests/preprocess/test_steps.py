@@ -14,6 +14,7 @@ TABLE = pd.DataFrame({"A": CELL // 2, "B": CELL % 2, "batch": np.arange(24) % 2}
 Y = np.exp(RNG.normal(size=(24, 15)) / 2) * np.arange(1, 16)
 LOGS, FIRST, REST = np.log(Y), range(5), range(5, 15)
 SD = Y.std(axis=0, ddof=1)
+REFERENCE = np.median(Y / Y.sum(axis=1, keepdims=True), axis=0) * np.median(Y.sum(axis=1))
 
 
 def fit(values=Y, formula="A * B", **options):
@@ -40,7 +41,7 @@ def baseline(row):
 STEPS = [
     ("sum", Y / Y.sum(axis=1, keepdims=True)),
     ("median", Y / np.median(Y, axis=1, keepdims=True)),
-    ("pqn", Y / np.median(Y / np.median(Y, axis=0), axis=1, keepdims=True)),
+    ("pqn", Y / np.median(Y / REFERENCE, axis=1, keepdims=True)),
     (pp.InternalStandard(2), Y / Y[:, [2]]),
     ("clr", np.log(Y / stats.gmean(Y, axis=1, keepdims=True))),
     ("snv", stats.zscore(Y, axis=1, ddof=1)),
@@ -128,7 +129,7 @@ def test_gaps_are_skipped_or_refused(options):
     values[8, 3] = np.nan
     if any(
         word in str(pp.Pipeline(*map(options.get, ["preprocess", "scale"])))
-        for word in ["sum", "median", "ratios", "variates", "baseline", "Golay", "rank", "residual"]
+        for word in ["sum", "ratios", "variates", "baseline", "Golay", "rank", "residual"]
     ):
         with pytest.raises(ValueError, match="needs complete data"):
             fit(values, missing="impute", **options)

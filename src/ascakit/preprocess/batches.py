@@ -13,6 +13,7 @@ from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.levels import read_levels
 from ascakit.design.variables import column_labels, read_column
+from ascakit.preprocess.columns import CANCELLATION
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.step import Labels, Step
 
@@ -69,10 +70,16 @@ class WithinLevels(Step):
         """Return the levels and their means."""
         self.term(design)
         (codes, levels), seen = column_levels(design.table, self.factor), ~np.isnan(block.values)
-        # Taking one value off first keeps a constant exactly constant.
-        origin = np.fmax.reduce(block.values, axis=0)
-        sums = group_sums(np.where(seen, block.values - origin, 0), codes)
-        return levels, origin + sums / np.maximum(group_sums(seen * 1.0, codes), 1)
+        counts = np.maximum(group_sums(seen * 1.0, codes), 1)
+        # A level that lacks a variable gets one of the variable's values.
+        means = np.tile(np.fmax.reduce(block.values, axis=0), (len(levels), 1))
+        for _ in range(2):  # the second pass takes off what rounding left of the first
+            means += group_sums(np.where(seen, block.values - means[codes], 0), codes) / counts
+        return levels, means
+
+    def rounding_error(self, block: Responses, learned: Any) -> Floats:
+        """Allow for the subtraction of the means."""
+        return np.asarray(CANCELLATION * np.abs(learned[1]).max(axis=0))
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the values less the training means of their levels."""

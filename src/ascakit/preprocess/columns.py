@@ -9,6 +9,8 @@ from ascakit._types import Bools, Floats, Ints
 
 ROUNDING = 8 * np.finfo(float).eps
 """A spread this small beside the values themselves is rounding, not variation."""
+CANCELLATION = 1e-13
+"""What rounding may leave of a difference that is zero, as a share of the numbers subtracted."""
 
 _CACHED_ENTRIES = 1 << 15
 _LONGEST_SORTED = 1000
@@ -76,11 +78,18 @@ def centre(
     return centred, means, counts
 
 
-def level(values: Floats) -> None:
-    """Make a column constant, in place, if it varies by rounding alone."""
+def levelled(values: Floats, error: Floats | float = 0) -> Floats:
+    """Make a column constant if it varies by rounding alone, or by no more than its `error`.
+
+    Values that may be written to are changed in place.
+    """
     first, last = values[0], values[-1]
-    suspects = np.flatnonzero(~(np.abs(first - last) >= 8 * ROUNDING * np.abs(first)))
+    error = np.broadcast_to(error, first.shape)
+    suspects = np.flatnonzero(~(np.abs(first - last) > 8 * ROUNDING * np.abs(first) + error))
     part = values[:, suspects]
     low, high = np.fmin.reduce(part, axis=0), np.fmax.reduce(part, axis=0)
-    flat = (low < high) & (high - low <= 4 * ROUNDING * np.abs(high))
-    values[:, suspects[flat]] = np.where(np.isnan(part[:, flat]), np.nan, high[flat])
+    flat = (low < high) & (high - low <= 4 * ROUNDING * np.abs(high) + error[suspects])
+    if flat.any():
+        values = values if values.flags.writeable else values.copy()
+        values[:, suspects[flat]] = np.where(np.isnan(part[:, flat]), np.nan, high[flat])
+    return values

@@ -112,9 +112,8 @@ def _measured(table: Responses, design: Design | None, metric: Any, steps: Any) 
             "preprocess= needs a formula here, and cannot centre within levels: put that factor "
             "in the formula."
         )
-    for step in pipeline.steps:
-        assert design is not None
-        table = step.run(table, step.learn(step.block(table), design), design.table)
+    if design is not None:
+        table = pipeline.run_steps(table, design)[0]
     name = metric if isinstance(metric, str) else getattr(metric, "__name__", "custom")
     what = [f"{name} distances of {counted(len(table.variables), 'variable')}", *pipeline.steps]
     matrix = None if metric == "euclidean" else measure(table, metric)

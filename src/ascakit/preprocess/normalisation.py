@@ -1,18 +1,21 @@
 """Steps that make samples comparable, each from its own row."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_count, counted, listing
 from ascakit._linalg import column_squares
-from ascakit._types import Floats
+from ascakit._types import Bools, Floats
 from ascakit.design import Design
-from ascakit.preprocess.columns import ROUNDING, centre, medians
+from ascakit.preprocess.columns import CANCELLATION, ROUNDING, centre, medians
 from ascakit.preprocess.intake import Responses
+from ascakit.preprocess.spectral_axis import bands, channels
 from ascakit.preprocess.step import Step, after_adding, find_variables
+
+_REFINEMENTS = 2
 
 
 def _divided(block: Responses, sizes: Floats, what: str, own: Floats | None = None) -> Floats:
@@ -31,6 +34,55 @@ def _divided(block: Responses, sizes: Floats, what: str, own: Floats | None = No
     return np.asarray(np.divide(block.values if own is None else own, sizes[:, None], out=own))
 
 
+def _median_sample(values: Floats, totals: Floats) -> Floats:
+    """Return the median of the samples once each has the median total, which keeps the units."""
+    totals = np.where(totals > 0, totals, np.nan)[:, None]
+    return medians(values * (medians(totals) / totals))
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The median sample after normalisation to the total sum, by which dilutions are measured."""
+
+    values: Floats
+    common: Bools
+    """Marks the variables that were observed at least as often as the median one.
+
+    The others may lie near a detection limit, where a dilute sample shows only its high values.
+    """
+
+    @classmethod
+    def of(cls, block: Responses) -> Self:
+        """Learn it from samples."""
+        values, common = block.values, np.ones(len(block.variables), dtype=bool)
+        if (gaps := block.gaps) is None:
+            return cls(_median_sample(values, values.sum(axis=1)), common)
+        n_missing = gaps.sum(axis=0)
+        common = n_missing <= np.median(n_missing)
+        reference = cls(_median_sample(values, np.nansum(values, axis=1)), common)
+        # A sample that lacks a large peak is not dilute, so its total counts what that would be.
+        for _ in range(_REFINEMENTS):
+            totals = np.nansum(reference.completed(values), axis=1)
+            reference = cls(_median_sample(values, totals), common)
+        return reference
+
+    def dilutions(self, values: Floats) -> Floats:
+        """Return each sample's median quotient: of the common variables, if it has any."""
+        divisors = np.where(self.values > 0, self.values, np.nan)
+        found = medians((values / np.where(self.common, divisors, np.nan)).T)
+        if (lacking := np.isnan(found)).any():
+            found[lacking] = medians((values[lacking] / divisors).T)
+        return found
+
+    def completed(self, values: Floats) -> Floats:
+        """Put the reference, at each sample's dilution, in place of the missing values."""
+        return np.where(np.isnan(values), np.outer(self.dilutions(values), self.values), values)
+
+
+def _largest(block: Responses) -> float:
+    return float(max(block.values.max(), -block.values.min()))
+
+
 @dataclass(frozen=True)
 class TotalSum(Step):
     """Divide each sample by its sum: ``"sum"`` or ``"total_sum"``."""
@@ -45,21 +97,34 @@ class TotalSum(Step):
 
 @dataclass(frozen=True)
 class Median(Step):
-    """Divide each sample by its median: ``"median"``."""
+    """Divide each sample by its median: ``"median"``.
+
+    A missing value counts as the reference sample of :class:`PQN` at that sample's dilution. The
+    median of the observed values alone is too high in a dilute sample, which lacks its small ones.
+    """
 
     wording = "normalised to the sample median"
-    takes_gaps = False
+
+    def learn(self, block: Responses, design: Design) -> Reference | None:
+        """Return the reference sample, if any value is missing."""
+        return Reference.of(block) if block.incomplete else None
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the multiples of the median."""
-        return _divided(block, medians(block.values.T), "median")
+        values = block.values
+        if block.incomplete:
+            values = (learned or Reference.of(block)).completed(values)
+        return _divided(block, medians(values.T), "median")
 
 
 @dataclass(frozen=True)
 class PQN(Step):
-    """Divide each sample by its median quotient to the median training sample: ``"pqn"``.
+    """Divide each sample by its median quotient to a reference sample: ``"pqn"``.
 
-    Gaps, and variables whose median is not positive, give no quotient.
+    The reference is the median of the training samples, once each is scaled to their median total
+    sum. So it does not depend on their dilutions, and the result keeps the units of the data.
+    A variable gives no quotient if its reference is not positive, or if it is missing more often
+    than the median variable.
 
     References
     ----------
@@ -68,14 +133,13 @@ class PQN(Step):
 
     wording = "normalised by probabilistic quotients"
 
-    def learn(self, block: Responses, design: Design) -> Floats:
+    def learn(self, block: Responses, design: Design) -> Reference:
         """Return the reference sample."""
-        return medians(block.values)
+        return Reference.of(block)
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the samples at the reference's dilution."""
-        sizes = medians((block.values / np.where(learned > 0, learned, np.nan)).T)
-        return _divided(block, sizes, "median quotient")
+        return _divided(block, learned.dilutions(block.values), "median quotient")
 
 
 @dataclass(frozen=True)
@@ -119,6 +183,10 @@ class CLR(Step):
         logs -= logs.mean(axis=1, keepdims=True)
         return logs
 
+    def rounding_error(self, block: Responses, learned: Any) -> float:
+        """Allow for the subtraction of logarithms."""
+        return CANCELLATION
+
 
 @dataclass(frozen=True)
 class SNV(Step):
@@ -141,13 +209,19 @@ class SNV(Step):
         sd[sd <= ROUNDING * np.abs(mean)] = 0
         return _divided(block, sd, "standard deviation", centred.T)
 
+    def rounding_error(self, block: Responses, learned: Any) -> float:
+        """Allow for the subtraction of each spectrum's mean, in units of its spread."""
+        low, high = block.values.min(axis=1), block.values.max(axis=1)
+        return CANCELLATION * float((np.maximum(high, -low) / (high - low)).max())
+
 
 @dataclass(frozen=True)
 class Baseline(Step):
     """Subtract a polynomial that runs under each spectrum's peaks: ``"baseline"``.
 
     A polynomial of `degree` is fitted, what lies above it is cut off, and so on for `iterations`
-    fits. One fit is plain detrending. The variables count as equally spaced.
+    fits. One fit is plain detrending. The variables count as equally spaced, but labels that
+    are numbers show where a band was removed, and the polynomial spans it.
 
     References
     ----------
@@ -166,11 +240,17 @@ class Baseline(Step):
             raise ValueError(
                 f"A baseline of degree {degree} leaves nothing of {counted(width, 'variable')}."
             )
-        basis = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, width), degree))[0]
+        axis = channels(block.variables)
+        axis = 2 * (axis - axis.min()) / np.ptp(axis) - 1
+        basis = np.linalg.qr(np.polynomial.legendre.legvander(axis, degree))[0]
         clipped = block.values.copy()
         for _ in range(check_count("iterations", self.iterations) - 1):
             np.minimum(clipped, (clipped @ basis) @ basis.T, out=clipped)
         return np.asarray(block.values - (clipped @ basis) @ basis.T)
+
+    def rounding_error(self, block: Responses, learned: Any) -> float:
+        """Allow for the subtraction of the baselines."""
+        return CANCELLATION * _largest(block)
 
 
 @dataclass(frozen=True)
@@ -178,7 +258,8 @@ class SavitzkyGolay(Step):
     """Smooth or differentiate each spectrum with SciPy's ``savgol_filter``: ``"savgol"``.
 
     It fits polynomials of `degree` to `window` neighbouring variables, which count as equally
-    spaced, and returns their `derivative`.
+    spaced, and returns their `derivative`. Where labels that are numbers show that a band was
+    removed, each side is filtered on its own.
 
     References
     ----------
@@ -205,4 +286,21 @@ class SavitzkyGolay(Step):
                 f"SavitzkyGolay(window={window}) needs an odd window of at most the "
                 f"{counted(width, 'variable')} that it filters."
             )
-        return np.asarray(savgol_filter(block.values, window, degree, self.derivative, axis=1))
+        filtered = np.empty_like(block.values)
+        for band in bands(block.variables):
+            if len(names := block.variables[band]) < window:
+                raise ValueError(
+                    f"By its labels the spectrum has a band of only "
+                    f"{counted(len(names), 'variable')} ({listing(names)}), and "
+                    f"SavitzkyGolay(window={window}) cannot filter across a gap. Drop that band, "
+                    "or filter first and remove channels afterwards. If the labels are no places "
+                    "on an axis, pass responses.set_axis(range(responses.shape[1]), axis=1)."
+                )
+            filtered[:, band] = savgol_filter(
+                block.values[:, band], window, degree, self.derivative, axis=1
+            )
+        return filtered
+
+    def rounding_error(self, block: Responses, learned: Any) -> float:
+        """Allow for the differences between neighbours."""
+        return CANCELLATION * _largest(block)

@@ -13,7 +13,7 @@ from ascakit._types import Bools, Floats
 from ascakit.design import Design
 from ascakit.preprocess import normalisation, transforms
 from ascakit.preprocess.batches import WithinLevels
-from ascakit.preprocess.columns import ROUNDING, centre, level
+from ascakit.preprocess.columns import ROUNDING, centre, levelled
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.ranks import Rank
 from ascakit.preprocess.scaling import (
@@ -47,6 +47,12 @@ _COMES_LAST = {Rank: 1, WithinLevels: 2}
 _SCALINGS = {"auto": Auto, "pareto": Pareto, "range": Range, "residual": ResidualSD}
 _BY_COLUMN = (transforms.Log, transforms.Sqrt, Auto, Pareto, Range, ResidualSD, ReferenceSD)
 _FROM_SD_ALONE = (Auto, Pareto, Blocks)
+
+
+def _read_only(values: Floats) -> Floats:
+    view = values.view()
+    view.flags.writeable = False
+    return view
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,24 +182,39 @@ class Pipeline:
             return all(type(part) in _BY_COLUMN and part.variables is None for part in parts)
         return all(type(part) in _FROM_SD_ALONE for part in parts)
 
+    def run_steps(
+        self, responses: Responses, design: Design
+    ) -> tuple[Responses, tuple[tuple[Step, Any], ...]]:
+        """Learn and apply the steps. Return the table, and each step with what it learned.
+
+        A variable that varies by rounding alone is made constant, or a later step or a scaling
+        would magnify that.
+        """
+        if self.steps:
+            responses = replace(responses, values=levelled(_read_only(responses.values)))
+        steps = []
+        for step in self.steps:
+            block, error = step.block(responses), np.zeros(len(responses.variables))
+            learned = step.learn(block, design)
+            responses = step.run(responses, learned, design.table)
+            error[step.columns(responses.variables)] = step.rounding_error(block, learned)
+            responses = replace(responses, values=levelled(responses.values, error))
+            steps.append((step, learned))
+        return responses, tuple(steps)
+
     def fit(self, responses: Responses, design: Design) -> tuple[FittedPipeline, Floats]:
         """Learn from the samples, and return them preprocessed and centred, in a new array.
 
         Missing values count for nothing, and come back as zeros.
         """
-        steps, responses = [], responses.in_memory()
-        for step in self.steps:
-            learned = step.learn(step.block(responses), design)
-            responses = step.run(responses, learned, design.table)
-            level(responses.values)  # the next step would magnify rounding
-            steps.append((step, learned))
+        responses, steps = self.run_steps(responses.in_memory(), design)
         gaps = responses.gaps
         centred, center, counts = centre(responses.values, gaps, in_place=bool(steps))
         if not self.scalings:
-            return FittedPipeline(center, None, tuple(steps)), centred
+            return FittedPipeline(center, None, steps), centred
         sd = np.sqrt(column_squares(centred) / np.maximum(counts - 1, 1))
         divisor = self.rescale(centred, center, sd, responses, design, gaps)
-        return FittedPipeline(center, divisor, tuple(steps)), centred
+        return FittedPipeline(center, divisor, steps), centred
 
     def rescale(
         self,

@@ -89,6 +89,10 @@ class Step(Operation):
         """Return a block's new values, in a new array. `table` holds the samples' design rows."""
         raise NotImplementedError
 
+    def rounding_error(self, block: Responses, learned: Any) -> Floats | float:
+        """Return what rounding may leave where the result is zero, in all variables or in each."""
+        return 0
+
     def block(self, responses: Responses) -> Responses:
         """Take its variables out of a table."""
         if self.variables is not None:
@@ -98,7 +102,8 @@ class Step(Operation):
         if not self.takes_gaps:
             responses.refuse_gaps(
                 f"{type(self).__name__} needs complete data. Drop those variables, leave them out "
-                "with variables=, or choose a step that skips gaps, such as 'pqn' or 'log'."
+                "with variables=, or choose a step that takes missing values, such as 'pqn', "
+                "'median' or 'log'."
             )
         return responses
 
@@ -125,15 +130,32 @@ class Step(Operation):
                 f"{counted(len(names), 'variable')} ({listing(names)}). {cure}"
             )
 
+    def _cure_for_zeros(self, values: Floats, offset: float) -> str:
+        # A customary 1 would dwarf shares, and leave their logarithm a straight line.
+        least = np.min(values, where=values > 0, initial=np.inf)
+        cure = "Drop those variables."
+        if np.isfinite(least):
+            cure = (
+                "Add a constant that is small beside the values at this step, such as half the "
+                f"least positive one: ascakit.preprocess.{type(self).__name__}"
+                f"(offset={offset + float(f'{least / 2:.2g}'):.12g}). Or drop those variables."
+            )
+        if self.takes_gaps:
+            cure += (
+                " If zeros stand for values that were not measured, make them NaN, give asca "
+                "missing='impute', and normalise by 'pqn' or 'median' if at all."
+            )
+        return cure
+
     def logarithms(self, block: Responses, offset: float = 0) -> Floats:
         """Take natural logarithms, refusing values that have none."""
         values = block.values + offset if offset else block.values
-        self.refuse(
-            block,
-            values <= 0,
-            "cannot take zeros or negative values",
-            f"Add a constant with ascakit.preprocess.{type(self).__name__}(offset=...), use "
-            "'yeojohnson' or 'rank' instead, or leave them out with variables=. If zeros stand for "
-            "values that were not measured, make them NaN and pass missing='impute'.",
-        )
+        if (bad := values <= 0).any():
+            cure = (
+                "Are they logarithms already? If not, use 'yeojohnson' instead, which takes either "
+                "sign."
+                if (values < 0).any()
+                else self._cure_for_zeros(values, offset)
+            )
+            self.refuse(block, bad, "cannot take zeros or negative values", cure)
         return np.asarray(np.log(values, out=values if offset else None))

@@ -1,0 +1,51 @@
+"""Where the variables of a spectrum lie on its axis, read from their labels."""
+
+import re
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from ascakit._types import Floats
+
+_LABEL = re.compile(r"(\D*?)(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)(\D*|\s*cm-1)")
+_NEIGHBOURS = 21
+# In usual steps. One removed channel makes a step of 2, but so do labels that were rounded, as in
+# 400, 401, 403, 404, 405, 407. Those do it again and again.
+_GAP, _GAP_IF_ROUNDED = 1.75, 2.25
+_MOST_GAPS = 0.05
+
+
+def _positions(variables: pd.Index) -> Floats | None:
+    """Read labels such as 1100, "1100.5", "X1100" or "1100 nm", if all have the same form."""
+    labels = variables.get_level_values(-1)
+    if labels.dtype.kind in "iuf":
+        return None if labels.hasnans else labels.to_numpy(dtype=float)
+    found = [match for label in labels.tolist() if (match := _LABEL.fullmatch(str(label)))]
+    if len(found) < len(labels) or len({match.group(1, 3) for match in found}) > 1:
+        return None
+    return np.array([float(match[2]) for match in found])
+
+
+def channels(variables: pd.Index) -> Floats:
+    """Return each variable's channel number, which skips those of removed channels.
+
+    A step is compared with the median of its neighbours, so the spacing may drift.
+    """
+    from scipy.ndimage import median_filter
+
+    widths, positions = np.ones(len(variables) - 1), _positions(variables)
+    if positions is not None and len(moves := np.flatnonzero(np.diff(positions))):
+        steps = np.diff(positions)[moves]
+        steps *= np.sign(np.median(steps)) or 1
+        steps /= median_filter(np.abs(steps), min(_NEIGHBOURS, len(steps) | 1), mode="mirror")
+        rounded = (steps > _GAP).sum() > max(_MOST_GAPS * len(steps), 1)
+        gaps = (steps < 0) | (steps > (_GAP_IF_ROUNDED if rounded else _GAP))
+        widths[moves[gaps]] = steps[gaps]
+    return np.append(0.0, widths.cumsum())
+
+
+def bands(variables: pd.Index) -> list[slice]:
+    """Cut a spectrum where channels were removed, and where its axis starts again."""
+    cuts = np.flatnonzero(~np.isclose(np.diff(channels(variables)), 1)) + 1
+    return [slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(variables)])]
