@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property, reduce
-from itertools import combinations
 from operator import add
 from typing import Any, Literal, NoReturn, Self, TypeAlias
 
@@ -12,7 +11,6 @@ import pandas as pd
 
 from ascakit._checks import as_names, check_choice, counted, suggestion
 from ascakit._result import Result, Section
-from ascakit._structured import exceeds
 from ascakit._types import Floats, Ints
 from ascakit.design import ems, summary
 from ascakit.design.coding import Coder
@@ -24,6 +22,7 @@ from ascakit.design.expressions import factor_argument
 from ascakit.design.formula import parse, spelling
 from ascakit.design.levels import read_levels
 from ascakit.design.space import Space
+from ascakit.design.subspaces import are_orthogonal
 from ascakit.design.tables import as_design_table
 from ascakit.design.terms import (
     RESIDUALS,
@@ -41,6 +40,16 @@ Names: TypeAlias = str | Sequence[str]
 Coding: TypeAlias = str | Mapping[str, str]
 
 SS_TYPES = {1: "Type I", 2: "Type II", 3: "Type III", "simultaneous": "simultaneous"}
+
+
+def _adjusted_for(terms: Mapping[str, Term], ss_type: SSType) -> dict[str, list[str]]:
+    names = list(terms)
+    if ss_type == 1:
+        return {name: names[:place] for place, name in enumerate(names)}
+    return {
+        name: [o for o in names if o != name and not (ss_type == 2 and name in terms[o].contains)]
+        for name in names
+    }
 
 
 class Design(Result):
@@ -137,19 +146,9 @@ class Design(Result):
         if after_all_others:
             check_full_cells(coder, self.ss_type)
         codings = {name: coder.spanning(name) for name in terms}
-        space = Space(coder.cell, codings, {name: self._adjusted_for(name) for name in terms})
+        space = Space(coder.cell, codings, _adjusted_for(terms, self.ss_type))
         check_terms_distinct(space, terms, fully=after_all_others)
         vars(self).update(table=table, variables=variables, space=space, _coder=coder)
-
-    def _adjusted_for(self, name: str) -> list[str]:
-        terms = self.terms
-        if self.ss_type == 1:
-            return list(terms)[: list(terms).index(name)]
-        return [
-            other
-            for other in terms
-            if other != name and not (self.ss_type == 2 and name in terms[other].contains)
-        ]
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("A Design cannot be changed. Build a new one.")
@@ -325,9 +324,8 @@ class Design(Result):
     def balanced(self) -> bool:
         """Whether each term's levels are equally filled and all terms are orthogonal."""
         sizes = (np.bincount(self.levels(term.factors)) for term in self.terms.values())
-        overlaps = (one.T @ other for one, other in combinations(self.space.spans.values(), 2))
         filled = all(np.ptp(size) == 0 for size in sizes)
-        return filled and not any(exceeds(overlap, 1e-9) for overlap in overlaps)
+        return filled and are_orthogonal([*self.space.spans.values()])
 
     @cached_property
     def _estimation(self) -> Estimation:

@@ -1,5 +1,6 @@
 """Linear maps from a fit's coordinates to its effects, which depend on the design alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from ascakit._linalg import RANK_TOLERANCE, joined, without
 from ascakit._structured import Structured, thin_product
 from ascakit._types import Floats
 from ascakit.design.space import Space
+from ascakit.design.subspaces import Subspaces
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +48,17 @@ def sequential_effect(space: Space, name: str) -> EffectMap:
     return EffectMap(hypothesis, hypothesis.T, np.eye(1, space.rank)[0] * space.basis[0, 0])
 
 
-def regression_effect(spans: dict[str, Floats], name: str, level: float) -> EffectMap:
-    """Take the term's coding times its coefficients, in the model of the given spans.
+def adjusted_effect(model: Subspaces, name: str, others: Sequence[str], level: float) -> EffectMap:
+    """Take the term's coding times its coefficients, in the model of it and some other terms.
 
     `level` is the height of the basis's constant first column.
     """
-    span = spans[name]
-    intercept = np.eye(len(span), 1)
-    others = [columns for other, columns in spans.items() if other != name]
-    origin = level * _estimator(intercept, joined([span, *others]))[0]
-    return EffectMap(span, _estimator(span, joined([intercept, *others])), origin)
+    span = model.terms[name]
+    origin = level * _estimator(model.intercept, model.span([name, *others], intercept=False))[0]
+    return EffectMap(span, _estimator(span, model.span(others)), origin)
+
+
+def regression_effect(spans: dict[str, Floats], name: str, level: float) -> EffectMap:
+    """Do as `adjusted_effect` does, in the model of an intercept and all of the given spans."""
+    model = Subspaces(np.eye(len(spans[name]), 1), spans)
+    return adjusted_effect(model, name, [other for other in spans if other != name], level)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ascakit._linalg import squared_norm
+from ascakit._linalg import column_squares, squared_norm
+from ascakit._structured import side_by_side
 from ascakit._types import Floats
 from ascakit.design.space import Space
 from ascakit.design.terms import RESIDUALS, Term
@@ -87,10 +88,13 @@ def expected_mean_squares(
 def fixed_parts(space: Space, fixed: Iterable[str]) -> dict[str, list[str]]:
     """List the fixed effects in each mean square; Types I and II may let in other terms'."""
     spans = {name: space.spans[name] for name in fixed}
-    return {
-        name: [t for t, span in spans.items() if squared_norm(hypothesis.T @ span) > _NEGLIGIBLE]
-        for name, hypothesis in space.hypotheses.items()
-    }
+    names, parts = list(spans), {}
+    columns = side_by_side(np.empty((space.rank, 0)), *spans.values())
+    owner = np.repeat(np.arange(len(spans)), [span.shape[1] for span in spans.values()])
+    for name, hypothesis in space.hypotheses.items():
+        shares = np.bincount(owner, column_squares(hypothesis.T @ columns))
+        parts[name] = [names[i] for i in np.flatnonzero(shares > _NEGLIGIBLE)]
+    return parts
 
 
 def error_term(name: str, terms: Mapping[str, Term], ems: Mapping[str, Coefficients]) -> ErrorTerm:

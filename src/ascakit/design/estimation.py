@@ -11,8 +11,9 @@ from ascakit._structured import side_by_side, thin_product
 from ascakit._types import Floats, Ints
 from ascakit.design.coding import Coder
 from ascakit.design.contrasts import Contrast
-from ascakit.design.effects import EffectMap, regression_effect
+from ascakit.design.effects import EffectMap, adjusted_effect
 from ascakit.design.space import Space
+from ascakit.design.subspaces import Subspaces
 from ascakit.design.terms import RESIDUALS, level_codes
 from ascakit.design.units import Units, reduce_to_units
 
@@ -41,7 +42,7 @@ class Estimation:
             if contrasts == coder.contrasts
             else Coder(coder.terms, coder.variables, contrasts, coder.cell)
         )
-        self._effects: dict[tuple[str, frozenset[str], bool], EffectMap] = {}
+        self._effects: dict[tuple[str, tuple[str, ...], bool], EffectMap] = {}
         self._units = {RESIDUALS: Units(RESIDUALS, np.arange(space.n_rows), space)}
 
     def _chosen_span(self, name: str) -> Floats:
@@ -62,20 +63,20 @@ class Estimation:
         return span
 
     @cached_property
-    def _chosen_spans(self) -> dict[str, Floats]:
-        return {name: self._chosen_span(name) for name in self.terms}
+    def _chosen_spans(self) -> Subspaces:
+        spans = {name: self._chosen_span(name) for name in self.terms}
+        return Subspaces(self.space.subspaces.intercept, spans)
 
     def effect(
         self, name: str, beside: Sequence[str] | None = None, *, as_coded: bool = False
     ) -> EffectMap:
         """Return a term's effect beside some others or all, as coded or else centred."""
-        model = list(self.terms) if beside is None else [name, *beside]
+        others = [other for other in (self.terms if beside is None else beside) if other != name]
         as_coded = as_coded and self.chosen_coder is not self.centred_coder
-        key = (name, frozenset(model), as_coded)
+        key = (name, tuple(others), as_coded)
         if key not in self._effects:
-            spans = self._chosen_spans if as_coded else self.space.spans
-            fitted = {other: spans[other] for other in model}
-            self._effects[key] = regression_effect(fitted, name, self.space.basis[0, 0])
+            model = self._chosen_spans if as_coded else self.space.subspaces
+            self._effects[key] = adjusted_effect(model, name, others, self.space.basis[0, 0])
         return self._effects[key]
 
     def coefficients(self) -> tuple[Floats, list[str]]:

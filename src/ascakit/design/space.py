@@ -13,10 +13,11 @@ from typing import cast
 
 import numpy as np
 
-from ascakit._linalg import complement, extension, joined, orthonormal, row_squares
+from ascakit._linalg import complement, extension, orthonormal, row_squares
 from ascakit._structured import one_in_each_row, side_by_side, structure_pays
 from ascakit._types import Floats, Ints
 from ascakit.design.level_coding import LevelCoding
+from ascakit.design.subspaces import MANY_TERMS, Subspaces
 
 
 class Space:
@@ -59,13 +60,17 @@ class Space:
         self._level = None if absorbed is None else cast("LevelCoding", codings[absorbed]).level
         own = {n: orthonormal(weights * c) for n, c in codings.items() if n != absorbed}
         basis = self._leading_basis()
+        ranks = []
         for columns in own.values():
             basis = side_by_side(basis, extension(basis, columns))
+            ranks.append(basis.shape[1])
+        self._leading_ranks = ranks if absorbed is None else []
         self.basis: Floats = basis / weights
         self.spans = {
             name: basis.T @ own[name] if name in own else self.span_of(coding)
             for name, coding in codings.items()
         }
+        self.subspaces = Subspaces(np.eye(self.rank, int(intercept)), self.spans)
         self.hypotheses = {
             name: extension(self.span(others), self.spans[name])
             for name, others in self.adjusted_for.items()
@@ -136,8 +141,12 @@ class Space:
 
     def span(self, terms: Iterable[str]) -> Floats:
         """Return orthonormal coordinates of the intercept and some terms."""
-        intercept = np.eye(self.rank, int(self.intercept))
-        return joined([intercept, *(self.spans[name] for name in terms)])
+        names = list(terms)
+        count = len(names)
+        # The basis was built term by term, so the first terms span its first columns.
+        if MANY_TERMS <= count <= len(self._leading_ranks) and names == [*self.spans][:count]:
+            return np.eye(self.rank, self._leading_ranks[count - 1])
+        return self.subspaces.span(names)
 
     def coordinates(self, columns: Floats) -> Floats:
         """Project columns that have a row for each cell on the model."""

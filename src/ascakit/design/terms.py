@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import permutations
 
 from ascakit._groups import combine, constant_within
@@ -43,7 +44,7 @@ class Term:
     within: tuple[str, ...] = ()
     contains: frozenset[str] = frozenset()
 
-    @property
+    @cached_property
     def variables(self) -> frozenset[str]:
         """The names of its factors and covariates."""
         return frozenset(self.factors + self.covariates)
@@ -191,7 +192,7 @@ def _classify(
 
 
 def _contained(term: Term, terms: list[Term], variables: Variables) -> frozenset[str]:
-    covered = set(term.variables)
+    covered, slopes = set(term.variables), set(term.covariates)
     if term.has_units:
         units = level_codes(term.factors, variables)
         covered |= {name for name, v in variables.items() if constant_within(v.codes, units)}
@@ -199,10 +200,7 @@ def _contained(term: Term, terms: list[Term], variables: Variables) -> frozenset
         other.name
         for other in terms
         if other.variables < term.variables
-        or (
-            set(term.covariates) <= other.variables <= covered
-            and not term.variables <= other.variables
-        )
+        or (slopes <= other.variables <= covered and not term.variables <= other.variables)
     )
 
 
