@@ -12,7 +12,8 @@ from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS, TOTAL
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.missing.observed import observed_gain
+from ascakit.factorize.missing.lost_levels import LostLevels
+from ascakit.factorize.missing.observed import gain_over_observed_levels, observed_gain
 
 
 def ss_directions(design: Design, term: str) -> Floats:
@@ -20,6 +21,19 @@ def ss_directions(design: Design, term: str) -> Floats:
     if design.ss_type == "simultaneous":
         return design.effect_map([term]).estimator.T
     return design.space.hypotheses[term]
+
+
+def _observed_ss(design: Design, data: Decomposition, term: str) -> tuple[float, float]:
+    """Return what a term adds on each variable's observed rows, and its mean df."""
+    assert data.gaps is not None
+    space, terms = design.space, design.terms
+    before, hypothesis = space.adjusted_for[term], space.hypotheses[term]
+    random = [name for name in before if terms[name].random]
+    # Only Type III adjusts a term for those that contain it, and then it adjusts for all.
+    contained = any(term in terms[name].contains for name in random)
+    if contained and (lost := LostLevels(design, data.gaps, random)):
+        return gain_over_observed_levels(data, hypothesis, lost)
+    return observed_gain(data, space.span(before), hypothesis)
 
 
 @dataclass(frozen=True)
@@ -45,7 +59,7 @@ class Squares:
         assert data.observed_df is not None
         space, df = design.space, {}
         for name, hypothesis in space.hypotheses.items():
-            added, df[name] = observed_gain(data, space.span(space.adjusted_for[name]), hypothesis)
+            added, df[name] = _observed_ss(design, data, name)
             # The ratio is 1 unless the sums of squares are simultaneous, and so weighted.
             ss[name] = added * (ss[name] / filled if (filled := data.ss(hypothesis)) else 1)
         df[RESIDUALS], constant = float(data.observed_df.mean()), space.span(())

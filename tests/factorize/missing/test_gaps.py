@@ -139,13 +139,16 @@ def test_the_table_of_many_subjects_is_that_of_the_observed_rows(ss_type):
     table = pd.DataFrame(rows, columns=["A", "B", "S"])
     values = with_gaps(table, np.array([0.02, 0.35]), 2)
     model = ak.asca(values, "A * B + (1|S)", table, ss_type=ss_type, missing="impute")
-    space = model.design.space
+
+    def of_variable(column, terms):
+        seen = np.flatnonzero(~np.isnan(column))
+        space = model.design.take(seen).space
+        codings = (np.asarray(space.codings[term])[space.cell] for term in terms)
+        return observed_fit(np.hstack([np.ones((len(seen), 1)), *codings]), column[seen])[1:]
 
     def left(terms):
-        codings = (np.asarray(space.codings[term])[space.cell] for term in terms)
-        matrix = np.hstack([np.ones((len(table), 1)), *codings])
-        return np.mean([observed_fit(matrix, column)[1:] for column in values.T], axis=0)
+        return np.mean([of_variable(column, terms) for column in values.T], axis=0)
 
-    for term, before in space.adjusted_for.items():
+    for term, before in model.design.space.adjusted_for.items():
         ss, df = left(before) - left([*before, term])
         assert model.table.loc[term, ["ss", "df"]].tolist() == pytest.approx([2 * ss, df])

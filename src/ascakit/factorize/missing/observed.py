@@ -7,7 +7,8 @@ from ascakit._structured import Structured
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.missing.inverses import pseudo_inverse
-from ascakit.factorize.missing.patches import Patches
+from ascakit.factorize.missing.lost_levels import LostLevels
+from ascakit.factorize.missing.patches import Patch, Patches, in_cells
 from ascakit.factorize.missing.submodel import Submodel
 
 
@@ -26,18 +27,29 @@ def _effect_within(data: Decomposition, model: Floats, term: Floats) -> tuple[Fl
     return effect, space.n_rows - model.shape[1] - lost / data.shape[1]
 
 
-def _by_covariance(patches: Patches, basis: Floats, effect: Floats) -> tuple[float, float]:
-    """Weigh the effect by its covariance in the model that holds the term, as Wald's test does."""
-    ss = df = 0.0
-    for patch in patches:
-        reach = patch.at_gaps(basis)
-        free = reach.swapaxes(1, 2) @ patch.blind
-        known = pseudo_inverse(free @ free.swapaxes(1, 2))[1]
-        reach, own = reach @ known, known.swapaxes(1, 2) @ effect.T[patch.columns, :, None]
-        covariance = np.eye(known.shape[2]) + reach.swapaxes(1, 2) @ patch.solve(reach)
-        ss += float(np.vdot(own, np.linalg.solve(covariance, own)))
-        df += round(squared_norm(known))
-    return ss, df / effect.shape[1]
+def _wald(patch: Patch, reach: Floats, effect: Floats) -> Floats:
+    """Return Wald's sum of squares for the estimable part of a hypothesis, and its df.
+
+    `reach` holds the hypothesis's orthonormal basis at the gaps, and `effect` its coordinates.
+    """
+    free = reach.swapaxes(1, 2) @ patch.blind
+    known = pseudo_inverse(free @ free.swapaxes(1, 2))[1]
+    reach, own = reach @ known, known.swapaxes(1, 2) @ effect
+    covariance = np.eye(known.shape[2]) + reach.swapaxes(1, 2) @ patch.solve(reach)
+    return np.array([np.vdot(own, np.linalg.solve(covariance, own)), round(squared_norm(known))])
+
+
+def gain_over_observed_levels(
+    data: Decomposition, hypothesis: Floats, lost: LostLevels
+) -> tuple[float, float]:
+    """Return a Type III sum of squares over the random levels that each variable has, and df."""
+    assert data.gaps is not None
+    total, space, hypothesis = np.zeros(2), data.space, np.asarray(hypothesis)
+    for patch in Patches(data.gaps, Submodel.of(space), hypothesis.shape[1]):
+        basis = np.linalg.qr(lost.constrained(patch, hypothesis))[0]
+        effect = basis.swapaxes(1, 2) @ data.coordinates.T[patch.columns, :, None]
+        total += _wald(patch, in_cells(space.basis, basis)[patch.cells, patch.owner], effect)
+    return data.above_rounding(total[0]), total[1] / data.shape[1]
 
 
 def observed_gain(data: Decomposition, before: Floats, added: Floats) -> tuple[float, float]:
@@ -47,9 +59,10 @@ def observed_gain(data: Decomposition, before: Floats, added: Floats) -> tuple[f
     basis, (effect, df) = space.basis @ added, _effect_within(data, larger, added)
     # Without a term that lies between subjects, a model does not fit the subjects' means.
     if isinstance(before, Structured) and not isinstance(basis, Structured):
-        patches = Patches(data.gaps, Submodel.of(space, larger), added.shape[1])
-        ss, df = _by_covariance(patches, basis, effect)
-        return data.above_rounding(ss), df
+        total = np.zeros(2)
+        for patch in Patches(data.gaps, Submodel.of(space, larger), added.shape[1]):
+            total += _wald(patch, patch.at_gaps(basis), effect.T[patch.columns, :, None])
+        return data.above_rounding(total[0]), total[1] / data.shape[1]
     ss, lost = squared_norm(effect), 0.0
     for patch in Patches(data.gaps, Submodel.of(space, before)):
         in_gaps = patch.own(basis @ effect[:, patch.columns])

@@ -10,13 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ascakit._groups import group_sums, spans
+from ascakit._groups import spans
 from ascakit._linalg import RANK_TOLERANCE, column_squares, extension, flipped
 from ascakit._structured import Structured
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.missing.lost_levels import lost_rows
 from ascakit.inference.follow_up.mean_squares import Error, MeanSquare, combination, estimate
 
 _BATCH_ENTRIES = 1 << 20
@@ -194,10 +195,8 @@ def _by_lost_levels(design: Design, seen: Bools) -> Iterator[tuple[Design, Ints,
     many levels, coding each variable's own rows is cheaper than a dense basis for each.
     """
     kept = seen.copy() if isinstance(design.space.basis, Structured) else np.ones_like(seen)
-    for term in design.terms.values():
-        if term.random:
-            levels = design.levels(term.factors)
-            kept &= (group_sums(seen.astype(float), levels) > 0)[levels]
+    for name in design.random_loadings:
+        kept &= ~lost_rows(design, ~seen, name)
     keys = np.unique(np.packbits(kept, axis=0), axis=1, return_inverse=True)[1].ravel()
     for key in range(keys.max() + 1):
         members = np.flatnonzero(keys == key)

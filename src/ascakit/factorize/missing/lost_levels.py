@@ -1,0 +1,61 @@
+"""Estimates for a variable that was never observed in some levels of a random term.
+
+The effects of subjects sum to zero in their group, so one unobserved subject would leave the
+group's mean unknown. Random levels are a sample, and the mean is that of the observed ones. That is
+the side condition ``C b = 0``, where C gives the effects of the unobserved levels. With N for the
+null space of the observed rows, a function ``L b`` of the fit then becomes::
+
+    L (I - N pinv(C N) C) b
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ascakit._groups import first_rows, group_sums
+from ascakit._types import Bools, Floats
+from ascakit.design import Design
+from ascakit.factorize.missing.inverses import pseudo_inverse
+from ascakit.factorize.missing.patches import Patch, in_cells
+
+
+def lost_rows(design: Design, gaps: Bools, name: str) -> Bools:
+    """Mark the gaps in those levels of a random term whose effect a variable cannot give.
+
+    An intercept needs one observed value, and a slope beside it needs two, at different points.
+    """
+    term = design.terms[name]
+    level, point = design.levels(term.factors), design.levels(term.factors + term.covariates)
+    intercepts = (design.terms[other].variables == {*term.factors} for other in term.contains)
+    needed = 2 if term.covariates and any(intercepts) else 1
+    seen = np.sign(group_sums((~gaps).astype(float), point))
+    return np.asarray(gaps & (group_sums(seen, level[first_rows(point)]) < needed)[level])
+
+
+class LostLevels:
+    """The side conditions of some random terms, for each variable."""
+
+    def __init__(self, design: Design, gaps: Bools, terms: Iterable[str]) -> None:
+        self._design = design
+        lost = {name: lost_rows(design, gaps, name) for name in terms}
+        self._lost = {name: marks for name, marks in lost.items() if marks.any()}
+
+    def __bool__(self) -> bool:
+        return bool(self._lost)
+
+    def constrained(self, patch: Patch, functions: Floats) -> Floats:
+        """Apply the side condition to rank x k functions; return variables x rank x k."""
+        result = np.broadcast_to(functions, (len(patch.columns), *functions.shape))
+        if not (self and patch.blind.size):
+            return result
+        basis = self._design.space.basis
+        null = patch.along(basis, patch.blind)
+        parts = []
+        for name, lost in self._lost.items():
+            effect = self._design.full_model_effect(name)
+            to_cells = basis @ effect.span @ effect.estimator
+            at_lost = lost[patch.rows, patch.columns[:, None], None]
+            parts.append((to_cells, in_cells(to_cells, null)[patch.cells, patch.owner] * at_lost))
+        inverse = pseudo_inverse(np.sum([CN.swapaxes(1, 2) @ CN for _, CN in parts], axis=0))[0]
+        multipliers = inverse @ (null.swapaxes(1, 2) @ functions)
+        return result - sum(patch.along(to_cells, CN @ multipliers) for to_cells, CN in parts)
