@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
+
+AS_FIXED = "name it in fixed=, and not in random= or (1|...)"
 
 
 def listing(items: Iterable[Any], most: int = 5) -> str:
@@ -45,11 +47,23 @@ def check_choice(name: str, value: object, allowed: Collection[Any]) -> None:
         raise ValueError(f"{name}={value!r} is not allowed. Choose from {listing(allowed, 20)}.")
 
 
+def is_whole(value: object) -> TypeGuard[float]:
+    """Tell whether a value is a whole number, however it is stored: ``10000`` or ``1e4``."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return False
+    return isinstance(value, Integral) or float(value).is_integer()
+
+
 def check_count(name: str, value: object, least: int = 1) -> int:
-    """Return a whole number, refusing anything else or anything too small."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+    """Return a whole number as an int, refusing anything else or anything too small."""
+    if not is_whole(value) or (count := int(value)) < least:
         raise ValueError(f"{name}={value!r} must be a whole number of at least {least}.")
-    return int(value)
+    return count
+
+
+def component_name(choice: object) -> str:
+    """Name a component that is given by its name, or by its number."""
+    return f"PC{int(choice)}" if is_whole(choice) else str(choice)
 
 
 def check_share(name: str, value: object) -> float:
