@@ -32,3 +32,14 @@ def test_the_range_of_two_is_students_t_far_into_the_tail(df):
     t = np.array([0.5, 3, 10, 25])
     found = range_tail(np.sqrt(2) * t, 2, np.array(df))
     np.testing.assert_allclose(found, 2 * stats.t.sf(t, df), rtol=1e-6)
+
+
+@pytest.mark.parametrize("n_means", [3, 1000])
+@pytest.mark.parametrize(("least_df", "most_df"), [(1, 1.3), (7, 7), (1500, 2000)])
+def test_many_studentized_ranges_at_once_are_those_of_a_few(n_means, least_df, most_df):
+    rng = np.random.default_rng(0)
+    q = np.r_[0, np.inf, np.nan, rng.uniform(0, 40, 20_000)]
+    df = rng.uniform(least_df, most_df, len(q))
+    tails, quantiles = range_tail(q, n_means, df), range_quantile(0.95, n_means, df)
+    np.testing.assert_allclose(tails[:200], range_tail(q[:200], n_means, df[:200]), rtol=1e-7)
+    np.testing.assert_allclose(quantiles[:3], range_quantile(0.95, n_means, df[:3]), rtol=1e-8)

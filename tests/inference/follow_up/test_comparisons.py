@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -279,3 +280,34 @@ def test_a_pair_with_few_error_df_has_no_floor_under_its_p_value():
     data = ak.datasets.simulate(formula, table, effects={"day": 100}, rng=0)
     found = ak.pairwise(ak.asca(data.responses, formula, table), "day", n_permutations=999, rng=0)
     assert found.table["p_value"].tolist() == [0.001] * 3
+
+
+def test_hsd_of_a_thousand_levels_takes_little_memory():
+    rng, codes = np.random.default_rng(0), np.repeat(np.arange(1000), np.arange(1000) % 3 + 2)
+    y = rng.normal(size=len(codes)) + 1.5 * rng.normal(size=1000)[codes]
+    model = ak.asca(y, "C(g)", {"g": codes})
+    tracemalloc.start()
+    table = ak.pairwise(model, "C(g)", method="hsd").table
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(table) == 499_500
+    assert peak < 6 * table.memory_usage().sum()
+    sizes, df = np.bincount(codes), len(y) - 1000
+    means, first, second = np.bincount(codes, y) / sizes, table["level_1"], table["level_2"]
+    error = np.square(y - means[codes]).sum() / df * (1 / sizes[first] + 1 / sizes[second])
+    t = (means[first] - means[second]) / np.sqrt(error)
+    np.testing.assert_allclose(table["t"], t, rtol=1e-8, atol=1e-10)
+    some = [np.abs(np.abs(t) - size).argmin() for size in (4, 4.6, 5.2, 6)]
+    tukey = stats.studentized_range.sf(np.sqrt(2) * np.abs(t[some]), 1000, df)
+    np.testing.assert_allclose(table["p_adjusted"].iloc[some], tukey, rtol=1e-6)
+
+
+def test_hsd_on_a_component_says_when_its_draws_are_too_few():
+    model = one_way([6] * 5, [0, 9, 18, 27, 36])
+    few, enough = (
+        ak.pairwise(model, "g", method="hsd", component=1, n_permutations=count, rng=0)
+        for count in (99, 199)
+    )
+    assert "below 0.1: that needs more n_permutations" in str(few)
+    assert "that needs" not in str(enough)
+    assert enough.table["p_adjusted"].max() == pytest.approx(0.05)

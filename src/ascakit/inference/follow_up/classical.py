@@ -165,7 +165,7 @@ class Anova(Result):
                 "the model without WithinLevels to test it."
             )
         levels = self.design.mean_map(compared_factors(self.design, term))[1]
-        (found,) = estimate_contrasts(self._fits, levels, read_weights(weights, levels)[None])
+        found = estimate_contrasts(self._fits, levels, read_weights(weights, levels)[None])[0]
         p = found.p_value
         tests = {"p_value": p, "p_adjusted": adjusted(p, self.adjust)}
         return pd.DataFrame(

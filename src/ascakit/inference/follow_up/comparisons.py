@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_choice, check_count, check_share, counted
-from ascakit._progress import ProgressOption
+from ascakit._progress import Progress, ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Seed
 from ascakit.factorize import ASCAModel
 from ascakit.inference.follow_up.adjustment import ADJUSTMENTS, adjusted
 from ascakit.inference.follow_up.classical import variable_position
-from ascakit.inference.follow_up.component_pairs import component_pairs
+from ascakit.inference.follow_up.component_pairs import ComponentPair, component_pairs
 from ascakit.inference.follow_up.contrasts import Estimates, estimate_contrasts
 from ascakit.inference.follow_up.pair_tests import DETAILS, permutation_tests
 from ascakit.inference.follow_up.pairs import Pairs
@@ -28,6 +29,8 @@ from ascakit.inference.resampling.engine import null_distributions, p_value
 
 _CLASSICAL = {"lsd": "Least significant differences", "hsd": "Honest significant differences"}
 _METHODS = ("permutation", *_CLASSICAL, *METHODS)
+_MORE_DRAWS = "more n_permutations"
+_PAIRS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,6 +123,12 @@ def _permutation_tests(
     )
 
 
+def _out_of_reach(floors: Floats, confidence: float, cure: str) -> Iterator[str]:
+    """Say so if even the smallest possible adjusted p-values are too large to show a difference."""
+    if (best := pd.Series(floors).min()) > 1 - confidence + 1e-12:
+        yield f"No adjusted p-value could be below {best:.2g}: that needs {cure}."
+
+
 def _by_permutation(
     model: ASCAModel | Permanova, pairs: Pairs, blocks: Any, options: _Options
 ) -> _Found:
@@ -133,11 +142,9 @@ def _by_permutation(
         "p_adjusted": adjusted(p, options.adjust),
         "at_minimum": p <= tests["p_minimum"].to_numpy(),
     } | dict(tests.drop(columns="p_value").astype({"n_permutations": "Int64"}))
-    notes = [options.adjustment]
-    best = pd.Series(adjusted(tests["p_minimum"].to_numpy(), options.adjust)).min()
-    if best > 1 - options.confidence:
-        cure = "method='robust', or more samples" if tests["exact"].all() else "more n_permutations"
-        notes.append(f"No adjusted p-value could be below {best:.2g}: that needs {cure}.")
+    cure = "method='robust', or more samples" if tests["exact"].all() else _MORE_DRAWS
+    floors = adjusted(tests["p_minimum"].to_numpy(), options.adjust)
+    notes = [options.adjustment, *_out_of_reach(floors, options.confidence, cure)]
     if isinstance(model, Permanova):
         return columns, model.distances, tuple(notes)
     return columns, counted(len(model.variables), "variable"), (*notes, *model.pipeline.test_notes)
@@ -145,7 +152,8 @@ def _by_permutation(
 
 def _tukey(found: Estimates, pairs: Pairs, confidence: float) -> tuple[Floats, Floats]:
     """Return the adjusted p-values, and the multiples of the standard error for intervals."""
-    sizes = np.bincount(pairs.family)[pairs.family[pairs.first]]
+    family = pairs.differences.family
+    sizes = np.bincount(family)[family[pairs.first]]
     p, critical = np.empty((2, len(pairs)))
     for size in np.unique(sizes).tolist():
         own = sizes == size
@@ -157,8 +165,8 @@ def _tukey(found: Estimates, pairs: Pairs, confidence: float) -> tuple[Floats, F
 def _on_variable(model: ASCAModel, pairs: Pairs, variable: Any, options: _Options) -> _Found:
     column = variable_position(model.variables, variable)
     fits = variable_fits(model.design, model.decomposition, np.array([column]))
-    each = estimate_contrasts(fits, pairs.levels, pairs.weights)
-    found = Estimates(*np.hstack([[e.value, e.standard_error, e.df] for e in each]))
+    each_level = np.eye(len(pairs.levels))
+    found = estimate_contrasts(fits, pairs.levels, each_level, pairs.differences)[:, 0]
     p, share = found.p_value, f"{100 * options.confidence:g}%"
     if options.method == "hsd":
         p_adjusted, critical = _tukey(found, pairs, options.confidence)
@@ -187,31 +195,50 @@ def _floor_for_unequal_noise(model: ASCAModel, pairs: Pairs, options: _Options) 
     return tests["p_value"].mask(exhausted, 0).to_numpy(dtype=float)
 
 
+def _rotation_tests(tests: Iterator[ComponentPair], level: float) -> Iterator[list[float]]:
+    """Yield each pair's difference, standard error, df, p-value and critical t, a few at a time."""
+    while some := list(islice(tests, _PAIRS_AT_ONCE)):
+        for test, null in zip(some, null_distributions([t.trial for t in some]), strict=True):
+            p = float(p_value(test.trial.observed, null))
+            yield [test.difference, test.standard_error, test.df, p, _critical(null, level)]
+
+
 def _on_component(
     model: ASCAModel, term: str, pairs: Pairs, choice: Any, options: _Options
 ) -> _Found:
     tests, name = component_pairs(model, term, pairs, choice, options.draws)
-    nulls = null_distributions([test.trial for test in tests], progress=options.progress)
-    p = np.array([p_value(t.trial.observed, null) for t, null in zip(tests, nulls, strict=True)])
-    p = np.fmax(p, _floor_for_unequal_noise(model, pairs, options))
-    found = Estimates(*np.array([[t.difference, t.standard_error, t.df] for t in tests]).T)
     together = options.method == "hsd"
+    adjust = "bonferroni" if together else options.adjust
     level = (1 - options.confidence) / (len(pairs) if together else 1)
     least = 1 / (options.n_permutations + 1)
+    if together and len(pairs) > options.n_permutations:
+        raise ValueError(
+            f"With {len(pairs):,} pairs and {counted(options.n_permutations, 'rotation')}, every "
+            "adjusted p-value on a component would be 1. Use variable= in place of component=, "
+            f"or n_permutations={int(np.ceil(1 / level))}."
+        )
+    rows = np.empty((len(pairs), 5))
+    with Progress(len(pairs), "Pairs", options.progress) as bar:
+        for pair, row in enumerate(_rotation_tests(tests, level)):
+            rows[pair] = row
+            bar.advance()
+    *estimates, p, critical = rows.T
+    found, p = Estimates(*estimates), np.fmax(p, _floor_for_unequal_noise(model, pairs, options))
     # An interval reaches zero whenever its p-value is too large.
     reach = np.where(p > level + 1e-12, np.abs(found.t) * (1 + 1e-12), 0)
-    critical = np.maximum([_critical(null, level) for null in nulls], reach)
-    columns = found.columns("difference", critical) | {
+    floors = np.full(len(p), least)
+    columns = found.columns("difference", np.maximum(critical, reach)) | {
         "p_value": p,
-        "p_adjusted": adjusted(p, "bonferroni" if together else options.adjust),
+        "p_adjusted": adjusted(p, adjust),
         "at_minimum": p <= least,
-        "p_minimum": np.full(len(p), least),
+        "p_minimum": floors,
     }
     notes = (
         f"t is judged against {options.n_permutations:,} rotations that refit the component, "
         "and no p-value is below the permutation test's unless that is at its minimum. "
         "low and high are the difference, less and plus the least significant one.",
         "Both allow for all pairs, by Bonferroni's method." if together else options.adjustment,
+        *_out_of_reach(adjusted(floors, adjust), options.confidence, _MORE_DRAWS),
     )
     return columns, name, notes
 
@@ -220,14 +247,19 @@ def _check_combination(
     method: str, given: dict[str, Any], adjust: Any, model: ASCAModel | Permanova
 ) -> None:
     named = [name for name in ("variable", "component") if given[name] is not None]
+    if isinstance(model, Permanova):
+        if named or method in _CLASSICAL:
+            raise ValueError(
+                "Distances have no variables or components for LSD and HSD. Leave out method=, "
+                "variable= and component=."
+            )
+        return
     if method not in _CLASSICAL and named:
         raise ValueError(
             f"{named[0]}= needs method='lsd' or 'hsd'; the permutation test uses all variables."
         )
     if method not in _CLASSICAL:
         return
-    if isinstance(model, Permanova):
-        raise ValueError(f"method={method!r} needs variables. For distances, use 'permutation'.")
     if len(named) == 2 or (not named and len(model.variables) > 1):
         raise ValueError(f"method={method!r} takes either variable= or component=. Give one.")
     if given["blocks"] is not None:

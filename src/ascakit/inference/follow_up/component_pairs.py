@@ -5,14 +5,13 @@ null distribution is drawn instead: the pair's difference is rotated among the e
 effects stay as they are, and the component is estimated again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from ascakit._checks import listing
+from ascakit._checks import component_name, listing
 from ascakit._linalg import (
     RANK_TOLERANCE,
     column_squares,
@@ -35,6 +34,7 @@ from ascakit.inference.resampling.rotation import Rotations
 
 # With fewer of its own, a pair borrows the errors of the other levels.
 _LEAST_OWN_DF = 4
+_CURE = "Use variable= in place of component=, or leave out both component= and method=."
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ def _find_component(
         )
     effect = " + ".join(terms)
     loadings = model.sca(effect).loadings
-    name = f"PC{choice}" if isinstance(choice, Integral) else str(choice)
+    name = component_name(choice)
     if name not in loadings:
         raise ValueError(
             f"component={choice!r} is not available: {effect!r} has {listing(loadings)}. "
@@ -134,14 +134,17 @@ def _null_t(
 
 def _one_pair(
     model: ASCAModel, component: _Component, pairs: Pairs, pair: int, draws: tuple[int, int]
-) -> ComponentPair | None:
-    """Set up a pair's test, if one set of units with errors of their own replicates it."""
+) -> ComponentPair:
+    """Set up a pair's test, which one set of units with errors of their own must replicate."""
     design, data, contrast = model.design, model.decomposition, pairs.contrast(pair)
     replicates, *others = replicating_terms(design, contrast)
     units = design.units(replicates)
     on_units = unit_contrast(design, units, contrast)
     if others or on_units is None or not units.space.residual_df:
-        return None
+        raise ValueError(
+            "A test on a component needs one set of replicate units, and these levels of "
+            f"{':'.join(pairs.factors)!r} have none, or differ by more than one error term. {_CURE}"
+        )
     if units.means is not None:
         contrast = on_units @ units.space.row_basis.T @ units.means
     (errors, df), size = _errors(model, units, pairs, pair), float(np.linalg.norm(on_units))
@@ -149,9 +152,11 @@ def _one_pair(
     lever = component.estimator @ contrast * size / (contrast @ contrast)
     rest = component.core - np.outer(lever, difference / size)
     axes = _principal_rows(np.vstack([difference / size, errors]), df + 1)
-    statistic = _null_t(rest, lever, axes, component.number, df)
+    # t has no unit, but its parts go with the sixth power of the data.
+    unit = np.sqrt(data.total_ss)
+    statistic = _null_t(rest / unit, lever, axes / unit, component.number, df)
 
-    rounding = ROUNDING * np.sqrt(data.total_ss) * size
+    rounding = ROUNDING * unit * size
     value = float(difference @ component.loadings)
     spread = size * float(np.linalg.norm(errors @ component.loadings)) / np.sqrt(df)
     value, spread = value * (abs(value) > rounding), spread * (spread > rounding)
@@ -164,24 +169,15 @@ def _one_pair(
 
 def component_pairs(
     model: ASCAModel, term: str, pairs: Pairs, choice: Any, draws: tuple[int, int]
-) -> tuple[list[ComponentPair], str]:
-    """Set up each pair's test, and name the component. `draws` are a count and a seed."""
-    cure = "Use method='permutation', or variable= in place of component=."
+) -> tuple[Iterator[ComponentPair], str]:
+    """Set up each pair's test in turn, and name the component. `draws` are a count and a seed."""
     if model.decomposition.gaps is not None:
-        raise ValueError(f"Filled-in values would distort a test on a component. {cure}")
+        raise ValueError(f"Filled-in values would distort a test on a component. {_CURE}")
     pooled = model.pipeline.test_notes or model.decomposition.rank_step is not None
     if pooled or isinstance(model, RebalancedModel):
         raise ValueError(
             "A test on a component cannot allow for rebalancing, ranks, centring within levels, or "
-            f"scaling by anything but the standard deviation. {cure}"
+            f"scaling by anything but the standard deviation. {_CURE}"
         )
-    (component, name), tests = _find_component(model, term, pairs, choice), []
-    for pair in range(len(pairs)):
-        test = _one_pair(model, component, pairs, pair, draws)
-        if test is None:
-            raise ValueError(
-                f"A test on a component needs one set of replicate units, and these levels of "
-                f"{term!r} have none, or differ by more than one error term. {cure}"
-            )
-        tests.append(test)
-    return tests, name
+    component, name = _find_component(model, term, pairs, choice)
+    return (_one_pair(model, component, pairs, pair, draws) for pair in range(len(pairs))), name

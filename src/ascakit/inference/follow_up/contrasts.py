@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing, suggestion
+from ascakit._checks import AS_FIXED, listing, suggestion
 from ascakit._types import Floats
 from ascakit.design import Design
+from ascakit.inference.follow_up.differences import Differences
 from ascakit.inference.follow_up.variable_fits import Fits, gathered, ratio
 
 _NEGLIGIBLE = 1e-9
@@ -22,6 +23,9 @@ class Estimates:
     value: Floats
     standard_error: Floats
     df: Floats
+
+    def __getitem__(self, place: Any) -> "Estimates":
+        return Estimates(self.value[place], self.standard_error[place], self.df[place])
 
     @property
     def t(self) -> Floats:
@@ -67,7 +71,7 @@ def compared_factors(design: Design, terms: str) -> tuple[str, ...]:
         if term.random:
             raise ValueError(
                 f"{term.name!r} is random: its levels stand for a population, and are not compared "
-                "one by one. To compare them, fit the model with that factor in fixed=."
+                f"one by one. To compare them, make that factor fixed: {AS_FIXED}."
             )
     return tuple(dict.fromkeys(factor for term in found for factor in term.factors))
 
@@ -110,18 +114,20 @@ def read_weights(weights: Any, levels: pd.Index) -> Floats:
     return vector
 
 
-def estimate_contrasts(fits: list[Fits], levels: pd.Index, weights: Floats) -> list[Estimates]:
-    """Estimate each row of contrasts x levels, for every variable."""
+def estimate_contrasts(
+    fits: list[Fits], levels: pd.Index, weights: Floats, differences: Differences | None = None
+) -> Estimates:
+    """Estimate each row of contrasts x levels, or their `differences`, as contrasts x variables."""
     found, unknown = [], []
     for batch in fits:
         means, present = batch.design.mean_map(levels.names)  # type: ignore[arg-type]
-        found.append(list(batch.contrasts((weights[:, levels.get_indexer(present)] @ means).T)))
-        unknown.append(np.where(weights[:, ~levels.isin(present)].any(axis=1), np.nan, 0))
-    estimates = []
-    for i, parts in enumerate(zip(*found, strict=True)):
-        blank = gathered(fits, (marks[i] for marks in unknown))
-        value = gathered(fits, (value for value, _ in parts))
-        variance = gathered(fits, (error.value for _, error in parts))
-        df = gathered(fits, (error.df for _, error in parts))
-        estimates.append(Estimates(value + blank, np.sqrt(variance) + blank, df + blank))
-    return estimates
+        found.append(
+            batch.contrasts((weights[:, levels.get_indexer(present)] @ means).T, differences)
+        )
+        marks = np.where(weights[:, ~levels.isin(present)].any(axis=1), np.nan, 0)[:, None, None]
+        unknown.append(marks if differences is None else differences.of(marks))
+    blank = gathered(fits, unknown)
+    value = gathered(fits, (value for value, _ in found))
+    variance = gathered(fits, (error.value for _, error in found))
+    df = gathered(fits, (error.df for _, error in found))
+    return Estimates(value + blank, np.sqrt(variance) + blank, df + blank)

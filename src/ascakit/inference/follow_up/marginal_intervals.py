@@ -65,11 +65,10 @@ def mean_intervals(
     column = label_position(model.variables, variable, "variable")
     levels = design.mean_map(compared_factors(design, term))[1]
     fits = variable_fits(design, model.decomposition, np.array([column]))
-    rows = [
-        {key: part[0] for key, part in found.columns("mean", found.critical(confidence)).items()}
-        for found in estimate_contrasts(fits, levels, np.eye(len(levels)))
-    ]
-    table = pd.DataFrame(rows, levels).drop(columns="t")
+    found = estimate_contrasts(fits, levels, np.eye(len(levels)))[:, 0]
+    table = pd.DataFrame(found.columns("mean", found.critical(confidence)), levels).drop(
+        columns="t"
+    )
     offset = np.broadcast_to(model.preprocessing.offset, len(model.variables))
     table[["mean", "low", "high"]] += offset[column]
     return table

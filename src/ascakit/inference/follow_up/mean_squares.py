@@ -42,14 +42,17 @@ def _weighted(weights: Floats, squares: list[MeanSquare]) -> Floats:
 
 
 def combination(wanted: Floats, squares: list[MeanSquare], used: Bools | bool = True) -> Error:
-    """Add up mean squares to an error that expects these multiples of the used variances."""
+    """Add up mean squares to an error that expects these multiples of the used variances.
+
+    `wanted` is patterns x variances, after any leading axes.
+    """
     weights = _weights(wanted, squares, used)
     parts, df = _weighted(weights, squares), np.stack([square.df for square in squares], axis=1)
-    total, taken = parts.sum(axis=1), (weights != 0)[..., None]
+    total, taken = parts.sum(axis=-2), (weights != 0)[..., None]
     total[total < 0] = np.nan
-    own_df = np.where(taken, df, np.inf).min(axis=1)
-    if (combined := taken.sum(axis=1) > 1).any():
-        shares = parts / np.where(total > 0, total, np.nan)[:, None]
-        satterthwaite = 1 / (shares**2 / np.maximum(df, 1)).sum(axis=1)
+    own_df = np.where(taken, df, np.inf).min(axis=-2)
+    if (combined := taken.sum(axis=-2) > 1).any():
+        shares = parts / np.where(total > 0, total, np.nan)[..., None, :]
+        satterthwaite = 1 / (shares**2 / np.maximum(df, 1)).sum(axis=-2)
         own_df = np.where(combined & (total > 0), satterthwaite, own_df)
     return Error(total, np.where(np.isnan(total), np.nan, own_df), weights)

@@ -60,18 +60,20 @@ def _estimates(layout: MixedLayout, fit: MixedFit, seen: Bools, weights: Floats)
     from scipy.sparse import csc_array, identity
     from scipy.sparse.linalg import inv
 
-    C, noise = np.asarray(fit.coefficient_covariance)[..., 0], fit.residual_variance[0]
+    # In units of the residual variance, whose square could overflow or underflow.
+    noise = fit.residual_variance[0]
     Z, G, derivatives = _random_part(layout, fit)
+    C, G = np.asarray(fit.coefficient_covariance)[..., 0] / noise, G / noise
     X, Z = layout.matrix[seen], Z[np.flatnonzero(seen)]
     # Z'V⁻¹X and Z'V⁻¹Z, by Woodbury's identity.
-    inner = csc_array(noise * identity(G.shape[0]) + Z.T @ Z @ G)
+    inner = csc_array(identity(G.shape[0]) + Z.T @ Z @ G)
     inverse = inv(inner) if derivatives else inner
     ZX, ZZ = inverse @ (Z.T @ X), inverse @ (Z.T @ Z)
     variance, pull = (weights @ C * weights).sum(axis=1), ZX @ C @ weights.T
     gradient = np.array([variance, *((pull * (d @ pull)).sum(axis=0) for d in derivatives)])
     information = _information(ZZ, ZX, C, derivatives, len(X) - X.shape[1])
     df = variance**2 / (gradient * np.linalg.solve(information, gradient)).sum(axis=0)
-    return Estimates(weights @ fit.coefficients[:, 0], np.sqrt(variance), df)
+    return Estimates(weights @ fit.coefficients[:, 0], np.sqrt(variance * noise), df)
 
 
 def mixed_mean_intervals(

@@ -1,7 +1,6 @@
 """The pairs of a term's levels."""
 
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from ascakit._groups import combine
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.inference.follow_up.contrasts import compared_factors
+from ascakit.inference.follow_up.differences import Differences
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +27,8 @@ class Pairs:
         Maps a fit's coordinates to their marginal means.
     of_sample : ndarray
         Each sample's place in `levels`.
-    family : ndarray
-        For each of `levels`, the number of its level of `by`.
+    differences : Differences
+        Its families are the levels of `by`.
     first, second : ndarray
         The places of each pair's levels.
     """
@@ -38,7 +38,7 @@ class Pairs:
     levels: pd.Index
     means: Floats
     of_sample: Ints
-    family: Ints
+    differences: Differences
     first: Ints
     second: Ints
 
@@ -55,21 +55,14 @@ class Pairs:
                 raise ValueError(f"by={name!r} is {why}. Name another fixed factor of the formula.")
         codes = np.column_stack([design.factor(name).codes for name in (*within, *factors)])
         cells, of_sample = np.unique(codes, axis=0, return_inverse=True)
-        family = combine(cells.T[: len(within)], len(cells))
-        found = [(i, j) for i, j in combinations(range(len(cells)), 2) if family[i] == family[j]]
-        if not found:
+        differences = Differences(combine(cells.T[: len(within)], len(cells)))
+        first, second = differences.ends
+        if not len(first):
             raise ValueError(f"No level of by={by!r} holds two levels of {term!r}. Leave out by=.")
-        first, second = np.array(found).T
-        return cls(factors, within, levels, means, of_sample.ravel(), family, first, second)
+        return cls(factors, within, levels, means, of_sample.ravel(), differences, first, second)
 
     def __len__(self) -> int:
         return len(self.first)
-
-    @property
-    def weights(self) -> Floats:
-        """Each pair as a contrast, pairs x levels."""
-        identity = np.eye(len(self.levels))
-        return np.asarray(identity[self.first] - identity[self.second])
 
     def contrast(self, pair: int) -> Floats:
         """Return the map from a fit's coordinates to a pair's difference."""

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, check_share, counted, listing
+from ascakit._checks import AS_FIXED, check_count, check_share, counted, listing
 from ascakit._linalg import column_squares
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
@@ -103,7 +103,7 @@ def _plan(model: ASCAModel, term: str) -> Scheme:
         raise ValueError(
             f"{name!r} is replicated over crossed random terms "
             f"({listing(model.design.error_terms[name].units)}), so single variables have no "
-            "exchangeable units. Use anova(model), or name one of the random factors in fixed=."
+            f"exchangeable units. Use anova(model), or make a random factor fixed: {AS_FIXED}."
         )
     return scheme
 

@@ -4,7 +4,7 @@ Arrays have the axes patterns x ... x variables. Complete variables share one pa
 rows, and their bases lack the first axis; a variable with gaps has its own pattern.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.missing.lost_levels import lost_rows
+from ascakit.inference.follow_up.differences import Differences
 from ascakit.inference.follow_up.mean_squares import Error, MeanSquare, combination, estimate
 
 _BATCH_ENTRIES = 1 << 20
@@ -72,12 +73,14 @@ class Fits:
             return columns
         return self.lengths * (self.axes @ columns)
 
-    def _estimators(self, contrasts: Floats) -> tuple[Floats, Bools]:
+    def _estimators(
+        self, contrasts: Floats, squares: Callable[[Floats], Floats] = _squares
+    ) -> tuple[Floats, Bools]:
         """Return the weights that estimate contrasts, given as columns, and whether any do."""
         if self.axes is None or self.lengths is None:
-            return contrasts, np.ones((1, contrasts.shape[1]), dtype=bool)
+            return contrasts, np.ones((1, 1), dtype=bool)
         turned, seen = self.axes @ contrasts, self.lengths > 0
-        estimable = _squares(turned * ~seen) <= _NEGLIGIBLE * column_squares(contrasts)
+        estimable = squares(turned * ~seen) <= _NEGLIGIBLE * squares(contrasts)
         return turned / np.where(seen, self.lengths, np.inf), estimable
 
     def _hypothesis(self, name: str, adjusted_for: tuple[str, ...]) -> Floats:
@@ -98,13 +101,14 @@ class Fits:
         loadings = self.design.random_loadings.values()
         return [self._observed(self.design.space.coordinates(part)) for part in loadings]
 
-    def _variances(self, weights: Floats) -> Floats:
+    def _variances(self, weights: Floats, squares: Callable[[Floats], Floats] = _squares) -> Floats:
         """Return what each source adds to the variance along each column of weights."""
-        parts = [_squares(flipped(spread) @ weights) for spread in self._spreads]
+        parts = [squares(flipped(spread) @ weights) for spread in self._spreads]
+        of_residuals = squares(weights)
         for part, spread in zip(parts, self._spreads, strict=True):
-            size = _squares(spread).sum(axis=1, keepdims=True) * _squares(weights)
+            size = _squares(spread).sum(axis=1, keepdims=True) * of_residuals
             part[part < _NEGLIGIBLE**2 * size] = 0
-        return np.stack([*parts, _squares(weights)], axis=-1)
+        return np.stack([*parts, of_residuals], axis=-1)
 
     def _mean_square(self, ss: Floats, df: Floats, expected: Floats) -> MeanSquare:
         divisor = np.maximum(df, 1)
@@ -153,15 +157,22 @@ class Fits:
             for name, unit in zip(self.sources, wanted, strict=True)
         }
 
-    def contrasts(self, contrasts: Floats) -> Iterator[tuple[Floats, Error]]:
-        """Yield the estimate and the variance of each column's function of the coordinates."""
-        weights, estimable = self._estimators(contrasts)
-        estimates, variances = flipped(weights) @ self.coordinates, self._variances(weights)
-        estimates[estimates**2 <= self._rounding[:, None] * variances[..., -1:]] = 0
-        for i in range(contrasts.shape[1]):
-            value = np.where(estimable[:, i, None], estimates[:, i], np.nan)
-            wanted = variances[:, i] * estimable[:, i, None]
-            yield value, combination(wanted, self._strata)
+    def contrasts(
+        self, contrasts: Floats, differences: Differences | None = None
+    ) -> tuple[Floats, Error]:
+        """Estimate each column's function of the coordinates, or the `differences` of these.
+
+        The estimates and their variances have the axes contrasts x patterns x variables.
+        """
+        squares = _squares if differences is None else differences.squares
+        weights, estimable = self._estimators(contrasts, squares)
+        estimates = (flipped(weights) @ self.coordinates).swapaxes(0, 1)
+        if differences is not None:
+            estimates = differences.of(estimates)
+        variances = self._variances(weights, squares).swapaxes(0, 1)
+        estimates[estimates**2 <= self._rounding * variances[..., -1:]] = 0
+        known = estimable.T[..., None]
+        return np.where(known, estimates, np.nan), combination(variances * known, self._strata)
 
 
 def _complete(design: Design, columns: Ints, coordinates: Floats, residual_ss: Floats) -> Fits:
@@ -224,11 +235,14 @@ def variable_fits(design: Design, data: Decomposition, chosen: Ints | None = Non
 
 
 def gathered(fits: list[Fits], parts: Iterable[Floats]) -> Floats:
-    """Put each batch's numbers in the order of the variables."""
-    whole = np.empty(sum(len(batch.columns) for batch in fits))
+    """Put each batch's numbers in the order of the variables, keeping any leading axes."""
+    by_batch = []
     for batch, part in zip(fits, parts, strict=True):
-        whole[batch.columns] = np.broadcast_to(part, batch.residual_ss.shape).ravel()
-    return whole
+        leading = np.shape(part)[:-2]
+        full = np.broadcast_to(part, leading + batch.residual_ss.shape)
+        by_batch.append(full.reshape(*leading, len(batch.columns)))
+    order = np.argsort(np.concatenate([batch.columns for batch in fits]))
+    return np.concatenate(by_batch, axis=-1, dtype=float)[..., order]
 
 
 def ratio(above: Floats, below: Floats) -> Floats:

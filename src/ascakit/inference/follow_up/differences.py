@@ -1,0 +1,42 @@
+"""The differences of all pairs of levels, without a pairs x levels matrix of contrasts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ascakit._groups import first_rows
+from ascakit._types import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Differences:
+    """Each level minus each later one of its family. `family` numbers them, and never falls."""
+
+    family: Ints
+
+    @cached_property
+    def _families(self) -> list[Ints]:
+        return np.split(np.arange(len(self.family)), first_rows(self.family)[1:])
+
+    @cached_property
+    def ends(self) -> Ints:
+        """The first and the second level of each pair, as two rows."""
+        return np.hstack([own[np.array(np.triu_indices(len(own), 1))] for own in self._families])
+
+    def of(self, by_level: Floats) -> Floats:
+        """Subtract along the first axis, which has a place for each level."""
+        first, second = self.ends
+        return np.asarray(by_level[first] - by_level[second])
+
+    def squares(self, columns: Floats) -> Floats:
+        """Return matrices x pairs: the squared distances between the columns of each matrix."""
+        from scipy.spatial.distance import pdist
+
+        stack = np.asarray(columns)[None] if columns.ndim == 2 else columns
+        return np.array(
+            [
+                np.concatenate([pdist(matrix.T[own], "sqeuclidean") for own in self._families])
+                for matrix in stack
+            ]
+        )
