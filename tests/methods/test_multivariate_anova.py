@@ -141,3 +141,17 @@ def test_refusals_name_the_cure():
     result = ak.manova(ak.asca(values, "A * B * C", table, random=["B", "C"]))
     assert np.isnan(result.table.loc["A", "p_value"])
     assert "A was not tested: its error combines crossed random terms" in str(result)
+
+
+@pytest.mark.parametrize("shape", [(30, 34_000), (21_000, 50)], ids=["wide", "tall"])
+def test_stored_data_give_the_table_of_data_in_memory(tmp_path, shape):
+    design = factorial(np.array([1, 2, 3, 4]) * shape[0] // 10, A=2, B=2)
+    values = np.random.default_rng(0).normal(size=shape)
+    values[design["A"] == "a0"] *= 2
+    np.save(tmp_path / "y.npy", values)
+    stored, in_memory = (
+        ak.manova(ak.asca(y, "A * B", design), "auto", terms="A", n_permutations=19, rng=0)
+        for y in (np.load(tmp_path / "y.npy", mmap_mode="r"), values)
+    )
+    assert "below the robust test's" in str(stored)
+    pd.testing.assert_frame_equal(stored.table, in_memory.table, rtol=1e-8)

@@ -184,5 +184,5 @@ def noise_follows_leverage(hypothesis: Hypothesis, data: Decomposition, target: 
     )
     noise = squares[left > _TIE] / left[left > _TIE]
     excess = weights / weights.sum() - left[left > _TIE] / left.sum()
-    noise -= noise.mean()
+    noise = (noise - noise.mean()) / (noise.max() or 1)
     return bool(excess @ noise > _SUSPICIOUS_T * np.linalg.norm(excess) * noise.std())

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from ascakit._checks import AS_FIXED
 from ascakit._linalg import column_squares
 from ascakit._progress import ProgressOption
 from ascakit.design import Design
@@ -22,7 +23,7 @@ from ascakit.inference.resampling.unit_data import UnitData
 
 _NO_SINGLE_ERROR = (
     "its error combines crossed random terms, which no one covariance matrix stands for. Use "
-    "permutation_test, or name a random factor in fixed="
+    f"permutation_test, or make a random factor fixed: {AS_FIXED}"
 )
 
 
@@ -54,6 +55,9 @@ def fit_terms(
         units = reduced[hypothesis.units].within(hypothesis.space)
         if variates := canonical_variates(units.data, hypothesis.basis, shrinkage, target):
             fits[name] = TermFit(scheme, units, variates)
+            continue
+        if not units.data.residual_ss:
+            refused[name] = "its error is zero in every variable. Use permutation_test"
             continue
         refused[name] = (
             f"its error matrix is singular, with {hypothesis.space.residual_df} df for "
@@ -95,10 +99,10 @@ def _in_doubt(fit: TermFit, target: str) -> bool:
 def _autoscaled(data: Decomposition) -> Decomposition:
     squares = column_squares(data.coordinates) + column_squares(data.residuals)
     sd = np.sqrt(np.where(squares > 0, squares, np.inf) / (len(data.residuals) - 1))
-    return replace(
-        data,
-        coordinates=data.coordinates / sd,
-        residuals=data.residuals / sd,
+    return Decomposition(
+        data.space,
+        data.coordinates / sd,
+        data.residuals / sd,
         scale_power=1.0,
         rank_step=None if data.rank_step is None else data.rank_step / sd,
     )

@@ -56,7 +56,9 @@ class Ratio:
         if self.kind == "ss":
             tied = np.abs(ss - self.ss) <= slack
         else:
-            tied = np.abs(ss * self.error - self.ss * error) <= slack * abs(self.ss + self.error)
+            # Shares, because a product of two sums of squares can overflow or underflow.
+            whole = abs(self.ss + self.error) or 1
+            tied = np.abs(ss * (self.error / whole) - (self.ss / whole) * error) <= slack
         return np.where(tied, self.observed, self._value(ss, error))
 
 

@@ -111,6 +111,8 @@ def shared_noise_spread(hypothesis: Hypothesis, covariance: Floats) -> float:
     model = hypothesis.space.row_basis
     term, kept = model @ hypothesis.basis, 1 - row_squares(model)
     share = hypothesis.df / hypothesis.space.residual_df
+    # The variances are squared, so take their unit out. A power of two changes no digit.
+    covariance = covariance * 2.0 ** -int(np.frexp(np.abs(covariance.diagonal()).max())[1])
 
     def variance(of_units: Floats) -> float:
         in_term = thin_product(term, term.T @ of_units)
