@@ -1,6 +1,7 @@
 """The multilevel ANOVA, against quadrature, identities, published output and its own prior."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -199,3 +200,16 @@ def test_the_plots_show_the_tables(oats):
         ax.lines[0].get_xydata(), oats.effects("block")[["classical", "estimate"]]
     )
     assert "No shrinkage" in legend_texts(ax)
+
+
+def test_pairs_of_many_levels_are_not_all_held_at_once():
+    codes = np.repeat(np.arange(150), 2)
+    fit = brief(np.random.default_rng(0).normal(size=300), "C(g)", {"g": codes})
+    means = fit.means().to_numpy()
+    tracemalloc.start()
+    table = fit.contrasts()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    differences = means[:, table["level_1"]] - means[:, table["level_2"]]
+    assert peak < differences.nbytes / 3
+    assert np.allclose(table["estimate"], np.median(differences, axis=0))

@@ -43,6 +43,19 @@ def _contrast_weights(weights: Mapping[Any, float], cells: pd.Index) -> Floats:
     return vector
 
 
+def _contrast_table(draws: Floats, confidence: float) -> pd.DataFrame:
+    positive = {"probability_positive": (draws > 0).mean(axis=0)}
+    return pd.DataFrame(_interval(draws, "estimate", confidence) | positive)
+
+
+def _pair_table(means: Floats, cells: pd.Index, confidence: float) -> pd.DataFrame:
+    """Compare each row of cells x draws with the later ones, never holding all pairs' draws."""
+    first, second = np.triu_indices(len(cells), 1)
+    parts = [_contrast_table((row - means[i + 1 :]).T, confidence) for i, row in enumerate(means)]
+    labels = pd.DataFrame({"level_1": cells[first], "level_2": cells[second]})
+    return labels.join(pd.concat(parts, ignore_index=True))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class MultilevelAnova(Result):
     """The posterior of a multilevel ANOVA. :func:`multilevel_anova` makes one.
@@ -204,18 +217,13 @@ class MultilevelAnova(Result):
             ``probability_positive``.
         """
         to_means, cells = self._mean_map(factors)
-        if weights is None:
-            first, second = np.triu_indices(len(cells), 1)
-            matrix = np.eye(len(cells))[:, first] - np.eye(len(cells))[:, second]
-            flat = cells.to_flat_index()
-            labels = {"level_1": flat[first], "level_2": flat[second]}
-        else:
-            matrix, labels = _contrast_weights(weights, cells), {}
+        vector = None if weights is None else _contrast_weights(weights, cells)
 
         def table(i: int) -> pd.DataFrame:
-            draws = _pooled(self._posterior.effects[i]) @ to_means.T @ matrix
-            positive = {"probability_positive": (draws > 0).mean(axis=0)}
-            return pd.DataFrame({**labels, **_interval(draws, "estimate", confidence), **positive})
+            means = to_means @ _pooled(self._posterior.effects[i]).T
+            if vector is not None:
+                return _contrast_table(means.T @ vector, confidence)
+            return _pair_table(means, cells.to_flat_index(), confidence)
 
         return self._each(table)
 
@@ -245,7 +253,8 @@ class MultilevelAnova(Result):
         """Export the draws to ArviZ, which the extra ``arviz`` brings.
 
         The posterior holds ``sigma``, ``s``, ``cell_means``, ``Intercept`` and, for each term,
-        its unconstrained ``effects[term]``.
+        its unconstrained ``effects[term]``. The result is ArviZ's own container: a ``DataTree``
+        from version 1, and an ``InferenceData`` before.
         """
         arviz = require("arviz", package="arviz", extra="arviz")
         posterior, (weights, cells) = self._posterior, self._mean_map(None)
@@ -261,14 +270,17 @@ class MultilevelAnova(Result):
         draws[INTERCEPT] = posterior.effects[..., 0]
         outer = {"response": self.responses} if len(self.responses) > 1 else {}
         labels = outer | {axis: index for _, axis, index in arrays.values()}
-        return arviz.from_dict(
-            posterior={
-                name: (np.moveaxis(values, 0, 2) if outer else values[0]).copy()
-                for name, values in draws.items()
-            },
-            coords={axis: list(map(_as_text, index)) for axis, index in labels.items()},
-            dims={INTERCEPT: [*outer]} | {name: [*outer, x[1]] for name, x in arrays.items()},
-        )
+        group = {
+            name: (np.moveaxis(values, 0, 2) if outer else values[0]).copy()
+            for name, values in draws.items()
+        }
+        axes = {
+            "coords": {axis: list(map(_as_text, index)) for axis, index in labels.items()},
+            "dims": {INTERCEPT: [*outer]} | {name: [*outer, x[1]] for name, x in arrays.items()},
+        }
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(posterior=group, **axes)
+        return arviz.from_dict({"posterior": group}, **axes)
 
     def _sections(self) -> Iterator[Section]:
         posterior, priors = self._posterior, self.priors

@@ -18,7 +18,9 @@ def test_both_match_arviz(memory, shift):
     arviz = pytest.importorskip("arviz")
     draws = np.exp(autoregressive(memory, (4, 501)) + shift * np.eye(4, 1))
     assert rhat(draws) == pytest.approx(arviz.rhat(draws), rel=1e-9)
-    expected = min(arviz.ess(draws, method=method) for method in ("bulk", "tail"))
+    expected = min(
+        arviz.ess(draws, method="bulk"), arviz.ess(draws, method="tail", prob=(0.05, 0.95))
+    )
     assert ess(draws) == pytest.approx(expected, rel=1e-6)
 
 
