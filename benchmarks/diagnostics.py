@@ -26,13 +26,13 @@ FAULTS = {
     "noisy level": ("equal spread", "a1"),
     "skew": ("normality", "skewed to the right"),
     "long tails": ("normality", ""),
-    "drift": ("drift", "order of the rows"),
+    "drift": ("drift", "over run"),
     "forgotten batch": ("omitted column", "'batch'"),
     "forgotten subject": ("omitted column", "'subject'"),
     "forgotten interaction": ("omitted term", "A:B"),
     "unrecorded batch": ("structure", "two clusters"),
     "loud variable": ("dominant variables", "variables: 0."),
-    "skew, spread and scaling": ("skew with scaling", "Log-transform first"),
+    "skew, spread and scaling": ("skew with scaling", "skewed and were scaled"),
 }
 
 
@@ -44,6 +44,7 @@ def layout(rng: np.random.Generator) -> pd.DataFrame:
         "B": [f"b{t}" for t in time],
         "subject": [f"u{s}" for s in subject],
         "batch": rng.permutation(np.repeat(list("wxyz"), 12)),
+        "run": np.arange(48),
     }
     return pd.DataFrame(columns, index=[f"s{i}" for i in range(48)])
 
@@ -112,7 +113,7 @@ def faulty(rng: np.random.Generator, fault: str, n_variables: int) -> ASCAModel:
 def named(model: ASCAModel, fault: str) -> bool:
     """Tell whether the right check found the fault, and named it."""
     check, words = FAULTS[fault]
-    table = ak.diagnose(model).table.query("flagged")
+    table = ak.diagnose(model, order="run").table.query("flagged")
     return any(words in finding for finding in table.loc[table["check"] == check, "finding"])
 
 
@@ -121,7 +122,8 @@ def main(count: int) -> None:
     rng, sizes, causes = np.random.default_rng(0), (1, 10, 200, 2000), Counter()
     alarms = pd.DataFrame(0.0, list(FORMULAS), sizes)
     for kind, size, correlated, _ in product(FORMULAS, sizes, (0, 1), range(count)):
-        flagged = ak.diagnose(clean(rng, kind, size, correlated)).table.query("flagged")
+        model = clean(rng, kind, size, correlated)
+        flagged = ak.diagnose(model, order="run").table.query("flagged")
         alarms.loc[kind, size] += 50 * bool(len(flagged)) / count
         causes.update(flagged["check"])
     print(alarms.round(1), f"In all: {alarms.to_numpy().mean():.1f}%", dict(causes), sep="\n")

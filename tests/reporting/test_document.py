@@ -1,4 +1,6 @@
+import os
 import re
+import sys
 from base64 import b64decode
 from html.parser import HTMLParser
 from io import BytesIO
@@ -108,6 +110,39 @@ def test_a_failed_write_leaves_the_earlier_file(saturated, tmp_path, monkeypatch
         ak.report(saturated, path)
     assert path.read_text() == "earlier"
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_an_overwritten_file_keeps_its_permissions(saturated, tmp_path, mode):
+    path, link = tmp_path / "r.html", tmp_path / "latest.html"
+    path.write_text("earlier")
+    usual = path.stat().st_mode
+    link.symlink_to(path)
+    if os.geteuid() == 0:
+        os.chown(path, 1, 2)
+    path.chmod(mode)
+    os.utime(path, (0, 0))
+    before = path.stat()
+    after = ak.report(saturated, link).stat()
+    assert (after.st_mode, after.st_uid, after.st_gid) == (
+        before.st_mode,
+        before.st_uid,
+        before.st_gid,
+    )
+    assert after.st_mtime > 0
+    assert "ASCA report" in link.read_text(encoding="utf-8")
+    assert link.is_symlink()
+    assert ak.report(saturated, tmp_path / "new.html").stat().st_mode == usual
+
+
+def test_drift_is_shown_only_over_a_named_run_order(page, tmp_path):
+    assert "Drift was not checked" in page.text
+    assert "Drift would show" not in page.text
+    model = fit("A", A=list("aaaabbbb"), run=range(8))
+    ordered = Page(ak.report(model, tmp_path / "r.html", order="run"))
+    assert "Drift was not checked" not in ordered.text
+    assert "Drift would show" in ordered.text
 
 
 def test_a_bad_path_is_named(model, tmp_path):

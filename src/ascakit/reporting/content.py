@@ -9,7 +9,7 @@ from ascakit._checks import counted
 from ascakit._progress import Progress, ProgressOption
 from ascakit.design.summary import balance_note, printed_variables
 from ascakit.factorize import ASCAModel
-from ascakit.inference.diagnostics.diagnosis import Diagnosis
+from ascakit.inference.diagnostics.diagnosis import NO_RUN_ORDER, ROW_ORDER, Diagnosis
 from ascakit.inference.permutation import PermutationTest
 from ascakit.reporting import sections
 from ascakit.reporting.figures import picture
@@ -43,6 +43,7 @@ def page_content(
         "terms": terms,
         "findings": checks.loc[checks["flagged"], ["check", "finding"]].to_numpy().tolist(),
         "unchecked": diagnosis.notes,
+        "drift_notes": [NO_RUN_ORDER] if diagnosis.order == ROW_ORDER else [],
         "checks": sections.table(
             checks.set_index("check")[["level", "p_value", "result"]], "Check"
         ),

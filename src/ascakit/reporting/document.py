@@ -1,7 +1,9 @@
 """One HTML file that tells a collaborator what was done and found."""
 
+import os
+import shutil
+from contextlib import suppress
 from importlib.resources import files
-from os import PathLike
 from pathlib import Path
 from uuid import uuid4
 
@@ -14,7 +16,7 @@ from ascakit.inference.matching import check_test_of
 from ascakit.inference.permutation import PermutationTest, permutation_test
 
 
-def _target(path: str | PathLike[str]) -> Path:
+def _target(path: str | os.PathLike[str]) -> Path:
     """Refuse a place that cannot take a file, before any work is done."""
     target = Path(path).expanduser().resolve()
     if target.is_dir():
@@ -24,11 +26,28 @@ def _target(path: str | PathLike[str]) -> Path:
     return target
 
 
+def _copy_access(earlier: Path, draft: Path) -> None:
+    """Hand on a file's group, owner, mode and access lists, as far as the system allows."""
+    if hasattr(os, "chown"):
+        status = earlier.stat()
+        # Anyone may choose among their own groups, but only root may give a file away.
+        with suppress(OSError):
+            os.chown(draft, -1, status.st_gid)
+            os.chown(draft, status.st_uid, -1)
+    with suppress(OSError):
+        shutil.copystat(earlier, draft)
+        os.utime(draft)
+
+
 def _write_whole(target: Path, text: str) -> None:
     """Replace a file in one step, so that a failure leaves the earlier one as it was."""
     draft = target.with_name(f".{uuid4().hex}.tmp")
     try:
+        if replacing := target.exists():
+            draft.touch(0o600)  # the earlier file may be private
         draft.write_text(text, encoding="utf-8")
+        if replacing:
+            _copy_access(target, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
@@ -36,7 +55,7 @@ def _write_whole(target: Path, text: str) -> None:
 
 def report(
     model: ASCAModel,
-    path: str | PathLike[str],
+    path: str | os.PathLike[str],
     test: PermutationTest | None = None,
     rng: Seed = 0,
     *,
@@ -53,7 +72,8 @@ def report(
     model : ASCAModel
         A fit from :func:`ascakit.asca`.
     path : str or path
-        The file to write. An earlier one is replaced only when the new one is complete.
+        The file to write. An earlier one is replaced only when the new one is complete, and hands
+        on its permissions.
     test : PermutationTest, optional
         A test of this same model. The default is ``permutation_test(model, rng=rng)``.
     rng : int or Generator, default 0

@@ -1,6 +1,8 @@
 """The parts of a report: its tables, and what it shows of the design, the terms and the checks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -8,7 +10,7 @@ from ascakit import viz
 from ascakit._result import written
 from ascakit.design import Design
 from ascakit.factorize import ASCAModel
-from ascakit.inference.diagnostics.diagnosis import Diagnosis
+from ascakit.inference.diagnostics.diagnosis import ROW_ORDER, Diagnosis
 from ascakit.inference.permutation import PermutationTest
 from ascakit.inference.uncertainty.honest_scores import cross_validated_scores
 from ascakit.reporting.figures import Picture, picture
@@ -128,11 +130,12 @@ def design_pictures(design: Design) -> list[Picture]:
 
 def diagnostic_pictures(diagnosis: Diagnosis) -> list[Picture]:
     """Draw the residuals at each level of error."""
-    plots = (
+    plots: list[tuple[str, Callable[..., Any]]] = [
         ("If the residuals are normal, the points follow the line.", viz.qq),
         ("If the spread is equal, the groups lie at about the same place.", viz.spread),
-        ("Drift would show as a trend or a step.", viz.drift),
-    )
+    ]
+    if diagnosis.order != ROW_ORDER:
+        plots.append(("Drift would show as a trend or a step.", viz.drift))
     return [
         picture(caption, plot, diagnosis, level=level)
         for level in diagnosis.residuals

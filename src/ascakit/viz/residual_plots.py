@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from ascakit._checks import check_choice
 from ascakit._types import Floats
 from ascakit.design.terms import RESIDUALS
-from ascakit.inference.diagnostics.diagnosis import Diagnosis, ResidualSummary
+from ascakit.inference.diagnostics.diagnosis import ROW_ORDER, Diagnosis, ResidualSummary
 from ascakit.viz import style
 from ascakit.viz.options import check_result
 from ascakit.viz.panel import Panel
@@ -133,7 +133,8 @@ def drift(diagnosis: Diagnosis, *, level: str = RESIDUALS, ax: Axes | None = Non
     Parameters
     ----------
     diagnosis : Diagnosis
-        From :func:`ascakit.diagnose`, whose ``order`` gives the horizontal axis.
+        From :func:`ascakit.diagnose`, whose ``order`` gives the horizontal axis. Without one, the
+        axis is the order of the rows.
     level : str, default "Residuals"
         Or a random term, such as the subjects. Each is drawn at its samples' mean place.
     ax : matplotlib.axes.Axes, optional
@@ -157,5 +158,5 @@ def drift(diagnosis: Diagnosis, *, level: str = RESIDUALS, ax: Axes | None = Non
     style.zero_lines(panel.ax, y=True)
     _draw_units(panel, units, units[["order", "score"]].to_numpy())
     style.whole_number_ticks(panel.ax)
-    title = f"Run order of the {summary.noun}"
+    title = f"{'Row' if diagnosis.order == ROW_ORDER else 'Run'} order of the {summary.noun}"
     return panel.finish(title, f"Place in {diagnosis.order}", "PC1 of the residuals (SDs)")

@@ -23,7 +23,7 @@ def finding(model, check, **options):
 
 def test_clean_data_seldom_raise_a_finding(rng):
     cases = list(product(FORMULAS, (1, 10, 200), (0, 1), range(3)))
-    alarms = sum(bool(ak.diagnose(clean(rng, *case[:3])).findings) for case in cases)
+    alarms = sum(bool(ak.diagnose(clean(rng, *case[:3]), order="run").findings) for case in cases)
     assert alarms <= 0.12 * len(cases)
 
 

@@ -34,7 +34,8 @@ def check_balance(design: Design) -> Verdict:
         if empty and not term.within:
             finding = (
                 f"{term.name} has {counted(empty, 'empty cell')}, so only part of it can be "
-                "estimated. Interpret it for the filled cells alone, or leave it out."
+                "estimated. Interpret it for the filled cells alone, or leave out it and any term "
+                "that contains it."
             )
             return Verdict("balance", finding=finding)
         if counts.max() >= _UNEVEN * counts.min():
@@ -97,9 +98,13 @@ def check_dominance(model: ASCAModel, alpha: float) -> Verdict:
     """Look for a few variables that hold half of the noise. A large effect is no fault."""
     from scipy.special import fdtrc
 
-    variances, df = model.decomposition.residual_variances, model.design.space.residual_df
+    data = model.decomposition
+    # With equal total variances, the quiet variables are just those that have large effects.
+    if np.all(data.scale_power == 1) or (data.rank_step is not None and data.rank_step.all()):
+        return Verdict("dominant variables")
+    variances, df = data.residual_variances, model.design.space.residual_df
     order = np.argsort(-variances, kind="stable")[: np.count_nonzero(variances)]
-    if len(order) < 2 or not model.decomposition.residual_ss:
+    if len(order) < 2 or not data.residual_ss:
         return Verdict("dominant variables")
     shares = variances[order] / variances.sum()
     count = int(np.searchsorted(shares.cumsum(), 0.5)) + 1
@@ -112,7 +117,7 @@ def check_dominance(model: ASCAModel, alpha: float) -> Verdict:
     finding = (
         f"{shares[:count].sum():.0%} of the residual variance comes from {count} of "
         f"{len(variances):,} variables: {listing(model.variables[order[:count]], _MOST_DOMINANT)}. "
-        "The tests and components say little about the others. If all should count, use "
-        'scale="auto" or a log transform.'
+        "The tests and components say little about the others. If all should count, fit "
+        'again with scale="auto".'
     )
     return Verdict("dominant variables", finding=finding)

@@ -15,6 +15,7 @@ from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.design.variables import column_labels, read_column
 from ascakit.factorize import ASCAModel
+from ascakit.inference.diagnostics.cures import Cures
 from ascakit.inference.diagnostics.design_checks import (
     check_balance,
     check_confounding,
@@ -40,6 +41,8 @@ from ascakit.inference.diagnostics.strata import LEAST_DF, Stratum, strata
 _ALPHA = 0.015
 _MOST_QUANTILES = 400
 _SORTING_COST = 100
+ROW_ORDER = "the order of the rows"
+NO_RUN_ORDER = "Drift was not checked: name the column that holds the run order with order=."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,7 +124,8 @@ class Diagnosis(Result):
         For ``"Residuals"`` and each random term that is an error, what ``viz.qq``, ``viz.spread``
         and ``viz.drift`` draw: the tables ``units``, ``groups`` and ``quantiles``.
     order : str
-        What was taken as the run order.
+        The column that holds the run order. Without one it is ``"the order of the rows"``, which
+        ``viz.drift`` draws but no check tests.
     notes : list of str
         What could not be checked.
     """
@@ -147,6 +151,8 @@ class Diagnosis(Result):
             if finding:
                 yield f"- {check.capitalize()}: {finding}"
         yield from self.notes
+        if self.order == ROW_ORDER:
+            yield NO_RUN_ORDER
         yield table.drop(columns="finding").set_index("check").rename_axis(None)
 
 
@@ -191,8 +197,8 @@ def diagnose(model: ASCAModel, *, order: str | None = None) -> Diagnosis:
         A fit from :func:`ascakit.asca`. Give it the whole design table: the columns that the
         formula does not use are checked too.
     order : str, optional
-        The design column that holds the run order, as numbers or dates. The default is the order
-        of the rows.
+        The design column that holds the run order, as numbers or dates. Drift is checked only if
+        it is given.
 
     Returns
     -------
@@ -201,7 +207,8 @@ def diagnose(model: ASCAModel, *, order: str | None = None) -> Diagnosis:
     Notes
     -----
     The result is the same in every call. Outliers are set aside before the other checks of the
-    residuals. Clean data raise some finding in about one data set of twenty.
+    residuals. A transform is advised only if a fit with it at least halves the fault. Clean data
+    raise some finding in about one data set of twenty.
 
     References
     ----------
@@ -218,7 +225,7 @@ def diagnose(model: ASCAModel, *, order: str | None = None) -> Diagnosis:
     if not isinstance(model, ASCAModel):
         raise TypeError(f"diagnose takes a model from asca, not a {type(model).__name__}.")
     design = model.design
-    ranks, order_name = _run_order(design, order), order or "the order of the rows"
+    ranks, order_name = _run_order(design, order), order or ROW_ORDER
     omitted, groups, levels = candidates(design, order), groupings(design), list(strata(model))
     verdicts = [
         ("design", check_balance(design)),
@@ -228,14 +235,16 @@ def diagnose(model: ASCAModel, *, order: str | None = None) -> Diagnosis:
     usable = [stratum for stratum in levels if stratum.checkable]
     alpha, outliers, summaries = _ALPHA / max(len(usable), 1), model.samples[:0], {}
     scaled = len(model.variables) * any(step.power != 0 for step in model.pipeline.scalings)
+    cures = Cures(model)
     for stratum in usable:
         verdict, worst, clean = check_outliers(stratum, groups, alpha)
         found = [verdict]
         if clean.checkable:
-            found += check_spread(clean, groups, alpha)
-            found += check_normality(clean, scaled, alpha)
-            found += check_drift(clean, ranks, order_name, alpha)
-            found += check_omissions(clean, omitted, alpha)
+            found += check_spread(clean, groups, cures, alpha)
+            found += check_normality(clean, scaled, cures, alpha)
+            if order is not None:
+                found += check_drift(design, clean, ranks, order, alpha)
+            found += check_omissions(design, clean, omitted, alpha)
             found += check_structure(clean, alpha)
         verdicts += [(stratum.name, one) for one in found]
         summaries[stratum.name] = ResidualSummary.of(stratum, groups, ranks, worst)

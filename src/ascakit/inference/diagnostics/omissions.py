@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
+from math import prod
 
 import numpy as np
 import pandas as pd
 
-from ascakit._groups import group_sums
+from ascakit._groups import constant_within, group_sums
 from ascakit._linalg import extension, orthonormal, squared_norm, symmetric_eigen, without
 from ascakit._structured import Structured, one_in_each_row
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.formula import quoted
+from ascakit.design.variables import column_labels, read_column
 from ascakit.inference.diagnostics.findings import Verdict
 from ascakit.inference.diagnostics.shares import subspace_tail
 from ascakit.inference.diagnostics.strata import NO_ROOM, Stratum
@@ -21,6 +23,7 @@ _LEAST_SHARE = 0.01
 _MOST_NAMED = 3
 _WAVES = 5
 _PROBES = 64
+_TYPE_2 = " The design shows only a part of it, so fit with ss_type=2."
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,20 @@ class Candidate:
     cure: str
     codes: Ints | None = None
     values: Floats | None = None
+    cells: int = 0
+    """The number of groups that a fixed interaction has without empty cells."""
+
+    def needs_type_2(self, design: Design, rank: int) -> bool:
+        """Tell whether Type III would refuse a grouping that adds this many df to the model."""
+        if (codes := self.codes) is None or design.ss_type in (1, 2):
+            return False
+        margins = (
+            name
+            for name, term in design.terms.items()
+            if not term.covariates and constant_within(design.levels(term.factors), codes)
+        )
+        groups = max(int(codes.max()) + 1, self.cells)
+        return rank < groups - int(design.space.span(margins).shape[1])
 
 
 def as_numbers(column: pd.Series) -> Floats | None:
@@ -46,6 +63,18 @@ def as_numbers(column: pd.Series) -> Floats | None:
     return None
 
 
+def _preparation(column: pd.Series, *, as_number: bool) -> str:
+    """Say what a column needs before a formula can take it."""
+    steps = "Fill in its missing values. " * bool(column.isna().any())
+    if as_number and column.infer_objects().dtype.kind in "mM":
+        steps += "Convert it to days since the start. "
+    return steps
+
+
+def _as_covariate(name: str) -> str:
+    return f"Add {quoted(name)} to the formula, and {name!r} to covariates=."
+
+
 def _column_candidates(name: str, column: pd.Series) -> Iterator[Candidate]:
     subject, spelt = f"The column {name!r}, which the formula leaves out,", quoted(name)
     numbers = as_numbers(column)
@@ -53,15 +82,24 @@ def _column_candidates(name: str, column: pd.Series) -> Iterator[Candidate]:
     codes = pd.factorize(labels, use_na_sentinel=False)[0]
     n_levels = int(codes.max()) + 1
     if 1 < n_levels <= (len(codes) - 1 if numbers is None else 0.75 * len(codes)):
-        cure = (
+        cure = _preparation(column, as_number=False) + (
             f"Add (1|{spelt}) to the formula if it marks subjects or batches, or else C({spelt}); "
             "until then the p-values may be wrong."
         )
         yield Candidate("omitted column", name, subject, cure, codes=codes)
     if numbers is not None and n_levels > 2 and (known := np.isfinite(numbers)).any():
-        cure = f"Add it to the formula as a number, with covariates=[{name!r}]."
+        cure = _preparation(column, as_number=True) + _as_covariate(name)
         centred = np.where(known, numbers - numbers[known].mean(), 0)
         yield Candidate("omitted column", name, subject, cure, values=centred[:, None])
+
+
+def _spelt(design: Design, name: str) -> str:
+    """Write a variable as a formula must: its name has lost the backticks of its column."""
+    columns = column_labels(design.table)
+    if name in columns:
+        return quoted(name)
+    inside = max((column for column in columns if f"({column}" in name), key=len, default=None)
+    return name if inside is None else name.replace(f"({inside}", f"({quoted(inside)}")
 
 
 def _term_candidates(design: Design) -> Iterator[Candidate]:
@@ -69,14 +107,18 @@ def _term_candidates(design: Design) -> Iterator[Candidate]:
     factors = [name for name, variable in variables.items() if variable.is_factor]
     for pair in combinations(factors, 2):
         if not any(set(pair) <= term.variables for term in terms):
-            name = ":".join(pair)
-            subject, cure = f"The interaction {name}", "Add it to the formula."
-            yield Candidate("omitted term", name, subject, cure, codes=design.levels(pair))
+            name, codes = ":".join(pair), design.levels(pair)
+            cure = f"Add {':'.join(_spelt(design, factor) for factor in pair)} to the formula."
+            fixed = all(any(f in t.factors and not t.random for t in terms) for f in pair)
+            cells = prod(len(variables[factor].levels) for factor in pair) if fixed else 0
+            yield Candidate(
+                "omitted term", name, f"The interaction {name}", cure, codes, cells=cells
+            )
     for name, variable in variables.items():
         if variable.values is not None and variable.values.shape[1] == 1:
             square = (variable.values - variable.values.mean()) ** 2
-            subject, cure = f"Curvature in {name}", "Add its square to the formula."
-            yield Candidate("omitted term", name, subject, cure, values=square)
+            cure = f"Add I({_spelt(design, name)}**2) to the formula."
+            yield Candidate("omitted term", name, f"Curvature in {name}", cure, values=square)
 
 
 def candidates(design: Design, order: str | None) -> list[Candidate]:
@@ -138,7 +180,11 @@ def _added(stratum: Stratum, candidate: Candidate) -> tuple[float, int]:
 
 
 def _judge(
-    check: str, stratum: Stratum, tried: list[tuple[Candidate, float, int]], alpha: float
+    check: str,
+    design: Design,
+    stratum: Stratum,
+    tried: list[tuple[Candidate, float, int]],
+    alpha: float,
 ) -> Iterator[Verdict]:
     """Test what each candidate adds, given as a sum of squares and a rank."""
     df, total = stratum.df, squared_norm(stratum.values)
@@ -154,27 +200,45 @@ def _judge(
             sentences.setdefault(
                 candidate.name,
                 f"{candidate.subject} explains {share:.0%} of the residual variance among "
-                f"{stratum.noun}, where chance gives {100 * rank / df:.2g}%. {candidate.cure}",
+                f"{stratum.noun}, where chance gives {100 * rank / df:.2g}%. {candidate.cure}"
+                + _TYPE_2
+                * candidate.needs_type_2(design, rank),
             )
     finding = " ".join(list(sentences.values())[:_MOST_NAMED])
     yield Verdict(check, min(min(tails) * len(tried), 1), finding)
 
 
-def check_omissions(stratum: Stratum, every: list[Candidate], alpha: float) -> Iterator[Verdict]:
+def check_omissions(
+    design: Design, stratum: Stratum, every: list[Candidate], alpha: float
+) -> Iterator[Verdict]:
     """Test whether an unused column explains the residuals, and then a further term."""
     for check in ("omitted column", "omitted term"):
         tried = [(one, *_added(stratum, one)) for one in every if one.check == check]
-        yield from _judge(check, stratum, tried, alpha)
+        yield from _judge(check, design, stratum, tried, alpha)
 
 
-def check_drift(stratum: Stratum, ranks: Floats, name: str, alpha: float) -> Iterator[Verdict]:
+def _drift_cures(design: Design, name: str, df: int) -> tuple[str, str]:
+    """Advise on a straight drift, and on one that needs a spline with this many more df."""
+    column, spelt = read_column(design.table, column_labels(design.table)[name]), quoted(name)
+    for variable in design.variables.values():
+        own = _spelt(design, variable.name)
+        if variable.values is not None and (own == spelt or f"({spelt}," in own):
+            cure = (
+                f"Replace {own} by bs({spelt}, df={df + variable.values.shape[1]}) in the formula."
+            )
+            return cure, cure
+    first = _preparation(column, as_number=True)
+    return first + _as_covariate(name), f"{first}Add bs({spelt}, df={df}) to the formula."
+
+
+def check_drift(
+    design: Design, stratum: Stratum, ranks: Floats, name: str, alpha: float
+) -> Iterator[Verdict]:
     """Test for a straight trend over the run order, and for a slow wave."""
-    time = (stratum.means(ranks)[:, None] - 0.5) / len(ranks)
-    cure = (
-        "If the samples were measured in that order, correct the drift, or add the run order to "
-        "the formula as a covariate."
-    )
-    drift = Candidate("drift", name, f"Drift over {name}", cure)
-    waves = np.cos(np.pi * time * np.arange(1, min(_WAVES, stratum.df // 2) + 1))
-    tried = [(drift, *_columns_ss(stratum, columns)) for columns in (time, waves)]
-    yield from _judge("drift", stratum, tried, alpha)
+    time, count = (stratum.means(ranks)[:, None] - 0.5) / len(ranks), min(_WAVES, stratum.df // 2)
+    waves = np.cos(np.pi * time * np.arange(1, count + 1))
+    tried = [
+        (Candidate("drift", name, f"Drift over {name}", cure), *_columns_ss(stratum, columns))
+        for columns, cure in zip((time, waves), _drift_cures(design, name, count + 1), strict=True)
+    ]
+    yield from _judge("drift", design, stratum, tried, alpha)

@@ -7,6 +7,7 @@ import numpy as np
 from ascakit._checks import listing
 from ascakit._linalg import column_squares, without
 from ascakit._types import Bools, Floats
+from ascakit.inference.diagnostics.cures import Cures
 from ascakit.inference.diagnostics.findings import Verdict
 from ascakit.inference.diagnostics.strata import NO_ROOM, Stratum
 from ascakit.inference.resampling.engine import p_value
@@ -15,6 +16,7 @@ from ascakit.inference.resampling.engine import p_value
 _LEAST_SKEW, _LEAST_DEPARTURE, _LEAST_SPLIT = 0.25, 0.03, 0.75
 _MANY_VARIABLES = 20
 _COMPONENTS, _SMALLEST_CLUSTER = 2, 3
+_BY_RESAMPLING = "Rely on permutation_test, not on anova, LSD or HSD."
 
 
 def _shape(studentized: Floats) -> tuple[Floats, Floats]:
@@ -27,44 +29,55 @@ def _shape(studentized: Floats) -> tuple[Floats, Floats]:
     return skew, skew**2 / 6 + np.maximum(kurtosis, 0) ** 2 / 24 + 1e-6 * kurtosis
 
 
-def check_normality(stratum: Stratum, scaled: int, alpha: float) -> Iterator[Verdict]:
-    """Pool the variables' departures from normal. `scaled` counts the variables, if scaled."""
+def _varying(stratum: Stratum) -> Floats:
+    return stratum.studentized(stratum.columns[:, stratum.columns.any(axis=0)])
+
+
+def _size_of_skew(stratum: Stratum) -> float:
+    return float(np.abs(_shape(_varying(stratum))[0].mean()))
+
+
+def _excess_departure(stratum: Stratum) -> float:
+    """Return by how much the mean departure from normal exceeds that of normal noise."""
+    values, noise = _varying(stratum), stratum.noise
+    usual = 2 / len(values) if noise is None else _shape(stratum.studentized(noise))[1].mean()
+    return float(_shape(values)[1].mean() - usual)
+
+
+def _tails(stratum: Stratum, values: Floats) -> tuple[float, float, float]:
+    """Return the mean skewness, its p-value, and the p-value of any departure from normal."""
     from scipy.special import chdtrc, ndtr, ndtri
 
-    values = stratum.studentized(stratum.columns[:, stratum.columns.any(axis=0)])
-    if not values.size:
-        return
     skew, departure = _shape(values)
     if stratum.noise is None:
-        tails, usual = chdtrc(2, len(values) * np.maximum(departure, 0)), 2 / len(values)
-        skew_sd = (6 / len(values)) ** 0.5
+        tails, skew_sd = chdtrc(2, len(values) * np.maximum(departure, 0)), (6 / len(values)) ** 0.5
     else:
         null_skew, null = _shape(stratum.studentized(stratum.noise))
-        tails, usual, skew_sd = (
-            p_value(departure - NO_ROOM, null[:, None]),
-            null.mean(),
-            float(null_skew.std()),
-        )
+        tails, skew_sd = p_value(departure - NO_ROOM, null[:, None]), float(null_skew.std())
     # The skews of two normal variables correlate as the cube of their correlation.
     unit = values / np.sqrt(column_squares(values))
     pooling = float(np.mean(np.abs(unit.T @ unit) ** 3)) ** 0.5
     any_tail = float(ndtr(ndtri(np.clip(tails, 1e-15, 0.999)).mean() / pooling))
     lean = float(skew.mean())
-    skew_tail = 2 * float(ndtr(-abs(lean) / max(skew_sd * pooling, NO_ROOM)))
+    return lean, 2 * float(ndtr(-abs(lean) / max(skew_sd * pooling, NO_ROOM))), any_tail
+
+
+def check_normality(stratum: Stratum, scaled: int, cures: Cures, alpha: float) -> Iterator[Verdict]:
+    """Pool the variables' departures from normal. `scaled` counts the variables, if scaled."""
+    if not (values := _varying(stratum)).size:
+        return
+    lean, skew_tail, any_tail = _tails(stratum, values)
     skewed = skew_tail <= alpha / 2 and abs(lean) >= _LEAST_SKEW
-    cure = 'preprocess="log"' if lean > 0 else 'preprocess="rank"'
-    finding = ""
+    finding = cure = ""
     if skewed:
+        cure = cures.transform(stratum, _size_of_skew, powers=lean > 0)
         finding = (
             f"The residuals of the {stratum.noun} are skewed to the "
-            f"{'right' if lean > 0 else 'left'} (mean skewness {lean:.2g}). Transform the "
-            f"responses first, as with {cure}."
-        )
-    elif any_tail <= alpha / 2 and departure.mean() - usual >= _LEAST_DEPARTURE:
-        finding = (
-            f"The residuals of the {stratum.noun} have longer tails than normal noise. Rely on "
-            "permutation tests, not on classical or rotation tests, or transform the responses, "
-            'as with preprocess="rank".'
+            f"{'right' if lean > 0 else 'left'} (mean skewness {lean:.2g}). "
+        ) + (cure or _BY_RESAMPLING)
+    elif any_tail <= alpha / 2 and _excess_departure(stratum) >= _LEAST_DEPARTURE:
+        finding = f"The residuals of the {stratum.noun} have longer tails than normal noise. " + (
+            cures.transform(stratum, _excess_departure) or _BY_RESAMPLING
         )
     yield Verdict("normality", min(2 * min(any_tail, skew_tail), 1), finding)
     if scaled >= _MANY_VARIABLES:
@@ -72,7 +85,7 @@ def check_normality(stratum: Stratum, scaled: int, alpha: float) -> Iterator[Ver
             f"The {scaled:,} variables are skewed and were scaled. If their spread also differs "
             "between groups, even in single variables, scaling turns that into an apparent effect "
             "unless the default test has the replicates to cross-fit it, which costs power. "
-            f"{'Log-transform' if lean > 0 else 'Transform'} first ({cure}), then scale."
+            + (cure or "See whether the conclusions hold with scale=None.")
         )
         yield Verdict("skew with scaling", skew_tail, warning if skewed else "")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import log
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from ascakit._linalg import row_squares
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.summary import crossed_factors
+from ascakit.inference.diagnostics.cures import Cures
 from ascakit.inference.diagnostics.findings import Verdict
 from ascakit.inference.diagnostics.shares import direction_tail, share_tail
 from ascakit.inference.diagnostics.strata import LEAST_DF, NO_ROOM, Stratum
@@ -136,16 +138,31 @@ def _level_spreads(stratum: Stratum, grouping: Grouping) -> Iterator[tuple[float
         yield tail, ratio, f"{grouping.name} is {grouping.levels[int(str(code))]!r}"
 
 
-def check_spread(stratum: Stratum, every: list[Grouping], alpha: float) -> Iterator[Verdict]:
+def check_spread(
+    stratum: Stratum, every: list[Grouping], cures: Cures, alpha: float
+) -> Iterator[Verdict]:
     """Test whether some level holds more than its share of the residuals."""
-    levels = sorted(level for grouping in every for level in _level_spreads(stratum, grouping))
-    if not levels:
+
+    def spreads(of: Stratum) -> list[tuple[float, float, str]]:
+        return sorted(level for grouping in every for level in _level_spreads(of, grouping))
+
+    if not (levels := spreads(stratum)):
         return
-    findings = (
-        f"The residual SD among {stratum.noun} is {ratio**0.5:.2g} times as large where {name} as "
-        "elsewhere. If the spread grows with the mean, log-transform first. Otherwise test with "
-        'method="robust", which allows for unequal spread.'
+    noisier = [
+        (ratio, name)
         for tail, ratio, name in levels
         if tail * len(levels) <= alpha and ratio >= _SPREAD_RATIO
-    )
-    yield Verdict("equal spread", min(levels[0][0] * len(levels), 1), next(findings, ""))
+    ]
+    finding = ""
+    if noisier:
+        ratio, name = noisier[0]
+
+        def log_ratio(of: Stratum) -> float:
+            own = next(ratio for _, ratio, level in spreads(of) if level == name)
+            return abs(log(max(own, NO_ROOM)))
+
+        finding = (
+            f"The residual SD among {stratum.noun} is {ratio**0.5:.2g} times as large where {name} "
+            "as elsewhere. "
+        ) + (cures.transform(stratum, log_ratio, ranks=False) or cures.by_testing(stratum))
+    yield Verdict("equal spread", min(levels[0][0] * len(levels), 1), finding)

@@ -23,6 +23,7 @@ from ascakit._types import Bools, Floats, Ints
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.svd import signs
 
 LEAST_DF = 4
 NO_ROOM = 1e-8
@@ -103,7 +104,8 @@ class Stratum:
     def scores(self, count: int) -> Floats:
         """Return the scores of the leading components, without those that are only rounding."""
         vectors = self._eigen[1][:, : min(count, int((self.spectrum > NO_ROOM).sum()))]
-        return np.asarray(self.values @ (vectors * np.where(vectors[0] < 0, -1, 1)))
+        scores = self.values @ vectors
+        return np.asarray(scores * signs(scores))
 
     def studentized(self, columns: Floats) -> Floats:
         """Give residuals a variance of one, on the rows that have any."""
