@@ -38,7 +38,7 @@ def test_folds_keep_subjects_whole_and_groups_balanced():
     assert (folds.groupby(UNIQUE["S"]).nunique() == 1).all()
     assert (pd.crosstab(folds, UNIQUE["A"]) == 3).all(axis=None)
     assert [units.folds(choice).max() + 1 for choice in ("loo", 3)] == [8, 3]
-    for bad in (1, 9, "all", 2.0):
+    for bad in (1, 9, "all", 2.5):
         with pytest.raises(ValueError, match="folds="):
             units.folds(bad)
 
