@@ -14,6 +14,13 @@ def assert_column(table, column, expected):
     assert actual == pytest.approx(expected, rel=TOLERANCE, abs=0), column
 
 
+def assert_terms(table, values, ss_type):
+    terms = values["terms"]
+    if ss_type == 1:
+        terms = sorted(terms, key=lambda term: term.count(":"))
+    assert list(table.index) == [*terms, "Residuals", "Total"]
+
+
 def assert_residuals(table, values):
     assert_column(table, "ss", {"Residuals": values["residual_ss"]})
     assert_column(table, "df", {"Residuals": values["residual_df"]})
@@ -24,7 +31,7 @@ def assert_fixed_table(case, ss_type):
     values = case.values
     ss, df = values[SS_KEYS[ss_type]], values["df"]
     table = case.fit(ss_type=ss_type).table
-    assert list(table.index) == [*values["terms"], "Residuals", "Total"]
+    assert_terms(table, values, ss_type)
     assert_column(table, "df", df | {"Total": values["n_samples"] - 1})
     assert_column(table, "ss", ss | {"Total": values["total_ss"]})
     assert_residuals(table, values)
@@ -37,7 +44,7 @@ def assert_split_plot_table(case, ss_type):
     """Check the table of a balanced model with random terms, error terms included."""
     values = case.values
     table = case.fit(ss_type=ss_type).table
-    assert list(table.index) == [*values["terms"], "Residuals", "Total"]
+    assert_terms(table, values, ss_type)
     for column in ("df", "ss", "ms", "f"):
         assert_column(table, column, values[column])
     assert_residuals(table, values)

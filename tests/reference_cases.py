@@ -2,7 +2,8 @@
 
 There are two sources. R's answers for the bundled data are stored in ``r_answers``. Cases on
 data that cannot ship with the project are in the folder that ``ASCAKIT_REFERENCE`` names, as
-``expected/<case>.json``, ``data/<name>_design.csv`` and ``data/<name>_responses.csv``.
+``expected/<case>.json``, ``data/<name>_design.csv`` and ``data/<name>_responses.csv``. Their Type I
+sums of squares follow the written order, and ``type1_by_degree.json`` has R's where those differ.
 """
 
 import fnmatch
@@ -18,7 +19,8 @@ import ascakit as ak
 
 _FOLDER = os.environ.get("ASCAKIT_REFERENCE")
 _NO_FOLDER = "ASCAKIT_REFERENCE names no folder of reference results"
-_R_CASES = json.loads((Path(__file__).parent / "r_answers" / "answers.json").read_text())["cases"]
+_R_ANSWERS = Path(__file__).parent / "r_answers"
+_R_CASES = json.loads((_R_ANSWERS / "answers.json").read_text())["cases"]
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,13 @@ def r_case(name):
     return _case(record, data.responses.drop(columns=covariates), design)
 
 
+def formula_answers():
+    """R's answers for its own spellings, their balanced table, and that table less some rows."""
+    answers = json.loads((_R_ANSWERS / "formula_answers.json").read_text())
+    table = pd.DataFrame(answers["data"])
+    return answers, table, table.drop(index=answers["lost"])
+
+
 def reference_names(pattern):
     """Parameters for a test: the reference cases that match a shell pattern."""
     if not _FOLDER:
@@ -69,6 +78,9 @@ def reference_data(name):
 def reference_case(name):
     """One reference case. Skips the test without the folder."""
     record = json.loads((_reference_folder() / "expected" / f"{name}.json").read_bytes())
+    by_degree = json.loads((_reference_folder() / "type1_by_degree.json").read_bytes())
+    if name in by_degree:
+        record["values"]["type1"] = by_degree[name]
     return _case(record, *reference_data(record["data"]))
 
 

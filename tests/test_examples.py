@@ -107,7 +107,7 @@ def test_batch_gives_the_clean_result(batch, text, options):
         ("thousands=','", CLEAN.replace(",1000\n", ',"1,000.0"\n'), []),
         ("--skiprows", "Study 1\n" + CLEAN, []),
         ("--encoding", CLEAN.encode("utf-16"), []),
-        ("Did you mean 'Diet'", CLEAN.replace("diet", "Diet"), []),
+        ("Did you mean 'diets'", CLEAN.replace("diet", "diets"), []),
         ("'WT', 'wt'", CLEAN.replace("wt", "WT", 1), []),
         ("'wt', 'wt.'", CLEAN.replace("wt", "wt.", 1), []),
         ("'mouse40'", CLEAN + CLEAN.splitlines()[-1], []),

@@ -68,6 +68,8 @@ def test_imbalance_matches_a_dense_hartley_synthesis(ss_type):
     A, S, B = (sum_coded(table, name) for name in "ASB")
     nested = products(dummies(table, "A"), S)
     blocks = {"A": A, "A:S": nested, "B": B, "A:B": products(A, B), "A:S:B": products(nested, B)}
+    if ss_type == 1:
+        blocks = {name: blocks[name] for name in ("A", "B", "A:S", "A:B", "A:S:B")}
     design = Design("(A/S)*B", table, ss_type=ss_type)
     assert list(design.terms) == list(blocks)
     for position, name in enumerate(blocks):

@@ -14,6 +14,9 @@ NAMES = ["Factor Value[dose ]", "time.point", "dose-mg", "2nd", "class", "µg", 
         (" ~ B + A + B:A", ["B", "A", "B:A"]),
         ("A*B - A:B", ["A", "B"]),
         ("(A + B + C)**2", ["A", "B", "C", "A:B", "A:C", "B:C"]),
+        ("(A + B + C)^2 - A:B", ["A", "B", "C", "A:C", "B:C"]),
+        ("A + (1||B)", ["A", "B"]),
+        ("A + Error (B/A)", ["A", "B", "B:A"]),
         ("A/B", ["A", "A:B"]),
         ("A +\n( 1 | B/C )", ["A", "B", "B:C"]),
         ("C(C) + A", ["C(C)", "A"]),
@@ -41,14 +44,17 @@ def test_any_name_works_as_factor_random_factor_and_in_an_expression(name, quote
         ("", "no terms"),
         ("A + `B", "backtick"),
         ("A +", "Cannot read"),
-        ("A + (B|A)", "A:x for random slopes"),
-        ("A + (1||B)", "double bar"),
+        ("A + (B|A)", r"rm_asca.*\(B\|\|A\)"),
+        ("A + (0|B)", "no effect"),
         ("A + 1|B", "in brackets"),
-        ("a", "Did you mean 'A'"),
+        ("doses", "Did you mean 'dose'"),
         ("C(A, Sum)", "coding="),
         ("open(A)", "cannot call 'open'"),
         ("np.log(A)", "Cannot evaluate"),
-        ("I(dose^2)", r"\*\*"),
+        ("dose + dose^2", r"I\(dose\^2\)"),
+        ("dose + dose**2", "is just dose"),
+        ("poly(dose, 2)", "degree from 1 to 1"),
+        (f"({'+'.join('ABCDEFGHIJKLMNOPQRSTUVWXYZ')})^13", "limit"),
         ("A + dose-mg", "`dose-mg`"),
         ("*".join("ABCDEFGHIJKL"), "limit"),
     ],
@@ -57,6 +63,13 @@ def test_a_bad_formula_names_its_cure(formula, message):
     table = crossed(A=2, B=2, dose=[1, 2]).assign(**{"dose-mg": noise(16)[:, 0]})
     with pytest.raises(ValueError, match=message):
         Design(formula, table)
+
+
+def test_a_caret_in_a_name_or_a_label_is_no_power():
+    table = crossed(unit=["m^2", "m**2", "ha"], **{"a^2": 2})
+    design = Design("I(unit == 'm^2') + `a^2`", table)
+    assert list(design.labels().iloc[:, 0]) == list(table["unit"] == "m^2")
+    assert design.df["a^2"] == 1
 
 
 def test_names_never_come_from_the_caller():

@@ -44,6 +44,7 @@ def test_every_dtype_gives_sorted_levels_and_refuses_a_gap(values):
         (np.float32([0.1, 0.3]), (0.1, 0.3)),
         ([1, "1", "b"], ("1", "b")),
         (["inf", "ctrl", "None"], ("ctrl", "inf", "None")),
+        ([("wt", 10), ("wt", 2), ("ko", 1)], (("ko", 1), ("wt", 2), ("wt", 10))),
         (["1", "01"], ("01", "1")),
         (["01", "1"], ("01", "1")),
     ],

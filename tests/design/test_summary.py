@@ -1,5 +1,8 @@
+import numpy as np
+import pandas as pd
 import pytest
 
+import ascakit as ak
 from ascakit import Design
 from design_cases import crossed, noise, thinned, visits
 
@@ -61,3 +64,20 @@ def test_type_1_says_that_its_effects_ignore_the_reference():
     table = crossed(3, A=2, B=2)
     assert "only the coefficients" in repr(Design("A*B", table, ss_type=1, coding="reference"))
     assert not Design("A*B", table, ss_type=1).notes
+
+
+def test_a_tuple_is_one_level():
+    strains = [("ko", 1), ("wt", 1), ("wt", 2)]
+    table = pd.DataFrame({"A": strains * 4, "B": [*"ppppppqqqqqq"]})
+    model = ak.asca(noise(12), "A*B", table, coding="reference", reference={"A": ("wt", 1)})
+    assert "('wt', 2)" in repr(model.design)
+    assert list(model.marginal_means("A").index) == strains
+    assert model.marginal_means("A:B").index[1] == (("ko", 1), "q")
+    assert list(model.sca("A").labels["A"]) == list(table["A"])
+    assert np.abs(model.effect("A").iloc[1]).max() < 1e-12
+
+
+def test_units_whose_joined_names_collide_stay_apart():
+    design = Design("A + B + (1|A:B)", crossed(A=["a", "a, b"], B=["b, c", "c"]))
+    assert list(design.unit_labels("A:B").unique()[[0, 3]]) == ["'a', 'b, c'", "'a, b', 'c'"]
+    assert Design("(1|A:B)", crossed(A=2, B=2)).unit_labels("A:B").iloc[0] == "A1, B1"

@@ -1,9 +1,12 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
 
+import ascakit as ak
 from ascakit import Design
-from design_cases import crossed, visits
+from design_cases import crossed, noise, visits
 
 
 def is_factor(values, formula="x", **options):
@@ -29,7 +32,7 @@ def test_other_numbers_need_to_be_declared(values):
 
 
 def test_numbers_that_describe_subjects_need_to_be_declared():
-    with pytest.raises(ValueError, match=r"'age'.*constant within 'subject'"):
+    with pytest.raises(ValueError, match=r"'age'.*each level of 'subject'"):
         Design("time + age + (1|subject)", visits())
 
 
@@ -68,3 +71,49 @@ def test_contradictions_are_refused(formula, options, message):
 def test_a_repeated_column_is_refused():
     with pytest.raises(ValueError, match="several columns"):
         Design("A", crossed(A=2, B=2).set_axis(["A", "A"], axis=1))
+
+
+def test_a_gap_is_not_compared_as_if_it_were_a_number():
+    with pytest.raises(ValueError, match="'x' is missing or infinite for 1 sample: 2"):
+        Design("I(x > 1)", {"x": [1, 2, np.nan, 2, 1]})
+
+
+def test_arrow_columns_are_read_as_their_pandas_twins():
+    pa = pytest.importorskip("pyarrow")
+    weights = [Decimal(f"{weight:.2f}") for weight in 25 + noise(24)[:, 0]]
+    diets = pd.Categorical(["ref", "coc", "fish"] * 8, ["ref", "unused", "coc", "fish"], True)
+    doses = [Decimal("10"), Decimal("2.5")] * 12
+    plain = pd.DataFrame({"weight": weights, "diet": diets, "dose": doses}, np.arange(24) + 7)
+    halves = [pa.Table.from_pandas(plain[part], preserve_index=True) for part in np.s_[:9, 9:]]
+    arrow = pa.concat_tables(halves).to_pandas(types_mapper=pd.ArrowDtype)
+    for options in ({}, {"covariates": ["dose", "weight"], "coding": "reference"}):
+        found, expected = (Design("diet * dose + weight", t, **options) for t in (arrow, plain))
+        pd.testing.assert_frame_equal(found.factors, expected.factors)
+        np.testing.assert_array_equal(found.matrix(), expected.matrix())
+    assert found.variables["diet"].levels == ("ref", "coc", "fish")
+    assert Design("weight + np.log(dose)", arrow).df["weight"] == 1
+    with pytest.raises(ValueError, match="'diet' is missing"):
+        Design("diet", arrow.reindex(range(6, 31)))
+
+
+@pytest.mark.parametrize("covariates", ["Age", "age"])
+def test_a_name_finds_the_one_column_that_differs_in_letter_case(covariates):
+    table, values = visits(), noise(30)
+    formula = "Group * C(TIME) + Age + I(Age**2) + (1|Subject)"
+    found = ak.asca(values, formula, table, covariates=covariates)
+    expected = ak.asca(
+        values, "group * time + age + I(age**2) + (1|subject)", table, covariates="age"
+    )
+    np.testing.assert_allclose(found.table["f"], expected.table["f"])
+    assert found.effect("Group").equals(found.effect("group"))
+    assert "Group is read from the column 'group'." in repr(found)
+    assert "is read from" not in repr(expected)
+    joined = table.join(pd.DataFrame(values, table.index))
+    assert list(ak.asca(joined, formula, covariates=covariates).variables) == [0, 1, 2]
+
+
+def test_an_exact_name_comes_first_and_two_others_are_not_chosen_between():
+    table = crossed(ph=2, pH=3)
+    assert Design("ph + pH", table).df == {"ph": 1, "pH": 2, "Residuals": 8}
+    with pytest.raises(ValueError, match="no column 'PH'"):
+        Design("PH", table)

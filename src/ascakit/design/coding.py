@@ -105,7 +105,8 @@ class Coder:
         if term.covariates and self._slopes(term).shape[1] > 1:
             raise ValueError(
                 f"The nested or random term {term.name!r} has a covariate of several columns. "
-                "Write each column as a term of its own."
+                "Give it one slope a term, as in (x + I(x**2)||unit), or write it before a bar in "
+                "rm_asca, as in (poly(x, 2)|unit)."
             )
         margins = self.unit_coordinates(term, self._margins(term, same_slopes=True))
         if self._all_coded(term, "weighted"):

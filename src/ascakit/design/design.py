@@ -33,7 +33,13 @@ from ascakit.design.terms import (
     sequential_order,
 )
 from ascakit.design.units import Units
-from ascakit.design.variables import Variable, column_labels, read_column, read_variables
+from ascakit.design.variables import (
+    Variable,
+    column_labels,
+    named_columns,
+    read_column,
+    read_variables,
+)
 
 SSType: TypeAlias = Literal[1, 2, 3, "simultaneous"]
 Names: TypeAlias = str | Sequence[str]
@@ -120,15 +126,14 @@ class Design(Result):
         check_choice("ss_type", ss_type, SS_TYPES)
         parsed, table = parse(formula), as_design_table(table).copy()
         options = {"random": random, "fixed": fixed, "covariates": covariates}
-        named = {option: as_names(names) for option, names in options.items()}
+        named = {option: named_columns(as_names(names), table) for option, names in options.items()}
         variables = read_variables(parsed, table, named)
         terms = derive_terms(parsed, variables, named["random"], named["fixed"])
+        ordered = sequential_order(terms, parsed) if ss_type == 1 else terms
         vars(self).update(
             formula=formula.strip(),
             ss_type=ss_type,
-            terms={
-                term.name: term for term in (sequential_order(terms) if ss_type == 1 else terms)
-            },
+            terms={term.name: term for term in ordered},
             _contrasts=read_contrasts(coding, reference, variables),
         )
         self._build(table, variables)
@@ -307,6 +312,7 @@ class Design(Result):
     def notes(self) -> list[str]:
         """Readings of the design that may not be the intended ones, and cautions."""
         notes = list(summary.crossing_notes(tuple(self.terms.values()), self.variables))
+        notes += summary.case_notes(self.variables)
         by_reference = any(contrast.kind == "reference" for contrast in self._contrasts.values())
         if self.ss_type == "simultaneous" and (by_reference or not self.balanced):
             notes.append(summary.OVERLAP_NOTE)

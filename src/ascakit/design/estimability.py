@@ -100,9 +100,12 @@ def check_terms_distinct(space: Space, terms: dict[str, Term], *, fully: bool) -
                 f"as independent, and leave out the interaction {finest!r}."
             )
         if df == 0:
+            as_factor = terms[name].covariates and any(terms[o].factors for o in others)
             raise ValueError(
                 f"{name!r} is confounded with {listing(others, 8)}: it has no degrees of freedom "
                 "of its own. Remove one of them from the formula."
+                + " If a factor among them is a number, name it in covariates=."
+                * bool(as_factor)
             )
         raise ValueError(
             f"{name!r} is partly confounded with {listing(others, 8)}: only {df} of its {own} "

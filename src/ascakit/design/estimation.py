@@ -52,13 +52,14 @@ class Estimation:
             if squared_norm(outside) > _OUTSIDE_THE_MODEL * squared_norm(coding):
                 raise ValueError(
                     f"Reference coding of {name!r} needs its main effects in the formula. Add "
-                    "them, or use coding='sum'."
+                    "them, or leave out coding= and reference=."
                 )
         span = space.span_of(coding)
         if span.shape[1] != space.spans[name].shape[1]:
             raise ValueError(
                 f"{name!r} has an empty cell at a reference level, so its effect has nothing to "
-                "be compared with. Choose another reference=, or use coding='sum'."
+                "be compared with. Choose another reference=, or leave out coding= and "
+                "reference=."
             )
         return span
 

@@ -11,12 +11,14 @@ import pandas as pd
 import patsy
 
 from ascakit._checks import listing, suggestion
-from ascakit.design.formula import quoted, spelling
+from ascakit.design.formula import quoted, requoted, spelling
+from ascakit.design.polynomials import multiplicands, poly
 
 _FACTOR_CALL = re.compile(r"C\((.*)\)")
 _FUNCTIONS: dict[str, Any] = {
     "I": lambda value: value,
     "C": pd.Categorical,
+    "poly": poly,
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "exp", "sqrt", "abs")},
     **{name: getattr(patsy, name) for name in ("center", "standardize", "scale", "bs", "cr", "cc")},
 }
@@ -26,6 +28,22 @@ def factor_argument(code: str) -> str | None:
     """Return what stands inside ``C(...)``, or None for any other code."""
     match = _FACTOR_CALL.fullmatch(code)
     return match[1].strip() if match else None
+
+
+def find_column(code: str, columns: Mapping[str, Any]) -> str | None:
+    """Return the column that a code names, or else the only one that differs in letter case."""
+    if (name := spelling(code)) in columns:
+        return name
+    # Python normalises identifiers, which turns the micro sign into a Greek mu.
+    for fold in (_normalised, lambda text: _normalised(text).casefold()):
+        wanted = fold(name)
+        if alike := [column for column in columns if fold(column) == wanted]:
+            return alike[0] if len({columns[column] for column in alike}) == 1 else None
+    return None
+
+
+def _normalised(text: str) -> str:
+    return unicodedata.normalize("NFKC", text)
 
 
 def _misread_header(columns: Mapping[str, Any]) -> str | None:
@@ -53,9 +71,7 @@ def _unknown_column(code: str, columns: Mapping[str, Any]) -> ValueError:
 
 def _syntax_tree(code: str, columns: Mapping[str, Any]) -> ast.Expression:
     if "|" in code and "(" not in code:
-        raise ValueError(f"Write the random term in brackets: ({spelling(code)}).")
-    if "^" in code:
-        raise ValueError(f"In {spelling(code)!r}, write a power as ** and not as ^.")
+        raise ValueError(f"Write the random term in brackets: ({requoted(code)}).")
     try:
         tree = ast.parse(code, mode="eval")
     except SyntaxError:
@@ -69,8 +85,6 @@ def _syntax_tree(code: str, columns: Mapping[str, Any]) -> ast.Expression:
 
 def _column_nodes(tree: ast.Expression, columns: Mapping[str, Any]) -> list[tuple[ast.Name, str]]:
     """Pair each name that is no function with the column that it stands for."""
-    # Python normalises identifiers, which turns the micro sign into a Greek mu.
-    by_identifier = {unicodedata.normalize("NFKC", name): name for name in columns}
     functions = {id(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
     modules = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
     pairs = []
@@ -84,8 +98,7 @@ def _column_nodes(tree: ast.Expression, columns: Mapping[str, Any]) -> list[tupl
                     f"{listing(_FUNCTIONS, 20)}. Put a name with brackets in backticks."
                 )
             continue
-        name = by_identifier.get(unicodedata.normalize("NFKC", spelling(node.id)))
-        if name is None:
+        if (name := find_column(node.id, columns)) is None:
             raise _unknown_column(node.id, columns)
         pairs.append((node, name))
     return pairs
@@ -93,17 +106,20 @@ def _column_nodes(tree: ast.Expression, columns: Mapping[str, Any]) -> list[tupl
 
 def columns_used(code: str, columns: Mapping[str, Any]) -> list[str]:
     """Return the columns that a code reads."""
-    if spelling(code) in columns:
-        return [spelling(code)]
+    if (column := find_column(code, columns)) is not None:
+        return [column]
     if (argument := factor_argument(code)) is not None:
         return columns_used(argument, columns)
     return [name for _, name in _column_nodes(_syntax_tree(code, columns), columns)]
 
 
+def multiplied_codes(code: str, columns: Mapping[str, Any]) -> list[str]:
+    """Return what a power or a product multiplies; nothing for any other expression."""
+    return multiplicands(_syntax_tree(code, columns))
+
+
 def evaluate(code: str, columns: Mapping[str, Any], read: Callable[[str], pd.Series]) -> Any:
-    """Evaluate a code. Names mean the design's columns, never the caller's variables."""
-    if spelling(code) in columns:
-        return read(spelling(code))
+    """Evaluate an expression. Names mean the design's columns, never the caller's variables."""
     tree = _syntax_tree(code, columns)
     namespace = {"__builtins__": {}, "np": np, **_FUNCTIONS}
     for position, (node, name) in enumerate(_column_nodes(tree, columns)):

@@ -1,26 +1,46 @@
-"""Formula text to terms. patsy parses; this module adds quoted names and ``(1|unit)``."""
+"""Formula text to terms. patsy parses; this module adds quoted names, ``^`` and random parts."""
 
 import ast
 import keyword
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from math import comb
 from typing import Any
 
 from patsy import ModelDesc, PatsyError
 from patsy.parse_formula import parse_formula
 
-_QUOTED = re.compile(r"`([^`]*)`|(?<![\w.])Q\(\s*(\"(?:[^\"\\]|\\.)*\"|'(?:[^'\\]|\\.)*')\s*\)")
+_STRING = r"\"(?:[^\"\\]|\\.)*\"|'(?:[^'\\]|\\.)*'"
+_QUOTED = re.compile(rf"`([^`]*)`|(?<![\w.])Q\(\s*({_STRING})\s*\)")
 _PLACEHOLDER = re.compile(r"_quoted_([0-9a-f]*)_")
-# A bracket that opens no function call, with a bar outside any inner bracket.
-_RANDOM_PART = re.compile(
-    r"(?<![\w.])\(((?:[^()|]|\([^()|]*\))*)\|((?:[^()|]|\((?:[^()]|\([^()]*\))*\))*)\)"
-)
+_CARET = re.compile(rf"({_STRING})|\^")
+_NO_BAR = r"(?:[^()|]|\((?:[^()]|\([^()]*\))*\))*"
+# A bracket that opens no function call, with one bar or two outside any inner bracket.
+_RANDOM_PART = re.compile(rf"(?<![\w.])\(({_NO_BAR})(\|\|?)({_NO_BAR})\)")
+_STRATA = re.compile(rf"(?<![\w.])Error ?\(({_NO_BAR})\)")
 _MOST_TERMS = 1024
-_MOST_CROSSINGS = 10
 
 Codes = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RandomPart:
+    """A bracket such as ``(1|unit)``, ``(x|unit)``, ``(x||unit)`` or ``(0 + x|unit)``."""
+
+    left: str
+    right: str
+    intercept: bool
+    slopes: Codes
+    correlated: bool
+    """Whether its effects may be correlated, as they are with a single bar."""
+    units: tuple[frozenset[str], ...]
+    """The terms on the right of the bar."""
+
+    def __str__(self) -> str:
+        return requoted(f"({self.left}{'|' if self.correlated else '||'}{self.right})")
 
 
 @dataclass(frozen=True)
@@ -30,8 +50,10 @@ class Formula:
     text: str
     """The formula with its quoted names hidden."""
     terms: tuple[Codes, ...]
-    barred: frozenset[frozenset[str]]
-    """The terms written as ``(1|...)``."""
+    random_parts: tuple[RandomPart, ...]
+    """With ``Error(unit)`` as ``(1|unit)``."""
+    strata: frozenset[frozenset[str]]
+    """The terms written in ``Error(...)``."""
     slashed: tuple[tuple[frozenset[str], frozenset[str]], ...]
     """Each term that a ``/`` made, with the codes on the right of the slash."""
 
@@ -39,6 +61,16 @@ class Formula:
     def codes(self) -> Codes:
         """Every code, in the written order."""
         return tuple(dict.fromkeys(code for term in self.terms for code in term))
+
+    @property
+    def barred(self) -> frozenset[frozenset[str]]:
+        """The terms that have a random intercept."""
+        return frozenset(u for part in self.random_parts if part.intercept for u in part.units)
+
+    @property
+    def slopes(self) -> list[tuple[frozenset[str], str]]:
+        """Each random slope, as the codes of its units and its own."""
+        return [(u, code) for part in self.random_parts for u in part.units for code in part.slopes]
 
 
 def _is_plain(name: str) -> bool:
@@ -60,9 +92,25 @@ def quoted(name: str) -> str:
     return name if _is_plain(name) else f"`{name}`"
 
 
-def _terms(text: str) -> list[Codes]:
-    description = ModelDesc.from_formula(text)
-    return [tuple(factor.code for factor in term.factors) for term in description.rhs_termlist]
+def requoted(code: str) -> str:
+    """Return a code as a formula must spell it."""
+    return _PLACEHOLDER.sub(lambda match: f"`{spelling(match[0])}`", code)
+
+
+def term_text(codes: frozenset[str]) -> str:
+    """Return a term as a formula must spell it."""
+    return requoted(":".join(sorted(codes)))
+
+
+def _hidden(formula: str) -> str:
+    return " ".join(_QUOTED.sub(_hide, formula).split()).removeprefix("~")
+
+
+def _too_many_terms() -> ValueError:
+    return ValueError(
+        f"The formula has more than {_MOST_TERMS:,} terms, which is the limit. Leave out the "
+        "high-order interactions, as in '(A + B + C)**2'."
+    )
 
 
 def _unparse(node: Any) -> str:
@@ -72,55 +120,107 @@ def _unparse(node: Any) -> str:
     return f"({node.type} {parts[0]})" if len(parts) == 1 else f"({node.type.join(parts)})"
 
 
+def _most_terms(node: Any) -> int:
+    """Bound the number of terms without listing them, which can take hours."""
+    if len(node.args) < 2:
+        return sum(map(_most_terms, node.args)) or 1
+    left, right = map(_most_terms, node.args)
+    if node.type == "**" and (power := _unparse(node.args[1])).isdecimal():
+        if not node.args[0].args:
+            base = requoted(_unparse(node.args[0]))
+            raise ValueError(
+                f"A power in a formula crosses terms, so {base}^{power} is just {base}. For the "
+                f"power of a number, write I({base}^{power}). Put a name that holds ^ in backticks."
+            )
+        return sum(comb(left, order) for order in range(1, min(int(power), left) + 1))
+    counts = {"*": left + right + left * right, ":": left * right, "-": left}
+    count: int = counts.get(node.type, left + right)
+    return count
+
+
+def _tree(text: str) -> Any:
+    tree = parse_formula(_CARET.sub(lambda match: match[1] or "**", text))
+    # The bound counts a term as often as it is written.
+    if _most_terms(tree) > 16 * _MOST_TERMS:
+        raise _too_many_terms()
+    return tree
+
+
+def _terms(tree: Any) -> list[Codes]:
+    """List the terms, with ``()`` for the intercept."""
+    description = ModelDesc.from_formula(tree)
+    return [tuple(factor.code for factor in term.factors) for term in description.rhs_termlist]
+
+
 def _slashes(node: Any) -> Iterator[tuple[frozenset[str], frozenset[str]]]:
     if node.type == "/":
-        outer, inner = (_terms(_unparse(side))[1:] for side in node.args)
+        outer, inner = (_terms(_tree(_unparse(side)))[1:] for side in node.args)
         parents = frozenset(code for term in outer for code in term)
         yield from ((parents | frozenset(term), frozenset(term)) for term in inner)
     for argument in node.args:
         yield from _slashes(argument)
 
 
-def _check_syntax(formula: str, text: str) -> None:
+def _units(text: str) -> tuple[frozenset[str], ...]:
+    return tuple(frozenset(term) for term in _terms(_tree(text)) if term)
+
+
+def _random_part(match: re.Match[str]) -> RandomPart:
+    left, bar, right = (group.strip() for group in match.groups())
+    effects = _terms(_tree(left)) if left else []
+    if not effects:
+        raise ValueError(f"{requoted(match[0])} has no effect. Write (1|{requoted(right)}).")
+    if any(len(term) > 1 for term in effects):
+        raise ValueError(
+            f"Cannot read {requoted(match[0])}: a random slope is of one variable. Put the "
+            "product in a column of the design."
+        )
+    slopes = tuple(code for term in effects for code in term)
+    return RandomPart(left, right, () in effects, slopes, bar == "|", _units(right))
+
+
+def _as_terms(part: RandomPart) -> str:
+    """Spell a random part as ordinary terms: the units, and their product with each slope."""
+    if part.correlated and part.intercept + len(part.slopes) > 1:
+        unit = requoted(part.right)
+        raise ValueError(
+            f"Only rm_asca and limm_pca fit the correlations of {part}. Write "
+            f"({requoted(part.left)}||{unit}) for random slopes of numbers, or (1|{unit}/A) for "
+            "random effects of a factor A."
+        )
+    slopes = [f"({part.right}):{code}" for code in part.slopes]
+    return f"({' + '.join([part.right] * part.intercept + slopes)})"
+
+
+@contextmanager
+def _reading(formula: str) -> Iterator[str]:
+    """Check what patsy would misread, and explain what it refuses. Yield the hidden text."""
+    text = _hidden(formula)
     if "~" in text:
         raise ValueError(
             f"The formula {formula!r} has a left-hand side. The responses are a separate "
-            f"argument: write {spelling(text.split('~')[-1]).strip()!r}."
+            f"argument: write {requoted(text.split('~')[-1]).strip()!r}."
         )
     if "`" in text:
         raise ValueError(f"A backtick in the formula {formula!r} is not closed.")
-    for match in _RANDOM_PART.finditer(text):
-        if match[1].strip() != "1":
-            unit = spelling(match[2]).strip()
-            raise ValueError(
-                f"Cannot read {spelling(match[0])}: only 1 may stand before the bar. Write "
-                f"(1|{unit}) for random levels, and add {unit}:x for random slopes of x. "
-                "rm_asca and limm_pca fit correlated slopes as you wrote them."
-            )
-    if "||" in text:
-        raise ValueError(f"The formula {formula!r} has a double bar. Write (1|unit), with one.")
-    if max(part.count("*") for part in text.split("+")) >= _MOST_CROSSINGS:
-        raise ValueError(_too_many_terms(formula))
-
-
-def _too_many_terms(formula: str) -> str:
-    return (
-        f"The formula {formula!r} has about {_MOST_TERMS:,} terms or more, which is the limit. "
-        "Leave out the high-order interactions, as in '(A + B + C)**2'."
-    )
-
-
-def _hidden(formula: str) -> str:
-    return " ".join(_QUOTED.sub(_hide, formula).split()).removeprefix("~")
+    try:
+        yield text
+    except PatsyError as error:
+        raise ValueError(
+            f"Cannot read the formula {formula!r}: {spelling(error.message)}. Put names that "
+            "hold spaces or signs in backticks, as in `dose-mg`."
+        ) from None
 
 
 @lru_cache(maxsize=256)
 def _parse(formula: str) -> Formula:
-    text = _hidden(formula)
-    _check_syntax(formula, text)
-    barred = [term for match in _RANDOM_PART.finditer(text) for term in _terms(match[2]) if term]
-    text = _RANDOM_PART.sub(r"(\2)", text)
-    terms = _terms(text)
+    with _reading(formula) as text:
+        strata = frozenset(unit for match in _STRATA.finditer(text) for unit in _units(match[1]))
+        barred = _STRATA.sub(r"(1|\1)", text)
+        parts = tuple(map(_random_part, _RANDOM_PART.finditer(barred)))
+        spelled = map(_as_terms, parts)
+        tree = _tree(_RANDOM_PART.sub(lambda _: next(spelled), barred))
+        terms, slashed = _terms(tree), tuple(_slashes(tree))
     if () not in terms:
         raise ValueError(
             f"The formula {formula!r} removes the intercept, but effects are deviations from "
@@ -130,50 +230,34 @@ def _parse(formula: str) -> Formula:
     if not terms:
         raise ValueError(f"The formula {formula!r} has no terms. Write one such as 'A * B'.")
     if len(terms) > _MOST_TERMS:
-        raise ValueError(_too_many_terms(formula))
-    slashed = tuple(_slashes(parse_formula(text))) if "/" in text else ()
-    return Formula(text, tuple(terms), frozenset(map(frozenset, barred)), slashed)
+        raise _too_many_terms()
+    return Formula(text, tuple(terms), parts, strata, slashed)
 
 
-def parse(formula: str) -> Formula:
-    """Parse a formula without evaluating any of it."""
+def _check_text(formula: Any) -> None:
     if not isinstance(formula, str):
         raise TypeError(
             f"The formula must be text such as 'A * B', not a {type(formula).__name__}. "
             "The order of the arguments is responses, formula, design."
         )
-    try:
-        return _parse(formula)
-    except PatsyError as error:
-        raise ValueError(
-            f"Cannot read the formula {formula!r}: {spelling(error.message)}. Put names that "
-            "hold spaces or signs in backticks, as in `dose-mg`."
-        ) from None
 
 
-def requoted(code: str) -> str:
-    """Return a code as a formula must spell it."""
-    return _PLACEHOLDER.sub(lambda match: f"`{spelling(match[0])}`", code)
+def parse(formula: str) -> Formula:
+    """Parse a formula without evaluating any of it."""
+    _check_text(formula)
+    return _parse(formula)
 
 
-def split_slopes(formula: str) -> tuple[str, dict[frozenset[str], Codes]]:
-    """Write each ``(x|unit)`` as ``(1|unit)``. Also return the slopes' codes, by the units'."""
-    slopes: dict[frozenset[str], Codes] = {}
+def has_random_part(text: str) -> bool:
+    """Tell whether a text, which may be a column's name, holds ``(1|...)`` or ``Error(...)``."""
+    hidden = _hidden(text)
+    return bool(_STRATA.search(hidden)) or any(
+        match[1].strip() == "1" for match in _RANDOM_PART.finditer(hidden)
+    )
 
-    def intercept_only(match: re.Match[str]) -> str:
-        if match[1].strip() == "1":
-            return match[0]
-        effects = parse(requoted(match[1])).terms
-        if any(len(term) > 1 for term in effects):
-            raise ValueError(
-                f"Cannot read {spelling(match[0])}: a random slope is of one variable. Put the "
-                "product in a column of the design."
-            )
-        for unit in map(frozenset, parse(requoted(match[2])).terms):
-            slopes[unit] = tuple(dict.fromkeys([*slopes.get(unit, ()), *(t[0] for t in effects)]))
-        return f"(1|{match[2]})"
 
-    if not isinstance(formula, str):
-        return formula, slopes  # parse refuses it
-    text = requoted(_RANDOM_PART.sub(intercept_only, _hidden(formula)))
-    return (text if slopes else formula), slopes
+def respelled(formula: str, spell: Callable[[RandomPart], str]) -> str:
+    """Return a formula with each bracket that holds a bar written anew."""
+    _check_text(formula)
+    with _reading(formula) as text:
+        return requoted(_RANDOM_PART.sub(lambda match: spell(_random_part(match)), text))

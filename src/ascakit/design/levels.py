@@ -79,7 +79,12 @@ def _is_gap(label: Any, *, confirmed: bool) -> bool:
     return isinstance(label, float) and not np.isfinite(label)
 
 
-def _refuse_case_twins(name: str, levels: list[Any]) -> None:
+def _conversion(name: str, column: pd.Series, dtype: str) -> str:
+    label = name if column.name is None else column.name
+    return f"design.astype({{{label!r}: {dtype!r}}})"
+
+
+def _refuse_case_twins(name: str, column: pd.Series, levels: list[Any]) -> None:
     spellings = defaultdict(list)
     for level in levels:
         folded = unicodedata.normalize("NFKC", str(level)).casefold()
@@ -89,8 +94,19 @@ def _refuse_case_twins(name: str, levels: list[Any]) -> None:
         raise ValueError(
             f"The design column {name!r} has labels that differ only in letter case, inner "
             f"spaces, final punctuation or encoding: {listing(twins, 8)}. Spell them alike, or "
-            f"confirm that they are distinct with design[{name!r}].astype('category')."
+            f"confirm that they are distinct with {_conversion(name, column, 'category')}."
         )
+
+
+def _factorized(name: str, column: pd.Series) -> tuple[Ints, Any]:
+    try:
+        codes, uniques = column.array.factorize()
+    except TypeError as error:
+        raise ValueError(
+            f"The design column {name!r} holds values that cannot be labels ({error}). Make them "
+            f"text with {_conversion(name, column, 'str')}."
+        ) from None
+    return codes, uniques
 
 
 def read_levels(name: str, column: pd.Series) -> tuple[Ints, tuple[Any, ...]]:
@@ -103,7 +119,7 @@ def read_levels(name: str, column: pd.Series) -> tuple[Ints, tuple[Any, ...]]:
         codes, distinct = distinct_numbers(numbers)
         found = list(distinct.astype(column.to_numpy().dtype))
     else:
-        codes, uniques = column.array.factorize()
+        codes, uniques = _factorized(name, column)
         found = list(np.asarray(uniques) if textual else uniques)
         if not textual:
             order = np.argsort(uniques.argsort())
@@ -121,6 +137,6 @@ def read_levels(name: str, column: pd.Series) -> tuple[Ints, tuple[Any, ...]]:
     levels = list(dict.fromkeys(labels))
     if textual:
         levels.sort(key=lambda level: (natural_key(level), str(level)))
-        _refuse_case_twins(name, levels)
+        _refuse_case_twins(name, column, levels)
     position = {level: i for i, level in enumerate(levels)}
     return np.array([position[label] for label in labels], dtype=np.intp)[codes], tuple(levels)

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from ascakit._checks import as_names
 from ascakit._types import Floats, Ints
 from ascakit.design import summary
 from ascakit.design.coding import Coder
 from ascakit.design.contrasts import Contrast, read_contrasts
 from ascakit.design.design import Design
 from ascakit.design.estimation import Estimation
-from ascakit.design.formula import Codes, parse, requoted, spelling
-from ascakit.design.slopes import Slope
+from ascakit.design.formula import parse, requoted, spelling
+from ascakit.design.slopes import Effects, Slope, read_slopes
 from ascakit.design.space import Space
-from ascakit.design.variables import column_labels
+from ascakit.design.variables import column_labels, named_columns
 
 
 class RandomColumns(NamedTuple):
@@ -26,6 +27,8 @@ class RandomColumns(NamedTuple):
     codes: Ints
     columns: Floats
     names: list[str]
+    groups: tuple[int, ...]
+    """For each column, its group. Only the effects of one group may be correlated."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,8 @@ class MixedLayout:
         The keywords that `design` was read with.
     slopes : dict
         The slopes of each random term that has any.
+    no_intercept : frozenset of str
+        The random terms that have only slopes.
     absent : tuple of str
         The fixed terms that are held at zero.
     """
@@ -51,6 +56,7 @@ class MixedLayout:
     options: Mapping[str, Any]
     contrasts: dict[str, Contrast]
     slopes: dict[str, tuple[Slope, ...]]
+    no_intercept: frozenset[str]
     absent: tuple[str, ...] = ()
 
     @classmethod
@@ -59,17 +65,19 @@ class MixedLayout:
         formula: str,
         design: Design,
         options: Mapping[str, Any],
-        slopes: Mapping[frozenset[str], Codes],
+        slopes: Effects,
     ) -> Self:
         """Join a design with the slopes that were split from its formula."""
         names = {term.variables: name for name, term in design.terms.items()}
-        read = {
-            names[frozenset(map(spelling, unit))]: tuple(Slope.read(c, design) for c in codes)
-            for unit, codes in slopes.items()
-        }
+        covariates = named_columns(as_names(options.get("covariates")), design.table)
+        read, no_intercept = {}, frozenset[str]()
+        for unit, sets in slopes.items():
+            name = names[frozenset(map(spelling, unit))]
+            read[name] = read_slopes(unit, sets, design.table, covariates)
+            no_intercept |= set() if sets[0].intercept else {name}
         coding, reference = options.get("coding", "sum"), options.get("reference")
         contrasts = read_contrasts(coding, reference, design.variables)
-        return cls(formula.strip(), design, options, contrasts, read)
+        return cls(formula.strip(), design, options, contrasts, read, no_intercept)
 
     def take(self, rows: Ints, relabel: Mapping[str, Ints] | None = None) -> Self:
         """Return the layout of some rows; see :meth:`Design.take`."""
@@ -122,11 +130,12 @@ class MixedLayout:
             for covariate in term.covariates:
                 values = np.asarray(design.variables[covariate].values)
                 first = first * (values - values.mean(axis=0))
-            slopes = self.slopes.get(name, ())
+            slopes, own = self.slopes.get(name, ()), slice(name in self.no_intercept, None)
             found[name] = RandomColumns(
                 design.levels(term.factors),
-                np.hstack([first, *(slope.columns for slope in slopes)]),
-                [name, *(f"{name}:{label}" for slope in slopes for label in slope.names)],
+                np.hstack([first, *(slope.columns for slope in slopes)][own]),
+                [name, *(f"{name}:{label}" for slope in slopes for label in slope.names)][own],
+                (0, *(slope.group for slope in slopes for _ in slope.names))[own],
             )
         return found
 
@@ -142,7 +151,7 @@ class MixedLayout:
 
     def _is_covariate(self, slope: Slope) -> bool:
         variable = self.design.variables.get(spelling(slope.code))
-        return variable is not None and not variable.is_factor
+        return variable is not None and not variable.is_factor and len(slope.names) == 1
 
     @property
     def hidden_slopes(self) -> list[str]:

@@ -1,45 +1,120 @@
-"""Random slopes, as in ``(time|subject)``."""
+"""The random slopes of a mixed model, as lme4 reads ``(x|id)``, ``(x||id)`` and ``(0 + x|id)``."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
-import numpy as np
 import pandas as pd
 
 from ascakit._groups import indicator
 from ascakit._types import Floats, Ints
-from ascakit.design.design import Design
-from ascakit.design.expressions import evaluate, factor_argument
-from ascakit.design.formula import parse, requoted, spelling
-from ascakit.design.variables import column_labels, read_column, read_variables
+from ascakit.design.formula import Codes, RandomPart, parse, requoted, respelled, term_text
+from ascakit.design.variables import Variable, read_slope
+
+
+class Correlated(NamedTuple):
+    """Effects of a random term's levels that may be correlated with each other, and no others."""
+
+    intercept: bool
+    slopes: Codes
+
+
+_INTERCEPT = Correlated(True, ())
+Effects = Mapping[frozenset[str], list[Correlated]]
+
+
+def _correlated_sets(part: RandomPart) -> list[Correlated]:
+    if part.correlated:
+        return [Correlated(part.intercept, part.slopes)]
+    return [_INTERCEPT] * part.intercept + [Correlated(False, (code,)) for code in part.slopes]
+
+
+def _merged(unit: frozenset[str], written: list[Correlated]) -> list[Correlated]:
+    """Put the intercept first. ``(1|unit)`` adds nothing to ``(x|unit)``."""
+    sets = sorted(dict.fromkeys(written), key=lambda own: not own.intercept)
+    if any(own.intercept and own.slopes for own in sets):
+        sets = [own for own in sets if own != _INTERCEPT]
+    effects = [code for own in sets for code in ("1",) * own.intercept + own.slopes]
+    if len(set(effects)) < len(effects):
+        slopes = requoted(" + ".join(dict.fromkeys(code for code in effects if code != "1")))
+        name = term_text(unit)
+        raise ValueError(
+            f"Two brackets give {name} the same random effect. Write one: ({slopes}|{name}) for "
+            f"correlated effects, or ({slopes}||{name}) for independent ones."
+        )
+    return sets
+
+
+def split_slopes(formula: str) -> tuple[str, Effects]:
+    """Write each random part as ``(1|unit)``. Also return the effects of units with slopes."""
+    parts: list[RandomPart] = []
+
+    def intercept_only(part: RandomPart) -> str:
+        parts.append(part)
+        return f"(1|{part.right})"
+
+    plain = respelled(formula, intercept_only)
+    sloped = {unit: list[Correlated]() for part in parts if part.slopes for unit in part.units}
+    if not sloped:
+        return formula, {}
+    for part in parts:
+        head, bracket, tail = plain.partition(f"(1|{requoted(part.right)})")
+        plain = head + bracket + tail.replace(f" + {bracket}", "")
+        for unit in sloped.keys() & part.units:
+            sloped[unit] += _correlated_sets(part)
+    others = parse(respelled(formula, lambda _: "_random_"))
+    for unit in sloped.keys() & map(frozenset, others.terms):
+        if unit in others.barred:
+            sloped[unit].append(_INTERCEPT)
+        elif not any(own.intercept for own in sloped[unit]):
+            name = term_text(unit)
+            raise ValueError(f"{name} has random slopes, so write its own term as (1|{name}).")
+    return plain, {unit: _merged(unit, sets) for unit, sets in sloped.items()}
 
 
 @dataclass(frozen=True, eq=False)
 class Slope:
-    """What the levels of a random term differ in, beside their intercepts."""
+    """What the levels of a random term differ in, beside any intercepts."""
 
     code: str
     names: tuple[str, ...]
     columns: Floats
     """Samples x names, not centred: the intercept's variance is that at zero, as in lme4."""
-
-    @classmethod
-    def read(cls, code: str, design: Design) -> Self:
-        """Read numbers as one slope, and labels as contrasts with the first level."""
-        table, name = design.table, spelling(code)
-        labels = column_labels(table)
-        numeric = factor_argument(code) is None and pd.api.types.is_any_real_numeric_dtype(
-            evaluate(code, labels, lambda column: read_column(table, labels[column]))
-        )
-        named = {"covariates": (name,) if numeric else ()}
-        variable = read_variables(parse(requoted(code)), table, named)[name]
-        if variable.values is None:
-            names = tuple(f"{name}[{level}]" for level in variable.levels[1:])
-            return cls(code, names, indicator(variable.codes)[:, 1:])
-        width = variable.values.shape[1]
-        names = (name,) if width == 1 else tuple(f"{name}[{i}]" for i in range(width))
-        return cls(code, names, np.asarray(variable.values))
+    group: int
+    """Slopes of one group may be correlated. The intercept's group is 0."""
 
     def take(self, rows: Ints) -> Self:
         """Keep some rows."""
         return replace(self, columns=self.columns[rows])
+
+
+def _slope(code: str, variable: Variable, group: int, *, has_constant: bool) -> Slope:
+    """Code a factor against its first level, or, as in R, by all levels if there is no constant."""
+    name = variable.name
+    if variable.values is None:
+        first = int(has_constant)
+        names = tuple(f"{name}[{level}]" for level in variable.levels[first:])
+        return Slope(code, names, indicator(variable.codes)[:, first:], group)
+    width = variable.values.shape[1]
+    names = (name,) if width == 1 else tuple(f"{name}[{i}]" for i in range(width))
+    return Slope(code, names, variable.values, group)
+
+
+def read_slopes(
+    unit: frozenset[str], sets: list[Correlated], table: pd.DataFrame, covariates: Codes
+) -> tuple[Slope, ...]:
+    """Read the slopes of one random term."""
+    slopes, has_constant = [], sets[0].intercept
+    for group, own in enumerate(sets, start=int(not has_constant)):
+        for code in own.slopes:
+            variable = read_slope(code, table, covariates, has_constant=has_constant)
+            if variable.is_factor and has_constant and not own.intercept:
+                name, factor = term_text(unit), requoted(code)
+                raise ValueError(
+                    f"{variable.name!r} is a factor, so it has no independent slope. Write "
+                    f"({factor}|{name}) for correlated effects of its levels, or "
+                    f"(1|{name}/{factor}) for one variance."
+                )
+            slopes.append(_slope(code, variable, group, has_constant=has_constant))
+            has_constant |= variable.is_factor
+    return tuple(slopes)

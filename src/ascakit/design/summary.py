@@ -1,6 +1,7 @@
 """A design described in tables and sentences."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from ascakit._groups import constant_within, first_rows
 from ascakit._types import Ints
 from ascakit.design.contrasts import Contrast
 from ascakit.design.ems import ErrorTerm
+from ascakit.design.expressions import factor_argument
 from ascakit.design.formula import quoted
 from ascakit.design.terms import Term, Variables, find_parents, level_codes
 from ascakit.design.variables import Variable
@@ -26,15 +28,30 @@ SEQUENTIAL_NOTE = (
 )
 
 
+def levels_of(factor: Variable) -> pd.Index:
+    """Return a factor's levels in their order. A tuple is one label, and makes no MultiIndex."""
+    levels: pd.Index = pd.Index(factor.levels, name=factor.name, tupleize_cols=False)
+    return levels
+
+
 def sample_labels(factor: Variable) -> pd.Categorical:
     """Return each sample's level, with the levels in their order."""
-    return pd.Categorical.from_codes(factor.codes, categories=pd.Index(factor.levels))
+    return pd.Categorical.from_codes(factor.codes, categories=levels_of(factor).rename(None))
 
 
 def level_index(factors: list[Variable], rows: Ints) -> pd.Index:
     """Label some rows by their levels."""
-    labels = [pd.Index(f.levels, name=f.name)[f.codes[rows]] for f in factors]
+    labels = [levels_of(f)[f.codes[rows]] for f in factors]
     return labels[0] if len(labels) == 1 else pd.MultiIndex.from_arrays(labels)
+
+
+def joined_labels(combinations: Iterable[tuple[Any, ...]], separator: str) -> list[str]:
+    """Name combinations of levels. They are quoted if two would otherwise share a name."""
+    every = list(combinations)
+    names = [separator.join(map(str, levels)) for levels in every]
+    if len(set(names)) == len(set(every)):
+        return names
+    return [separator.join(repr(str(level)) for level in levels) for levels in every]
 
 
 def unit_labels(factors: list[Variable]) -> pd.Index:
@@ -43,8 +60,7 @@ def unit_labels(factors: list[Variable]) -> pd.Index:
     rows = np.arange(len(finest.codes))
     if all(constant_within(factor.codes, finest.codes) for factor in factors):
         return level_index([finest], rows)
-    combinations = level_index(factors, rows)
-    return pd.Index([", ".join(map(str, levels)) for levels in combinations])
+    return pd.Index(joined_labels(level_index(factors, rows), ", "))
 
 
 def sorted_level_rows(factors: list[Variable]) -> Ints:
@@ -119,6 +135,13 @@ def crossing_notes(terms: tuple[Term, ...], variables: Variables) -> Iterator[st
                     f"each group, it is nested: write {' or '.join(spellings)}, or use a slash, "
                     f"as in {quoted(groups[0])}/{unit}."
                 )
+
+
+def case_notes(variables: Variables) -> Iterator[str]:
+    """Say which column a name found, if the two are spelled differently."""
+    for name, variable in variables.items():
+        if variable.column is not None and variable.column not in (name, factor_argument(name)):
+            yield f"{name} is read from the column {variable.column!r}."
 
 
 def balance_note(counts: pd.Series, balanced: bool) -> str:

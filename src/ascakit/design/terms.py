@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
 
+import numpy as np
+
 from ascakit._groups import combine, constant_within
 from ascakit._types import Ints
-from ascakit.design.formula import Formula, spelling
+from ascakit.design.formula import Formula, quoted, requoted, spelling, term_text
 from ascakit.design.variables import Variable, ambiguity
 
 RESIDUALS = "Residuals"
@@ -105,6 +107,12 @@ def _refuse_unit_level_numbers(terms: list[Term], variables: Variables) -> None:
                 and 2 * n_values > n_units
                 and constant_within(variable.codes, units)
             ):
+                if n_values == n_units:
+                    raise ValueError(
+                        f"The numeric column {variable.name!r} has one value for each level of "
+                        f"{term.name!r}, so as a factor it would only rename them. Write "
+                        f"covariates=[{variable.name!r}] for a slope."
+                    )
                 raise ambiguity(
                     variable.name,
                     f"It is constant within {term.name!r}, with {n_values} distinct values for "
@@ -131,6 +139,39 @@ def _plain_terms(formula: Formula, variables: Variables) -> list[Term]:
     return list(terms.values())
 
 
+def _without_residual_stratum(
+    terms: list[Term], formula: Formula, variables: Variables
+) -> list[Term]:
+    """Drop a term of ``Error(...)`` that has one sample in each level: it is the residuals."""
+    strata = set(map(_spelled, formula.strata))
+
+    def is_residual(term: Term) -> bool:
+        return (
+            term.variables in strata
+            and np.bincount(level_codes(term.factors, variables)).max() == 1
+        )
+
+    return [term for term in terms if not is_residual(term)] or terms
+
+
+def _check_slopes(formula: Formula, variables: Variables) -> None:
+    """Refuse the random slopes that only a mixed model can fit."""
+    present = set(map(frozenset, formula.terms))
+    for unit, code in formula.slopes:
+        units, slope = term_text(unit), requoted(code)
+        if variables[spelling(code)].is_factor:
+            raise ValueError(
+                f"{spelling(code)!r} is a factor, so it has no slope. Write (1|{units}/{slope}) "
+                f"for random effects of its levels, or covariates=[{spelling(code)!r}] if it is "
+                "a number."
+            )
+        if unit not in present:
+            raise ValueError(
+                f"Least squares centres {slope}, so its random slopes need intercepts: add "
+                f"(1|{units}). rm_asca and limm_pca fit slopes that start from one point at zero."
+            )
+
+
 def _refuse_lost_parents(
     terms: list[Term],
     slashed: list[tuple[frozenset[str], frozenset[str]]],
@@ -142,11 +183,12 @@ def _refuse_lost_parents(
         outer = names - inner - {parent for name in inner for parent in parents[name]}
         for term in terms:
             if inner not in present and inner < term.variables and not outer <= term.variables:
-                lost = ":".join(sorted(outer - term.variables))
+                lost, own = sorted(outer - term.variables), sorted(inner)
+                whole = ":".join(map(quoted, [*lost, *term.factors, *term.covariates]))
                 raise ValueError(
-                    f"The labels of {':'.join(sorted(inner))!r} restart within {lost!r}, so "
-                    f"{term.name!r} would pool different units. Write {lost}:{term.name}, or add "
-                    f"the term {':'.join(sorted(inner))} if its labels mean the same throughout."
+                    f"The labels of {':'.join(own)!r} restart within {':'.join(lost)!r}, so "
+                    f"{term.name!r} would pool different units. Write {whole}, or add the term "
+                    f"{':'.join(map(quoted, own))} if its labels mean the same throughout."
                 )
 
 
@@ -166,6 +208,7 @@ def _classify(
     _refuse_lost_parents(terms, slashed, parents)
     random_roots = [
         *barred,
+        *(_spelled(unit | {code}) for unit, code in formula.slopes),
         *(frozenset([name]) for name in random | (inner_factors - fixed)),
         *(names for names, inner in slashed if not inner <= fixed),
     ]
@@ -226,7 +269,8 @@ def derive_terms(
     def named(names: tuple[str, ...]) -> set[str]:
         return {v.name for v in variables.values() if v.is_factor and {v.name, v.column} & {*names}}
 
-    terms = _plain_terms(formula, variables)
+    _check_slopes(formula, variables)
+    terms = _without_residual_stratum(_plain_terms(formula, variables), formula, variables)
     terms = _classify(terms, formula, variables, named(random), named(fixed))
     _refuse_unit_level_numbers(terms, variables)
     _refuse_renamed_factors(variables)
@@ -235,9 +279,20 @@ def derive_terms(
     return tuple(terms)
 
 
-def sequential_order(terms: tuple[Term, ...]) -> tuple[Term, ...]:
-    """Keep the written order, but let a nested or random term wait for all that it contains."""
-    waiting, placed = list(terms), list[Term]()
+def sequential_order(terms: tuple[Term, ...], formula: Formula) -> tuple[Term, ...]:
+    """Sort the terms by degree, as R does, and then as they are written.
+
+    The strata of ``Error(...)`` come first, as in ``aov``. A nested or random term waits for all
+    that it contains.
+    """
+    by_degree = sorted(terms, key=lambda term: len(term.variables))
+    strata = [t for t in by_degree if t.variables in set(map(_spelled, formula.strata))]
+
+    def stratum(term: Term) -> int:
+        holding = (i for i, own in enumerate(strata) if term is own or term.name in own.contains)
+        return next(holding, len(strata))
+
+    waiting, placed = sorted(by_degree, key=stratum), list[Term]()
     while waiting:
         names = {term.name for term in placed}
         ready = (term for term in waiting if not term.has_units or term.contains <= names)

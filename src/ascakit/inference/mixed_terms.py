@@ -5,7 +5,8 @@ from typing import Any
 from ascakit._checks import listing
 from ascakit._groups import constant_within
 from ascakit.factorize.mixed.fitted import MixedModel
-from ascakit.inference.resampling.choice import Scheme
+from ascakit.inference.resampling.choice import Scheme, choose
+from ascakit.inference.resampling.hypothesis import Strata
 
 
 def _ignores_slopes(model: MixedModel, scheme: Scheme) -> bool:
@@ -19,6 +20,17 @@ def _ignores_slopes(model: MixedModel, scheme: Scheme) -> bool:
     return not all(constant_within(hypothesis.units.of_sample, codes) for codes in sloped)
 
 
+def _test_with_slopes(model: MixedModel, schemes: list[Scheme]) -> str:
+    """Name a test that allows for the slopes, and that this design can have."""
+    unblocked = Strata.none(len(model.design))
+    if not any(_ignores_slopes(model, choose(s.hypothesis, "robust", unblocked)) for s in schemes):
+        return "Use method='robust', which allows for them."
+    return (
+        "The subjects are too few for the robust test, which allows for them. Use gllr_test on a "
+        "limm_pca model or, if the slope is of one numeric column, name that in covariates=."
+    )
+
+
 def schemes_for_mixed(model: MixedModel, schemes: list[Scheme], terms: Any) -> list[Scheme]:
     """Drop the tests of terms that the model holds at zero, and refuse any that is not valid."""
     absent = model.layout.absent
@@ -30,8 +42,7 @@ def schemes_for_mixed(model: MixedModel, schemes: list[Scheme], terms: Any) -> l
         )
     if invalid := [s.hypothesis.term.name for s in kept if _ignores_slopes(model, s)]:
         raise ValueError(
-            f"The test of {listing(dict.fromkeys(invalid))} would ignore the random slopes. Only "
-            "the robust test allows for them here, and it needs 8 subjects' error df. Use "
-            "method='auto', or name the slope's variable in covariates=."
+            f"The test of {listing(dict.fromkeys(invalid))} would ignore the random slopes. "
+            + _test_with_slopes(model, kept)
         )
     return kept

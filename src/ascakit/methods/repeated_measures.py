@@ -13,8 +13,9 @@ from ascakit._result import Section
 from ascakit._types import Floats
 from ascakit.design.contrasts import Contrast, read_contrasts
 from ascakit.design.design import Coding, Names, SSType
-from ascakit.design.formula import parse, quoted, spelling, split_slopes
+from ascakit.design.formula import parse, quoted, spelling
 from ascakit.design.mixed import MixedLayout
+from ascakit.design.slopes import split_slopes
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.mixed.effects import MixedEffects
 from ascakit.factorize.mixed.fitted import MixedModel
@@ -110,8 +111,8 @@ def _from_baseline(
     time = design.factor(written).name
     if time not in layout.contrasts:
         raise ValueError(
-            f"baseline= needs {written!r} as a factor of the formula. If it is numeric, name it "
-            "in fixed=."
+            f"baseline= needs {written!r} as a factor of the formula. Give it a term, and name it "
+            "in fixed= and not in covariates=."
         )
     variables = design.variables
     at_baseline = read_contrasts("reference", {time: level}, {time: variables[time]})
@@ -121,7 +122,8 @@ def _from_baseline(
     for name in names:
         if name == time or not any(term.variables == {name, time} for term in fixed):
             raise ValueError(
-                f"equal_baseline={name!r} needs the fixed term {name}:{time} in the formula."
+                f"equal_baseline={name!r} needs the fixed term {quoted(name)}:{quoted(time)} in "
+                "the formula."
             )
     absent = tuple(t.name for t in fixed if t.variables & names and time not in t.variables)
     options: dict[str, Any] = dict(layout.options) | {
@@ -160,8 +162,9 @@ def rm_asca(
         In reference coding it is the course of the reference group.
     formula : str
         With a random term, such as ``"group * time + (1|subject)"``. ``(time|subject)`` adds a
-        random slope that is correlated with the intercept. Its column is read as a number if it
-        is one, even where the fixed terms read it as a factor.
+        random slope that is correlated with the intercept, ``(time||subject)`` one that is not,
+        and ``(0 + time|subject)`` has no intercept, as in lme4. A slope's column is read as a
+        number if it is one, even where the fixed terms read it as a factor.
     ss_type : {1, 2, 3, "simultaneous"}
         For :func:`permutation_test`. Effects always come from the full model.
     baseline : mapping, optional

@@ -39,13 +39,14 @@ def engine(layout: MixedLayout, without: str | None = None) -> MixedDesign:
     if orthonormal(X).shape[1] < X.shape[1]:
         raise ValueError(
             f"The fixed terms ({listing(layout.fixed, 12)}) are partly confounded, so their "
-            "effects are not defined. Remove one, or use coding='sum' if a cell is empty."
+            "effects are not defined. Remove one. If a cell is empty, leave out coding=, "
+            "reference= and baseline= instead."
         )
     random = {name: term for name, term in layout.random.items() if name != without}
     for name, term in random.items():
         if orthonormal(term.columns).shape[1] < len(term.names):
             raise ValueError(f"A random slope of {name!r} is constant or repeated. Remove it.")
-    design = MixedDesign(X, [RandomTerm(term.codes, term.columns) for term in random.values()])
+    design = MixedDesign(X, [RandomTerm(t.codes, t.columns, t.groups) for t in random.values()])
     if not design.identified:
         raise ValueError(
             f"The samples cannot tell the variances of {listing([*random, RESIDUALS], 12)} apart. "

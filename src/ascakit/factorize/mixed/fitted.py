@@ -134,12 +134,13 @@ class MixedModel(Result):
 
     @property
     def random_correlations(self) -> pd.DataFrame:
-        """The correlation of each pair of random intercepts and slopes; NaN beside no variance."""
+        """The correlation of random effects that share a bracket; NaN beside no variance."""
         terms = zip(self.layout.random.values(), self.parts.fit.correlations, strict=True)
         rows = {
             f"{term.names[i]}, {term.names[j]}": found[i, j]
             for term, found in terms
             for i, j in zip(*np.triu_indices(len(found), 1), strict=True)
+            if term.groups[i] == term.groups[j]
         }
         columns = self._columns
         return pd.DataFrame(np.reshape([*rows.values()], (-1, len(columns))), [*rows], columns)
@@ -304,7 +305,10 @@ class MixedModel(Result):
         ]
         for name, slopes in self.layout.slopes.items():
             labels = listing(label for slope in slopes for label in slope.names)
-            lines.append(f"Each level of {name} has its own intercept and slope of {labels}.")
+            own = "" if name in self.layout.no_intercept else "intercept and "
+            apart = len(set(self.layout.random[name].groups)) > 1
+            independent = ", independent as the formula has them" if apart else ""
+            lines.append(f"Each level of {name} has its own {own}slope of {labels}{independent}.")
         if gaps is not None:
             missing = counted(int(gaps.sum()), "missing value")
             lines.append(f"{missing}: each variable is fitted to its own observed samples.")

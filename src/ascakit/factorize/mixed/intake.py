@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ascakit.design.formula import parse, split_slopes
 from ascakit.design.mixed import MixedLayout
+from ascakit.design.slopes import split_slopes
 from ascakit.preprocess.intake import Responses, take_in
 from ascakit.preprocess.pipeline import Pipeline
 
@@ -18,7 +18,6 @@ def take_in_mixed(
             f"WithinLevels, and add {pipeline.centrings[0].factor!r} to the formula."
         )
     plain, slopes = split_slopes(formula)
-    parse(plain)  # refuses a ready Design, which take_in would accept
     taken, read = take_in(responses, plain, design, **options)
     taken.refuse_empty_variables()
     return taken, MixedLayout.of(formula, read, options, slopes)

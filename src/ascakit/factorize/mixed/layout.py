@@ -21,7 +21,7 @@ _SINGULAR = 1e-11
 
 @dataclass(frozen=True)
 class RandomTerm:
-    """Effects that vary between the levels of a grouping, with a free covariance.
+    """Effects that vary between the levels of a grouping.
 
     Attributes
     ----------
@@ -29,10 +29,23 @@ class RandomTerm:
         Each sample's level, from 0. A level without samples gets effects of zero.
     columns : ndarray, shape (n, q), optional
         What the q effects of a level multiply. The default is an intercept.
+    groups : sequence of int, optional
+        A number for each effect. Those with different numbers are independent. By default the
+        covariance is free.
     """
 
     codes: Ints
     columns: Floats | None = None
+    groups: Sequence[int] | None = None
+
+    def independent_parts(self) -> list[tuple[Ints, "RandomTerm"]]:
+        """Split it into terms with a free covariance, each with the places of its effects."""
+        columns = (
+            np.ones((len(self.codes), 1)) if self.columns is None else np.asarray(self.columns)
+        )
+        groups = np.zeros(columns.shape[1]) if self.groups is None else np.asarray(self.groups)
+        places = (np.flatnonzero(groups == group) for group in np.unique(groups))
+        return [(own, RandomTerm(self.codes, columns[:, own])) for own in places]
 
 
 class Term(NamedTuple):
@@ -76,10 +89,9 @@ class Solution(NamedTuple):
 
 
 def whitened(term: RandomTerm) -> Term:
-    """Give a term standard units."""
+    """Give one of the `independent_parts` of a term standard units."""
     codes = np.asarray(term.codes)
-    columns = np.ones((len(codes), 1)) if term.columns is None else np.asarray(term.columns, float)
-    basis, triangle = np.linalg.qr(columns)
+    basis, triangle = np.linalg.qr(np.asarray(term.columns, float))
     size = np.sqrt(len(np.unique(codes)))
     return Term(codes, basis * size, np.linalg.inv(triangle) * size, int(codes.max()) + 1)
 

@@ -105,7 +105,14 @@ class MixedDesign:
         self._basis, triangle = np.linalg.qr(X)
         self._to_coefficients = np.linalg.inv(triangle)
         self._log_determinant = 2 * np.log(np.abs(triangle.diagonal())).sum()
-        self._terms = [whitened(term) for term in terms]
+        parts = [(i, *part) for i, term in enumerate(terms) for part in term.independent_parts()]
+        # The solvers see each group of correlated effects as a term of its own.
+        self._terms = [whitened(part) for _, _, part in parts]
+        self._places = [(index, own) for index, own, _ in parts]
+        self._shapes = [
+            (int(np.max(term.codes)) + 1, 1 if term.columns is None else np.shape(term.columns)[1])
+            for term in terms
+        ]
         self._complete = Solver(self._basis, self._terms, np.ones(len(X), bool))
 
     @property
@@ -143,9 +150,12 @@ class MixedDesign:
 
     def random_effect(self, index: int, effects: Floats) -> Floats:
         """Return Z u, samples x variables, for a term's effects as levels x q x variables."""
-        term = self._terms[index]
-        columns = term.columns @ np.linalg.inv(term.whitener)
-        return np.asarray(np.einsum("nq,nqv->nv", columns, effects[term.codes]))
+        total = np.zeros((len(self._basis), effects.shape[-1]))
+        for term, (owner, own) in zip(self._terms, self._places, strict=True):
+            if owner == index:
+                columns = term.columns @ np.linalg.inv(term.whitener)
+                total += np.einsum("nq,nqv->nv", columns, effects[:, own][term.codes])
+        return total
 
     def _chunks(self, seen: Bools, wanted: Bools) -> Iterator[tuple[Ints, Solver, Samples]]:
         """Yield the variables that their samples identify, a few at a time."""
@@ -172,11 +182,11 @@ class MixedDesign:
         return MixedFit(
             coefficients=missing(p),
             coefficient_covariance=missing(p, p) if covariance else None,
-            covariances=tuple(missing(term.width, term.width) for term in self._terms),
+            covariances=tuple(missing(width, width) for _, width in self._shapes),
             residual_variance=missing(),
-            blups=tuple(missing(term.n_levels, term.width) for term in self._terms),
+            blups=tuple(missing(*shape) for shape in self._shapes),
             log_likelihood=missing(),
-            effective_dimensions=missing(len(self._terms) + 1),
+            effective_dimensions=missing(len(self._shapes) + 1),
             constant=constant,
             inestimable=~constant,
             unconverged=np.zeros_like(constant),
@@ -210,15 +220,27 @@ class MixedDesign:
         deviance = found.log_determinant + df * (1 + np.log(2 * np.pi * variance))
         put(fit.log_likelihood, -(deviance + reml * self._log_determinant) / 2)
         put(fit.coefficients, (start + found.coefficients * size[:, None]) @ B.T)
-        dimensions = found.effective_dimensions
-        put(fit.effective_dimensions, np.column_stack([dimensions, n - p - dimensions.sum(axis=1)]))
         scale = variance[:, None, None]
         if fit.coefficient_covariance is not None and found.coefficient_covariance is not None:
             put(fit.coefficient_covariance, scale * (B @ found.coefficient_covariance @ B.T))
-        for index, term in enumerate(self._terms):
-            W = term.whitener
-            put(fit.covariances[index], scale * (W @ found.covariances[index] @ W.T))
-            put(fit.blups[index], size[:, None, None] * np.tensordot(found.blups[index], W, (2, 1)))
+        covariances, blups, dimensions = self._by_term(found)
+        put(fit.effective_dimensions, np.column_stack([dimensions, n - p - dimensions.sum(axis=1)]))
+        for index in range(len(self._shapes)):
+            put(fit.covariances[index], scale * covariances[index])
+            put(fit.blups[index], size[:, None, None] * blups[index])
+
+    def _by_term(self, found: Solution) -> tuple[list[Floats], list[Floats], Floats]:
+        """Join the parts' covariances, BLUPs and effective dimensions, for the user's columns."""
+        count = len(found.converged)
+        covariances = [np.zeros((count, width, width)) for _, width in self._shapes]
+        blups = [np.zeros((count, *shape)) for shape in self._shapes]
+        dimensions = np.zeros((count, len(self._shapes)))
+        for part, (index, own) in enumerate(self._places):
+            W = self._terms[part].whitener
+            covariances[index][:, own[:, None], own] = W @ found.covariances[part] @ W.T
+            blups[index][:, :, own] = np.tensordot(found.blups[part], W, (2, 1))
+            dimensions[:, index] += found.effective_dimensions[:, part]
+        return covariances, blups, dimensions
 
 
 def _split(columns: Ints, width: int) -> list[Ints]:
