@@ -63,6 +63,23 @@ def test_the_checks_of_a_solution_match_hand_calculations():
     assert least_congruence([alike * [1, -1], alike, alike]) == pytest.approx(-0.512)
 
 
+def test_the_core_consistency_shares_a_components_size_equally_among_the_modes():
+    core = np.zeros((2, 2, 2))
+    core[0, 0, 0], core[1, 1, 1], core[0, 1, 0] = 8, 1, 2
+    for carrier in range(3):
+        modes = [np.diag([8.0, 1]) if mode == carrier else np.eye(2) for mode in range(3)]
+        # The stray entry is 2 / (2 * 1 * 2).
+        assert core_consistency(core, modes) == pytest.approx(87.5)
+
+
+def test_the_order_of_the_factors_does_not_change_the_core_consistency():
+    model = planted((5, 6), 2, noise=1.5)[0]
+    turned = ak.asca(model.preprocessed, "B*A", model.design.table)
+    one, other = (ak.parafasca(m, "A:B", 3, rng=0) for m in (model, turned))
+    assert one.core_consistency < 99
+    assert one.core_consistency == pytest.approx(other.core_consistency, abs=0.01)
+
+
 def test_bad_requests_are_refused():
     model = planted((3, 3), 1, noise=1)[0]
     with pytest.raises(ValueError, match="two crossed factors"):

@@ -14,6 +14,7 @@ from ascakit._linalg import column_squares, squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._result import Section
 from ascakit._types import Floats, Ints, Seed
+from ascakit.design.summary import levels_of
 from ascakit.design.variables import Variable
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Projected
@@ -55,8 +56,9 @@ class Parafasca(Projected):
     fit : float
         The share of the array's sum of squares that all components together hold.
     core_consistency : float
-        At most 100. Near 100 it supports this number of components. It is NaN where a mode has
-        fewer independent directions than there are components.
+        At most 100. Near 100 it supports this number of components. Every mode takes an equal
+        part of a component's size for it. It is NaN where a mode has fewer independent directions
+        than there are components.
     converged : bool
     notes : tuple of str
         Reasons not to interpret the components one by one.
@@ -192,7 +194,7 @@ def parafasca(
     return Parafasca(
         method="PARAFASCA",
         **(fields | named | added),
-        modes={f.name: pd.DataFrame(m, pd.Index(f.levels, name=f.name), names) for f, m in pairs},
+        modes={f.name: pd.DataFrame(m, levels_of(f), names) for f, m in pairs},
         fit=1 - squared_norm(cells - group_means(scores, cell) @ loadings.T) / total,
         core_consistency=core_consistency(array, modes),
         converged=converged,

@@ -112,11 +112,15 @@ def fit_parafac(
 
 
 def core_consistency(array: Floats, modes: list[Floats]) -> float:
-    """Return 100 (1 - |G - I|² / R) for the least-squares core G; NaN if G is not determined."""
+    """Return 100 (1 - |G - I|² / R) for the least-squares core G; NaN if G is not determined.
+
+    G depends on which modes carry a component's size, so each is given an equal part of it.
+    """
     count = modes[0].shape[1]
     if any(np.linalg.matrix_rank(_unit(mode), tol=RANK_TOLERANCE) < count for mode in modes):
         return np.nan
-    core = _along_modes(array, [np.asarray(np.linalg.pinv(mode)).T for mode in modes])
+    part = np.prod([np.linalg.norm(mode, axis=0) ** (1 / len(modes)) for mode in modes], axis=0)
+    core = _along_modes(array, [np.asarray(np.linalg.pinv(_unit(mode))).T / part for mode in modes])
     core[(np.arange(count),) * array.ndim] -= 1
     return float(100 * (1 - squared_norm(core) / count))
 
