@@ -3,9 +3,10 @@
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import pdist, squareform
-from scipy.stats import f_oneway, obrientransform, rankdata
+from scipy.stats import f_oneway, obrientransform, rankdata, ttest_rel
 
 import ascakit as ak
 from reference_cases import reference_case, reference_names
@@ -65,6 +66,64 @@ def test_dispersion_sees_spread_and_not_location_or_group_size():
     assert p_value(rng.normal(size=(19, 300)) * (1 + first)) <= 0.02
     with pytest.raises(ValueError, match="Drop or merge 'a0'"):
         ak.dispersion(COUNTS[2:], "A", TABLE[2:])
+
+
+def repeated_measures(sizes, visits):
+    rows = [
+        (group, f"s{group}_{subject}")
+        for group, size in enumerate(sizes)
+        for subject in range(size)
+        for _ in range(visits(subject))
+    ]
+    table = pd.DataFrame(rows, columns=["group", "id"])
+    return table, table["id"].factorize()[0]
+
+
+@pytest.mark.parametrize("given", [False, True], ids=["table", "distances"])
+def test_dispersion_of_subjects_has_the_unbiased_variance(given):
+    table, subject = repeated_measures((4, 6), lambda number: 1 + number % 3)
+    values = np.random.default_rng(3).normal(size=(len(table), 3))
+    data = (pdist(values), "precomputed") if given else (values, "euclidean")
+    found = ak.dispersion(data[0], "group + (1|id)", table, data[1], rng=0)
+    squares, weights = squareform(pdist(values)) ** 2, 1 / np.bincount(subject)[subject]
+    for group, rows in table.groupby("group").indices.items():
+        pairs = np.outer(weights, weights) * (subject[:, None] != subject)
+        pairs = pairs[np.ix_(rows, rows)]
+        expected = np.average(squares[np.ix_(rows, rows)], weights=pairs) / 2
+        assert found.groups.loc[group, "variance"] == pytest.approx(expected)
+    assert list(found.groups["n_subjects"]) == [4, 6]
+    assert found.table.loc["Residuals", "df"] == 8
+    assert_close(found.distances, ak.dispersion(values, "group", table).distances)
+
+
+def test_copies_of_a_subjects_sample_add_nothing_to_its_dispersion():
+    table, subject = repeated_measures((5, 7), lambda number: 1 + number % 4)
+    values, once = np.random.default_rng(4).normal(size=(12, 6)), table.drop_duplicates()
+    plain = ak.dispersion(values, "group", once, "cityblock", rng=0)
+    distances = pdist(values[subject], "cityblock")
+    found = ak.dispersion(distances, "group + Error(id)", table, "precomputed", rng=0)
+    assert found.table.loc["group", "f"] == pytest.approx(plain.table.loc["group", "f"])
+    assert found.p_value == plain.p_value
+
+
+def test_dispersion_within_subjects_is_a_paired_test_of_obriens_values():
+    table = pd.DataFrame({"time": [0, 1] * 9, "id": np.arange(18) // 2})
+    values = np.random.default_rng(5).normal(size=18)
+    found = ak.dispersion(values, "time + (1|id)", table, rng=0)
+    paired = ttest_rel(*obrientransform(values[::2], values[1::2]))
+    assert found.table.loc["time", "f"] == pytest.approx(paired.statistic**2)
+
+
+def test_dispersion_of_subjects_holds_its_level():
+    rng, (table, subject) = np.random.default_rng(6), repeated_measures((4, 12), lambda _: 4)
+
+    def p_value(ratio):
+        values = rng.normal(size=(16, 100))[subject] + rng.normal(size=(64, 100))
+        values[:16] *= ratio
+        return ak.dispersion(values, "group + (1|id)", table, n_permutations=99, rng=rng).p_value
+
+    assert np.mean([p_value(1) <= 0.05 for _ in range(100)]) <= 0.11
+    assert p_value(1.5) <= 0.02
 
 
 def test_euclidean_coordinates_are_principal_components():

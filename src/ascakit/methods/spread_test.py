@@ -8,17 +8,22 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import listing
+from ascakit._groups import constant_within, first_rows, group_means
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints, Seed
 from ascakit.design import Design
+from ascakit.design.formula import has_random_part, parse, quoted, spelling
+from ascakit.design.summary import sample_labels
+from ascakit.design.variables import Variable
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.inner_products import split_distances
 from ascakit.factorize.table import Squares
 from ascakit.inference.permutation import PermutationTest
+from ascakit.inference.resampling.choice import read_blocks
 from ascakit.inference.resampling.draws import fixed_seed
 from ascakit.inference.resampling.terms import plan_tests, run_tests
-from ascakit.preprocess.distances import take_in_groups
+from ascakit.preprocess.distances import Distances, take_in_distances, take_in_groups
 
 _LEAST_SIZE = 3
 _ROUNDING = 1e-12
@@ -34,7 +39,8 @@ class Dispersion(Result):
         Each sample's distance from the centroid of its group.
     groups : DataFrame
         For each group: ``n``, the ``mean_distance``, and the ``variance``, which is the sum of the
-        squared distances over n - 1.
+        squared distances over n - 1. With subjects there is also ``n_subjects``, and the variance
+        is the unbiased one in which each subject counts equally.
     test : PermutationTest
         The test that the variances are equal.
     factor : str
@@ -63,25 +69,90 @@ class Dispersion(Result):
 def _obrien(squares: Floats, group: Ints) -> Floats:
     """Turn squared distances into nearly uncorrelated values whose group means are variances."""
     n, sums = np.bincount(group)[group], np.bincount(group, squares)[group]
-    values = ((n - 1.5) * n * squares - 0.5 * sums) / ((n - 1) * (n - 2))
-    # Groups with the same pattern of distances must tie, whatever rounding did to them.
-    step = _ROUNDING * np.abs(values).max()
-    return np.asarray(values - values.mean() if np.ptp(values) > step else 0 * values)
+    return np.asarray(((n - 1.5) * n * squares - 0.5 * sums) / ((n - 1) * (n - 2)))
 
 
-def _groups(design: Design, squares: Floats) -> pd.DataFrame:
-    labels = design.labels().iloc[:, 0]
-    columns = pd.DataFrame({"distance": np.sqrt(np.maximum(squares, 0)), "square": squares})
-    grouped = columns.groupby(labels.array, observed=True)
-    sizes = grouped.size()
-    if (sizes < _LEAST_SIZE).any():
+def _squares(split: Decomposition) -> Floats:
+    return split.residual_squares * bool(split.residual_ss)
+
+
+def _check_sizes(groups: Variable, noun: str) -> None:
+    if len(small := np.flatnonzero(np.bincount(groups.codes) < _LEAST_SIZE)):
         raise ValueError(
-            f"A test of spread needs {_LEAST_SIZE} samples in each group: two are always equally "
-            f"far from their centroid. Drop or merge {listing(sizes.index[sizes < _LEAST_SIZE])}."
+            f"A test of spread needs {_LEAST_SIZE} {noun} in each group: two are always equally "
+            f"far from their centroid. Drop or merge {listing(groups.levels[i] for i in small)}."
         )
-    means, variances = grouped["distance"].mean(), grouped["square"].sum() / (sizes - 1)
-    table = pd.DataFrame({"n": sizes, "mean_distance": means, "variance": variances})
-    return table.rename_axis(str(labels.name))
+
+
+def _take_in_subjects(
+    responses: Any, formula: str, design: Any, metric: Any, preprocess: Any
+) -> tuple[Distances, Design, str]:
+    """Read ``group + (1|subject)``. Also return the name of the groups."""
+    parsed = parse(formula)
+    fixed = [term for term in parsed.terms if frozenset(term) not in parsed.barred]
+    if len(parsed.terms) != 2 or [len(term) for term in fixed] != [1]:
+        raise ValueError(
+            f"dispersion takes one factor and its subjects, as in 'group + (1|subject)', not "
+            f"{formula!r}. Test one factor at a time."
+        )
+    name = spelling(fixed[0][0])
+    options: dict[str, Any] = {"fixed": [name], "ss_type": 2}
+    distances, read = take_in_distances(responses, formula, design, metric, preprocess, **options)
+    if read.df[name] < len(read.variables[name].levels) - 1:
+        raise ValueError(
+            f"Some levels of {name!r} share subjects and others do not, so no one test compares "
+            "them all. If it joins several factors, test one at a time."
+        )
+    return distances, read, name
+
+
+@dataclass(frozen=True)
+class _Replicates:
+    """The rows that are tested: the samples, or each subject in each of its groups."""
+
+    design: Design
+    groups: Variable
+    variances: Floats
+    """Their mean in a group is its unbiased variance."""
+    blocks: Any
+
+
+def _by_subject(read: Design, name: str, split: Decomposition, blocks: Any) -> _Replicates:
+    """Split a subject's squared distances into those of its centroid, and those about it."""
+    cell = read.space.cell
+    rows = first_rows(cell)
+    groups = read.variables[name].take(rows)
+    _check_sizes(groups, "subjects")
+    (subjects,) = (term for term in read.terms.values() if term.random)
+    subject = read.levels(subjects.factors)[rows]
+    design = plain = _grouped(groups)
+    if subject.max() + 1 < len(rows):
+        design = read.take(rows)
+    residuals = np.asarray(split.residuals)
+    centroids = group_means(residuals, cell)
+    within = _squares(split.like(residuals - centroids[cell], split.space))
+    between = _obrien(_squares(split.like(centroids, plain.space)), groups.codes)
+    strata = read_blocks(read, blocks).codes
+    if not constant_within(strata, cell):
+        raise ValueError("blocks= would cut a subject's samples of one group apart. Leave it out.")
+    variances = between + np.bincount(cell, within) / np.bincount(cell)
+    return _Replicates(design, groups, variances, None if blocks is None else strata[rows])
+
+
+def _grouped(groups: Variable) -> Design:
+    return Design(quoted(groups.name), {groups.name: sample_labels(groups)})
+
+
+def _group_table(groups: Variable, lengths: Floats, tested: _Replicates) -> pd.DataFrame:
+    sizes, replicates = np.bincount(groups.codes), np.bincount(tested.groups.codes)
+    columns = {
+        "n": sizes,
+        **({} if tested.groups is groups else {"n_subjects": replicates}),
+        "mean_distance": np.bincount(groups.codes, lengths) / sizes,
+        "variance": np.bincount(tested.groups.codes, tested.variances) / replicates,
+    }
+    levels = sample_labels(groups).unique().sort_values()
+    return pd.DataFrame(columns, pd.CategoricalIndex(levels, name=groups.name))
 
 
 def dispersion(
@@ -96,14 +167,16 @@ def dispersion(
     rng: Seed = None,
     progress: ProgressOption = "auto",
 ) -> Dispersion:
-    """Test whether groups of independent samples differ in spread, wherever their centroids lie.
+    """Test whether groups differ in spread, wherever their centroids lie.
 
     Parameters
     ----------
     responses, design, metric, preprocess
         As in :func:`permanova`.
     factor : str
-        The column of the design that holds the groups. Each needs three samples.
+        The column of the design that holds the groups. Each needs three samples. For repeated
+        measures write ``"group + (1|subject)"``. Each group then needs three subjects, and a
+        subject may be in one group or in several.
     n_permutations, blocks, rng, progress
         As in :func:`permutation_test`.
 
@@ -118,6 +191,9 @@ def dispersion(
     rejects far too often. O'Brien's transform of their squares is tested instead, whose mean in a
     group of any size is that group's unbiased variance.
 
+    With subjects, the transform is of the subjects' centroids, to which each subject's mean squared
+    distance from its own centroid is added. That gives one value for a subject in a group.
+
     References
     ----------
     Anderson (2006), Biometrics 62:245. O'Brien (1979), J. Am. Stat. Assoc. 74:877.
@@ -130,18 +206,30 @@ def dispersion(
     >>> spread.groups["n"].tolist()
     [8, 8, 8, 8, 8]
     """
-    distances, read = take_in_groups(responses, factor, design, metric, preprocess)
-    split = split_distances(distances, read.space)
-    squares = split.residual_squares * bool(split.residual_ss)
-    groups, seed = _groups(read, squares), fixed_seed(rng)
-    data = Decomposition.of(_obrien(squares, read.space.cell)[:, None], read.space)
-    if not data.total_ss:
+    notes = ["O'Brien's transform of the squared distances to the centroids was tested."]
+    if isinstance(factor, str) and has_random_part(factor):
+        distances, read, name = _take_in_subjects(responses, factor, design, metric, preprocess)
+        groups = read.variables[name]
+        split = split_distances(distances, _grouped(groups).space)
+        tested = _by_subject(read, name, split, blocks)
+        notes.append("The samples of one subject in one group count as a single sample.")
+    else:
+        distances, read = take_in_groups(responses, factor, design, metric, preprocess)
+        (groups,) = read.variables.values()
+        _check_sizes(groups, "samples")
+        split = split_distances(distances, read.space)
+        tested = _Replicates(read, groups, _obrien(_squares(split), groups.codes), blocks)
+    values, seed = tested.variances, fixed_seed(rng)
+    # Groups with the same pattern of distances must tie, whatever rounding did to them.
+    if np.ptp(values) <= _ROUNDING * np.abs(values).max():
         raise ValueError("Every sample is equally far from its centroid, so nothing can be tested.")
-    schemes = plan_tests(read, "auto", blocks=blocks)
+    read = tested.design
+    data = Decomposition.of((values - values.mean())[:, None], read.space)
+    schemes = plan_tests(read, "auto", quoted(groups.name), tested.blocks)
     found = run_tests(
         read, data, schemes, n_permutations=n_permutations, seed=seed, progress=progress
     )
-    notes = ["O'Brien's transform of the squared distances to the centroids was tested."]
     test = PermutationTest(read, seed, Squares.of(read, data), found, distances.description, notes)
-    lengths = pd.Series(np.sqrt(np.maximum(squares, 0)), distances.samples, name="distance")
-    return Dispersion(lengths, groups, test, factor)
+    lengths = np.sqrt(np.maximum(_squares(split), 0))
+    by_sample = pd.Series(lengths, distances.samples, name="distance")
+    return Dispersion(by_sample, _group_table(groups, lengths, tested), test, factor)
