@@ -250,7 +250,7 @@ def _check_combination(
     if isinstance(model, Permanova):
         if named or method in _CLASSICAL:
             raise ValueError(
-                "Distances have no variables or components for LSD and HSD. Leave out method=, "
+                "An LSD or HSD needs variables, and distances have none. Leave out method=, "
                 "variable= and component=."
             )
         return
