@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse
 
 import ascakit as ak
+from ascakit.design import stored
 from design_cases import crossed, noise
 
 IDS = [f"s{i}" for i in range(12)]
@@ -61,9 +62,77 @@ def test_anndata_may_stay_on_disk(kind, tmp_path):
     data, anndata = annotated(kind(Y)), sys.modules["anndata"]
     with anndata.settings.override(allow_write_nullable_strings=True):  # the text of pandas 3
         data.write_h5ad(tmp_path / "data.h5ad")
-    stored = anndata.read_h5ad(tmp_path / "data.h5ad", backed="r")
-    assert_same(ak.asca(stored, "A*B"))
-    stored.file.close()
+    backed = anndata.read_h5ad(tmp_path / "data.h5ad", backed="r")
+    assert_same(ak.asca(backed, "A*B"))
+    backed.file.close()
+
+
+@pytest.mark.parametrize(
+    "kind", [sparse.csr_matrix, sparse.csc_matrix, sparse.csr_array, sparse.coo_array]
+)
+@pytest.mark.parametrize("chunks", [(5, 3), (5, 2)])
+def test_dask_chunks_may_be_sparse(kind, chunks, monkeypatch):
+    da = pytest.importorskip("dask.array")
+    chunked = da.from_array(Y.to_numpy(), chunks).map_blocks(kind, meta=kind((0, 0)))
+    # An AnnData is loaded, so it has the limit of a sparse matrix and not that of a stored table.
+    monkeypatch.setattr(stored, "MOST_LOADED_ENTRIES", 0)
+    monkeypatch.setattr(stored, "BLOCK_ENTRIES", 21)
+    assert_same(ak.asca(annotated(chunked), "A*B"))
+    monkeypatch.setattr(sys.modules["ascakit.factorize.asca"], "MOST_COPIED_ENTRIES", 0)
+    assert_same(ak.asca(chunked, "A*B", DESIGN))
+
+
+def dask(table):
+    return pytest.importorskip("dask.dataframe").from_pandas(table, npartitions=2, sort=False)
+
+
+def xarray(table):
+    return pytest.importorskip("xarray").DataArray(table)
+
+
+def dataset(table):
+    return pytest.importorskip("xarray").Dataset(table).assign_coords(age=("dim_0", range(12)))
+
+
+def arrow(table):
+    return pytest.importorskip("pyarrow").Table.from_pandas(table)
+
+
+def columns_of(kind):
+    return lambda table: {name: kind(column) for name, column in table.items()}
+
+
+@pytest.mark.parametrize(
+    "kind", [dask, xarray, dataset, arrow, columns_of(dask), columns_of(xarray)]
+)
+def test_other_libraries_row_labels_are_matched(kind):
+    responses, design = (t.sample(frac=1, random_state=i) for i, t in enumerate([Y, DESIGN]))
+    model = ak.asca(kind(responses), "A*B", DESIGN)
+    assert_same(model)
+    assert model.samples.tolist() == responses.index.tolist()
+    assert model.variables.tolist() == [*"xyz"]
+    assert_same(ak.asca(Y, "A*B", kind(design)))
+    assert_same(ak.asca(kind(design.join(Y)), "A*B"))
+    scores = MODEL.transform(kind(responses[[*"zxy"]]), "A")
+    np.testing.assert_allclose(scores.loc[IDS], MODEL.transform(Y, "A"))
+
+
+@pytest.mark.parametrize("kind", [dask, xarray])
+def test_a_mask_of_rows_is_matched_by_label(kind):
+    mask = pd.Series(np.arange(12) > 0, IDS)
+    assert MODEL.refit(kind(mask[::-1])).samples.tolist() == IDS[1:]
+
+
+def test_an_xarray_without_coordinates_is_matched_by_position():
+    assert_same(ak.asca(xarray(Y.to_numpy()), "A*B", DESIGN))
+    assert_same(ak.asca(xarray(Y).drop_vars("dim_0"), "A*B", DESIGN))
+
+
+def test_the_row_numbers_of_a_file_that_dask_reads_run_through_its_partitions(tmp_path):
+    Y.to_csv(tmp_path / "y.csv", index=False)
+    table = pytest.importorskip("dask.dataframe").read_csv(tmp_path / "y.csv", blocksize=120)
+    assert table.npartitions > 1
+    assert_same(ak.asca(table, "A*B", DESIGN.reset_index(drop=True)))
 
 
 def test_anndata_without_x_points_to_its_layers():
@@ -124,4 +193,4 @@ def test_importing_and_fitting_load_neither_matplotlib_nor_an_extra():
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     loaded = set(run.stdout.split())
     assert "ascakit" in loaded
-    assert not loaded & {"matplotlib", "anndata", "polars", "sklearn", "jinja2"}
+    assert not loaded & {"matplotlib", "anndata", "polars", "sklearn", "jinja2", "xarray"}

@@ -1,8 +1,11 @@
 import pickle
+import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
 
 import ascakit as ak
@@ -158,9 +161,71 @@ def test_every_form_of_distances_gives_the_same_result():
         (squareform(square), table),
         (square + 1e-10 * np.tri(len(square), k=-1), table),
         (labelled.iloc[:, ::-1], table.iloc[::-1]),
+        (np.tril(square), table),
+        (np.triu(square), table),
+        (labelled.where(np.tri(16, k=-1, dtype=bool)), table.iloc[::-1]),
+        (labelled.where(np.tri(16, dtype=bool).T), table),
+        (sparse.csr_array(np.triu(square)), table),
     ]:
         found = ak.permanova(given, "A", design, "precomputed", **DRAWS).table
         pd.testing.assert_frame_equal(found, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("padding", [0, np.nan])
+def test_a_triangle_may_hold_zeros_and_be_reordered(padding):
+    table, order = factorial(4, A=2), [5, 2, 7, 0, 3, 6, 1, 4]
+    responses = counts(table)[[0, 0, *range(2, 8)]]
+    triangle = np.where(np.tri(8, k=-1), squareform(pdist(responses)), padding)
+    given = triangle[np.ix_(order, order)]
+    found = ak.permanova(given, "A", table.iloc[order], "precomputed", **DRAWS).table
+    assert found.loc["A", "f"] == pytest.approx(ak.asca(responses, "A", table).table.loc["A", "f"])
+    np.testing.assert_array_equal(given, triangle[np.ix_(order, order)])
+
+
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("test", "options", "copies"),
+    [
+        (ak.permanova, {}, 4.2),
+        (ak.permanova, {"method": "constrained"}, 3.2),
+        (ak.anosim, {}, 2.3),
+        (ak.dispersion, {}, 1.7),
+    ],
+)
+def test_few_copies_of_the_matrix_are_held(test, options, copies):
+    table = factorial(1250, A=2)
+    square = squareform(pdist(counts(table), "cityblock"))
+    call = partial(test, square, "A", table, "precomputed", n_permutations=9, **options)
+    assert peak_bytes(call) < copies * square.nbytes
+
+
+def test_too_many_samples_are_refused_before_a_matrix_is_formed():
+    table = pd.DataFrame({"A": np.arange(20_002) % 2})
+    responses = counts(table) + 1
+
+    def refuse_all():
+        for test, given, metric in [
+            (ak.permanova, responses, "braycurtis"),
+            (ak.anosim, responses, "euclidean"),
+            (ak.pcoa, np.broadcast_to(1.0, (20_002, 20_002)), "precomputed"),
+            (ak.permanova, sparse.csr_array((20_002, 20_002)), "precomputed"),
+            (ak.dispersion, np.broadcast_to(1.0, 20_002 * 20_001 // 2), "precomputed"),
+        ]:
+            with pytest.raises(ValueError, match=r"3\.2 GB.*limit is 20,000 samples"):
+                test(given, "A", table, metric)
+
+    assert peak_bytes(refuse_all) < 2e7
+    for test in (ak.permanova, ak.dispersion):
+        assert len(test(responses, "A", table, preprocess=["sum", "sqrt"], **DRAWS).table)
+    assert len(ak.pcoa(responses, "A", table, preprocess=["sum", "sqrt"]).scores) == 20_002
 
 
 def test_agrees_with_scikit_bio_and_takes_its_matrix():
@@ -189,6 +254,7 @@ def changed(matrix, place, value):
 
 VALUES = counts(range(6))
 SQUARE = squareform(pdist(VALUES))
+LOWER = np.where(np.tri(6), SQUARE, np.nan)
 
 
 @pytest.mark.parametrize(
@@ -204,6 +270,9 @@ SQUARE = squareform(pdist(VALUES))
         (SQUARE, "euclidean", "metric='precomputed'"),
         (changed(SQUARE, (1, 3), np.nan), "precomputed", "'s1' and 's3' is NaN"),
         (changed(SQUARE, (1, 3), 99), "precomputed", "not symmetric.*'s1' and 's3'"),
+        (changed(np.tril(SQUARE), (3, 1), np.nan), "precomputed", "'s1' and 's3' is NaN"),
+        (changed(LOWER, (5, 4), np.nan), "precomputed", "'s4' and 's5' is NaN"),
+        (changed(SQUARE, (1, 3), 0), "precomputed", "not symmetric.*'s1' and 's3'"),
         (1 - SQUARE, "precomputed", "diagonal"),
         (-SQUARE, "precomputed", "negative"),
         (np.ones(14), "precomputed", "Condensed"),

@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import cross_val_score, train_test_split
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import ascakit as ak
@@ -52,6 +53,33 @@ def test_the_default_effect_is_all_fixed_terms_and_labels_can_be_kept():
 def test_an_unclear_request_is_refused(formula, message):
     with pytest.raises(ValueError, match=message):
         ASCATransformer(formula).fit(X, DESIGN)
+
+
+SHUFFLED = DESIGN["diet"].set_axis(np.random.default_rng(0).permutation(40))
+
+
+def f_value(responses, y, output="default"):
+    pipeline = make_pipeline(StandardScaler(), ASCATransformer()).set_output(transform=output)
+    return pipeline.fit(responses, y)[1].model_.table["f"].iloc[0]
+
+
+@pytest.mark.parametrize("output", ["default", "pandas", "polars"])
+@pytest.mark.parametrize("responses", [X.to_numpy(), X.reset_index(drop=True), X])
+@pytest.mark.parametrize("y", [SHUFFLED, DESIGN["diet"]])
+def test_row_numbers_pair_by_position_whatever_the_output(output, responses, y):
+    expected = f_value(X.to_numpy(), y.to_numpy())
+    assert f_value(responses, y, output) == pytest.approx(expected)
+    part, _, labels, _ = train_test_split(responses, y, random_state=0)
+    expected = f_value(np.asarray(part), labels.to_numpy())
+    assert f_value(part, labels, output) == pytest.approx(expected)
+
+
+def test_the_same_row_numbers_in_two_orders_are_refused_with_both_cures():
+    responses, diet = X.set_axis(SHUFFLED.index), DESIGN["diet"]
+    with pytest.raises(ValueError, match=r"y\.loc\[X\.index\].*y\.set_axis\(X\.index\)"):
+        f_value(responses, SHUFFLED.sort_index(), "pandas")
+    for y in (SHUFFLED.sort_index().loc[responses.index], diet.set_axis(responses.index)):
+        assert f_value(responses, y, "pandas") == pytest.approx(f_value(X, diet))
 
 
 def test_cross_validation_finds_an_effect_and_none_in_noise():

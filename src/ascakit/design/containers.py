@@ -1,4 +1,4 @@
-"""Other libraries' tables as pandas objects: polars, SciPy's sparse matrices and AnnData."""
+"""Other libraries' tables as pandas objects: polars, Arrow, Dask, xarray, SciPy, AnnData."""
 
 import sys
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ascakit._checks import listing
 from ascakit.design.levels import natural_key
 from ascakit.design.limits import check_dense_size
 from ascakit.design.stored import stored
@@ -46,14 +47,41 @@ def _from_anndata(table: Any) -> pd.DataFrame:
             "The AnnData has no X. To analyse a layer, pass adata.to_df(layer) as the responses "
             "and adata.obs as the design."
         )
-    if table.isbacked:
+    if (chunked := stored(values)) is not None:
+        check_dense_size(table.shape)
+        values = chunked.read_all()
+    elif table.isbacked:
         check_dense_size(table.shape)
         values = values.to_memory() if hasattr(values, "to_memory") else values[:]
     return pd.DataFrame(np.asarray(native(values)), table.obs_names, table.var_names, copy=False)
 
 
+def _from_dask(table: Any) -> Any:
+    table = table.compute()
+    # Dask numbers the rows of a file anew in each partition. Such numbers are no ids.
+    if table.index.name is None and table.index.dtype.kind == "i" and not table.index.is_unique:
+        numbers = table.index.to_numpy()
+        if ((numbers == 0) | (np.diff(numbers, prepend=0) == 1)).all():
+            return table.reset_index(drop=True)
+    return table
+
+
+def _from_xarray(table: Any) -> Any:
+    if _is_instance(table, "xarray", "DataArray"):
+        labelled = table.indexes or (table.ndim == 1 and table.name is not None)
+        return table.to_pandas() if table.ndim in (1, 2) and labelled else table.to_numpy()
+    if len(table.sizes) != 1:
+        raise ValueError(
+            f"The Dataset has the dimensions {listing(table.sizes)}, and a table has only its "
+            f"samples. Pass one of its arrays, such as dataset[{next(iter(table), '')!r}]."
+        )
+    return table.reset_coords(drop=True).to_dataframe()[list(table)]
+
+
 def native(table: Any) -> Any:
     """Convert another library's table to pandas or NumPy. Anything else comes back as it is."""
+    if type(table) in (pd.DataFrame, np.ndarray):
+        return table
     if _is_instance(table, "polars", "LazyFrame"):
         table = table.collect()
     if _is_instance(table, "polars", "Series"):
@@ -62,6 +90,12 @@ def native(table: Any) -> Any:
         return _from_polars(table)
     if _is_instance(table, "anndata", "AnnData"):
         return _from_anndata(table)
+    if _is_instance(table, "dask.dataframe", "DataFrame", "Series"):
+        return _from_dask(table)
+    if _is_instance(table, "xarray", "DataArray", "Dataset"):
+        return _from_xarray(table)
+    if _is_instance(table, "pyarrow", "Table"):
+        return table.to_pandas()
     if _is_instance(table, "scipy.sparse", "sparray", "spmatrix"):
         check_dense_size(table.shape)
         return table.toarray()
@@ -74,7 +108,23 @@ def annotations(table: Any) -> pd.DataFrame | None:
 
 
 def has_row_labels(table: Any) -> bool:
-    """Tell whether a table's rows have labels: it is, or holds, a pandas object."""
+    """Tell whether a table's rows have labels: it has an index, or holds a column with one."""
+    if isinstance(table, pd.DataFrame | pd.Series | np.ndarray | list):
+        return isinstance(table, pd.DataFrame | pd.Series)
+    if _is_instance(table, "xarray", "DataArray", "Dataset"):
+        return next(iter(table.sizes), None) in table.indexes
+    if _is_instance(table, "pyarrow", "Table"):
+        return bool((table.schema.pandas_metadata or {}).get("index_columns"))
     if isinstance(table, Mapping):
-        return any(isinstance(column, pd.Series) for column in table.values())
-    return isinstance(table, pd.DataFrame | pd.Series) or annotations(table) is not None
+        return any(map(has_row_labels, table.values()))
+    indexed = _is_instance(table, "dask.dataframe", "DataFrame", "Series")
+    return indexed or annotations(table) is not None
+
+
+def method_to_pandas(table: Any) -> str | None:
+    """Name the method that makes a pandas object of another library's table."""
+    if isinstance(table, pd.DataFrame | pd.Series):
+        return None
+    methods = ("to_pandas", "to_df", "to_data_frame", "compute")
+    found = next((name for name in methods if hasattr(type(table), name)), None)
+    return None if found == "compute" and not has_row_labels(table) else found

@@ -33,12 +33,17 @@ def check_loadable(shape: tuple[int, int], what: str = "This") -> None:
             f"({8e-9 * entries:,.1f} GB), and a memmap or Dask array is loaded only up to "
             f"{8e-9 * MOST_LOADED_ENTRIES:,.1f} GB. asca, its table, model.sca and the default "
             "permutation_test work in blocks. For anything else, pass fewer variables or samples, "
-            "or numpy.array(responses) if the memory is there."
+            "or if the memory is there, numpy.array of a memmap or the compute() of a Dask array."
         )
 
 
+def _dense(block: Any) -> Floats:
+    block = block.toarray() if hasattr(block, "toarray") else block
+    return np.asarray(np.ma.filled(block.astype(float, copy=False), np.nan))
+
+
 def _with_checksum(work: Callable[[Floats], T], start: int, block: Any) -> tuple[T, int]:
-    values = np.ma.filled(block.astype(float, copy=False), np.nan)
+    values = _dense(block)
     odd = 2 * np.arange(start, start + len(values), dtype=np.uint64) + np.uint64(1)
     # Without the shift, two changed signs would cancel in the top bit.
     sums = values.view(np.uint64).sum(axis=1)
@@ -80,13 +85,17 @@ class StoredTable:
     def _reduce(self, task: Task[T], merge: Callable[[T, T], T]) -> T:
         raise NotImplementedError
 
-    def first_row(self) -> Floats:
-        """Return the first sample."""
+    def part(self, rows: slice, columns: slice = slice(None)) -> Floats:
+        """Read a small part, without a pass."""
         raise NotImplementedError
 
     def load(self, what: str = "This") -> Floats:
         """Read the whole table, unless it is too large. `what` names the need, for the error."""
         check_loadable(self.shape, what)
+        return self.read_all()
+
+    def read_all(self) -> Floats:
+        """Read the whole table, whatever its size."""
         blocks = self.reduce(lambda _: _listed, list.__add__)
         return np.concatenate(blocks, axis=int(self.wide))
 
@@ -121,15 +130,15 @@ class _Mapped(StoredTable):
         path, dtype, offset, strides = self._place
         return np.ndarray(self.shape, dtype, np.memmap(path, mode="r"), offset, strides)
 
-    def _read(self, span: slice) -> Floats:
-        block, owner = self.array[:, span] if self.wide else self.array[span], None
+    def part(self, rows: slice, columns: slice = slice(None)) -> Floats:
+        block, owner = self.array[rows, columns], None
         # Releasing the pages of a copy-on-write map would undo the user's edits.
         if sys.platform != "win32" and (found := _mapping_owner(block)) is not None:
             owner = None if found.mode == "c" else found
         by_columns = abs(block.strides[0]) < abs(block.strides[1])
         source = block.T if by_columns else block
         values = np.empty(source.shape)
-        scattered = self.wide != by_columns
+        scattered = source.shape[1] < self.shape[0 if by_columns else 1]
         for runs in spans(len(source), _RUNS_PER_RELEASE if scattered else len(source)):
             values[runs] = source[runs]
             if owner is not None:
@@ -137,10 +146,8 @@ class _Mapped(StoredTable):
         return values.T if by_columns else values
 
     def _reduce(self, task: Task[T], merge: Callable[[T, T], T]) -> T:
-        return reduce(merge, (task(span)(self._read(span)) for span in self.spans))
-
-    def first_row(self) -> Floats:
-        return np.array(self.array[0], dtype=float)
+        read = partial(self.part, slice(None)) if self.wide else self.part
+        return reduce(merge, (task(span)(read(span)) for span in self.spans))
 
 
 class _Chunked(StoredTable):
@@ -153,6 +160,11 @@ class _Chunked(StoredTable):
             )
         super().__init__(array.shape)
         self.array = array.copy()  # only the graph, so that later assignments do not reach it
+        # Sparse chunks are made dense a block at a time. Only compressed ones can be cut to blocks.
+        if hasattr(array._meta, "tocsr"):
+            from scipy.sparse import csr_matrix
+
+            self.array = array.map_blocks(csr_matrix, meta=csr_matrix(array._meta))
 
     def _reduce(self, task: Task[T], merge: Callable[[T, T], T]) -> T:
         delayed = sys.modules["dask"].delayed
@@ -168,8 +180,8 @@ class _Chunked(StoredTable):
         result: T = parts[0].compute()
         return result
 
-    def first_row(self) -> Floats:
-        return np.array(self.array[0].compute(), dtype=float)
+    def part(self, rows: slice, columns: slice = slice(None)) -> Floats:
+        return _dense(self.array[rows, columns].compute()).copy()
 
 
 def stored(table: Any) -> StoredTable | None:

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import counted
-from ascakit.design.containers import annotations, native
+from ascakit.design.containers import annotations, has_row_labels, native
 
 
 def from_columns(columns: Mapping[Any, Any], what: str) -> pd.DataFrame:
     """Copy a mapping of columns, refusing those whose rows cannot be paired."""
+    columns = {name: native(c) if has_row_labels(c) else c for name, c in columns.items()}
     lengths = {name: len(column) if np.ndim(column) else None for name, column in columns.items()}
     if None in lengths.values() or len(set(lengths.values())) > 1:
         found = ", ".join(
@@ -25,7 +26,7 @@ def from_columns(columns: Mapping[Any, Any], what: str) -> pd.DataFrame:
             f"The Series of the {what} list their rows differently, so the columns without row "
             "labels cannot be matched to them. Join all the columns in one DataFrame."
         )
-    return pd.DataFrame(dict(columns), copy=True)
+    return pd.DataFrame(columns, copy=True)
 
 
 def as_design_table(table: Any, *, least_rows: int = 2) -> pd.DataFrame:

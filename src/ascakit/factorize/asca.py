@@ -67,7 +67,7 @@ def asca(
         The terms, such as ``"A * B"``, ``"A/S"`` or ``"group * time + (1|subject)"``. A ready
         :class:`Design` brings its own table and options.
     design : DataFrame or mapping of columns, optional
-        One row for each sample. Two pandas objects are matched by index label, anything else by
+        One row for each sample. Two tables with row labels are matched by them, anything else by
         position. Without it, the formula's columns are taken out of `responses`.
     random, fixed : str or sequence of str
         Factors that are random, or fixed. A nested factor is random unless it is named in `fixed`.

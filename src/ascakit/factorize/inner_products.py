@@ -6,9 +6,11 @@ from typing import Self
 
 import numpy as np
 
+from ascakit._linalg import without
+from ascakit._structured import diagonal_matrix
 from ascakit._types import Bools, Floats
 from ascakit.design.space import Space
-from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.decomposition import Decomposition, subtract_product
 from ascakit.preprocess.distances import Distances
 
 # Inner products hold squares, so their sums are good to a few ulps and not to their squares.
@@ -29,7 +31,7 @@ class GramDecomposition(Decomposition):
     def of_gram(cls, gram: Floats, space: Space) -> Self:
         """Split samples with these inner products."""
         basis = space.row_basis
-        return cls(space, basis.T, np.eye(len(gram)) - basis @ basis.T, gram=gram)
+        return cls(space, basis.T, without(basis, diagonal_matrix(np.ones(len(gram)))), gram=gram)
 
     def like(self, values: Floats, space: Space, gaps: Bools | None = None) -> Self:
         """Split rows that were combined from these data."""
@@ -44,19 +46,26 @@ class GramDecomposition(Decomposition):
         return np.asarray(((rows @ self.gram) * rows).sum(axis=0))
 
     @cached_property
-    def residual_gram(self) -> Floats:
-        """The inner products of the residuals' rows."""
+    def _image(self) -> Floats:
+        """The H for which the residuals' inner products are ``gram - B H - H' B'``, B the basis."""
         basis = self.space.row_basis
-        image = basis.T @ self.gram
+        image: Floats = basis.T @ self.gram
         image -= 0.5 * (image @ basis) @ basis.T
-        products: Floats = self.gram - basis @ image
-        products -= image.T @ basis.T
-        return products
+        return image
 
     @property
+    def residual_gram(self) -> Floats:
+        """The inner products of the residuals' rows. They are as large as `gram`, so not kept."""
+        products, basis = self.gram.copy(), self.space.row_basis
+        subtract_product(products, basis, self._image)
+        subtract_product(products.T, basis, self._image)
+        return products
+
+    @cached_property
     def residual_squares(self) -> Floats:
         """Each row's squared residual."""
-        return self.residual_gram.diagonal()
+        fitted = np.einsum("ij,ji->i", self.space.row_basis, self._image)
+        return np.asarray(self.gram.diagonal() - 2 * fitted)
 
     @property
     def residual_variances(self) -> Floats:
@@ -65,7 +74,7 @@ class GramDecomposition(Decomposition):
 
     @cached_property
     def _squares(self) -> tuple[float, float]:
-        return float(self.column_ss(self.coordinates).sum()), float(self.residual_gram.trace())
+        return float(self.column_ss(self.coordinates).sum()), float(self.residual_squares.sum())
 
     def above_rounding(self, ss: float) -> float:
         """Return a sum of squares, which may be negative, or zero if rounding could give it."""

@@ -12,6 +12,7 @@ from ascakit._checks import counted
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
+from ascakit.design.containers import has_row_labels, native
 from ascakit.design.design import SS_TYPES
 from ascakit.design.stored import check_loadable
 from ascakit.design.terms import RESIDUALS
@@ -31,7 +32,7 @@ _SMALLEST_SS = 1e-280
 
 def row_positions(rows: Any, samples: pd.Index) -> Ints:
     """Read positions, a slice or a mask as positions."""
-    every = np.arange(len(samples))
+    every, rows = np.arange(len(samples)), native(rows) if has_row_labels(rows) else rows
     if isinstance(rows, pd.Series) and rows.dtype.kind == "b" and not rows.index.equals(samples):
         if not (rows.index.is_unique and samples.isin(rows.index).all()):
             raise ValueError(
@@ -46,7 +47,7 @@ def row_positions(rows: Any, samples: pd.Index) -> Ints:
     if positions.ndim != 1 or len(positions) < 2:
         raise ValueError(
             f"rows must choose two samples or more, as positions below {len(samples)} or as a "
-            "mask of that length. For labels, pass model.samples.get_indexer(labels)."
+            "mask of that length. For labels, pass model.samples.isin(labels)."
         )
     return positions
 
@@ -303,6 +304,7 @@ class ASCAModel(Result):
             f"{self.pipeline}; {'balanced' if design.balanced else 'unbalanced'}; "
             f"{SS_TYPES[design.ss_type]} sums of squares.",
             "; ".join(readings) + ".",
+            *self.responses.notes,
             *self.decomposition.notes,
             *design.notes,
         ]

@@ -246,7 +246,7 @@ class RowBlocks(Streamed):
         """Read the table twice: for the coordinates, and for what they leave."""
         table, space = responses.table, design.space
         # Taking one sample off first makes a constant exactly zero and keeps a large offset out.
-        origin = table.first_row()
+        origin = table.part(slice(1))[0]
         raw: Floats = table.reduce(
             lambda rows: partial(_project, origin, rows, *_basis_of(space, rows)), np.add
         )

@@ -45,9 +45,10 @@ def permanova(
     Parameters
     ----------
     responses : table or distance matrix
-        Samples x variables. With ``metric="precomputed"``, distances: square, or condensed as by
-        SciPy's ``pdist``. A scikit-bio ``DistanceMatrix`` needs no `metric`. Labelled distances
-        are matched to a labelled design by id.
+        Samples x variables. With ``metric="precomputed"``, distances: square, one triangle padded
+        with zeros or NaN, or condensed as by SciPy's ``pdist``. A scikit-bio ``DistanceMatrix``
+        needs no `metric`. Labelled distances are matched to a labelled design by id. The limit is
+        20,000 samples, except for the Euclidean distances of a table.
     formula, design, random, fixed, covariates, ss_type, coding, reference
         As in :func:`asca`.
     metric : str or callable
@@ -92,6 +93,8 @@ def permanova(
         responses, formula, design, metric, preprocess, **roles, **codings
     )
     data, seed = split_distances(distances, read.space), fixed_seed(rng)
+    description, notes = distances.description, distances.notes
+    del distances  # the test needs the memory
     outcomes = run_tests(
         read,
         data,
@@ -103,4 +106,4 @@ def permanova(
         batch=batch,
     )
     squares, strata = Squares.of(read, data), read_blocks(read, blocks)
-    return Permanova(read, seed, squares, outcomes, distances.description, [], data, strata)
+    return Permanova(read, seed, squares, outcomes, description, notes, data, strata)

@@ -65,17 +65,22 @@ class Anosim(Result):
         yield f"Repeat with rng={self.seed}."
 
 
-def _centred_ranks(matrix: Floats) -> Floats:
+def _centred_ranks(distances: Floats) -> Floats:
     """Rank the distances about zero. Those that differ by rounding alone share their mean rank."""
-    from scipy.spatial.distance import squareform
-
-    distances = squareform(matrix, checks=False)
     order = interruptibly(distances.argsort, 100 * len(distances))
-    rising = distances[order]
-    edges = np.r_[0, np.flatnonzero(np.diff(rising) > _TIE * rising[1:]) + 1, len(order)]
-    ranks = np.empty(len(order))
-    ranks[order] = np.repeat((edges[:-1] + edges[1:] - len(order)) / 2, np.diff(edges))
-    return np.asarray(squareform(ranks))
+    ranks = distances[order]
+    starts = np.r_[True, ranks[:-1] < (1 - _TIE) * ranks[1:]]
+    # A tie's mean rank is that of its first and last place. One array serves each step in turn.
+    ranks[:] = np.arange(len(ranks))
+    first = np.where(starts, ranks, 0)
+    np.maximum.accumulate(first, out=first)
+    ranks[:-1][~starts[1:]] = len(ranks)
+    np.minimum.accumulate(ranks[::-1], out=ranks[::-1])
+    first += ranks
+    first -= len(ranks) - 1
+    ranks[order] = first
+    ranks /= 2
+    return ranks
 
 
 def anosim(
@@ -120,12 +125,14 @@ def anosim(
     >>> ak.anosim(data.responses, "diet", data.design, "braycurtis", rng=0).p_value
     0.0001
     """
+    from scipy.spatial.distance import squareform
+
     distances, read = take_in_groups(responses, factor, design, metric, preprocess)
     (scheme,), seed = plan_tests(read, "unconstrained", blocks=blocks), fixed_seed(rng)
     draws = Permutations(scheme.arrangements, check_count("n_permutations", n_permutations), seed)
     sizes, n_samples = read.space.counts, len(read)
     groups = CellBasis(np.eye(len(sizes)), read.space.cell)
-    ranks = Gram(_centred_ranks(distances.matrix))
+    ranks = Gram(squareform(_centred_ranks(distances.condensed())))
     within, between = sizes @ (sizes - 1) / 2, sizes @ (n_samples - sizes) / 2
 
     def clarke(permutations: Ints) -> Floats:
@@ -137,4 +144,13 @@ def anosim(
     (null,) = null_distributions([trial], progress=progress)
     p = float(p_value(observed, null, exact=draws.exact))
     about = f"{n_samples:,} samples in {len(sizes):,} groups; {distances.description}."
-    return Anosim(observed, p, null, draws.exact, factor, str(scheme), seed, about)
+    return Anosim(
+        observed,
+        p,
+        null,
+        draws.exact,
+        factor,
+        str(scheme),
+        seed,
+        " ".join([about, *distances.notes]),
+    )

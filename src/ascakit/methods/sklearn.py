@@ -7,10 +7,12 @@ import pandas as pd
 
 from ascakit._extras import require
 from ascakit._types import Floats
-from ascakit.design.containers import native
+from ascakit.design.containers import has_row_labels, native
 from ascakit.design.design import Coding, Names, SSType
 from ascakit.design.formula import quoted
+from ascakit.design.tables import as_design_table
 from ascakit.factorize import asca
+from ascakit.preprocess.mismatch import numbered
 
 _base = require("sklearn.base", package="scikit-learn", extra="sklearn")
 _validation = require("sklearn.utils.validation", package="scikit-learn", extra="sklearn")
@@ -26,6 +28,33 @@ def _as_design(y: Any) -> Any:
     if isinstance(y, pd.DataFrame | dict):
         return y
     return {"y": _validation.column_or_1d(y)}
+
+
+def _are_row_numbers(labels: pd.Index) -> bool:
+    return labels.name is None and labels.dtype.kind in "iu"
+
+
+def _paired(responses: Any, y: Any) -> pd.DataFrame:
+    """Return the design, labelled so that it pairs by position unless both tables have ids.
+
+    Row numbers are no ids here: a pipeline's earlier steps number the rows of X anew.
+    """
+    design = as_design_table(_as_design(y))
+    ours = responses.index if has_row_labels(responses) else pd.RangeIndex(responses.shape[0])
+    theirs = design.index if has_row_labels(y) else pd.RangeIndex(len(design))
+    if not (_are_row_numbers(ours) or _are_row_numbers(theirs)):
+        return design
+    _validation.check_consistent_length(ours, theirs)
+    if (
+        has_row_labels(y)
+        and not (numbered(ours) or ours.equals(theirs))
+        and ours.isin(theirs).all()
+    ):
+        raise ValueError(
+            "X and y have the same row numbers in different orders. To pair them by number, pass "
+            "y.loc[X.index]; to pair them by position, y.set_axis(X.index)."
+        )
+    return design.set_axis(ours)
 
 
 def _one_way_formula(design: Any) -> str:
@@ -46,7 +75,8 @@ class ASCATransformer(
     """Project samples on the components of one effect of an ASCA model.
 
     ``fit(X, y)`` takes the design as `y`. ``transform(X)`` needs no design, so held-out samples
-    are scored without their labels.
+    are scored without their labels. Rows pair by position, unless `X` and `y` both have sample
+    ids: an index that is named, or that is not of integers.
 
     Parameters
     ----------
@@ -119,14 +149,16 @@ class ASCATransformer(
 
     def _checked(self, X: Any, **options: Any) -> Any:
         """Apply scikit-learn's checks, but keep a table's labels for matching and for errors."""
+        X = X if hasattr(X, "tocsr") else native(X)
         array = _validation.validate_data(self, X, accept_sparse=["csr", "csc"], **options)
-        return X if hasattr(X, "columns") else array
+        return X if isinstance(X, pd.DataFrame) else array
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the model to the responses `X` and the design `y`."""
         if y is None:
             raise ValueError("ASCA requires y to be passed, but the target y is None.")
-        responses, design = self._checked(X, ensure_min_samples=2), _as_design(y)
+        responses = self._checked(X, ensure_min_samples=2)
+        design = _paired(responses, y)
         options = self.get_params(deep=False)
         formula, term, count = map(options.pop, ("formula", "term", "n_components"))
         model = asca(responses, formula or _one_way_formula(design), design, **options)

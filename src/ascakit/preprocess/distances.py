@@ -1,7 +1,6 @@
 """The one place where distances come in: computed from a table, or given as a matrix."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,14 @@ import pandas as pd
 from ascakit._checks import counted
 from ascakit._types import Floats
 from ascakit.design import Design
+from ascakit.design.containers import has_row_labels
 from ascakit.design.formula import quoted
+from ascakit.design.tables import as_design_table
+from ascakit.preprocess.alignment import align
+from ascakit.preprocess.copies import copied_rows, copy_notes
 from ascakit.preprocess.distance_matrices import checked, measure, read_square
-from ascakit.preprocess.intake import Responses, take_in
-from ascakit.preprocess.numbers import as_frame
+from ascakit.preprocess.intake import Responses, advice_for, take_in
+from ascakit.preprocess.numbers import as_frame, as_numbers
 from ascakit.preprocess.pipeline import Pipeline
 
 PRECOMPUTED = "precomputed"
@@ -30,13 +33,16 @@ class Distances:
     table : Responses or None
         The preprocessed variables, unless only distances were given.
     stored : ndarray or None
-        The square matrix. None for Euclidean distances of a table, which seldom need one.
+        The condensed distances. None for Euclidean ones of a table, which seldom need them.
+    notes : list of str
+        Sentences that name any copied samples.
     """
 
     samples: pd.Index
     description: str
     table: Responses | None
     stored: Floats | None
+    notes: list[str]
 
     @property
     def points(self) -> Floats | None:
@@ -59,9 +65,8 @@ class Distances:
         shifted -= shifted.mean(axis=0)
         return np.asarray(shifted)
 
-    @cached_property
-    def matrix(self) -> Floats:
-        """The square matrix."""
+    def condensed(self) -> Floats:
+        """Return the distances in the order of SciPy's ``pdist``."""
         if self.stored is not None:
             return self.stored
         assert self.table is not None
@@ -69,7 +74,11 @@ class Distances:
 
     def gram(self) -> Floats:
         """Return Gower's matrix: the inner products about the centroid that give the distances."""
-        gram = -0.5 * np.square(self.matrix)
+        from scipy.spatial.distance import squareform
+
+        gram: Floats = squareform(self.condensed())
+        np.square(gram, out=gram)
+        gram *= -0.5
         gram -= gram.mean(axis=0)
         gram -= gram.mean(axis=1, keepdims=True)
         return gram
@@ -79,7 +88,7 @@ def _with_design(
     responses: Any, formula: str | Design | None, design: Any, options: dict[str, Any]
 ) -> tuple[Responses, Design | None]:
     if formula is None:
-        return Responses.from_frame(as_frame(responses)), None
+        return Responses.of_measurements(as_frame(responses)), None
     return take_in(responses, formula, design, **options)
 
 
@@ -88,25 +97,24 @@ def _given(
 ) -> tuple[Distances, Design | None]:
     if design is None and isinstance(formula, str):
         raise TypeError("Distances need a design: pass its table as the third argument.")
-    matrix, labels = read_square(responses)
+    frame, labelled = read_square(responses)
+    rows = formula.table if isinstance(formula, Design) else design
+    if rows is not None:  # for the errors, whose advice must keep the matrix square
+        with advice_for(responses=responses, design=rows):
+            by_label = labelled and has_row_labels(rows)
+            align(frame, as_design_table(rows), by_label=by_label, square=True)
     # The rows' positions stand in for responses, to be matched to the design as any table is.
-    positions = np.arange(len(matrix)) + 0.5
-    stand_in = positions if labels is None else pd.Series(positions, labels)
+    positions = np.arange(len(frame)) + 0.5
+    stand_in = pd.Series(positions, frame.index) if labelled else positions
     taken, read = _with_design(stand_in, formula, design, options)
-    return Distances(taken.samples, "given distances", None, checked(matrix, taken.samples)), read
-
-
-def _refuse_distance_matrix(table: Responses) -> None:
-    values = table.values
-    square = values.shape[0] == values.shape[1] and not values.diagonal().any()
-    if square and values.any() and np.allclose(values, values.T, rtol=1e-4, atol=0):
-        raise ValueError("The responses are a distance matrix. Pass metric='precomputed'.")
+    matrix = as_numbers(frame, copy=False)
+    stored, notes = checked(matrix, taken.samples), copy_notes(copied_rows(matrix), taken.samples)
+    return Distances(taken.samples, "given distances", None, stored, notes), read
 
 
 def _measured(table: Responses, design: Design | None, metric: Any, steps: Any) -> Distances:
     table.refuse_gaps("A distance needs every value: drop those samples or variables.")
-    _refuse_distance_matrix(table)
-    pipeline = Pipeline(steps)
+    pipeline, notes = Pipeline(steps), table.notes
     if pipeline.centrings or (pipeline.steps and design is None):
         raise ValueError(
             "preprocess= needs a formula here, and cannot centre within levels: put that factor "
@@ -116,8 +124,8 @@ def _measured(table: Responses, design: Design | None, metric: Any, steps: Any) 
         table = pipeline.run_steps(table, design)[0]
     name = metric if isinstance(metric, str) else getattr(metric, "__name__", "custom")
     what = [f"{name} distances of {counted(len(table.variables), 'variable')}", *pipeline.steps]
-    matrix = None if metric == "euclidean" else measure(table, metric)
-    return Distances(table.samples, ", ".join(map(str, what)), table, matrix)
+    stored = None if metric == "euclidean" else measure(table, metric)
+    return Distances(table.samples, ", ".join(map(str, what)), table, stored, notes)
 
 
 def take_in_distances(
@@ -136,7 +144,9 @@ def take_in_distances(
     metric = metric.lower() if isinstance(metric, str) else metric
     if metric == PRECOMPUTED or hasattr(type(responses), "condensed_form"):
         if metric not in (PRECOMPUTED, "euclidean") or Pipeline(preprocess).steps:
-            raise ValueError("These are distances already. Leave out metric= and preprocess=.")
+            raise ValueError(
+                "These are distances already. Pass metric='precomputed', and no preprocess=."
+            )
         distances, read = _given(responses, formula, design, options)
     else:
         table, read = _with_design(responses, formula, design, options)

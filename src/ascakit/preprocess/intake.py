@@ -1,6 +1,8 @@
 """The one place where users' tables come in."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from inspect import signature
@@ -12,12 +14,15 @@ import pandas as pd
 from ascakit._checks import as_names, counted, listing
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
-from ascakit.design.containers import annotations, has_row_labels, native
+from ascakit.design.containers import annotations, has_row_labels, method_to_pandas, native
 from ascakit.design.formula import parse
 from ascakit.design.stored import StoredTable
 from ascakit.design.tables import as_design_table
 from ascakit.design.variables import formula_columns, read_column
 from ascakit.preprocess.alignment import align
+from ascakit.preprocess.copies import copied_rows, copy_notes
+from ascakit.preprocess.lookalikes import refuse_counters, refuse_distances
+from ascakit.preprocess.mismatch import transposition
 from ascakit.preprocess.numbers import (
     as_frame,
     as_numbers,
@@ -25,6 +30,10 @@ from ascakit.preprocess.numbers import (
     has_gaps,
     refuse_id_columns,
 )
+
+# Rows and columns of a stored table that are read to check what it holds.
+_CORNER = slice(1024), slice(256)
+_MOST_CONFIRMED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +44,8 @@ class Responses:
     samples: pd.Index
     variables: pd.Index
     incomplete: bool
+    resampled: bool = False
+    """Whether rows were drawn with replacement, so that copies are no mistake."""
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame) -> Self:
@@ -44,6 +55,15 @@ class Responses:
         # An index can be renamed in place.
         samples, variables = frame.index.copy(), frame.columns.copy()
         return cls(values, samples, variables, has_gaps(values, samples, variables))
+
+    @classmethod
+    def of_measurements(cls, frame: pd.DataFrame) -> Self:
+        """Copy a user's table, and refuse what it holds besides measurements."""
+        taken = cls.from_frame(frame)
+        refuse_id_columns(taken.values, taken.variables)
+        refuse_distances(taken.values, frame.shape)
+        refuse_counters(taken.values, taken.variables)
+        return taken
 
     @classmethod
     def of_block(cls, values: Floats, samples: pd.Index, variables: pd.Index) -> Self:
@@ -63,7 +83,13 @@ class Responses:
         """Keep some rows."""
         values = self.values[rows]
         incomplete = self.incomplete and bool(np.isnan(values).any())
-        return Responses(values, self.samples[rows], self.variables, incomplete)
+        resampled = self.resampled or bool((np.bincount(rows) > 1).any())
+        return Responses(values, self.samples[rows], self.variables, incomplete, resampled)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Sentences that name any copied samples."""
+        return [] if self.resampled else copy_notes(copied_rows(self.values), self.samples)
 
     @property
     def gaps(self) -> Bools | None:
@@ -76,7 +102,7 @@ class Responses:
             raise ValueError(
                 f"Every value is missing in {counted(len(empty), 'variable')} "
                 f"({listing(self.variables[empty])}), so there is nothing to fill them from. "
-                "Drop them with responses.dropna(axis=1, how='all')."
+                "Pass pandas.DataFrame(responses).dropna(axis=1, how='all')."
             )
 
     def refuse_gaps(self, cure: str) -> None:
@@ -88,13 +114,23 @@ class Responses:
             )
 
 
+def _equal(table: StoredTable, rows: Ints) -> bool:
+    first, last = (table.part(slice(row, row + 1)) for row in rows[[0, -1]])
+    return np.array_equal(first, last)
+
+
 class StoredResponses(Responses):
     """Complete responses that stay where they are. Asking for the values loads them, if small."""
 
     def __init__(self, table: StoredTable, samples: pd.Index) -> None:
         self.table = table
         variables = pd.RangeIndex(table.shape[1])
-        vars(self).update(samples=samples, variables=variables, incomplete=False)
+        corner = table.part(*_CORNER)
+        refuse_distances(corner, table.shape)
+        refuse_counters(corner, variables)
+        copies = [rows for rows in copied_rows(corner)[:_MOST_CONFIRMED] if _equal(table, rows)]
+        notes = copy_notes(copies, samples)
+        vars(self).update(samples=samples, variables=variables, incomplete=False, notes=notes)
 
     def __repr__(self) -> str:
         return f"StoredResponses(shape={self.table.shape})"
@@ -111,6 +147,30 @@ class StoredResponses(Responses):
         return Responses(self.values, self.samples, self.variables, self.incomplete)
 
 
+@contextmanager
+def advice_for(**tables: Any) -> Iterator[None]:
+    """Tell how to get a pandas table, where an error's advice needs one in place of these."""
+    try:
+        yield
+    except ValueError as error:
+        for name, table in tables.items():
+            if (method := method_to_pandas(table)) and re.search(rf"\b{name}[.)]\S", str(error)):
+                error.args = (f"{error} Here {name} stands for {name}.{method}().",)
+        raise
+
+
+def _refuse_factors_in_rows(table: pd.DataFrame, formula: str) -> None:
+    """Refuse a table whose rows, and not its columns, have the names in the formula."""
+    (call, turned), used = transposition(table.iloc[:, :2]), []
+    with suppress(ValueError):
+        used = formula_columns(parse(formula), turned)
+    if used:
+        raise ValueError(
+            f"The formula names rows of the table ({listing(used)}), so the samples seem to be in "
+            f"its columns. Pass {call}."
+        ) from None
+
+
 def _split_single_table(table: Any, formula: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     if (obs := annotations(table)) is not None:
         return as_frame(table), obs
@@ -122,7 +182,11 @@ def _split_single_table(table: Any, formula: str) -> tuple[pd.DataFrame, pd.Data
     table = as_frame(table)
     index = table.index.to_frame().loc[:, [name is not None for name in table.index.names]]
     whole = pd.concat([index.drop(columns=table.columns, errors="ignore"), table], axis=1)
-    used = formula_columns(parse(formula), whole)
+    try:
+        used = formula_columns(parse(formula), whole)
+    except ValueError:
+        _refuse_factors_in_rows(table, formula)
+        raise
     # Several index levels describe the samples, and may serve as blocks or in a diagnosis.
     spare = [name for name in index.columns if index.shape[1] > 1 and name not in table.columns]
     return table.drop(columns=used, errors="ignore"), whole[list(dict.fromkeys(used + spare))]
@@ -146,7 +210,7 @@ def _refuse_design_columns(frame: pd.DataFrame, table: pd.DataFrame, formula: st
     ]
     if shared:
         raise ValueError(
-            f"The responses hold columns of the design: {listing(shared)}. Drop them with "
+            f"The responses hold columns of the design: {listing(shared)}. Pass "
             f"responses.drop(columns={shared!r})."
         )
 
@@ -202,10 +266,10 @@ def take_in(
     if design is None:
         responses, design = _split_single_table(responses, text)
     by_label = has_row_labels(responses) and has_row_labels(design)
-    frame, table = align(as_frame(responses), as_design_table(design), by_label=by_label)
-    _refuse_design_columns(frame, table, text)
-    taken = Responses.from_frame(frame)
-    refuse_id_columns(taken.values, taken.variables)
+    with advice_for(responses=responses, design=design):
+        frame, table = align(as_frame(responses), as_design_table(design), by_label=by_label)
+        _refuse_design_columns(frame, table, text)
+        taken = Responses.of_measurements(frame)
     if ready is None:
         return taken, Design(text, table, **options)
     return taken, _matched(ready, frame, by_label=by_label)

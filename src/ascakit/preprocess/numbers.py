@@ -12,8 +12,10 @@ from ascakit._linalg import squared_norm
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.containers import native
 from ascakit.design.tables import from_columns
+from ascakit.preprocess.lookalikes import edge_columns
 
 _REAL = "fiub"
+_MOST_MARKERS = 10
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d. ]*,\d+([eE][-+]?\d+)?\s*")
 _GROUPED_DIGITS = re.compile(r"\s*[-+]?\d{1,3}([,'\s])\d{3}(\1\d{3})*(\.\d+)?\s*")
 _ID_NAME = re.compile(
@@ -50,36 +52,56 @@ def _places(cells: Bools) -> tuple[Ints, Ints]:
     return np.flatnonzero(cells.any(axis=1)), np.flatnonzero(cells.any(axis=0))
 
 
+def _reading_options(texts: list[str]) -> str:
+    """Give the options of pandas' readers under which all this text is a number, or missing."""
+    grouped = {text: match[1] for text in texts if (match := _GROUPED_DIGITS.fullmatch(text))}
+    commas = [text for text in texts if _DECIMAL_COMMA.fullmatch(text)]
+    markers = [text for text in texts if not _is_written_number(text)]
+    options, start, remarks = [], "Read", ""
+    if commas and all(text in commas for text, mark in grouped.items() if mark == ","):
+        marks = [mark for mark in ". " if any(mark in text.strip() for text in commas)]
+        options += ["decimal=','", *(f"thousands={mark!r}" for mark in marks[:1])]
+        if all(text in grouped for text in commas):
+            start = "If the comma is a decimal mark, read"
+            remarks = " If it groups digits, give thousands=',' instead."
+    elif grouped:
+        options.append(f"thousands={next(iter(grouped.values()))!r}")
+    if markers:
+        options.append(f"na_values={markers[:_MOST_MARKERS]!r}")
+        remarks += " That makes such text a missing value: if it is a mistyped number, correct it."
+    return f"{start} the file with {', '.join(options)}.{remarks}"
+
+
+def _is_written_number(text: str) -> bool:
+    return bool(_DECIMAL_COMMA.fullmatch(text) or _GROUPED_DIGITS.fullmatch(text))
+
+
 def _text_error(frame: pd.DataFrame, unreadable: Bools, readable: Bools) -> ValueError:
-    rows, columns = _places(unreadable)
-    row, column = np.argwhere(unreadable)[0]
-    value = frame.iat[row, column]
-    texts = [str(text) for text in frame.to_numpy()[unreadable][:50]]
-    grouped = [match[1] for match in map(_GROUPED_DIGITS.fullmatch, texts) if match]
-    if all(map(_DECIMAL_COMMA.fullmatch, texts)):
-        cure = "Read the file with decimal=',' (or thousands=',', if the comma groups digits)."
-    elif grouped and not any(map(str.isalpha, "".join(texts))):
-        cure = f"Read the file with thousands={grouped[0]!r}."
-    elif not readable[:, columns].any():
+    cells, words = frame.to_numpy(), unreadable.copy()
+    codes, texts = pd.factorize(cells[unreadable].astype(str))
+    words[unreadable] = ~np.array([_is_written_number(text) for text in texts])[codes]
+    numbers = readable | (unreadable & ~words)
+    # One word in a column that is otherwise empty may belong to a row of units.
+    labels = np.flatnonzero((words.sum(axis=0) > (len(frame) > 1)) & ~numbers.any(axis=0))
+    if len(labels):
+        value, names = cells[words[:, labels[0]], labels[0]][0], frame.columns[labels]
         return ValueError(
-            f"The responses hold columns of labels, not numbers: {listing(frame.columns[columns])} "
-            f"(such as {value!r}). Move ids to the index with set_index, and drop annotations or "
-            "put them in the design. If this is a long table, with a row for each value, pivot it."
+            f"The responses hold columns of labels, not numbers: {listing(names)} (such as "
+            f"{value!r}). Move ids to the index with set_index, and drop annotations or put them "
+            "in the design. If this is a long table, with a row for each value, pivot it."
         )
-    elif len(columns) > 1 and not readable[rows].any():
+    if len(labels := np.flatnonzero((words.sum(axis=1) > 1) & ~numbers.any(axis=1))):
+        value = cells[labels[0], words[labels[0]]][0]
         return ValueError(
-            f"The responses hold rows of labels, not numbers: {listing(frame.index[rows])} "
-            f"(such as {value!r}). Drop them, or read the file with skiprows= or header=."
+            f"The responses hold rows of labels, not numbers: {listing(frame.index[labels])} "
+            f"(such as {value!r}). Drop them from both tables, or read the file with skiprows=."
         )
-    else:
-        cure = (
-            f"If it marks a missing value, read the file with na_values=[{value!r}]; for decimal "
-            "commas, with decimal=','."
-        )
+    columns, (row, column) = _places(unreadable)[1], np.argwhere(unreadable)[0]
     return ValueError(
         f"The responses hold text in {counted(len(columns), 'column')}: "
         f"{listing(frame.columns[columns])}. For example, {listing([frame.columns[column]])} of "
-        f"sample {listing([frame.index[row]])} is {value!r}. {cure}"
+        f"sample {listing([frame.index[row]])} is {cells[row, column]!r}. "
+        f"{_reading_options(texts.tolist())}"
     )
 
 
@@ -94,8 +116,8 @@ def _parse_objects(frame: pd.DataFrame) -> Floats:
     return numbers.reshape(frame.shape).copy()
 
 
-def as_numbers(frame: pd.DataFrame) -> Floats:
-    """Copy a table into double precision."""
+def as_numbers(frame: pd.DataFrame, *, copy: bool = True) -> Floats:
+    """Return a table in double precision. Without `copy`, that may be the table's own array."""
     if frame.shape[1] == 0:
         raise ValueError(
             "The responses have no columns. If they came from a file, check its separator (sep=)."
@@ -103,7 +125,7 @@ def as_numbers(frame: pd.DataFrame) -> Floats:
     dtypes = set(frame.dtypes.to_numpy())
     if all(dtype.kind in _REAL for dtype in dtypes):
         if all(isinstance(dtype, np.dtype) for dtype in dtypes):
-            return frame.to_numpy(dtype=float, copy=True)
+            return frame.to_numpy(dtype=float, copy=copy)
         return frame.to_numpy(dtype=float, na_value=np.nan, copy=True)
     odd = [dtype.kind in "mMc" or dtype == "category" for dtype in frame.dtypes]
     if any(odd):
@@ -118,8 +140,7 @@ def refuse_id_columns(values: Floats, variables: pd.Index) -> None:
     """Refuse numbered ids and replicates, which would otherwise count as measurements."""
     if variables.dtype.kind in _REAL:
         return
-    # Ids stand at the edge of a table, and looking only there keeps wide tables quick.
-    edge = sorted({*range(min(30, len(variables))), *range(len(variables))[-30:]})
+    edge = edge_columns(len(variables))
     suspects = [
         name
         for i, name in zip(edge, variables.take(edge).tolist(), strict=True)
@@ -128,7 +149,8 @@ def refuse_id_columns(values: Floats, variables: pd.Index) -> None:
     if suspects:
         raise ValueError(
             f"The responses hold columns that look like ids, not measurements: {listing(suspects)}."
-            " Drop them, or read the file with index_col=0. If one is a measurement, rename it."
+            f" Pass responses.drop(columns={suspects!r}), or make ids the index of both tables "
+            "with set_index. If one is a measurement, rename it."
         )
 
 
