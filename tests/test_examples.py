@@ -1,5 +1,7 @@
 """Run the scripts and the notebook in ``examples``."""
 
+import csv
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -85,6 +87,15 @@ def batch(monkeypatch):
         (TABLE.assign(note="ok").to_csv(), ["--ignore", "note"]),
         ("Study 1\n" + CLEAN, ["--skiprows", "1"]),
         (CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
+        (CLEAN.replace(",", "\t"), []),
+        (CLEAN.replace(",", ";"), []),
+        (TABLE.to_csv(sep="\t", quoting=csv.QUOTE_NONNUMERIC), []),
+        (TABLE.rename(columns={"count": "1,2-diol"}).to_csv(), []),
+        (TABLE.rename(columns={"count": "5'-AMP: 3'-end"}).to_csv(sep=";"), []),
+        (TABLE.rename(columns={"count": "1,2-diol"}).to_csv(sep="\t"), ["--sep", r"\t"]),
+        (CLEAN.replace("sample", "SAMPLE"), []),
+        ("\n" + CLEAN, ["--skiprows", "1"]),
+        (EUROPEAN, ["--decimal", ","]),
         (EUROPEAN, AS_EUROPEAN),
         (GROUPED, [*AS_EUROPEAN, "--thousands", "."]),
     ],
@@ -101,9 +112,18 @@ def test_batch_gives_the_clean_result(batch, text, options):
 @pytest.mark.parametrize(
     ("cause", "text", "options"),
     [
-        ("--sep", EUROPEAN, []),
-        ("decimal=','", EUROPEAN, ["--sep", ";"]),
+        ("--sep", TABLE.rename(columns={"count": "1,2-diol"}).to_csv(sep="\t"), []),
+        ("decimal=','", EUROPEAN, []),
+        ("'sample' is empty", re.sub(r"mouse\d+", "", CLEAN), []),
+        ("row 5 has no id. Give", CLEAN.replace("mouse05", ""), []),
+        ("units", CLEAN.replace("\n", "\n,,,%,%,%,n\n", 1), []),
+        ("is empty", "", []),
+        ("--ignore", TABLE.assign(note="ok").to_csv(), []),
+        ("row counter", TABLE.assign(No=range(40)).to_csv(), []),
         ("'1.000'", GROUPED, AS_EUROPEAN),
+        ("'1.000'", GROUPED, ["--decimal", ","]),
+        ("more fields", CLEAN.replace(",1000\n", ",1,000\n"), []),
+        ("more fields", CLEAN.replace(",900\n", ",9,00\n"), []),
         ("thousands=','", CLEAN.replace(",1000\n", ',"1,000.0"\n'), []),
         ("--skiprows", "Study 1\n" + CLEAN, []),
         ("--encoding", CLEAN.encode("utf-16"), []),
@@ -122,9 +142,9 @@ def test_batch_names_the_cause(batch, capsys, cause, text, options):
 
 
 def test_batch_fills_gaps_only_when_asked(batch, capsys):
-    files = {"a.csv": CLEAN.replace(",1000\n", ",\n")}
-    assert batch(files) == 1
-    assert batch(files, "--missing", "impute") == 0
+    files = {"a.csv": CLEAN.replace(",1000\n", ",lost\n")}
+    assert batch(files, "--na-values", "lost") == 1
+    assert batch(files, "--na-values", "lost", "--missing", "impute") == 0
     assert "Filled 1 missing value" in capsys.readouterr().out
 
 
