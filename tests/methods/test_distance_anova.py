@@ -74,6 +74,19 @@ def test_every_method_with_random_terms(method, layout):
     assert_same_as_asca(responses, formula, table, {}, method=method)
 
 
+@pytest.mark.parametrize("formula", ["G * T", "G * T + (1|S)"])
+def test_many_samples_whose_residual_weights_stay_unexpanded(formula):
+    table = factorial(1, S=160, T=3).drop(index=[2, 4, 20]).reset_index(drop=True)
+    table["G"] = table["S"].factorize()[0] % 3
+    responses = np.random.default_rng(1).normal(size=(len(table), 500))
+    assert_same_as_asca(responses, formula, table, {})
+    test = ak.permanova(pdist(responses), formula, table, "precomputed", **DRAWS)
+    found, expected = (
+        ak.pairwise(fit, "G", **DRAWS).table for fit in (test, ak.asca(responses, formula, table))
+    )
+    assert_close(found[["distance", "p_value"]], expected[["distance", "p_value"]])
+
+
 @pytest.mark.parametrize("formula", ["A", "B + A:B"])
 def test_pairs_within_many_groups_give_the_draws_of_a_table(formula):
     table = factorial(np.arange(16) % 3 + 8, A=8, B=2).sample(frac=1, random_state=0)

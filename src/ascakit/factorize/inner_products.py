@@ -31,7 +31,10 @@ class GramDecomposition(Decomposition):
     def of_gram(cls, gram: Floats, space: Space) -> Self:
         """Split samples with these inner products."""
         basis = space.row_basis
-        return cls(space, basis.T, without(basis, diagonal_matrix(np.ones(len(gram)))), gram=gram)
+        # The residuals' weights, I - B B', stay unexpanded. With the coordinates an array, what
+        # is built from both is one too.
+        residuals = without(basis, diagonal_matrix(np.ones(len(gram))))
+        return cls(space, np.asarray(basis.T), residuals, gram=gram)
 
     def like(self, values: Floats, space: Space, gaps: Bools | None = None) -> Self:
         """Split rows that were combined from these data."""
