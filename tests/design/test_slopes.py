@@ -50,3 +50,19 @@ def test_a_slope_that_is_stored_as_text_is_a_number_once_declared():
         for table in (TABLE.astype({"day": str}), TABLE)
     )
     pd.testing.assert_frame_equal(text, numbers)
+
+
+def test_an_independent_slope_has_no_correlation_to_cost_degrees_of_freedom():
+    full = formula_answers()[1]
+    model = ak.rm_asca(full["y"], "visit + (day||id)", full.drop(columns="y"))
+    found = ak.mean_intervals(model, "visit", "y")
+    # From emmeans with lmerTest 3.1.3, which takes the observed information and not the expected.
+    assert_allclose(found["standard_error"], [0.86198, 0.98692, 1.27828, 1.76607], rtol=1e-4)
+    assert_allclose(found["df"], [17.07, 17.73, 14.87, 11.89], rtol=0.05)
+
+
+def test_a_lone_slope_is_not_judged_by_a_test_of_intercepts():
+    model = ak.limm_pca(Y, "day + (0 + day|id)", TABLE)
+    assert (
+        ak.gllr_test(model, terms="id", n_resamples=9, rng=0).table["robust_p_value"].isna().all()
+    )

@@ -170,8 +170,7 @@ def _robust_p_values(
     except ValueError:  # too few replicates, or slopes that least squares cannot fit
         return {}
     # The robust test of a random term would miss its slopes.
-    sloped = {name for name, term in model.layout.random.items() if len(term.names) > 1}
-    wanted = set(terms) - sloped
+    wanted = set(terms) - set(model.layout.slopes)
     schemes = [s for s in planned if s.form is not None and s.hypothesis.term.name in wanted]
     tests = run_tests(
         plain.design, data, schemes, n_permutations=count, seed=seed, progress=progress

@@ -11,6 +11,7 @@ from ascakit._checks import check_count, counted
 from ascakit._linalg import row_squares
 from ascakit._result import Section
 from ascakit.design.formula import quoted
+from ascakit.design.summary import levels_of
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel, asca
 from ascakit.factorize.components import Components
@@ -135,5 +136,5 @@ def msca(
         between=between,
         within=within,
         table=pd.DataFrame(columns, ["between", "within"]),
-        within_fit=pd.Series(held / own, pd.Index(factor.levels, name=name), name="within_fit"),
+        within_fit=pd.Series(held / own, levels_of(factor), name="within_fit"),
     )

@@ -12,6 +12,7 @@ from ascakit._groups import group_means
 from ascakit._linalg import row_squares
 from ascakit._result import Section
 from ascakit._types import Floats, Ints
+from ascakit.design.summary import levels_of
 from ascakit.factorize.relatives.shared_steps import rounding_ss
 from ascakit.factorize.relatives.time_courses import Curves, TimeCourses, level_number
 from ascakit.factorize.svd import leading_axes
@@ -172,7 +173,7 @@ def smart(
     core, rounding = means[courses.counts > 0], rounding / divisors.min() ** 2
     axes = leading_axes(core, n_components, repr(courses.name), rounding)
     scatter = values @ axes.loadings / divisors[treatments, None]
-    levels = pd.Index(courses.treatment.levels, name=courses.treatment.name)
+    levels = levels_of(courses.treatment)
     return SMART(
         method="SMART",
         **courses.fields(means @ axes.loadings, scatter, axes),

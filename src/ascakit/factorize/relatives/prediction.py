@@ -13,6 +13,7 @@ from ascakit._structured import thin_product
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.effects import EffectMap, regression_effect
+from ascakit.design.summary import joined_labels
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.effects import error_parts, variables_of
 
@@ -45,12 +46,13 @@ def effect_classes(design: Design, terms: tuple[str, ...]) -> pd.Series | None:
     merged = np.unique(pattern, axis=0, return_inverse=True)[1].ravel()
     labels = design.labels(factors).iloc[rows].reset_index(drop=True).sort_values(factors)
     parts: dict[int, list[object]] = {}
-    for position, *levels in labels.itertuples(name=None):
-        name = levels[0] if len(levels) == 1 else ":".join(map(str, levels))
+    cells = list(labels.itertuples(index=False, name=None))
+    named = joined_labels(cells, ":") if len(factors) > 1 else [level for (level,) in cells]
+    for position, name in zip(labels.index, named, strict=True):
         parts.setdefault(merged[position], []).append(name)
     names = [part[0] if len(part) == 1 else " or ".join(map(str, part)) for part in parts.values()]
     codes = pd.Index(list(parts)).get_indexer(pd.Index(merged[cell]))
-    classes = pd.Categorical.from_codes(codes, pd.Index(names))
+    classes = pd.Categorical.from_codes(codes, pd.Index(names, tupleize_cols=False))
     return pd.Series(classes, design.table.index, name=" + ".join(terms))
 
 

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import listing
+from ascakit._groups import first_rows
 from ascakit._linalg import row_squares
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
-from ascakit.design.summary import crossed_factors
+from ascakit.design.summary import crossed_factors, joined_labels, level_index
 from ascakit.inference.diagnostics.cures import Cures
 from ascakit.inference.diagnostics.findings import Verdict
 from ascakit.inference.diagnostics.shares import direction_tail, share_tail
@@ -46,13 +47,10 @@ def groupings(design: Design) -> list[Grouping]:
     ]
     found += [Grouping(f.name, f.codes, [str(level) for level in f.levels]) for f in factors]
     if len(factors) > 1:
-        cells, codes = np.unique(
+        _, codes = np.unique(
             np.column_stack([f.codes for f in factors]), axis=0, return_inverse=True
         )
-        levels = [
-            ", ".join(str(f.levels[code]) for f, code in zip(factors, cell, strict=True))
-            for cell in cells
-        ]
+        levels = joined_labels(level_index(factors, first_rows(codes.ravel())), ", ")
         found.append(Grouping(" x ".join(f.name for f in factors), codes.ravel(), levels))
     return [grouping for grouping in found if len(grouping.levels) <= _MOST_GROUPS]
 

@@ -32,7 +32,7 @@ def _random_part(layout: MixedLayout, fit: MixedFit) -> tuple[Any, Any, list[Any
         for i in range(width):
             places = np.arange(n_rows), firsts[term.codes] + i
             Z = Z + csr_array((term.columns[:, i], places), shape=Z.shape)
-            for j in range(i + 1):
+            for j in (j for j in range(i + 1) if term.groups[j] == term.groups[i]):
                 half = csr_array((np.ones(len(firsts)), (firsts + i, firsts + j)), shape=G.shape)
                 derivatives.append(half if i == j else half + half.T)
                 G = G + covariance[i, j, 0] * derivatives[-1]
