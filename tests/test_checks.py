@@ -85,3 +85,11 @@ def test_a_count_comes_back_as_an_int(value):
 def test_anything_else_is_refused(value):
     with pytest.raises(ValueError, match="whole number"):
         check_count("n", value)
+
+
+def test_simulations_steps_and_plots_take_whole_floats():
+    data = ak.datasets.simulate("A", {"A": 3.0}, n_variables=20.0, replicates=4.0, rng=0)
+    steps = [ak.preprocess.SavitzkyGolay(5.0, 2.0, 1.0), ak.preprocess.Baseline(1.0, 2.0)]
+    sca = ak.asca(data.responses, "A", data.design, preprocess=steps).sca("A")
+    assert ak.viz.scores(sca, components=[2.0, 1.0]).get_xlabel().startswith("PC2")
+    assert len(ak.viz.loadings(sca, top=3.0, components=1.0).patches) == 3

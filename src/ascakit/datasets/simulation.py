@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import product
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count
+from ascakit._checks import check_count, is_whole
 from ascakit._linalg import squared_norm
 from ascakit._types import Floats, Seed
 from ascakit.datasets.dataset import Dataset
@@ -102,7 +102,7 @@ def draw_noise(
 
 def counts_levels(design: Any) -> bool:
     """Tell whether a design is given as each factor's number of levels."""
-    return isinstance(design, Mapping) and all(isinstance(n, Integral) for n in design.values())
+    return isinstance(design, Mapping) and all(is_whole(n) for n in design.values())
 
 
 def read_design(
@@ -172,6 +172,6 @@ def simulate(
     for term, size in sizes.items():
         values += size * draw_effect(read, term, n_variables, generator)
     table = read.table
-    responses = pd.DataFrame(values, table.index, [f"y{i + 1}" for i in range(n_variables)])
+    responses = pd.DataFrame(values, table.index, [f"y{i + 1}" for i in range(width)])
     description = f"Simulated from {read.formula}, with effects {sizes} and noise {noise}."
     return Dataset(responses=responses, design=table, description=description)

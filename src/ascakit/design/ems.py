@@ -58,10 +58,10 @@ class ErrorTerm:
         combined = self.mean_square(mean_squares)
         if len(self.weights) == 1:
             return np.full_like(combined, df[next(iter(self.weights))])
-        parts = [(w * mean_squares[name]) ** 2 / df[name] for name, w in self.weights.items()]
-        with np.errstate(invalid="ignore"):
-            satterthwaite: Floats = combined**2 / sum(parts)
-        return satterthwaite
+        # Shares, because the square of a mean square can overflow or underflow.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = {name: w * mean_squares[name] / combined for name, w in self.weights.items()}
+            return np.asarray(1 / sum(share**2 / df[name] for name, share in shares.items()))
 
 
 def expected_mean_squares(

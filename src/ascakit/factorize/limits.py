@@ -48,7 +48,8 @@ class Distances:
 
 def _moments(values: Floats) -> tuple[float, float, float]:
     """Return the mean, the standard deviation and the skewness."""
-    mean, sd = float(values.mean()), float(values.std(ddof=min(1, len(values) - 1)))
+    mean, unit = float(values.mean()), float(np.abs(values).max()) or 1
+    sd = unit * float((values / unit).std(ddof=min(1, len(values) - 1)))
     if sd <= _ROUNDING * mean:
         return mean, _ROUNDING * mean, _LEAST_SKEW
     standard = (values - mean) / sd

@@ -105,7 +105,7 @@ def pcoa(
     )
     values, scores = _axes(distances)
     scores, table, samples = scores[:, :count], distances.table, distances.samples
-    loadings = distances.centred().T @ scores
+    loadings = distances.centred().T @ (scores / np.abs(scores).max())
     loadings /= np.maximum(np.linalg.norm(loadings, axis=0), np.finfo(float).tiny)
     flips, names = signs(scores if table is None else loadings), component_names(scores.shape[1])
     return PrincipalCoordinates(

@@ -26,6 +26,7 @@ from ascakit.inference.resampling.terms import plan_tests, run_tests
 from ascakit.preprocess.distances import Distances, take_in_distances, take_in_groups
 
 _LEAST_SIZE = 3
+_LARGEST_VARIANCE = 1e100
 _ROUNDING = 1e-12
 
 
@@ -223,6 +224,9 @@ def dispersion(
     # Groups with the same pattern of distances must tie, whatever rounding did to them.
     if np.ptp(values) <= _ROUNDING * np.abs(values).max():
         raise ValueError("Every sample is equally far from its centroid, so nothing can be tested.")
+    if not 1 / _LARGEST_VARIANCE < (unit := np.abs(values).max()) < _LARGEST_VARIANCE:
+        values = values / unit
+        notes.append(f"It was divided by {unit:.6g}, so that its squares can be stored.")
     read = tested.design
     data = Decomposition.of((values - values.mean())[:, None], read.space)
     schemes = plan_tests(read, "auto", quoted(groups.name), tested.blocks)

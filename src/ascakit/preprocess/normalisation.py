@@ -297,7 +297,7 @@ class SavitzkyGolay(Step):
                     "on an axis, pass responses.set_axis(range(responses.shape[1]), axis=1)."
                 )
             filtered[:, band] = savgol_filter(
-                block.values[:, band], window, degree, self.derivative, axis=1
+                block.values[:, band], window, degree, int(self.derivative), axis=1
             )
         return filtered
 

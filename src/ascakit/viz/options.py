@@ -1,12 +1,11 @@
 """Checks of what the plots are given, and the wording of their axes."""
 
 from collections.abc import Iterable
-from numbers import Integral
 from types import UnionType
 
 import numpy as np
 
-from ascakit._checks import counted, listing
+from ascakit._checks import component_name, counted, listing
 from ascakit.design import Design
 from ascakit.factorize.components import Components
 
@@ -61,7 +60,7 @@ def chosen_components(
         choice = list(known[: usual or most])
     several = isinstance(choice, Iterable) and not isinstance(choice, str)
     given = list(choice) if several else [choice]  # type: ignore[arg-type]
-    names = [f"PC{one}" if isinstance(one, Integral) else str(one) for one in given]
+    names = [component_name(one) for one in given]
     if any(name not in known for name in names):
         raise ValueError(
             f"components={choice!r} is not available: {result.term!r} has "

@@ -63,9 +63,11 @@ class PLS:
         scores = np.zeros((*stack, count, n_rows))
         target_loadings = np.zeros((*stack, count, targets.shape[-1]))
         covariance = flipped(targets) @ predictors
-        rounding = _EXHAUSTED * squares(covariance)
+        # With targets in the units of the data, the covariance's square could overflow.
+        per_unit = _inverse(np.abs(covariance).max(axis=(-2, -1), keepdims=True))
+        rounding = _EXHAUSTED * squares(covariance * per_unit)
         for a in range(count):
-            weight = _leading_row(covariance)
+            weight = _leading_row(covariance * per_unit)
             size = squares(weight)
             weight = weight * np.sqrt(_inverse(size * (size > rounding)))[..., None, None]
             rotation = weight - (weight @ flipped(loadings[..., :a, :])) @ rotations[..., :a, :]

@@ -10,10 +10,11 @@ import pandas as pd
 from ascakit._checks import listing
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
+from ascakit.design.stored import check_loadable
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components
-from ascakit.preprocess.intake import Responses
+from ascakit.preprocess.intake import Responses, StoredResponses
 
 _ALL = slice(None)
 
@@ -54,6 +55,8 @@ def fixed_terms(caller: str, model: object, term: str) -> tuple[str, ...]:
             f"{caller} needs fixed terms, whose levels recur in every refit, and "
             f"{listing(random)} is random. If its levels are of interest, name it in fixed=."
         )
+    if isinstance(model.responses, StoredResponses):
+        check_loadable(model.responses.table.shape, caller)  # a refit would blame the design
     return names
 
 
