@@ -1,14 +1,12 @@
 """Designs that cannot be fitted, each refused with its cause."""
 
-from collections.abc import Iterator
-from itertools import chain, islice, product
+from collections.abc import Callable
 from math import prod
 
-import numpy as np
-
-from ascakit._checks import counted, listing
+from ascakit._checks import listing
 from ascakit._linalg import extension
 from ascakit.design.coding import Coder
+from ascakit.design.empty_cells import EmptyCells
 from ascakit.design.limits import id_question, model_fits, oversized_model
 from ascakit.design.space import Space
 from ascakit.design.terms import Term
@@ -35,39 +33,14 @@ def check_size(coder: Coder) -> None:
         raise oversized_model(samples, columns, f"{cause} {question}")
 
 
-def _empty_cells(coder: Coder, term: Term) -> tuple[int, Iterator[tuple[int, ...]]]:
-    """Count and list the empty cells. Within a parent, only the levels that it has are crossed."""
-    codes = {name: coder.variables[name].codes[coder.rows] for name in term.factors}
-    parent = coder.units(term.within)
-    seen = set(zip(*(column.tolist() for column in codes.values()), strict=True))
-    grids = [
-        [np.unique(column[parent == number]).tolist() for column in codes.values()]
-        for number in range(int(parent.max()) + 1)
-    ]
-    every = chain.from_iterable(product(*grid) for grid in grids)
-    possible = sum(prod(map(len, grid)) for grid in grids)
-    return possible - len(seen), (cell for cell in every if cell not in seen)
-
-
-def check_full_cells(coder: Coder, ss_type: int | str) -> None:
+def check_full_cells(coder: Coder, ss_type: int | str, advice: Callable[[EmptyCells], str]) -> None:
     """Refuse an empty cell in a crossed interaction, where Type III has no meaning."""
-    for term in coder.terms.values():
-        # A lost whole plot is an unseen level of a random term, and no hypothesis needs it.
-        exempt = term.random or (term.nested and not term.within)
-        if exempt or len(term.factors) - len(term.within) < 2 or not coder.empty_cells(term):
-            continue
-        n_empty, empty = _empty_cells(coder, term)
-        if not n_empty:
-            continue
-        factors = [coder.variables[name] for name in term.factors]
-        named = "; ".join(
-            ", ".join(f"{f.name}={f.levels[i]}" for f, i in zip(factors, cell, strict=True))
-            for cell in islice(empty, 3)
-        )
-        raise ValueError(
-            f"The interaction {term.name!r} has {counted(n_empty, 'empty cell')} ({named}), so "
-            f"ss_type={ss_type!r} is not defined. Use ss_type=2, or leave out the interaction."
-        )
+    for cells in EmptyCells.of_fixed_terms(coder):
+        # A lost whole plot is an unseen level of a nested term, and no hypothesis needs it.
+        if cells.term.within or not cells.term.nested:
+            raise ValueError(
+                f"The interaction {cells}, so ss_type={ss_type!r} is not defined. {advice(cells)}"
+            )
 
 
 def _overlapping(space: Space, name: str, others: tuple[str, ...]) -> list[str]:
