@@ -44,6 +44,25 @@ def _printable(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+class _NotedFrame(pd.DataFrame):
+    """A table that shows ``attrs["note"]`` under itself. What is derived from it is plain."""
+
+    def __repr__(self) -> str:
+        return f"{pd.DataFrame(self)!r}\n{self.attrs['note']}"
+
+    def _repr_html_(self) -> str:
+        table = pd.DataFrame(self)._repr_html_()  # type: ignore[operator]
+        return f"{table or ''}<div>{escape(self.attrs['note'])}</div>"
+
+
+def noted(table: pd.DataFrame, note: str) -> pd.DataFrame:
+    """Attach a note to a table, unless it is empty."""
+    if note:
+        table = _NotedFrame(table)
+        table.attrs["note"] = note
+    return table
+
+
 class Displayed:
     """Shows its ``_sections`` as text in a terminal and as HTML in a notebook."""
 

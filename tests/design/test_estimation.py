@@ -13,7 +13,8 @@ def test_coefficients_and_effects_are_those_of_least_squares(coding):
     design = Design("A*B + x", TABLE, coding=coding)
     X = design.matrix()
     B = np.linalg.lstsq(X.to_numpy(), Y, rcond=None)[0]
-    mapping, names = design.coefficient_map()
+    functions, names = design.coefficient_map()
+    mapping = functions.estimator
     assert names == list(X)
     np.testing.assert_allclose(mapping @ coordinates(design, Y), B, atol=1e-10)
     for term in design.terms:
@@ -40,7 +41,8 @@ def test_marginal_means_are_means_of_cell_means(coding):
     design = Design("A*B", TABLE, coding=coding)
     cells = TABLE.assign(y=Y[:, 0]).groupby(["A", "B"])["y"].mean()
     for factors, expected in ((["A", "B"], cells), ("B", cells.groupby("B").mean())):
-        mapping, index = design.mean_map(factors)
+        functions, index = design.mean_map(factors)
+        mapping = functions.estimator
         assert index.tolist() == expected.index.tolist()
         np.testing.assert_allclose(mapping @ coordinates(design, Y[:, 0]), expected)
 

@@ -1,6 +1,6 @@
 """The design of an experiment: everything that is known before any response is measured."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property, reduce
 from operator import add
@@ -10,17 +10,20 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import as_names, check_choice, counted, suggestion
+from ascakit._groups import first_rows
 from ascakit._result import Result, Section
-from ascakit._types import Floats, Ints
+from ascakit._types import Bools, Floats, Ints
 from ascakit.design import ems, summary
 from ascakit.design.coding import Coder
 from ascakit.design.contrasts import Contrast, read_contrasts
 from ascakit.design.effects import EffectMap, sequential_effect
-from ascakit.design.estimability import check_full_cells, check_size, check_terms_distinct
+from ascakit.design.empty_cells import EmptyCells
+from ascakit.design.estimability import Estimands, largest_set
 from ascakit.design.estimation import Estimation
 from ascakit.design.expressions import factor_argument
 from ascakit.design.formula import parse, spelling
 from ascakit.design.levels import read_levels
+from ascakit.design.refusals import check_full_cells, check_size, check_terms_distinct
 from ascakit.design.space import Space
 from ascakit.design.subspaces import are_orthogonal
 from ascakit.design.tables import as_design_table
@@ -124,9 +127,31 @@ class Design(Result):
         reference: Any = None,
     ) -> None:
         check_choice("ss_type", ss_type, SS_TYPES)
-        parsed, table = parse(formula), as_design_table(table).copy()
+        parse(formula)
+        table = as_design_table(table).copy()
         options = {"random": random, "fixed": fixed, "covariates": covariates}
         named = {option: named_columns(as_names(names), table) for option, names in options.items()}
+
+        def fits(other: str, more_fixed: list[str]) -> bool:
+            trial, own = object.__new__(Design), named | {"fixed": (*named["fixed"], *more_fixed)}
+            try:
+                trial._build(table, trial._read(other, table, own, ss_type, (coding, reference)))
+            except ValueError:
+                return False
+            return True
+
+        variables = self._read(formula, table, named, ss_type, (coding, reference))
+        self._build(table, variables, lambda cells: cells.advice(formula, fits))
+
+    def _read(
+        self,
+        formula: str,
+        table: pd.DataFrame,
+        named: dict[str, tuple[str, ...]],
+        ss_type: SSType,
+        coding: tuple[Coding, Any],
+    ) -> dict[str, Variable]:
+        parsed = parse(formula)
         variables = read_variables(parsed, table, named)
         terms = derive_terms(parsed, variables, named["random"], named["fixed"])
         ordered = sequential_order(terms, parsed) if ss_type == 1 else terms
@@ -134,11 +159,16 @@ class Design(Result):
             formula=formula.strip(),
             ss_type=ss_type,
             terms={term.name: term for term in ordered},
-            _contrasts=read_contrasts(coding, reference, variables),
+            _contrasts=read_contrasts(*coding, variables),
         )
-        self._build(table, variables)
+        return variables
 
-    def _build(self, table: pd.DataFrame, variables: dict[str, Variable]) -> None:
+    def _build(
+        self,
+        table: pd.DataFrame,
+        variables: dict[str, Variable],
+        advice: Callable[[EmptyCells], str] = lambda _: "Use ss_type=2.",
+    ) -> None:
         terms = self.terms
         # Sums of squares never use reference coding: Type III would test simple effects.
         contrasts = {
@@ -149,7 +179,7 @@ class Design(Result):
         check_size(coder)
         after_all_others = self.ss_type not in (1, 2)
         if after_all_others:
-            check_full_cells(coder, self.ss_type)
+            check_full_cells(coder, self.ss_type, advice)
         codings = {name: coder.spanning(name) for name in terms}
         space = Space(coder.cell, codings, _adjusted_for(terms, self.ss_type))
         check_terms_distinct(space, terms, fully=after_all_others)
@@ -321,6 +351,11 @@ class Design(Result):
         return notes
 
     @property
+    def not_estimable(self) -> str:
+        """Why some marginal means are not estimable; empty if all are."""
+        return self._estimation.cause
+
+    @property
     def cell_counts(self) -> pd.Series:
         """The number of samples in each combination of the crossed, fixed factors."""
         factors = summary.crossed_factors(tuple(self.terms.values()), self.variables)
@@ -346,6 +381,26 @@ class Design(Result):
             return sequential_effect(self.space, name)
         return self._estimation.effect(name, self.space.adjusted_for[name], as_coded=True)
 
+    def comparable(self, terms: Sequence[str]) -> Bools:
+        """Mark the samples whose levels can be compared within the effect of some terms.
+
+        With empty cells or partial confounding, the levels fall into sets whose differences are
+        estimable. The largest set is marked. Type III refuses such designs.
+        """
+        chosen = [self.terms[name] for name in terms if self.space.adjusted_for[name]]
+        chosen = [term for term in chosen if not term.covariates]
+        if self.ss_type not in (1, 2) or not (chosen and self.not_estimable):
+            return np.ones(len(self), dtype=bool)
+        factors = [factor for name in terms for factor in self.terms[name].factors]
+        level, estimation = self.levels(factors), self._estimation
+        rows = first_rows(level)
+        own = (estimation.null_part(self._single_effect(term.name)) for term in chosen)
+        parts = [
+            estimation.means(factors, rows).null_part,
+            *(p[self.space.cell[rows]] for p in own),
+        ]
+        return largest_set(np.hstack(parts))[level]
+
     def full_model_effect(self, name: str, *, as_coded: bool = False) -> EffectMap:
         """Return a term's effect beside all others, in its own coding or else centred."""
         return self._estimation.effect(name, as_coded=as_coded)
@@ -367,11 +422,11 @@ class Design(Result):
             columns=[label for _, labels in blocks for label in labels],
         )
 
-    def coefficient_map(self) -> tuple[Floats, list[str]]:
+    def coefficient_map(self) -> tuple[Estimands, list[str]]:
         """Return the map from a fit's coordinates to the coefficients of `matrix`, and names."""
         return self._estimation.coefficients()
 
-    def mean_map(self, factors: Sequence[str]) -> tuple[Floats, pd.Index]:
+    def mean_map(self, factors: Sequence[str]) -> tuple[Estimands, pd.Index]:
         """Return the map from a fit's coordinates to marginal means, and the levels' labels."""
         chosen = self._formula_factors(factors)
         rows = summary.sorted_level_rows(chosen)

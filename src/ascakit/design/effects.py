@@ -29,13 +29,13 @@ class EffectMap:
         return EffectMap(span, parts[0] + parts[1], other.origin)
 
 
-def _estimator(span: Floats, others: Floats) -> Floats:
+def coefficients_of(span: Floats, others: Floats) -> Floats:
     """Estimate the coefficients of one orthonormal span beside another."""
     if isinstance(span, Structured):
         # All but a few of its directions are orthogonal to the others, and are just projected on.
         axes = np.linalg.qr(span.T @ others)[0]
         few = span @ axes
-        return span.T + thin_product(axes, _estimator(few, others) - few.T)
+        return span.T + thin_product(axes, coefficients_of(few, others) - few.T)
     left, singular, right = np.linalg.svd(without(others, span), full_matrices=False)
     kept = singular > RANK_TOLERANCE
     estimator: Floats = (right[kept].T / singular[kept]) @ left[:, kept].T
@@ -54,8 +54,10 @@ def adjusted_effect(model: Subspaces, name: str, others: Sequence[str], level: f
     `level` is the height of the basis's constant first column.
     """
     span = model.terms[name]
-    origin = level * _estimator(model.intercept, model.span([name, *others], intercept=False))[0]
-    return EffectMap(span, _estimator(span, model.span(others)), origin)
+    origin = (
+        level * coefficients_of(model.intercept, model.span([name, *others], intercept=False))[0]
+    )
+    return EffectMap(span, coefficients_of(span, model.span(others)), origin)
 
 
 def regression_effect(spans: dict[str, Floats], name: str, level: float) -> EffectMap:

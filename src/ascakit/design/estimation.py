@@ -5,16 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from ascakit._groups import constant_within
-from ascakit._linalg import squared_norm
+from ascakit._checks import listing
+from ascakit._linalg import row_squares, squared_norm
 from ascakit._structured import side_by_side, thin_product
 from ascakit._types import Floats, Ints
 from ascakit.design.coding import Coder
 from ascakit.design.contrasts import Contrast
-from ascakit.design.effects import EffectMap, adjusted_effect
+from ascakit.design.effects import EffectMap, adjusted_effect, coefficients_of
+from ascakit.design.empty_cells import EmptyCells
+from ascakit.design.estimability import Estimands, is_estimable
 from ascakit.design.space import Space
 from ascakit.design.subspaces import Subspaces
-from ascakit.design.terms import RESIDUALS, level_codes
+from ascakit.design.terms import RESIDUALS
 from ascakit.design.units import Units, reduce_to_units
 
 _OUTSIDE_THE_MODEL = 1e-14
@@ -80,33 +82,83 @@ class Estimation:
             self._effects[key] = adjusted_effect(model, name, others, self.space.basis[0, 0])
         return self._effects[key]
 
-    def coefficients(self) -> tuple[Floats, list[str]]:
-        """Return the map to the coefficients of the labelled codings, and their names."""
-        blocks, names = [], ["Intercept"]
+    @cached_property
+    def _confounded(self) -> bool:
+        """Whether the terms have more parameters than the model has degrees of freedom."""
+        return 1 + sum(span.shape[1] for span in self.space.spans.values()) > self.space.rank
+
+    @cached_property
+    def _empty_cells(self) -> list[EmptyCells]:
+        return EmptyCells.of_fixed_terms(self.centred_coder)
+
+    @cached_property
+    def cause(self) -> str:
+        """Why some functions are not estimable; empty if all are."""
+        causes = [str(cells) for cells in self._empty_cells[:1]]
+        if self._confounded and not causes:
+            shared = [name for name in self.terms if not self._is_identified(self.effect(name))]
+            causes.append(f"{listing(shared)} are partly confounded")
+        return "".join(f"{cause}." for cause in causes)
+
+    def null_part(self, effect: EffectMap) -> Floats:
+        """Return cells x any: how the effect can change with no change in the fit."""
+        span = effect.span
+        moved = np.asarray(self.space.basis @ (span - span @ (effect.estimator @ span)))
+        return np.asarray(moved * np.sqrt(self.space.n_rows))
+
+    def _is_identified(self, effect: EffectMap) -> bool:
+        return bool(is_estimable(row_squares(self.null_part(effect))).all())
+
+    def coefficients(self) -> tuple[Estimands, list[str]]:
+        """Return the coefficients of the labelled codings, and their names."""
+        blocks, names, lost = [], ["Intercept"], []
         for name in self.terms:
             effect = self.effect(name, as_coded=True)
             span = self.chosen_coder.coefficients(name, self.space.basis @ effect.span)
             blocks.append((span @ effect.estimator).T)
             names += self.chosen_coder.labels(name)
-        return side_by_side(effect.origin[:, None], *blocks).T, names
+            if self._confounded:
+                unknown = row_squares(span - blocks[-1].T @ effect.span)
+                lost += (~is_estimable(unknown, row_squares(span))).tolist()
+        # The intercept is either estimable or wholly within the span of the terms.
+        lost = [effect.origin[0] < self.space.basis[0, 0] / 2, *lost]
+        null_part = np.eye(len(names))[:, lost] if self._confounded else np.empty((len(names), 0))
+        estimator = side_by_side(effect.origin[:, None], *blocks).T
+        return Estimands(estimator, null_part, self.cause), names
 
-    def means(self, factors: Sequence[str], rows: Ints) -> Floats:
-        """Return the map to the marginal means of the factors' levels that some rows have."""
-        variables = self.centred_coder.variables
-        groups = level_codes(tuple(factors), variables)
-        settled = {
-            name
-            for name, variable in variables.items()
-            if variable.is_factor and constant_within(variable.codes, groups)
-        }
-        basis = self.space.basis[self.space.cell[rows]]
+    def _summed_effects(self, names: list[str], cells: Ints) -> tuple[Floats, Floats]:
+        """Return the estimator and the null part of the intercept plus some effects."""
+        space, basis = self.space, self.space.basis[cells]
+        if self._confounded:  # the sum can be estimable although its terms are not
+            own = space.span(names)
+            others = [name for name in self.terms if name not in names]
+            beside = space.subspaces.span(others, intercept=False) if others else own[:, :0]
+            estimator = coefficients_of(own, beside)
+            effect = EffectMap(own, estimator, np.zeros(space.rank))
+            return basis @ own @ estimator, self.null_part(effect)[cells]
         origin = self.effect(next(iter(self.terms))).origin
-        means = thin_product(np.ones((len(rows), 1)), origin[None])
-        for name, term in self.terms.items():
-            if term.variables <= settled:
-                effect = self.effect(name)
-                means = means + thin_product(basis @ effect.span, effect.estimator)
-        return means
+        means = thin_product(np.ones((len(cells), 1)), origin[None])
+        for effect in map(self.effect, names):
+            means = means + thin_product(basis @ effect.span, effect.estimator)
+        return means, np.empty((len(cells), 0))
+
+    def means(self, factors: Sequence[str], rows: Ints) -> Estimands:
+        """Return the marginal means of the factors' levels that some rows have.
+
+        Each averages over the levels of other factors, in which the other terms' effects sum to
+        zero. That fails only where the average takes in an empty cell.
+        """
+        terms, cells = self.terms, self.space.cell[rows]
+        parents = (p for t in terms.values() if t.variables <= {*factors} for p in t.contains)
+        settled = {*factors, *(factor for name in parents for factor in terms[name].factors)}
+        names = [name for name, term in terms.items() if term.variables <= settled]
+        estimator, *null_parts = self._summed_effects(names, cells)
+        for empty in self._empty_cells:
+            if not empty.term.covariates:
+                shared = empty.shared(settled)
+                group = self.centred_coder.units(shared)[cells, None]
+                null_parts.append(1.0 * (group == np.flatnonzero(empty.beside(shared))))
+        return Estimands(estimator, np.hstack(null_parts), self.cause)
 
     def units(self, error_term: str) -> Units:
         """Return the levels of a random term, or the samples, as a design of their own."""

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import as_names
-from ascakit._types import Floats, Ints
+from ascakit._groups import first_rows
+from ascakit._types import Bools, Floats, Ints
 from ascakit.design import summary
 from ascakit.design.coding import Coder
 from ascakit.design.contrasts import Contrast, read_contrasts
 from ascakit.design.design import Design
+from ascakit.design.estimability import Estimands, largest_set
 from ascakit.design.estimation import Estimation
 from ascakit.design.formula import parse, requoted, spelling
 from ascakit.design.slopes import Effects, Slope, read_slopes
@@ -139,15 +141,30 @@ class MixedLayout:
             )
         return found
 
-    def mean_map(self, factors: Sequence[str]) -> tuple[Floats, pd.Index]:
-        """Return the map from the coefficients to marginal means, and the levels' labels."""
+    @cached_property
+    def _estimation(self) -> Estimation:
+        """Of the fixed terms alone, in centred coding."""
         centred = {f: Contrast() if c.kind == "reference" else c for f, c in self.contrasts.items()}
         coder = replace(self._coder, contrasts=centred, _built={})
         space = Space(coder.cell, {name: coder.matrix(name) for name in coder.terms}, {})
-        chosen = [coder.variables[name] for name in factors]
+        return Estimation(space, coder, centred)
+
+    def comparable(self, terms: Sequence[str]) -> Bools:
+        """Do as :meth:`Design.comparable` does, for the fixed terms."""
+        design = self.design
+        factors = [f for name in terms if name in self.fixed for f in design.terms[name].factors]
+        if design.ss_type not in (1, 2) or not (factors and self._estimation.cause):
+            return np.ones(len(design), dtype=bool)
+        level = design.levels(factors)
+        return largest_set(self._estimation.means(factors, first_rows(level)).null_part)[level]
+
+    def mean_map(self, factors: Sequence[str]) -> tuple[Estimands, pd.Index]:
+        """Return the map from the coefficients to marginal means, and the levels' labels."""
+        chosen, space = [self.design.variables[name] for name in factors], self._estimation.space
         rows = summary.sorted_level_rows(chosen)
-        means = Estimation(space, coder, centred).means(factors, rows)
-        return means @ (space.row_basis.T @ self.matrix), summary.level_index(chosen, rows)
+        means = self._estimation.means(factors, rows)
+        estimator = means.estimator @ (space.row_basis.T @ self.matrix)
+        return replace(means, estimator=estimator), summary.level_index(chosen, rows)
 
     def _is_covariate(self, slope: Slope) -> bool:
         variable = self.design.variables.get(spelling(slope.code))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ascakit._checks import counted
+from ascakit._checks import counted, listing
 from ascakit._result import Result, Section
 from ascakit.design import Design
 
@@ -62,6 +62,12 @@ class Components(Result):
         """The number of components."""
         return len(self.explained_variance_ratio)
 
+    @property
+    def not_estimable(self) -> list[str]:
+        """The levels whose scores are NaN, because of empty cells or confounding."""
+        levels = self.labels[self.scores.isna().any(axis=1).to_numpy()].drop_duplicates()
+        return [", ".join(map(str, level)) for level in levels.itertuples(index=False)]
+
     def _sections(self) -> Iterator[Section]:
         percent = 100 * self.explained_variance_ratio
         yield f"{self.method} of {self.term}"
@@ -70,6 +76,9 @@ class Components(Result):
             f"Percent of {self.explained_of}:"
         )
         yield pd.DataFrame({"percent": percent, "cumulative": percent.cumsum()}).T
+        if levels := self.not_estimable:
+            cause = self.origin.design.not_estimable if self.origin else ""
+            yield f"The scores of {listing(levels)} are not estimable, and are NaN: {cause}"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

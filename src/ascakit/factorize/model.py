@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import counted
-from ascakit._result import Result, Section
+from ascakit._result import Result, Section, noted
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.containers import has_row_labels, native
@@ -19,6 +19,7 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import component_names
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effects import Effect
+from ascakit.factorize.estimates import estimates
 from ascakit.factorize.sca import SCA, effect_axes, sca
 from ascakit.factorize.streamed import Streamed, decompose
 from ascakit.factorize.svd import Axes
@@ -215,23 +216,24 @@ class ASCAModel(Result):
     @property
     def coefficients(self) -> pd.DataFrame:
         """The full model's coefficients: a row for each column of :meth:`Design.matrix`."""
-        estimator, names = self.design.coefficient_map()
-        coefficients = estimator @ self.decomposition.coordinates
+        functions, names = self.design.coefficient_map()
+        coefficients, note = estimates(self.design, self.decomposition, functions)
         coefficients[0] += self.preprocessing.offset
-        return self._frame(coefficients, names)
+        return noted(self._frame(coefficients, names), note)
 
     def marginal_means(self, term: str) -> pd.DataFrame:
         """Return the full model's mean for each level of a term, levels x variables.
 
-        The levels of other factors count equally, or by their size under weighted coding, and
-        covariates are held at their means.
+        The levels of other factors count equally, and covariates are held at their means. Under
+        weighted coding, a mean is the grand mean plus the weighted effects. A mean that is not
+        estimable, as over an empty cell, is NaN, and the printed table says why.
         """
         found = self.design.term(term)
         if found.covariates:
             raise ValueError(f"{found.name!r} has a covariate, so it has slopes and not means.")
-        estimator, levels = self.design.mean_map(found.factors)
-        means = estimator @ self.decomposition.coordinates + self.preprocessing.offset
-        return self._frame(means, levels)
+        functions, levels = self.design.mean_map(found.factors)
+        means, note = estimates(self.design, self.decomposition, functions, found.name)
+        return noted(self._frame(means + self.preprocessing.offset, levels), note)
 
     def sca(self, term: str, n_components: int | None = None) -> SCA:
         """Return the principal components of an effect, which is not centred again.
@@ -307,6 +309,7 @@ class ASCAModel(Result):
             *self.responses.notes,
             *self.decomposition.notes,
             *design.notes,
+            *[f"Some means are not estimable: {design.not_estimable}"] * bool(design.not_estimable),
         ]
 
     def _sections(self) -> Iterator[Section]:

@@ -219,16 +219,19 @@ def sca(
     samples, variables = labels
     by_unit = bool(errors) and RESIDUALS not in errors
     components, name = component_names(len(axes.ss)), " + ".join(terms)
+    known = design.comparable([term for term in terms if term != RESIDUALS])[:, None]
     return SCA(
         method="SCA",
         term=name,
-        scores=pd.DataFrame(scores, samples, components),
+        scores=pd.DataFrame(np.where(known, scores, np.nan), samples, components),
         loadings=pd.DataFrame(loadings, variables, components, copy=False),
         explained_variance_ratio=pd.Series(axes.ss / axes.total_ss, components),
         explained_of="the residuals" if terms == (RESIDUALS,) else f"the {name} effect",
         labels=term_labels(design, terms).set_axis(samples),
         origin=origin_of(design, data),
-        augmented_scores=pd.DataFrame(centres + error_scores, samples, components),
+        augmented_scores=pd.DataFrame(
+            np.where(known, centres + error_scores, np.nan), samples, components
+        ),
         augmented_with=" + ".join(added),
         units=design.unit_labels(errors).set_axis(samples) if by_unit else None,
         d=pd.Series(d.values(), samples, name="d"),

@@ -84,7 +84,8 @@ def component_title(result: Components, component: str) -> str:
 
 def result_title(result: Components) -> str:
     """Name the method and the term."""
-    return f"{result.method} of {result.term}"
+    title, unknown = f"{result.method} of {result.term}", result.not_estimable
+    return f"{title}\nNot estimable: {listing(unknown, 3)}" if unknown else title
 
 
 def short_titles(result: Components, names: list[str]) -> list[str]:

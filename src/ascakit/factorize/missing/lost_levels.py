@@ -48,14 +48,33 @@ class LostLevels:
         result = np.broadcast_to(functions, (len(patch.columns), *functions.shape))
         if not (self and patch.blind.size):
             return result
-        basis = self._design.space.basis
-        null = patch.along(basis, patch.blind)
-        parts = []
+        null = patch.along(self._design.space.basis, patch.blind)
+        conditions = self._conditions(patch, null)
+        multipliers = _inverse(conditions) @ (null.swapaxes(1, 2) @ functions)
+        return result - sum(patch.along(C, CN @ multipliers) for C, CN in conditions)
+
+    def solved(self, patch: Patch, fit: Floats) -> tuple[Floats, Floats]:
+        """Apply the side condition to variables x rank x 1 fits; also give the null space left."""
+        null = patch.along(self._design.space.basis, patch.blind)
+        if not self:
+            return fit, null
+        both = np.concatenate([fit, null], axis=2)
+        conditions = self._conditions(patch, both)
+        on_null = [(C, values[..., 1:]) for C, values in conditions]
+        broken = sum(values[..., 1:].swapaxes(1, 2) @ values for _, values in conditions)
+        both = both - null @ (_inverse(on_null) @ broken)
+        return both[..., :1], both[..., 1:]
+
+    def _conditions(self, patch: Patch, columns: Floats) -> list[tuple[Floats, Floats]]:
+        """Return each term's effect map on the cells, and C times some coordinates."""
+        found = []
         for name, lost in self._lost.items():
             effect = self._design.full_model_effect(name)
-            to_cells = basis @ effect.span @ effect.estimator
-            at_lost = lost[patch.rows, patch.columns[:, None], None]
-            parts.append((to_cells, in_cells(to_cells, null)[patch.cells, patch.owner] * at_lost))
-        inverse = pseudo_inverse(np.sum([CN.swapaxes(1, 2) @ CN for _, CN in parts], axis=0))[0]
-        multipliers = inverse @ (null.swapaxes(1, 2) @ functions)
-        return result - sum(patch.along(to_cells, CN @ multipliers) for to_cells, CN in parts)
+            to_cells = self._design.space.basis @ effect.span @ effect.estimator
+            values = in_cells(to_cells, columns)[patch.cells, patch.owner]
+            found.append((to_cells, values * lost[patch.rows, patch.columns[:, None], None]))
+        return found
+
+
+def _inverse(conditions: list[tuple[Floats, Floats]]) -> Floats:
+    return pseudo_inverse(np.sum([CN.swapaxes(1, 2) @ CN for _, CN in conditions], axis=0))[0]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import counted, listing
-from ascakit._result import Result, Section
+from ascakit._result import Result, Section, noted
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.mixed import MixedLayout
@@ -200,9 +200,10 @@ class MixedModel(Result):
         found = self.design.term(term)
         if found.covariates or found.random:
             raise ValueError(f"{found.name!r} is random or has a covariate. Name a fixed factor.")
-        weights, levels = self.layout.mean_map(found.factors)
-        means = self._by_variable(weights @ self.parts.coefficients, levels)
-        return means + self.preprocessing.offset
+        functions, levels = self.layout.mean_map(found.factors)
+        means = self._by_variable(functions.estimator @ self.parts.coefficients, levels)
+        means.loc[unknown := ~functions.estimable] = np.nan
+        return noted(means + self.preprocessing.offset, functions.note(unknown, unknown))
 
     def _loadings(
         self, terms: tuple[str, ...], n_components: int | None
@@ -229,6 +230,7 @@ class MixedModel(Result):
         shares, inner, loadings = self._loadings(terms, n_components)
         scores, errors = parts.scores(terms, inner), parts.errors(terms)
         scatter = self._scatter(terms, errors) @ inner if errors else 0
+        scores = np.where(self.layout.comparable(terms)[:, None], scores, np.nan)
         name = " + ".join(part for part in terms if part not in self.layout.absent)
         by_unit = bool(errors) and RESIDUALS not in (*errors, *terms)
         return MixedSCA(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_choice, check_share, counted
-from ascakit._result import Result, Section
+from ascakit._result import Result, Section, noted
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.design import SS_TYPES
@@ -164,13 +164,14 @@ class Anova(Result):
                 f"The data were centred within {name!r}, which leaves no such effect to test. Fit "
                 "the model without WithinLevels to test it."
             )
-        levels = self.design.mean_map(compared_factors(self.design, term))[1]
-        found = estimate_contrasts(self._fits, levels, read_weights(weights, levels)[None])[0]
+        means, levels = self.design.mean_map(compared_factors(self.design, term))
+        row = read_weights(weights, levels)[None]
+        found = estimate_contrasts(self._fits, levels, row)[0]
         p = found.p_value
         tests = {"p_value": p, "p_adjusted": adjusted(p, self.adjust)}
-        return pd.DataFrame(
-            found.columns("estimate", found.critical(level)) | tests, self.variables
-        )
+        columns = found.columns("estimate", found.critical(level)) | tests
+        note = means.note(~means.combined(row).estimable, np.isnan(found.value))
+        return noted(pd.DataFrame(columns, self.variables), note)
 
     def _sections(self) -> Iterator[Section]:
         design, p = self.design, self.p_adjusted

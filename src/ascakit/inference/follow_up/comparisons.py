@@ -17,7 +17,7 @@ from ascakit.inference.follow_up.adjustment import ADJUSTMENTS, adjusted
 from ascakit.inference.follow_up.classical import variable_position
 from ascakit.inference.follow_up.component_pairs import ComponentPair, component_pairs
 from ascakit.inference.follow_up.contrasts import Estimates, estimate_contrasts
-from ascakit.inference.follow_up.pair_tests import DETAILS, permutation_tests
+from ascakit.inference.follow_up.pair_tests import DETAILS, pair_distances, permutation_tests
 from ascakit.inference.follow_up.pairs import Pairs
 from ascakit.inference.follow_up.studentized_range import range_quantile, range_tail
 from ascakit.inference.follow_up.variable_fits import variable_fits
@@ -33,6 +33,10 @@ _MORE_DRAWS = "more n_permutations"
 _PAIRS_AT_ONCE = 64
 
 
+def _not_estimable(table: pd.DataFrame) -> pd.Series:
+    return table["distance" if "distance" in table else "difference"].isna()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Pairwise(Result):
     """Comparisons of the levels of a term, two at a time. :func:`pairwise` makes one.
@@ -45,6 +49,7 @@ class Pairwise(Result):
         means, and what was done. LSD and HSD add the ``difference``, level 1 minus level 2, with
         its ``standard_error``, ``df``, ``t``, ``low`` and ``high``. Where draws are used,
         ``p_minimum`` is the smallest p-value that they allow, and ``at_minimum`` marks it.
+        A pair whose difference is not estimable, as over an empty cell, has NaN.
     term, method : str
     by : tuple of str
     on : str
@@ -82,7 +87,7 @@ class Pairwise(Result):
             yield "at_minimum: no smaller p-value was possible with these samples and draws."
         if "corrections" in table and table["corrections"].str.contains(WEIGHTED).any():
             yield SPREAD_CAUTION
-        if untested := int(table["p_value"].isna().sum()):
+        if untested := int((table["p_value"].isna() & ~_not_estimable(table)).sum()):
             yield f"{counted(untested, 'pair')} had no replicates to be tested against."
         if self.seed is not None:
             yield f"Repeat with rng={self.seed}."
@@ -132,12 +137,11 @@ def _out_of_reach(floors: Floats, confidence: float, cure: str) -> Iterator[str]
 def _by_permutation(
     model: ASCAModel | Permanova, pairs: Pairs, blocks: Any, options: _Options
 ) -> _Found:
-    tests, data = _permutation_tests(model, pairs, blocks, options), model.decomposition
-    p, means = tests["p_value"].to_numpy(), pairs.means @ data.coordinates
-    ends = zip(pairs.first, pairs.second, strict=True)
-    squares = [data.column_ss(means[[i]] - means[[j]]).sum() for i, j in ends]
+    tests = _permutation_tests(model, pairs, blocks, options)
+    distances, lacking = pair_distances(model.design, model.decomposition, pairs)
+    p = tests["p_value"].mask(np.isnan(distances)).to_numpy()
     columns = {
-        "distance": np.sqrt(np.maximum(squares, 0)),
+        "distance": distances,
         "p_value": p,
         "p_adjusted": adjusted(p, options.adjust),
         "at_minimum": p <= tests["p_minimum"].to_numpy(),
@@ -145,6 +149,11 @@ def _by_permutation(
     cure = "method='robust', or more samples" if tests["exact"].all() else _MORE_DRAWS
     floors = adjusted(tests["p_minimum"].to_numpy(), options.adjust)
     notes = [options.adjustment, *_out_of_reach(floors, options.confidence, cure)]
+    if lacking.any():
+        notes.append(
+            f"A pair leaves out up to {counted(lacking.max(), 'variable')} with no values in a "
+            "level or cell that its difference needs."
+        )
     if isinstance(model, Permanova):
         return columns, model.distances, tuple(notes)
     return columns, counted(len(model.variables), "variable"), (*notes, *model.pipeline.test_notes)
@@ -152,8 +161,7 @@ def _by_permutation(
 
 def _tukey(found: Estimates, pairs: Pairs, confidence: float) -> tuple[Floats, Floats]:
     """Return the adjusted p-values, and the multiples of the standard error for intervals."""
-    family = pairs.differences.family
-    sizes = np.bincount(family)[family[pairs.first]]
+    sizes = np.maximum(np.bincount(pairs.family), 2)[pairs.family[pairs.first]]
     p, critical = np.empty((2, len(pairs)))
     for size in np.unique(sizes).tolist():
         own = sizes == size
@@ -217,16 +225,16 @@ def _on_component(
             "adjusted p-value on a component would be 1. Use variable= in place of component=, "
             f"or n_permutations={int(np.ceil(1 / level))}."
         )
-    rows = np.empty((len(pairs), 5))
-    with Progress(len(pairs), "Pairs", options.progress) as bar:
-        for pair, row in enumerate(_rotation_tests(tests, level)):
+    rows, tested = np.full((len(pairs), 5), np.nan), np.flatnonzero(pairs.estimable)
+    with Progress(len(tested), "Pairs", options.progress) as bar:
+        for pair, row in zip(tested, _rotation_tests(tests, level), strict=True):
             rows[pair] = row
             bar.advance()
     *estimates, p, critical = rows.T
     found, p = Estimates(*estimates), np.fmax(p, _floor_for_unequal_noise(model, pairs, options))
     # An interval reaches zero whenever its p-value is too large.
     reach = np.where(p > level + 1e-12, np.abs(found.t) * (1 + 1e-12), 0)
-    floors = np.full(len(p), least)
+    floors = np.where(pairs.estimable, least, np.nan)
     columns = found.columns("difference", np.maximum(critical, reach)) | {
         "p_value": p,
         "p_adjusted": adjusted(p, adjust),
@@ -369,12 +377,15 @@ def pairwise(
         columns, on, notes = _on_variable(model, pairs, variable, options)
     else:
         columns, on, notes = _on_component(model, term, pairs, component, options)
-    if np.isnan(columns["p_value"]).all():
+    table = pd.concat([pairs.labels(), pd.DataFrame(columns)], axis=1)
+    unknown = _not_estimable(table).to_numpy()
+    if unknown.any():
+        notes = (pairs.means.note(~pairs.estimable, unknown).replace("NaN", "A blank pair"), *notes)
+    if table["p_value"].isna().all() and not unknown.all():
         raise ValueError(
             f"No error degrees of freedom remain to compare the levels of {name!r}, or no one set "
             "of units replicates them. Add replicates, or leave the highest interaction out of the "
             "formula."
         )
-    table = pd.concat([pairs.labels(), pd.DataFrame(columns)], axis=1)
     seed = options.seed if "p_minimum" in columns else None
     return Pairwise(table, name, method, pairs.by, on, level, seed, notes)

@@ -170,7 +170,7 @@ def _one_pair(
 def component_pairs(
     model: ASCAModel, term: str, pairs: Pairs, choice: Any, draws: tuple[int, int]
 ) -> tuple[Iterator[ComponentPair], str]:
-    """Set up each pair's test in turn, and name the component. `draws` are a count and a seed."""
+    """Set up each estimable pair's test, and name the component. `draws` are a count and a seed."""
     if model.decomposition.gaps is not None:
         raise ValueError(f"Filled-in values would distort a test on a component. {_CURE}")
     pooled = model.pipeline.test_notes or model.decomposition.rank_step is not None
@@ -180,4 +180,5 @@ def component_pairs(
             f"scaling by anything but the standard deviation. {_CURE}"
         )
     component, name = _find_component(model, term, pairs, choice)
-    return (_one_pair(model, component, pairs, pair, draws) for pair in range(len(pairs))), name
+    tested = np.flatnonzero(pairs.estimable).tolist()
+    return (_one_pair(model, component, pairs, pair, draws) for pair in tested), name

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import AS_FIXED, listing, suggestion
+from ascakit._linalg import row_squares
 from ascakit._types import Floats
 from ascakit.design import Design
+from ascakit.design.estimability import comparable_sets, is_estimable
 from ascakit.inference.follow_up.differences import Differences
 from ascakit.inference.follow_up.variable_fits import Fits, gathered, ratio
 
@@ -118,15 +120,19 @@ def estimate_contrasts(
     fits: list[Fits], levels: pd.Index, weights: Floats, differences: Differences | None = None
 ) -> Estimates:
     """Estimate each row of contrasts x levels, or their `differences`, as contrasts x variables."""
-    found, unknown = [], []
+    found, marks = [], []
     for batch in fits:
         means, present = batch.design.mean_map(levels.names)  # type: ignore[arg-type]
-        found.append(
-            batch.contrasts((weights[:, levels.get_indexer(present)] @ means).T, differences)
-        )
-        marks = np.where(weights[:, ~levels.isin(present)].any(axis=1), np.nan, 0)[:, None, None]
-        unknown.append(marks if differences is None else differences.of(marks))
-    blank = gathered(fits, unknown)
+        own = means.combined(weights[:, levels.get_indexer(present)])
+        found.append(batch.contrasts(own.estimator.T, differences))
+        # A level that these variables lack is one more direction of their null space.
+        null_part = np.hstack([own.null_part, np.sign(weights[:, ~levels.isin(present)])])
+        if differences is None:
+            known = is_estimable(row_squares(null_part))
+        else:
+            known = differences.of(comparable_sets(null_part)) == 0
+        marks.append(np.where(known, 0, np.nan)[:, None, None])
+    blank = gathered(fits, marks)
     value = gathered(fits, (value for value, _ in found))
     variance = gathered(fits, (error.value for _, error in found))
     df = gathered(fits, (error.df for _, error in found))

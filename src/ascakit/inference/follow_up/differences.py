@@ -24,7 +24,7 @@ class Differences:
         """The first and the second level of each pair, as two rows."""
         return np.hstack([own[np.array(np.triu_indices(len(own), 1))] for own in self._families])
 
-    def of(self, by_level: Floats) -> Floats:
+    def of(self, by_level: Floats | Ints) -> Floats:
         """Subtract along the first axis, which has a place for each level."""
         first, second = self.ends
         return np.asarray(by_level[first] - by_level[second])

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_share
+from ascakit._result import noted
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.inference.follow_up.contrasts import (
@@ -36,7 +37,8 @@ def mean_intervals(
     -------
     DataFrame
         For each level: ``mean``, ``standard_error``, ``df``, ``low`` and ``high``, in the units of
-        the preprocessed data. A variable with gaps is fitted on its own observed rows.
+        the preprocessed data. A variable with gaps is fitted on its own observed rows. A mean
+        that is not estimable is NaN, and the printed table says why.
 
     Notes
     -----
@@ -63,7 +65,7 @@ def mean_intervals(
         raise TypeError(f"mean_intervals takes a model from asca, not a {type(model).__name__}.")
     confidence, design = check_share("confidence", confidence), model.design
     column = label_position(model.variables, variable, "variable")
-    levels = design.mean_map(compared_factors(design, term))[1]
+    means, levels = design.mean_map(compared_factors(design, term))
     fits = variable_fits(design, model.decomposition, np.array([column]))
     found = estimate_contrasts(fits, levels, np.eye(len(levels)))[:, 0]
     table = pd.DataFrame(found.columns("mean", found.critical(confidence)), levels).drop(
@@ -71,4 +73,4 @@ def mean_intervals(
     )
     offset = np.broadcast_to(model.preprocessing.offset, len(model.variables))
     table[["mean", "low", "high"]] += offset[column]
-    return table
+    return noted(table, means.note(~means.estimable, np.isnan(found.value)))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_share
+from ascakit._result import noted
 from ascakit._types import Bools, Floats
 from ascakit.design.mixed import MixedLayout
 from ascakit.factorize.mixed.effects import engine
@@ -82,12 +83,13 @@ def mixed_mean_intervals(
     """Do what ``mean_intervals`` does, from the variable's own REML fit."""
     confidence, layout = check_share("confidence", confidence), model.layout
     column = label_position(model.variables, variable, "variable")
-    weights, levels = layout.mean_map(compared_factors(model.design, term))
+    means, levels = layout.mean_map(compared_factors(model.design, term))
     values = model.preprocessing.apply(model.responses)[:, [column]]
     fit = engine(layout).fit(values, covariance=True)
     if not fit.fitted[0]:
         raise ValueError(f"{variable!r} is constant or has no fit, so it has no intervals.")
-    found = _estimates(layout, fit, ~np.isnan(values[:, 0]), weights)
+    found = _estimates(layout, fit, ~np.isnan(values[:, 0]), means.estimator)
     table = pd.DataFrame(found.columns("mean", found.critical(confidence)), levels)
     table[["mean", "low", "high"]] += model.preprocessing.offset[column]
-    return table.drop(columns="t")
+    table.loc[unknown := ~means.estimable] = np.nan
+    return noted(table.drop(columns="t"), means.note(unknown, unknown))

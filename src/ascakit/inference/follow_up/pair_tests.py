@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from ascakit._groups import combine
-from ascakit._linalg import column_squares, complement, joined, squared_norm
+from ascakit._linalg import column_squares, complement, joined, row_squares, squared_norm
 from ascakit._progress import Progress, ProgressOption
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.space import Space
 from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.estimates import estimable_in, rank_deficient
 from ascakit.inference.follow_up.contrast_hypotheses import (
     contrast_hypotheses,
     exact_solution,
@@ -128,6 +129,8 @@ class _Planner:
         They do not in a Latin square, or where small groups of unequal size need the robust test.
         The difference is then a contrast of the whole model.
         """
+        if not self.pairs.estimable[pair]:
+            return _Plan(self.design, self.data, [])
         own, data = self._on_own_samples(pair), self.data
         named = self.method not in ("auto", "robust")
         if own and (named or all(s.form or s.hypothesis.equal_leverages for s in own.schemes)):
@@ -158,6 +161,21 @@ def _outcome_row(outcome: Outcome | None) -> dict[str, Any]:
         "scheme": outcome.scheme,
         "corrections": ", ".join(outcome.corrections),
     }
+
+
+def pair_distances(design: Design, data: Decomposition, pairs: Pairs) -> tuple[Floats, Ints]:
+    """Return the distance between each pair's means, and how many variables cannot add to it."""
+    estimator = pairs.means.estimator
+    means, ends = estimator @ data.coordinates, zip(pairs.first, pairs.second, strict=True)
+    squares, lacking = np.zeros(len(pairs)), np.zeros(len(pairs), dtype=np.intp)
+    for columns, fits, null in rank_deficient(design, data):
+        contrasts, means[:, columns] = pairs.differences.of(estimator), 0
+        known = estimable_in(contrasts, null)
+        squares += row_squares(contrasts @ fits * known)
+        lacking += (~known).sum(axis=1)
+    squares += [data.column_ss(means[[i]] - means[[j]]).sum() for i, j in ends]
+    estimable = pairs.estimable & (lacking < data.shape[1])
+    return np.where(estimable, np.sqrt(np.maximum(squares, 0)), np.nan), lacking * estimable
 
 
 def permutation_tests(

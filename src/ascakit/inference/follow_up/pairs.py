@@ -1,6 +1,7 @@
 """The pairs of a term's levels."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,8 +9,9 @@ import pandas as pd
 
 from ascakit._checks import as_names
 from ascakit._groups import combine
-from ascakit._types import Floats, Ints
+from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
+from ascakit.design.estimability import Estimands, comparable_sets
 from ascakit.inference.follow_up.contrasts import compared_factors
 from ascakit.inference.follow_up.differences import Differences
 
@@ -23,8 +25,8 @@ class Pairs:
     factors, by : tuple of str
     levels : Index
         The combinations of `by` and `factors` that occur.
-    means : ndarray
-        Maps a fit's coordinates to their marginal means.
+    means : Estimands
+        Their marginal means.
     of_sample : ndarray
         Each sample's place in `levels`.
     differences : Differences
@@ -36,7 +38,7 @@ class Pairs:
     factors: tuple[str, ...]
     by: tuple[str, ...]
     levels: pd.Index
-    means: Floats
+    means: Estimands
     of_sample: Ints
     differences: Differences
     first: Ints
@@ -66,7 +68,19 @@ class Pairs:
 
     def contrast(self, pair: int) -> Floats:
         """Return the map from a fit's coordinates to a pair's difference."""
-        return np.asarray(self.means[self.first[pair]] - self.means[self.second[pair]])
+        means = self.means.estimator
+        return np.asarray(means[self.first[pair]] - means[self.second[pair]])
+
+    @cached_property
+    def family(self) -> Ints:
+        """Numbers the sets of levels that are compared with each other, and can be."""
+        sets = [self.differences.family, comparable_sets(self.means.null_part)]
+        return combine(sets, len(self.levels))
+
+    @cached_property
+    def estimable(self) -> Bools:
+        """Marks the pairs whose difference the design can estimate."""
+        return np.asarray(self.family[self.first] == self.family[self.second])
 
     def rows(self, pair: int) -> Ints:
         """Return the samples of a pair's two levels."""

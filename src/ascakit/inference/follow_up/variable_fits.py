@@ -15,6 +15,7 @@ from ascakit._linalg import RANK_TOLERANCE, column_squares, extension, flipped
 from ascakit._structured import Structured
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
+from ascakit.design.estimability import is_estimable
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.missing.lost_levels import lost_rows
@@ -80,7 +81,7 @@ class Fits:
         if self.axes is None or self.lengths is None:
             return contrasts, np.ones((1, 1), dtype=bool)
         turned, seen = self.axes @ contrasts, self.lengths > 0
-        estimable = squares(turned * ~seen) <= _NEGLIGIBLE * squares(contrasts)
+        estimable = is_estimable(squares(turned * ~seen), squares(contrasts))
         return turned / np.where(seen, self.lengths, np.inf), estimable
 
     def _hypothesis(self, name: str, adjusted_for: tuple[str, ...]) -> Floats:

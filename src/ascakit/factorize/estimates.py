@@ -1,0 +1,53 @@
+"""Each variable's estimates of linear functions, with NaN for what is not estimable."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ascakit._linalg import row_squares
+from ascakit._types import Bools, Floats, Ints
+from ascakit.design import Design
+from ascakit.design.estimability import Estimands, is_estimable
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.missing.lost_levels import LostLevels
+from ascakit.factorize.missing.patches import Patches, in_cells
+from ascakit.factorize.missing.submodel import Submodel
+
+
+def rank_deficient(
+    design: Design, data: Decomposition, of: str = ""
+) -> Iterator[tuple[Ints, Floats, Floats]]:
+    """Yield batches of the variables whose observed rows have a null space.
+
+    A batch has their columns, their fits as rank x variables, and variables x rank x any null
+    vectors. Unobserved levels of random terms leave none, unless that term is the one asked `of`.
+    """
+    if data.gaps is None or data.observed_df is None:
+        return
+    deficient = np.flatnonzero((~data.gaps).sum(axis=0) - data.observed_df < design.space.rank)
+    if not len(deficient):
+        return
+    gaps = data.gaps[:, deficient]
+    lost = LostLevels(design, gaps, (name for name in design.random_loadings if name != of))
+    for patch in Patches(gaps, Submodel.of(design.space)):
+        columns = deficient[patch.columns]
+        fits, null = lost.solved(patch, data.coordinates.T[columns, :, None])
+        yield columns, fits[..., 0].T, null
+
+
+def estimable_in(estimator: Floats, null: Floats) -> Bools:
+    """Mark functions x variables, given variables x rank x any null vectors."""
+    squares = np.square(in_cells(estimator, null)).sum(axis=2)
+    return is_estimable(squares, row_squares(estimator)[:, None])
+
+
+def estimates(
+    design: Design, data: Decomposition, functions: Estimands, of: str = ""
+) -> tuple[Floats, str]:
+    """Return functions x variables, and a note that explains any NaN."""
+    values = np.asarray(functions.estimator @ data.coordinates)
+    for columns, fits, null in rank_deficient(design, data, of):
+        known = estimable_in(functions.estimator, null)
+        values[:, columns] = np.where(known, functions.estimator @ fits, np.nan)
+    values[~functions.estimable] = np.nan
+    return values, functions.note(~functions.estimable[:, None], np.isnan(values))
