@@ -1,10 +1,11 @@
 """Coverage of ellipses and bootstrap intervals in simulations, and their speed.
 
-Run ``python benchmarks/uncertainty.py ellipses|bootstrap|speed [runs]``.
+Run ``python benchmarks/uncertainty.py ellipses|bootstrap|scores|speed [runs]``.
 """
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations, product
 from time import process_time
@@ -17,8 +18,9 @@ import ascakit as ak
 from ascakit.factorize import ASCAModel
 from ascakit.inference import CrossValidatedScores
 from ascakit.inference.uncertainty.ellipses import Ellipse
-from ascakit.inference.uncertainty.refitting import procrustes
+from ascakit.inference.uncertainty.refitting import Model, procrustes
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
+from ascakit.inference.uncertainty.score_intervals import AxisByAxis
 
 
 def crossed(replicates: int | list[int], **levels: int) -> pd.DataFrame:
@@ -154,7 +156,7 @@ def plain_percentiles(model: ASCAModel, target: np.ndarray, rng: np.random.Gener
 
 
 def bootstrap_run(scenario: Scenario, rng: np.random.Generator) -> dict[str, float]:
-    """Return the shares of true values, turned to match the estimate, in 95% intervals."""
+    """Return the shares of true loadings, turned to match the estimate, in 95% intervals."""
     model, truth, _ = scenario.draw(rng)
     result = ak.bootstrap(model, "A", n_resamples=100, rng=rng)
     target = result.loadings.to_numpy()
@@ -168,9 +170,125 @@ def bootstrap_run(scenario: Scenario, rng: np.random.Generator) -> dict[str, flo
     return {
         "real loadings": loadings[:10].mean(),
         "zero loadings": loadings[10:].mean(),
-        "scores": held(truth @ true, result.scores_low, result.scores_high).mean(),
         "real, percentiles": held(true, *plain_percentiles(model, target, rng))[:10].mean(),
     }
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Two groups at four visits, with a large time effect and subjects of SD 1, autoscaled.
+
+    At the last visit alone the groups differ, by `effect` in a tenth of the variables, or in 20.
+    """
+
+    size: int
+    n_variables: int
+    effect: float = 3.0
+    fit: Callable = ak.asca
+    dropout: float = 0.0
+    gaps: float = 0.0
+    shared_factors: int = 0
+    subject_sd_spread: float = 0.0
+    randomised: bool = False
+    term = "group + time:group"
+
+    def draw(self, rng: np.random.Generator) -> tuple[Model, np.ndarray]:
+        """Return a model, and the true effect of `term`."""
+        table, count, width = (
+            crossed(1, group=2, S=self.size, time=4),
+            2 * self.size,
+            self.n_variables,
+        )
+        subject, visit = np.divmod(np.arange(4 * count), 4)
+        table["S"], treated = subject.astype(str), subject >= self.size
+        factors = rng.normal(size=(self.shared_factors, width)) / 2
+
+        def noise(rows: int) -> np.ndarray:
+            return rng.normal(size=(rows, width)) + rng.normal(size=(rows, len(factors))) @ factors
+
+        sd = np.exp(self.subject_sd_spread * rng.normal(size=(count, 1)))
+        values = sd[subject] * (noise(4 * count) + noise(count)[subject])
+        change = self.effect * np.outer(visit == 3, np.arange(width) < max(width // 10, 20))
+        truth = (treated[:, None] - 0.5) * change
+        values += treated[:, None] * change + 2 * rng.normal(size=(4, width))[visit]
+        values[rng.random(values.shape) < self.gaps] = np.nan
+        stay = np.where(rng.random(count) < self.dropout, rng.integers(1, 4, count), 4)
+        stay[:: self.size] = 4  # or a cell could be empty
+        kept, options = visit < stay[subject], {"scale": "auto", "missing": "impute"}
+        if self.randomised:
+            options |= {"baseline": {"time": "time0"}, "equal_baseline": "group"}
+            options["scale"] = "baseline"
+        return self.fit(values[kept], "time * group + (1|S)", table[kept], **options), truth[kept]
+
+
+SCORES: dict[str, Trial | Scenario] = {
+    **{f"15 a group, {width:,} variables": Trial(15, width) for width in (30, 200, 2000)},
+    **{f"6 a group, {width:,} variables": Trial(6, width) for width in (30, 200, 2000)},
+    **{f"3 a group, {width:,} variables": Trial(3, width, 6) for width in (30, 200, 2000)},
+    "6 a group, 2,000 variables, no effect": Trial(6, 2000, 0),
+    "6 a group, 200 correlated": Trial(6, 200, shared_factors=3),
+    "6 a group, 200 variables, 10% missing": Trial(6, 200, gaps=0.1),
+    "6 a group, 2,000 variables, unequal subjects, no effect": Trial(
+        6, 2000, 0, subject_sd_spread=0.3
+    ),
+    "6 a group, 200 variables, dropout": Trial(6, 200, 4, dropout=0.3),
+    "3 a group, 200 variables, dropout": Trial(3, 200, 6, dropout=0.3),
+    **{
+        f"rm_asca, {size} a group, {width:,} variables, dropout": Trial(
+            size, width, effect, ak.rm_asca, dropout=0.3
+        )
+        for size, width, effect in [(15, 30, 3), (15, 200, 3), (6, 2000, 4), (4, 200, 6)]
+    },
+    "rm_asca, 6 a group, 200 variables, dropout, equal baselines": Trial(
+        6, 200, 4, ak.rm_asca, dropout=0.3, randomised=True
+    ),
+    "2 x 3 samples, 2,000 variables, no effect": Scenario(crossed(3, A=2), "A", 2000),
+    "2 x 4 samples, 30 variables": Scenario(crossed(4, A=2), "A", 30, 2),
+    "3 + 7 samples, the three twice as noisy, 2,000 variables, no effect": Scenario(
+        crossed([3, 7], A=2), "A", 2000, first_level_sd=2
+    ),
+    "5 x 6 samples, 500 variables, no effect": Scenario(FIVE, "A", 500),
+    "5 x 6 samples, 200 variables": Scenario(FIVE, "A", 200, 2),
+    "unbalanced 3 x 2, 200 variables": Scenario(UNBALANCED, "A * B", 200, 2),
+}
+
+
+def score_run(scenario: Trial | Scenario, rng: np.random.Generator) -> pd.DataFrame:
+    """Tell for each level and component whether its interval holds the truth, and excludes zero.
+
+    A trial has one component, and the others all. `jackknife` gives the same scores.
+    """
+    model, truth, *_ = scenario.draw(rng)
+    term, count = (scenario.term, 1) if isinstance(scenario, Trial) else ("A", None)
+    result = ak.bootstrap(model, term, count, n_resamples=20, rng=rng)
+    fitting, on_folds = AxisByAxis.of(model, result), []
+    for out in fitting.estimator.units.balanced_folds():
+        preprocessing, loadings = fitting.trained_without(out)
+        divisor = preprocessing.divisor
+        on_folds.append(truth / (1 if divisor is None else divisor) @ loadings)
+    true, low, high = np.mean(on_folds, axis=0), result.scores_low, result.scores_high
+    largest = np.abs(true[:, 0]).argmax()
+    clear = (low * high > 0).iloc[largest, 0] if truth.any() else np.nan
+    held = ((low <= true) & (true <= high)).where(low < high).astype(float)  # a baseline is fixed
+    levels = [result.labels[name] for name in result.labels]
+    return held.groupby(levels, observed=True).first().assign(clear=clear)
+
+
+def scores(runs: int) -> None:
+    """Print the lowest and highest coverage of any level, and the power for the largest score."""
+    for name, scenario in SCORES.items():
+        rng, found = np.random.default_rng(0), []
+        for _ in range(runs):
+            with suppress(ValueError):
+                found.append(score_run(scenario, rng))
+        shares = 100 * sum(found) / len(found)
+        clear, held = shares.pop("clear").mean(), shares.to_numpy()
+        print(
+            f"| {name} | {np.nanmin(held):.1f}% to {np.nanmax(held):.1f}% |",
+            "|" if np.isnan(clear) else f"{clear:.0f}% |",
+            f"{runs - len(found)} refused",
+            flush=True,
+        )
 
 
 def simulate(run: Callable, scenarios: dict[str, Scenario], runs: int) -> None:
@@ -198,6 +316,8 @@ if __name__ == "__main__":
     job, *count = sys.argv[1:] or ["speed"]
     if job == "speed":
         speed()
+    elif job == "scores":
+        scores(int(count[0]) if count else 500)
     else:
         jobs = {"ellipses": (ellipse_run, ELLIPSES), "bootstrap": (bootstrap_run, BOOTSTRAP)}
         simulate(*jobs[job], int(count[0]) if count else 200)

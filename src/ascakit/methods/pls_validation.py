@@ -12,17 +12,14 @@ from ascakit._linalg import squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints, Seed
-from ascakit.inference.relatives.fold_predictions import predict_folds
-from ascakit.inference.relatives.held_out import (
-    Fold,
-    Tally,
-    centring_term,
-    gathered,
-)
+from ascakit.inference.relatives.fold_predictions import predict_draws, predict_folds
+from ascakit.inference.relatives.held_out import Fold, Prediction, Tally, centring_term
 from ascakit.inference.resampling.engine import p_value
 from ascakit.inference.resampling.redrawing import redraw
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.methods.pls import AnovaPLS
+
+_KEPT_FOR_DRAWS = 1 << 21
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,11 +102,10 @@ def _test(
     progress: ProgressOption,
 ) -> tuple[dict[str, Floats], pd.DataFrame, list[str]]:
     """Return each figure's p-values by component count, the null draws, and what was done."""
-    model, count = pls.model, pls.n_components
+    model = pls.model
 
     def figures(values: Floats) -> Floats:
-        parts = [f.predict(values[:, f.train], values[:, f.out], count, classes) for f in folds]
-        return np.stack(list(_figures(gathered(folds, parts), classes).values()), axis=1)
+        return np.stack(list(_figures(predict_draws(values, folds), classes).values()), axis=1)
 
     drawn = redraw(model, pls.term, figures, n_permutations, rng, progress)
     best, names = drawn.null.max(axis=-1), ["q2", "accuracy"][: len(drawn.observed)]
@@ -198,8 +194,10 @@ def cross_validate(
     classes = None if labels is None else labels.cat.codes.to_numpy().astype(np.intp)
     units = SamplingUnits.of(design, terms)
     number, centring = units.folds(folds), centring_term(design, terms, units)
-    every = Fold.every(design, terms, number, centring)
-    tally = predict_folds(model, every, count, classes, progress, executor)
+    groups = design.levels(design.terms[centring].factors) if centring else None
+    room = 0 if n_permutations is None else _KEPT_FOR_DRAWS
+    every = Prediction(design, terms, count, classes, groups, room).folds(number)
+    tally = predict_folds(model, every, progress, executor)
     table, confusion, predicted, best, null = _table(pls, tally, classes), None, None, None, None
     notes = [f"Each left-out level of {centring} was centred on its own mean."] if centring else []
     if labels is not None and tally.predicted is not None:

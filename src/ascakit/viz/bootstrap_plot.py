@@ -1,4 +1,4 @@
-"""Loadings and level scores with their bootstrap intervals."""
+"""Loadings and level scores with their intervals."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,10 +15,10 @@ from ascakit.viz.options import (
     check_result,
     chosen_components,
     component_title,
-    result_title,
 )
 from ascakit.viz.panel import Panel
 from ascakit.viz.places import cells, distinct_rows
+from ascakit.viz.score_evidence import scores_title
 
 
 def bootstrap(
@@ -29,7 +29,7 @@ def bootstrap(
     kind: str = "auto",
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot loadings, or the scores of levels, with their bootstrap intervals.
+    """Plot loadings, or the cross-validated scores of levels, with their intervals.
 
     Parameters
     ----------
@@ -59,17 +59,17 @@ def bootstrap(
     """
     check_result("bootstrap", result, Intervals, "bootstrap(model, term)")
     check_choice("kind", kind, ("auto", "line", "bars", "scores"))
-    note = f"{100 * result.confidence:g}% {type(result).__name__.lower()} intervals"
     if kind != "scores":
+        note = f"{100 * result.confidence:g}% {type(result).__name__.lower()} intervals"
         bounds = result.loadings_low, result.loadings_high
         return draw_loadings(result, top, components, kind, ax, bounds, note)
     if top is not None:
         raise ValueError("top chooses variables, and kind='scores' draws levels. Drop one.")
     names = chosen_components(result, components, most=len(style.LINE_STYLES))
-    return _level_scores(result, names, note, ax)
+    return _level_scores(result, names, ax)
 
 
-def _level_scores(result: Intervals, names: list[str], note: str, ax: Axes | None) -> Axes:
+def _level_scores(result: Intervals, names: list[str], ax: Axes | None) -> Axes:
     labels = result.labels
     factors = [labels[name] for name in labels]
     if not all(map(is_factor, factors)):
@@ -97,5 +97,5 @@ def _level_scores(result: Intervals, names: list[str], note: str, ax: Axes | Non
     if len(keys) > 1:
         panel.explain(keys)
     value_title = f"Score on {keys[0][1]}" if len(keys) == 1 else "Score"
-    title = f"{result_title(result)}\n{note}"
+    title = f"{scores_title(result)}\n{100 * result.confidence:g}% intervals"
     return panel.finish(title, value_title, ", ".join(map(str, labels)))

@@ -23,11 +23,10 @@ from ascakit.viz.options import (
     check_switch,
     chosen_components,
     component_title,
-    result_title,
 )
 from ascakit.viz.panel import Panel
 from ascakit.viz.point_names import name_points
-from ascakit.viz.score_evidence import p_value_line
+from ascakit.viz.score_evidence import has_fixed_levels, scores_title
 
 _MOST_NAMED_STOPS, _MOST_ARROWS = 12, 100
 
@@ -51,8 +50,8 @@ def score_profile(
     Parameters
     ----------
     result : Components
-        Intervals are drawn for a result of ``bootstrap`` or of ``cross_validated_scores``, and for
-        any other that has ``scores_low``, ``scores_high`` and ``confidence``.
+        Intervals are drawn for a result of ``bootstrap``, ``jackknife`` or
+        ``cross_validated_scores``. All three give cross-validated scores.
     along : str or Series, optional
         The horizontal variable. The default is the term's covariate, or else the factor that looks
         most like time: numbered, with many levels. The term's other factors make the groups.
@@ -217,7 +216,6 @@ class _View:
         observed = None
         if isinstance(result, Projected) and result.augmented_with:
             observed = result.augmented_scores[names].to_numpy()
-        title = result_title(result)
         return cls(
             result.scores[names].to_numpy(),
             observed,
@@ -225,7 +223,7 @@ class _View:
             axis,
             labels,
             Courses.of(_factors(labels), axis.places),
-            title if test is None else f"{title}\n{p_value_line(result, test)}",
+            scores_title(result, test),
             [component_title(result, name) for name in names],
         )
 
@@ -256,9 +254,10 @@ def _intervals(
         return (each[:, 0], each[:, 1]), confidence
     own = result.confidence if isinstance(result, Intervals) else None
     if confidence is not None and confidence != own:
+        instead = f", or plot bootstrap(model, {result.term!r}, confidence={confidence!r}) instead"
         raise ValueError(
-            f"confidence={confidence!r} cannot be drawn from this result. Plot "
-            f"bootstrap(model, {result.term!r}, confidence={confidence!r}) instead."
+            f"confidence={confidence!r} cannot be drawn from this result. Leave it out"
+            f"{instead * (own is not None or has_fixed_levels(result))}."
         )
     if not isinstance(result, Intervals):
         return None, np.nan

@@ -12,12 +12,22 @@ from ascakit.inference.matching import check_test_of
 from ascakit.inference.permutation import PermutationTest
 from ascakit.inference.uncertainty.ellipses import KINDS, Ellipse
 from ascakit.inference.uncertainty.honest_scores import CrossValidatedScores
+from ascakit.inference.uncertainty.intervals import Intervals
 from ascakit.viz import style
 from ascakit.viz.encoding import Encoding
 from ascakit.viz.legend import Key
+from ascakit.viz.options import result_title
 
 _OPACITY = 0.12
 _BAND_HALF_HEIGHT = 0.36
+
+
+def has_fixed_levels(result: Components) -> bool:
+    """Tell whether the result is of fixed factors, whose levels can be given intervals."""
+    if result.origin is None:
+        return False
+    terms = map(result.origin.design.terms.get, result.term.split(" + "))
+    return all(term and not (term.random or term.covariates) for term in terms)
 
 
 def chosen_ellipses(
@@ -29,10 +39,11 @@ def chosen_ellipses(
     if kind is None:
         return []
     if not isinstance(result, CrossValidatedScores):
+        instead = f", or plot ascakit.cross_validated_scores(model, {result.term!r}) instead"
         raise ValueError(
-            "Ellipses need cross-validated scores: these components were chosen to separate the "
-            "levels, and do so even in pure noise. Plot "
-            f"ascakit.cross_validated_scores(model, {result.term!r}) instead."
+            "Ellipses need the samples' cross-validated scores: components are chosen to separate "
+            "the levels, and do so even in pure noise. Leave out ellipses="
+            f"{instead * has_fixed_levels(result)}."
         )
     return list(result.ellipses(kind, confidence, names).values())
 
@@ -52,6 +63,12 @@ def ellipse_key(kind: str, confidence: float, n_components: int) -> Key:
     """Say what the regions are."""
     patch = Patch(facecolor=to_rgba(style.NEUTRAL, _OPACITY), edgecolor=style.NEUTRAL)
     return patch, f"{100 * confidence:g}% {kind} {'ellipse' if n_components == 2 else 'interval'}"
+
+
+def scores_title(result: Components, test: PermutationTest | None = None) -> str:
+    """Name the scores, with any p-value. Those with intervals are cross-validated."""
+    title = "Cross-validated " * isinstance(result, Intervals) + result_title(result)
+    return title if test is None else f"{title}\n{p_value_line(result, test)}"
 
 
 def p_value_line(result: Components, test: PermutationTest) -> str:

@@ -25,11 +25,10 @@ from ascakit.viz.options import (
     check_switch,
     chosen_components,
     component_title,
-    result_title,
 )
 from ascakit.viz.panel import Panel
 from ascakit.viz.places import cells, distinct_rows, jitter
-from ascakit.viz.score_evidence import chosen_ellipses, draw_ellipses, ellipse_key, p_value_line
+from ascakit.viz.score_evidence import chosen_ellipses, draw_ellipses, ellipse_key, scores_title
 
 _MOST_NAMED_ROWS = 40
 _LONG_NAME = 25
@@ -102,9 +101,7 @@ def scores(
     check_switch("augmented", augmented)
     names = chosen_components(result, components, most=2)
     regions = chosen_ellipses(result, ellipses, confidence, names)
-    title = result_title(result)
-    if test is not None:
-        title += f"\n{p_value_line(result, test)}"
+    title = scores_title(result, test)
     view = ScoreView.of(result, names, augmented, regions)
     on_axis = view.covariates[:1] if len(names) == 1 else []
     labels = result.labels.drop(columns=[covariate.name for covariate in on_axis])

@@ -62,13 +62,18 @@ def _as_text(value: object) -> str:
 
 def cells_like(design: Design, table: pd.DataFrame, terms: tuple[str, ...]) -> Ints:
     """Find, for each row of a new table, a cell with the same values of some terms' variables."""
-    cure = "Leave design= out to keep the other terms' effects in the new samples."
+    cure = (
+        "Unless the data are centred within levels, you can leave design= out, which keeps the "
+        "other terms' effects in the new samples."
+    )
     names, variables = variables_of(design, terms), design.variables
     columns, rows = [variables[name].column for name in names], first_rows(design.levels(names))
     if computed := [name for name in names if variables[name].column is None]:
         raise ValueError(f"The effect of {listing(computed)} is not known for new rows. {cure}")
     if absent := [column for column in columns if column not in table]:
-        raise ValueError(f"design= lacks {listing(absent)}, whose effect is to be taken off.")
+        raise ValueError(
+            f"design= lacks {listing(absent)}, whose effect is to be taken off. Add it."
+        )
     known, wanted = (
         pd.MultiIndex.from_frame(part[columns].astype(object).map(_as_text))
         for part in (design.table.iloc[rows], table)
@@ -178,15 +183,18 @@ class Training:
             shares @ spread,
         )
 
-    def split(self, values: Floats, cells: Ints) -> tuple[Floats, Floats, Floats]:
+    def split(
+        self, values: Floats, cells: Ints, weights: float | Floats = 1
+    ) -> tuple[Floats, Floats, Floats]:
         """Return the training rows' coordinates, their predictors, and a root of the effect.
 
         ``spread @ root`` has the inner products of the effect in as few columns as it has
-        degrees of freedom, and PLS needs no more of its targets.
+        degrees of freedom, and PLS needs no more of its targets. A row of weight w stands for
+        w² rows, and is w times their mean.
         """
-        coordinates = self.basis[cells].T @ values
+        coordinates = (weights * self.basis[cells]).T @ values
         core = self.estimator @ coordinates
         root = flipped(np.asarray(np.linalg.qr(flipped(core), mode="r")))
-        predictors = self.removed[cells] @ -coordinates
+        predictors = weights * self.removed[cells] @ -coordinates
         predictors += values
         return coordinates, predictors, root

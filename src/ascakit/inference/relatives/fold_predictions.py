@@ -1,38 +1,33 @@
-"""ANOVA-PLS in every fold: from shared inner products where that is exact, else by refitting."""
+"""ANOVA-PLS in every fold: from inner products or downdates where exact, else by refitting."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import groupby
 
 import numpy as np
 
-from ascakit._groups import spans
+from ascakit._groups import first_rows, spans
 from ascakit._linalg import column_squares, compressed, row_products
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._types import Floats, Ints
 from ascakit.factorize import ASCAModel
-from ascakit.inference.relatives.held_out import Fold, Tally, gathered
-from ascakit.preprocess.scaling import Auto, Pareto
+from ascakit.inference.relatives.held_out import Fold, Prediction, Tally
+from ascakit.inference.uncertainty.downdates import (
+    BATCH_ENTRIES,
+    SAFE_SHARE,
+    Downdates,
+    downdating_pays,
+    only_rescales,
+)
 
-# A smaller share of a sum of squares keeps too few digits as a difference, or in inner products.
-_SAFE_SHARE = 1e-5
 _ROUNDING = 1e-28
 _RIDGE = 1e-14  # of the trace; it lets rows repeat
-_BATCH_ENTRIES, _BLOCK_ENTRIES = 1 << 19, 1 << 15
+_BLOCK_ENTRIES = 1 << 15
 _LEAST_SHARING = 16
 
 Rows = tuple[Floats, Floats]
-
-
-def _in_cell_order(fold: Fold) -> Fold:
-    """Sort the rows, so that folds with the same maps have the same design."""
-    train, out = (np.argsort(fold.cell[rows], kind="stable") for rows in (fold.train, fold.out))
-    groups = None if fold.groups is None else fold.groups[out]
-    return replace(fold, train=fold.train[train], out=fold.out[out], groups=groups)
 
 
 def _weighted_products(values: Floats, weights: Floats) -> Floats:
@@ -54,12 +49,13 @@ def _rescaled(values: Floats, power: float | Floats, folds: Sequence[Fold]) -> I
     total, apart = column_squares(values), []
     weights = np.empty((len(folds), len(total)))
     for weight, fold in zip(weights, folds, strict=True):
-        out, size = values[fold.out], len(fold.train)
+        out, train = values[fold.out], fold.train
+        size = len(train)
         left = total - column_squares(out) - np.square(out.sum(axis=0)) / size
-        unsafe = np.flatnonzero(left < _SAFE_SHARE * total)
+        unsafe = np.flatnonzero(left < SAFE_SHARE * total)
         # The centre of all rows may lie far from that of the training rows.
-        shifted = values[:, unsafe] - values[fold.train[0], unsafe]
-        left[unsafe] = size * shifted[fold.train].var(axis=0)
+        shifted = values[:, unsafe] - values[train[0], unsafe]
+        left[unsafe] = size * shifted[train].var(axis=0)
         # A variable that is constant in the training rows counts for nothing.
         left[left <= _ROUNDING * total] = np.inf
         weight[:] = (total / left * ((size - 1) / (len(values) - 1))) ** power
@@ -67,8 +63,9 @@ def _rescaled(values: Floats, power: float | Floats, folds: Sequence[Fold]) -> I
         weight[unsafe] = 0
     for fold, shared, own in zip(folds, _weighted_products(values, weights), apart, strict=True):
         # Only the training rows are factorised: a left-out outlier would drown them.
-        products = (shared + own @ own.T)[fold.train]
-        inner = products[:, fold.train]
+        train = fold.train
+        products = (shared + own @ own.T)[train]
+        inner = products[:, train]
         inner[np.diag_indices(len(inner))] += _RIDGE * inner.trace() or 1
         root = np.asarray(np.linalg.cholesky(inner))
         yield root, np.asarray(np.linalg.solve(root, products[:, fold.out])).T
@@ -78,60 +75,83 @@ def _chosen(values: Floats, folds: Sequence[Fold]) -> Iterator[Rows]:
     return ((values[fold.train], values[fold.out]) for fold in folds)
 
 
-def _stacked(
-    rows_of: Callable[[Sequence[Fold]], Iterator[Rows]],
-    count: int,
-    classes: Ints | None,
-    folds: Sequence[Fold],
-) -> list[Tally]:
-    """Predict the folds that share their maps as one stack of data sets."""
-    alike: dict[int, list[tuple[Fold, Floats, Floats]]] = defaultdict(list)
-    for fold, rows in zip(folds, rows_of(folds), strict=True):
-        alike[id(fold.maps)].append((fold, *rows))
-    tallies = {}
-    for group in alike.values():
-        own, train, out = zip(*group, strict=True)
-        found = own[0].predict(np.stack(train), np.stack(out), count, classes)
-        for i, fold in enumerate(own):
-            predicted = None if found.predicted is None else found.predicted[i]
-            tallies[fold] = Tally(found.press[i], predicted)
-    return [tallies[fold] for fold in folds]
+def _stacked(rows_of: Callable[[Sequence[Fold]], Iterator[Rows]], folds: Sequence[Fold]) -> Tally:
+    """Predict the folds of each kind as one stack of data sets."""
+    tallies = []
+    for _, group in groupby(zip(folds, rows_of(folds), strict=True), lambda pair: pair[0].kind):
+        own, rows = zip(*group, strict=True)
+        found = own[0].predict(*map(np.stack, zip(*rows, strict=True)))
+        tallies.append(found.unstacked(np.concatenate([fold.out for fold in own])))
+    return Tally.gathered(tallies)
 
 
-def _refitted(model: ASCAModel, count: int, classes: Ints | None, fold: Fold) -> Tally:
-    return fold.predict(*fold.preprocessed(model), count, classes)
+def _refitted(model: ASCAModel, fold: Fold) -> Tally:
+    return fold.predict(*fold.preprocessed(model))
+
+
+def _as_given(values: Floats, fold: Fold) -> Tally:
+    return fold.predict(values[..., fold.train, :], values[..., fold.out, :])
+
+
+def _downdated(job: Prediction, table: Downdates, rows: Ints) -> Tally:
+    """Predict each row of a batch from the cell means and the scatter of the others."""
+    roots = np.sqrt(table.counts - (np.arange(len(table.counts)) == table.cell[rows[0]]))
+    train = np.hstack([roots[:, None] * table.means_without(rows), table.roots_without(rows)])
+    # The rows of the scatter have no weight in any cell.
+    padding = 0, len(table.root)
+    summary = np.pad(first_rows(table.cell), padding), np.pad(roots, padding)
+    scales, fold = table.scales(rows), Fold(job, rows[:1])
+    return fold.predict(train * scales, table.values[rows, None] * scales, summary).unstacked(rows)
+
+
+def _by_downdates(
+    job: Prediction,
+    table: Downdates,
+    otherwise: Callable[[Fold], Tally],
+    progress: ProgressOption = False,
+    executor: Executor | None = None,
+) -> Tally:
+    work = partial(_downdated, job, table)
+    unsafe = [otherwise(Fold(job, row)) for row in np.flatnonzero(~table.safe)[:, None]]
+    safe = repeated(work, table.batches(), "Batches of folds", progress, executor)
+    return Tally.gathered([*unsafe, *safe])
 
 
 def _needs_refits(model: ASCAModel) -> bool:
-    data, scalings = model.decomposition, model.pipeline.scalings
-    learns = any(learned is not None for _, learned in model.preprocessing.steps)
-    by_sd = all(type(scaling) in (Auto, Pareto) for scaling in scalings)
-    in_products = by_sd and data.wide and data.residual_ss > _SAFE_SHARE * data.total_ss
-    return learns or model.responses.incomplete or (bool(scalings) and not in_products)
+    data = model.decomposition
+    in_products = data.wide and data.residual_ss > SAFE_SHARE * data.total_ss
+    return not only_rescales(model) or (bool(model.pipeline.scalings) and not in_products)
 
 
 def predict_folds(
-    model: ASCAModel,
-    folds: list[Fold],
-    count: int,
-    classes: Ints | None,
-    progress: ProgressOption,
-    executor: Executor | None,
+    model: ASCAModel, folds: list[Fold], progress: ProgressOption, executor: Executor | None
 ) -> Tally:
     """Predict every fold's left-out rows.
 
     A centre that all rows share does no harm: it cancels with each fold's own intercept.
     """
+    data, cell, refit = model.decomposition, model.design.space.cell, partial(_refitted, model)
+    if only_rescales(model) and downdating_pays(data.shape, cell, len(folds)):
+        table = Downdates.of(model.preprocessing.apply(model.responses), cell, data.scale_power)
+        return _by_downdates(folds[0].job, table, refit, progress, executor)
     if _needs_refits(model):
-        predict = partial(_refitted, model, count, classes)
-        return gathered(folds, list(repeated(predict, folds, "Folds", progress, executor)))
-    data = model.decomposition
+        return Tally.gathered(repeated(refit, folds, "Folds", progress, executor))
     if model.pipeline.scalings:
         rows_of = partial(_rescaled, model.preprocessing.apply(model.responses), data.scale_power)
     else:
         rows_of = partial(_chosen, compressed(data.values()))
-    folds, size = [*map(_in_cell_order, folds)], data.shape[0] * min(data.shape)
-    batches = [folds[part] for part in spans(len(folds), max(_BATCH_ENTRIES // size, 1))]
-    work = partial(_stacked, rows_of, count, classes)
-    tallies = repeated(work, batches, "Batches of folds", progress, executor)
-    return gathered(folds, [*chain.from_iterable(tallies)])
+    size = data.shape[0] * min(data.shape)
+    batches = [folds[part] for part in spans(len(folds), max(BATCH_ENTRIES // size, 1))]
+    work = partial(_stacked, rows_of)
+    return Tally.gathered(repeated(work, batches, "Batches of folds", progress, executor))
+
+
+def predict_draws(draws: Floats, folds: list[Fold]) -> Tally:
+    """Predict every fold in each of a stack of tables, which need no more preprocessing."""
+    job = folds[0].job
+    if not downdating_pays(draws.shape, cell := job.design.space.cell, len(folds)):
+        return Tally.gathered(_as_given(draws, fold) for fold in folds)
+    each = [_by_downdates(job, Downdates.of(y, cell, 0), partial(_as_given, y)) for y in draws]
+    predicted = [tally.predicted for tally in each if tally.predicted is not None]
+    press = np.stack([tally.press for tally in each])
+    return Tally(each[0].rows, press, np.stack(predicted) if predicted else None)

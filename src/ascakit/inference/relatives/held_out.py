@@ -1,12 +1,14 @@
 """Leaving units out of an ANOVA-PLS fit, and predicting them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from ascakit._checks import listing
-from ascakit._groups import constant_within, indicator
+from ascakit._groups import constant_within, indicator, members_by_size
 from ascakit._linalg import flipped
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
@@ -14,6 +16,7 @@ from ascakit.factorize import ASCAModel
 from ascakit.factorize.effects import variables_of
 from ascakit.factorize.relatives.partial_least_squares import LDA, PLS, squares
 from ascakit.factorize.relatives.prediction import Training
+from ascakit.inference.uncertainty.fold_failure import fold_failure
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 
 
@@ -40,86 +43,149 @@ class Tally:
 
     Attributes
     ----------
+    rows : ndarray
     press : ndarray
         The squared errors with 0, 1, ... components.
     predicted : ndarray or None
         Component counts x rows: the class of each.
     """
 
+    rows: Ints
     press: Floats
     predicted: Ints | None
+
+    @classmethod
+    def gathered(cls, tallies: Iterable[Self]) -> Self:
+        """Add up the folds, with the predictions in the order of the samples."""
+        every = list(tallies)
+        rows, press = np.concatenate([t.rows for t in every]), np.sum([t.press for t in every], 0)
+        order, parts = np.argsort(rows), [t.predicted for t in every if t.predicted is not None]
+        return cls(rows[order], press, np.concatenate(parts, -1)[..., order] if parts else None)
+
+    def unstacked(self, rows: Ints) -> Self:
+        """Add up a stack of folds of one data set, which left out these rows."""
+        predicted = None if self.predicted is None else np.hstack([*self.predicted])
+        return type(self)(rows, self.press.sum(axis=0), predicted)
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """What the folds of one cross-validation share.
+
+    Attributes
+    ----------
+    count : int
+        The number of components.
+    classes : ndarray or None
+        Each sample's class.
+    groups : ndarray or None
+        Each sample's subject or block, if a left-out one is centred on its own mean.
+    room : int
+        How many entries of the folds' bases may be kept for another pass.
+    """
+
+    design: Design
+    terms: tuple[str, ...]
+    count: int
+    classes: Ints | None
+    groups: Ints | None
+    room: int
+    _kept: dict[bytes, Training] = field(default_factory=dict)
+
+    @cached_property
+    def by_cell(self) -> Ints:
+        """The rows in the order of their cells, so that folds of one kind have one design."""
+        return np.argsort(self.design.space.cell, kind="stable")
+
+    def folds(self, fold: Ints) -> list["Fold"]:
+        """Take each sample's fold. Folds of one kind come together."""
+        stacks = members_by_size(fold[self.by_cell])
+        folds = (Fold(self, self.by_cell[places]) for stack in stacks for places in stack)
+        return sorted(folds, key=lambda one: one.kind)
+
+    def maps(self, fold: "Fold") -> Training:
+        """Return the maps of a fold's training rows. Keep the latest and what there is room for.
+
+        With a covariate each fold has its own, and each has a row for every sample.
+        """
+        if (maps := self._kept.get(fold.kind)) is None:
+            try:
+                maps = Training.of(self.design, self.terms, fold.train)
+            except ValueError as error:
+                out = np.sort(fold.out)
+                raise fold_failure(self.design, " + ".join(self.terms), out, error) from error
+            cells, rank = maps.basis.shape
+            if len(self._kept) * cells * rank > self.room:
+                with suppress(KeyError):  # another thread may have done it
+                    self._kept.popitem()
+            self._kept[fold.kind] = maps
+        return maps
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """The rows that are trained on, those that are left out, and the maps of the former.
+    """The rows that are left out. Those that are trained on are listed only when needed."""
 
-    `groups` holds the left-out rows' subjects or blocks, if each is centred on its own mean.
-    """
-
-    train: Ints
+    job: Prediction
     out: Ints
-    cell: Ints
-    maps: Training
-    groups: Ints | None
 
-    @classmethod
-    def every(
-        cls, design: Design, terms: tuple[str, ...], fold: Ints, centring: str | None
-    ) -> list[Self]:
-        """Set up the folds. Those that leave the same numbers in the cells share their maps."""
-        cell, folds = design.space.cell, []
-        groups = design.levels(design.terms[centring].factors) if centring else None
-        known: dict[bytes, Training] = {}
-        for number in range(int(fold.max()) + 1):
-            train, out = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
-            if (key := np.sort(cell[out]).tobytes()) not in known:
-                try:
-                    known[key] = Training.of(design, terms, train)
-                except ValueError as error:
-                    raise ValueError(
-                        f"{' + '.join(terms)!r} cannot be cross-validated: the model does not fit "
-                        f"without the samples {listing(design.table.index[out])}. Try folds='loo', "
-                        f"or a formula whose cells all have two units or more. {error}"
-                    ) from error
-            own = None if groups is None else np.unique(groups[out], return_inverse=True)[1]
-            folds.append(cls(train, out, cell, known[key], own))
-        return folds
+    @property
+    def kind(self) -> bytes:
+        """Is the same for folds that leave the same numbers in the cells."""
+        return self.job.design.space.cell[self.out].tobytes()
+
+    @property
+    def train(self) -> Ints:
+        """The other rows, in the order of their cells."""
+        rows = self.job.by_cell
+        return rows[~np.isin(rows, self.out)]
 
     def preprocessed(self, model: ASCAModel) -> tuple[Floats, Floats]:
         """Return the training and left-out rows, as the training rows alone say to treat them."""
         new, table = model.responses.take(self.out), model.design.table.iloc[self.out]
+        train = self.train
+        self.job.maps(self)  # explains a design that does not fit
         if model.responses.incomplete:
-            trained = model.refit(self.train)
+            trained = model.refit(train)
             # Zero is the training mean, which knows nothing of the sample's level.
             held_out = np.nan_to_num(trained.preprocessing.apply(new, table))
             return trained.decomposition.values(), held_out
-        design = model.design.take(self.train)
-        learned, values = model.pipeline.fit(model.responses.take(self.train), design)
+        learned, values = model.pipeline.fit(model.responses.take(train), model.design.take(train))
         return values, learned.apply(new, table)
 
-    def predict(self, train: Floats, out: Floats, count: int, classes: Ints | None) -> Tally:
-        """Fit the training rows, and judge the predictions of the others."""
-        maps, trained, left_out = self.maps, self.cell[self.train], self.cell[self.out]
-        coordinates, predictors, root = maps.split(train, trained)
-        pls = PLS.fit(predictors, maps.spread[trained] @ root, count)
+    def predict(
+        self, train: Floats, out: Floats, summary: tuple[Ints, Floats] | None = None
+    ) -> Tally:
+        """Fit the training rows, and judge the predictions of the others.
+
+        `train` may be a shorter table with the same cross-products. `summary` then has, for each
+        of its rows, a sample of the same cell, and the root of the count that it stands for.
+        """
+        job, maps, cell = self.job, self.job.maps(self), self.job.design.space.cell
+        rows, weights = summary or (self.train, np.ones(train.shape[-2]))
+        trained, left_out = cell[rows], cell[self.out]
+        coordinates, predictors, root = maps.split(train, trained, weights[:, None])
+        pls = PLS.fit(predictors, weights[:, None] * maps.spread[trained] @ root, job.count)
         scores = pls.rotations @ flipped(out - maps.baseline[left_out] @ coordinates)
-        if self.groups is not None:
-            members = indicator(self.groups)
+        if job.groups is not None:
+            members = indicator(np.unique(job.groups[self.out], return_inverse=True)[1])
             scores = scores - (scores @ (members / members.sum(axis=0))) @ members.T
         targets = (maps.spread[left_out] @ root)[..., None, :, :]
         fitted = (scores[..., None] * pls.target_loadings[..., None, :]).cumsum(axis=-3)
         press = np.concatenate([squares(targets), squares(targets - fitted)], axis=-1)
-        if classes is None:
-            return Tally(press, None)
-        present, codes = np.unique(classes[self.train], return_inverse=True)
-        return Tally(press, present[LDA.fit(pls.scores, codes).classify(scores)])
+        if job.classes is None:
+            return Tally(self.out, press, None)
+        present, codes = np.unique(job.classes[rows], return_inverse=True)
+        lda = _summary_lda(pls.scores, codes, weights) if summary else LDA.fit(pls.scores, codes)
+        return Tally(self.out, press, present[lda.classify(scores)])
 
 
-def gathered(folds: list[Fold], tallies: list[Tally]) -> Tally:
-    """Add up the folds, with the predictions in the order of the samples."""
-    press = np.sum([tally.press for tally in tallies], axis=0)
-    if not (parts := [tally.predicted for tally in tallies if tally.predicted is not None]):
-        return Tally(press, None)
-    order = np.argsort(np.concatenate([fold.out for fold in folds]))
-    return Tally(press, np.concatenate(parts, axis=-1)[..., order])
+def _summary_lda(scores: Floats, classes: Ints, weights: Floats) -> LDA:
+    """Fit an LDA to a few points with the class means and pooled covariance of a summary."""
+    members = indicator(classes) * weights[:, None]
+    sizes = np.square(members).sum(axis=0)
+    means = scores @ (members / sizes)
+    codes = np.r_[np.arange(len(sizes)), np.zeros(2 * len(classes), np.intp)]
+    within = (scores - means @ members.T) * np.sqrt(len(codes) / (2 * sizes.sum()))
+    points = np.concatenate([means, means[..., :1] + within, means[..., :1] - within], axis=-1)
+    return replace(LDA.fit(points, codes), sizes=sizes)

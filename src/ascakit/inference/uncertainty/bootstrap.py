@@ -1,4 +1,4 @@
-"""Bootstrap intervals for the loadings and scores of an effect."""
+"""Bootstrap intervals for the loadings of an effect, beside its cross-validated scores."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
@@ -15,12 +15,14 @@ from ascakit._result import Section
 from ascakit._types import Floats, Ints, Seed
 from ascakit.factorize.components import Components
 from ascakit.inference.resampling.draws import fixed_seed
+from ascakit.inference.uncertainty.fold_failure import unreplicated
 from ascakit.inference.uncertainty.intervals import LEAST_COSINE, Intervals, Moments, stretched
-from ascakit.inference.uncertainty.refitting import Refits, Refittable, fixed_terms
+from ascakit.inference.uncertainty.refitting import Model, Refits, fixed_terms
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
+from ascakit.inference.uncertainty.score_intervals import ScoreIntervals
 
-# Aligned loadings and scores, or why a draw has none.
-_Outcome: TypeAlias = tuple[Floats, Floats] | str
+# Aligned loadings, or why a draw has none.
+_Outcome: TypeAlias = Floats | str
 
 _LEAST_RESAMPLES = 20
 
@@ -46,10 +48,11 @@ class Bootstrap(Intervals):
     def _sections(self) -> Iterator[Section]:
         yield from Components._sections(self)
         yield (
-            f"Pointwise {100 * self.confidence:g}% intervals from "
+            f"Pointwise {100 * self.confidence:g}% intervals of the loadings from "
             f"{counted(self.n_resamples, 'bootstrap draw')} of {self.scheme}; "
             f"{self.n_discarded:,} discarded."
         )
+        yield self._scores_note()
         if 1 < self.n_components == len(self.loadings):
             yield (
                 "With as many components as variables, every draw can be turned to match the "
@@ -60,7 +63,7 @@ class Bootstrap(Intervals):
 
 
 def bootstrap(
-    model: Refittable,
+    model: Model,
     term: str,
     n_components: int | None = None,
     *,
@@ -76,16 +79,20 @@ def bootstrap(
     blocks, these are drawn whole, within their groups. Each draw repeats the preprocessing, the
     fit and the component analysis, and is turned to match the model's loadings.
 
+    Scores on loadings that were fitted to the same samples lie too far from zero, in every draw as
+    in the data. So the scores and their intervals come from up to 20 folds of left-out units, and
+    do not depend on the draws.
+
     Parameters
     ----------
-    model : ASCAModel
-        Or any model with ``refit`` and ``sca``.
+    model : ASCAModel, RMASCA or LiMMPCA
     term : str
         A fixed term, or a sum of them.
     n_components : int, optional
         The default is that of ``model.sca(term)``.
     n_resamples : int, default 250
-        The number of draws. The widths have a Monte Carlo error of 1 / sqrt(2 n_resamples).
+        The number of draws. The loadings' intervals have a Monte Carlo error of
+        1 / sqrt(2 n_resamples) of their width.
     confidence : float, default 0.95
         For each interval apart.
     rng : int or numpy.random.Generator, optional
@@ -102,17 +109,24 @@ def bootstrap(
     Notes
     -----
     Percentiles of the draws are too narrow in small cells, and repeat the bias of the estimate.
-    So an interval is the estimate plus or minus Student's t times the bootstrap standard error,
-    whose variance is raised by n / (n - 1) for cells of n units. Noise in many variables also
-    shrinks unit-length loadings and stretches scores. The draws show by how much, and each
-    interval is extended to the values that undo it.
+    So a loading's interval is the estimate plus or minus Student's t times the bootstrap standard
+    error, whose variance is raised by n / (n - 1) for cells of n units. Noise in many variables
+    also shrinks unit-length loadings. The draws show by how much, and each interval is extended to
+    the values that undo it.
 
-    Turning the draws holds the axes fixed within the components' span, so the intervals do not
-    say how well two components are told apart. With as many components as variables the
+    A score's interval covers the level's true effect on the folds' loadings. Its variance is the
+    cluster-robust one of Bell and McCaffrey, plus the covariance of folds that train on each other.
+    Units are dealt to the folds in the order of the rows.
+
+    Turning the draws holds the axes fixed within the components' span, so the loadings' intervals
+    do not say how well two components are told apart. With as many components as variables the
     loadings cannot vary at all. Test the term first: noise has components too.
 
     References
     ----------
+    Bell and McCaffrey (2002). Bias reduction in standard errors for linear regression with
+    multi-stage samples. Survey Methodology 28, 169-181.
+
     Timmerman, Kiers and Smilde (2007). Estimating confidence intervals for principal component
     loadings. British Journal of Mathematical and Statistical Psychology 60, 295-314.
 
@@ -129,24 +143,23 @@ def bootstrap(
     n_resamples = check_count("n_resamples", n_resamples, _LEAST_RESAMPLES)
     confidence, seed = check_share("confidence", confidence), fixed_seed(rng)
     whole, units = model.sca(term, n_components), SamplingUnits.of(design, terms)
-    _check_replicated(units)
+    units.check_replicated()
     refits = Refits.of(model, whole)
     draws = partial(_draw, refits, units, seed)
     outcomes = repeated(draws, range(n_resamples), "Bootstrap draws", progress, executor)
-    loadings, scores = _gathered(outcomes, whole, units)
+    loadings = _gathered(outcomes, refits, units)
 
     effect = design.effect_map(terms)
     small_cells = _SmallCells.of(design.space.row_basis @ effect.estimator.T, units, confidence)
     spread, cell = design.space.basis @ effect.span, design.space.cell
-    variance, axis_width = small_cells.factors(scores.origin.T @ spread[cell])
+    variance, axis_width = small_cells.factors(whole.scores.to_numpy().T @ spread[cell])
     # A draw is to the estimate as the estimate is to the truth, but for the cells' smallness.
     drawn_cosine = np.clip((loadings.mean * loadings.origin).sum(axis=0), LEAST_COSINE, 1)
     cosine = np.sqrt(np.maximum(1 - variance * (1 / drawn_cosine**2 - 1), LEAST_COSINE**2))
-    cell_width = small_cells.factors(spread)[1][cell, None]
     return Bootstrap.around(
         whole,
         stretched(loadings.origin, axis_width / drawn_cosine * loadings.sd, 1 / cosine),
-        stretched(scores.origin, cell_width * scores.sd, cosine),
+        ScoreIntervals.of(model, whole, confidence, progress, executor),
         confidence=confidence,
         n_resamples=n_resamples,
         n_discarded=n_resamples - loadings.count,
@@ -164,33 +177,22 @@ def _draw(refits: Refits, units: SamplingUnits, seed: int, number: int) -> _Outc
         return str(error)
 
 
-def _gathered(
-    outcomes: Iterable[_Outcome], whole: Components, units: SamplingUnits
-) -> tuple[Moments, Moments]:
-    loadings, scores = Moments(whole.loadings.to_numpy()), Moments(whole.scores.to_numpy())
-    reasons = []
+def _gathered(outcomes: Iterable[_Outcome], refits: Refits, units: SamplingUnits) -> Moments:
+    loadings, reasons = Moments(refits.loadings), []
     for outcome in outcomes:
         if isinstance(outcome, str):
             reasons.append(outcome)
         else:
-            loadings.add(outcome[0])
-            scores.add(outcome[1])
+            loadings.add(outcome)
     if len(reasons) > loadings.count:
+        cure = unreplicated(refits.model.design, refits.term) or (
+            f"Simplify the formula, or ask for fewer components. {reasons[-1]}"
+        )
         raise ValueError(
             f"Only {loadings.count:,} of {loadings.count + len(reasons):,} draws of {units} could "
-            "be fitted, too few to stand for the rest. Simplify the formula, or ask for fewer "
-            f"components. {reasons[-1]}"
+            f"be fitted, too few to stand for the rest. {cure}"
         )
-    return loadings, scores
-
-
-def _check_replicated(units: SamplingUnits) -> None:
-    if units.sizes.max() < 2:
-        raise ValueError(
-            f"There is nothing to resample: of the {units}, each is alone in its cell. If a factor "
-            "stands for blocks or subjects, make it random, as in 'A + (1|block)'. Otherwise leave "
-            "a factor without effect out of the formula, or use cross_validated_scores."
-        )
+    return loadings
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,13 @@
 """Regions around the levels of an effect, from scores on axes that the samples did not choose."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from ascakit._groups import first_rows
-from ascakit._linalg import RANK_TOLERANCE, column_squares, row_squares
+from ascakit._linalg import RANK_TOLERANCE, row_squares
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
@@ -15,7 +16,6 @@ from ascakit.factorize.effects import Effect, error_parts, error_variances
 from ascakit.inference.uncertainty.refitting import effect_weights
 
 KINDS = ("confidence", "data")
-_STANDARD_ERRORS = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +56,15 @@ class LevelSpread:
 
     @classmethod
     def of(
-        cls, design: Design, scores: Decomposition, terms: tuple[str, ...], fitted: Floats | None
+        cls,
+        design: Design,
+        scores: Decomposition,
+        terms: tuple[str, ...],
+        shared: Callable[[Floats, int], Floats],
     ) -> Self:
         """Estimate both from the error terms of cross-validated scores.
 
-        `fitted` holds the whole model's scores, or None if all folds must have the same axes.
+        `shared` takes the variances of the samples' levels and their df, as `shared_deviations`.
         """
         level = design.levels([f for name in terms for f in design.terms[name].factors])
         rows, errors, cell = first_rows(level), error_parts(design, terms), design.space.cell
@@ -70,11 +74,10 @@ class LevelSpread:
         in_mean = _excess(influence @ np.bincount(cell, noise), influence @ design.space.counts)
         in_level = _excess(np.bincount(level, noise), np.bincount(level))
         of_means = in_mean * _pooled_covariances(design, scores, terms, rows)
-        if fitted is not None:
-            centers = Effect.of(design, scores, terms).matrix()
-            factors = _for_shared_training(centers[rows], fitted[rows], of_means)
-            of_means *= np.sqrt(np.outer(factors, factors))
-        return cls(rows, of_means, in_level * pooled, min(design.df[name] for name in errors))
+        df = min(design.df[name] for name in errors)
+        deviations = shared(np.einsum("lcc->lc", of_means)[level], df)[rows]
+        of_means += deviations[:, :, None] * deviations[:, None]
+        return cls(rows, of_means, in_level * pooled, df)
 
     def shapes(self, kind: str, confidence: float) -> Floats:
         """Scale the covariances by Hotelling's limit for all of the components."""
@@ -105,17 +108,6 @@ def _scatter(
 def _excess(observed: Floats | Ints, expected: Floats | Ints) -> Floats:
     ratio = observed / np.where(expected > 0, expected, np.inf)
     return np.maximum(ratio, 1)[:, None, None]
-
-
-def _for_shared_training(centers: Floats, fitted: Floats, covariances: Floats) -> Floats:
-    """Return each component's factor on the variance of means, since folds train on each other.
-
-    It is 2 where the loadings are all noise, and 1 where cross-validation retains the whole effect.
-    Chance raises the retained share just when a mean is far off, so its lower bound is used.
-    """
-    errors = np.sqrt(np.einsum("lcc->lc", covariances))
-    retained = centers * fitted - _STANDARD_ERRORS * errors * np.abs(fitted)
-    return np.asarray(2 - np.clip(retained.sum(axis=0) / column_squares(fitted), 0, 1))
 
 
 def _pooled_covariances(

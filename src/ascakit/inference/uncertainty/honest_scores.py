@@ -9,25 +9,17 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import as_names, check_choice, check_share, counted, listing
-from ascakit._linalg import joined, orthonormal
 from ascakit._progress import ProgressOption
-from ascakit._repetitions import repeated
 from ascakit._result import Section
-from ascakit._types import Bools, Floats, Ints
-from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Components, Projected
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effects import Effect, error_parts
+from ascakit.inference.uncertainty.effect_estimator import EffectEstimator
 from ascakit.inference.uncertainty.ellipses import KINDS, Ellipse, LevelSpread
-from ascakit.inference.uncertainty.refitting import (
-    Refittable,
-    fixed_terms,
-    procrustes,
-    scores_and_loadings,
-)
-from ascakit.inference.uncertainty.sampling_units import SamplingUnits
-from ascakit.preprocess.intake import Responses
+from ascakit.inference.uncertainty.refitting import Model, fixed_terms
+from ascakit.inference.uncertainty.rotated_folds import RotatedFolds
+from ascakit.inference.uncertainty.shared_training import shared_deviations
 
 _DEFAULT_COMPONENTS = 2
 
@@ -85,9 +77,8 @@ class CrossValidatedScores(Projected):
         The regions are those of Liland et al. (2018), with the error term's own degrees of
         freedom and the exact variance of a centred effect. The levels share one error covariance,
         which is scaled up for those that are noisier. Folds train on each other, which up to
-        doubles the variance of a level's mean. So it is multiplied by 2 less a lower bound on the
-        share of the fitted effect that cross-validation retains. Overlap of two regions is no
-        test of their difference.
+        doubles the variance of a level's mean; that covariance is added. Overlap of two regions is
+        no test of their difference.
 
         References
         ----------
@@ -117,7 +108,7 @@ class CrossValidatedScores(Projected):
 
 
 def cross_validated_scores(
-    model: Refittable,
+    model: Model,
     term: str,
     n_components: int | None = None,
     *,
@@ -131,8 +122,7 @@ def cross_validated_scores(
 
     Parameters
     ----------
-    model : ASCAModel
-        Or any model with ``refit``, ``sca`` and ``transform``.
+    model : ASCAModel, RMASCA or LiMMPCA
     term : str
         A fixed term, or a sum of them.
     n_components : int, optional
@@ -159,8 +149,8 @@ def cross_validated_scores(
 
     The intercept and other terms are taken off by the model without `term`. That fit is
     uncorrelated with the loadings, whereas the full model's intercept is not, and would push
-    left-out units towards the wrong level. A missing value of a left-out sample is replaced by
-    the variable's mean in the training samples, which knows nothing of its level.
+    left-out units towards the wrong level. Where values are missing, the observed ones of that
+    variable and cell are weighted up to stand for them.
 
     References
     ----------
@@ -182,23 +172,18 @@ def cross_validated_scores(
             f"{term!r} has no error term, so nothing replicates it and nothing can be left out. "
             "Remove the highest interaction from the formula."
         )
-    whole, units = model.sca(term, n_components), SamplingUnits.of(design, terms)
+    whole, estimator = model.sca(term, n_components), EffectEstimator.by_least_squares(model, terms)
     if n_components is None and whole.n_components > _DEFAULT_COMPONENTS:
         whole = model.sca(term, _DEFAULT_COMPONENTS)
-    fold, errors = units.folds(folds), error_parts(design, terms)
-    kept, n_folds = _estimated_directions(design, terms, errors), int(fold.max()) + 1
+    fold, errors = estimator.units.folds(folds), error_parts(design, terms)
+    fitting = RotatedFolds(model, whole.term, whole.loadings.to_numpy(), estimator)
+    crossed = fitting.leaving_out(fold, progress, executor)
 
-    projected = np.empty(whole.scores.shape)
-    project = partial(_project_without, model, whole, fold)
-    for number, scores in enumerate(repeated(project, range(n_folds), "Folds", progress, executor)):
-        out = fold == number
-        projected[out] = Decomposition.of(scores, design.space).keeping(kept)[out]
-
-    split = Decomposition.of(projected, design.space)
+    split = Decomposition.of(estimator.covariance.power(0.5, crossed.whitened), design.space)
     centers, scatter = (Effect.of(design, split, part).matrix() for part in (terms, errors))
     fitted = whole.scores
     has_levels = not any(design.terms[name].covariates for name in terms)
-    chosen = fitted.to_numpy() if whole.n_components < len(whole.loadings) else None
+    shared = partial(shared_deviations, fitting, crossed)
     return CrossValidatedScores(
         method=f"Cross-validated {whole.method}",
         term=whole.term,
@@ -212,38 +197,6 @@ def cross_validated_scores(
         augmented_with=" + ".join(errors),
         units=None if RESIDUALS in errors else design.unit_labels(errors).set_axis(fitted.index),
         folds=pd.Series(fold, fitted.index, name="fold"),
-        scheme=f"{units}, in {counted(n_folds, 'fold')}",
-        _spread=LevelSpread.of(design, split, terms, chosen) if has_levels else None,
+        scheme=f"{estimator.units}, in {counted(crossed.n_folds, 'fold')}",
+        _spread=LevelSpread.of(design, split, terms, shared) if has_levels else None,
     )
-
-
-def _estimated_directions(
-    design: Design, terms: tuple[str, ...], errors: tuple[str, ...]
-) -> Floats:
-    """Span the part of a fit that some effects are estimated from. The rest is nuisance."""
-    effects = (orthonormal(design.effect_map([name]).estimator.T) for name in terms)
-    return joined([*effects, *(design.space.hypotheses[n] for n in errors if n != RESIDUALS)])
-
-
-def _project_without(model: Refittable, whole: Components, fold: Ints, number: int) -> Floats:
-    """Project all samples on the loadings of a fit without some, turned to match the model's."""
-    term, count, out = whole.term, whole.n_components, fold == number
-    try:
-        trained = model.refit(~out)
-        loadings = scores_and_loadings(trained, term, count)[1]
-        every, table = _completed(model.responses, ~out), model.design.table.reset_index(drop=True)
-        scores = trained.transform(every, term, count, design=table).to_numpy()
-    except ValueError as error:
-        raise ValueError(
-            f"{term!r} cannot be cross-validated: the model does not fit without the samples "
-            f"{listing(model.responses.samples[out])}. Try folds='loo', fewer components, or a "
-            f"formula whose cells all have two units or more. The refit said: {error}"
-        ) from error
-    return np.asarray(scores @ procrustes(loadings, whole.loadings.to_numpy()))
-
-
-def _completed(responses: Responses, training: Bools) -> pd.DataFrame:
-    values = responses.values
-    if responses.incomplete:
-        values = np.where(np.isnan(values), np.nanmean(values[training], axis=0), values)
-    return pd.DataFrame(values, columns=responses.variables, copy=False)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ascakit._types import Floats
 from ascakit.factorize.components import Components
+from ascakit.inference.uncertainty.score_intervals import ScoreIntervals
 
 _Bounds: TypeAlias = tuple[Floats, Floats]
 
@@ -18,18 +19,23 @@ LEAST_COSINE = 1e-3
 class Intervals(Components):
     """The components of an effect, with an interval for each loading and score.
 
-    It has the attributes of :class:`~ascakit.factorize.Components`, and these.
+    It has the attributes of :class:`~ascakit.factorize.Components`, and these. The loadings and
+    percents are those of the whole model. ``scores`` are cross-validated, and so smaller than those
+    of ``model.sca(term)``, which noise pushes away from zero.
 
     Attributes
     ----------
     loadings_low, loadings_high : DataFrame
         Variables x components.
     scores_low, scores_high : DataFrame
-        Samples x components, like ``scores``: each sample has the interval of its level.
+        Samples x components, like ``scores``: each sample has the interval of its level. It
+        covers the level's true effect on loadings that were fitted without the units projected.
     confidence : float
         It holds for each interval apart.
     scheme : str
         What was resampled within what, or left out.
+    n_folds : int
+        The refits that the scores rest on.
     """
 
     loadings_low: pd.DataFrame
@@ -38,17 +44,28 @@ class Intervals(Components):
     scores_high: pd.DataFrame
     confidence: float
     scheme: str
+    n_folds: int
 
     @classmethod
-    def around(cls, whole: Components, loadings: _Bounds, scores: _Bounds, **own: Any) -> Self:
-        """Label the low and high ends. No loading can lie beyond 1."""
-        ends = {"loadings": np.clip(loadings, -1, 1), "scores": np.asarray(scores)}
-        for part, pair in ends.items():
-            like = getattr(whole, part)
-            for end, values in zip(("low", "high"), pair, strict=True):
-                own[f"{part}_{end}"] = pd.DataFrame(values, like.index, like.columns)
+    def around(
+        cls, whole: Components, loadings: _Bounds, levels: ScoreIntervals, **own: Any
+    ) -> Self:
+        """Label the scores, and the low and high ends. No loading can lie beyond 1."""
+        tables = {
+            "loadings_low": np.clip(loadings[0], -1, 1),
+            "loadings_high": np.clip(loadings[1], -1, 1),
+            "scores": levels.scores,
+            "scores_low": levels.scores - levels.margins,
+            "scores_high": levels.scores + levels.margins,
+        }
+        for name, values in tables.items():
+            like = whole.scores if name.startswith("scores") else whole.loadings
+            own[name] = pd.DataFrame(values, like.index, like.columns)
         shared = {field.name: getattr(whole, field.name) for field in fields(Components)}
-        return cls(**shared, **own)
+        return cls(**shared | own, n_folds=levels.n_folds)
+
+    def _scores_note(self) -> str:
+        return f"Scores are cross-validated in {self.n_folds} folds, with t intervals."
 
 
 class Moments:

@@ -1,4 +1,4 @@
-"""Jackknife intervals for the loadings and scores of an effect."""
+"""Jackknife intervals for the loadings of an effect, beside its cross-validated scores."""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from ascakit._checks import check_count, check_share, counted, listing
 from ascakit._progress import ProgressOption
@@ -15,9 +14,11 @@ from ascakit._repetitions import repeated
 from ascakit._result import Section
 from ascakit._types import Floats, Ints
 from ascakit.factorize.components import Components
+from ascakit.inference.uncertainty.fold_failure import unreplicated
 from ascakit.inference.uncertainty.intervals import LEAST_COSINE, Intervals, Moments, stretched
-from ascakit.inference.uncertainty.refitting import Refits, Refittable, fixed_terms
+from ascakit.inference.uncertainty.refitting import Model, Refits, fixed_terms
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
+from ascakit.inference.uncertainty.score_intervals import ScoreIntervals
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,38 +37,37 @@ class Jackknife(Intervals):
     def _sections(self) -> Iterator[Section]:
         yield from Components._sections(self)
         yield (
-            f"Pointwise {100 * self.confidence:g}% jackknife intervals from "
+            f"Pointwise {100 * self.confidence:g}% jackknife intervals of the loadings from "
             f"{counted(self.n_refits, 'refit')} that leave out {self.scheme}."
         )
+        yield self._scores_note()
 
 
 def _parts(units: SamplingUnits, most: int) -> tuple[Ints, Ints]:
     """Deal each stratum's units into parts. Return each sample's part, and each stratum's count."""
+    units.check_replicated()
     if units.sizes.min() < 2:
         raise ValueError(
             f"The jackknife leaves out {units}, so it needs two or more in each cell. Use "
             "bootstrap(model, term)."
         )
     counts, stratum = np.minimum(units.sizes, most), units.stratum
-    place = pd.Series(stratum).groupby(stratum).cumcount().to_numpy()
-    part = (counts.cumsum() - counts)[stratum] + place % counts[stratum]
+    part = (counts.cumsum() - counts)[stratum] + units.place % counts[stratum]
     return part[units.of_sample], counts
 
 
 def _refit_without(refits: Refits, part: Ints, number: int) -> Floats:
-    """Return the aligned loadings above the aligned scores."""
+    """Return the aligned loadings."""
     try:
-        return np.vstack(refits.aligned(np.flatnonzero(part != number)))
+        return refits.aligned(np.flatnonzero(part != number))
     except ValueError as error:
         absent = listing(refits.model.responses.samples[part == number])
-        raise ValueError(
-            f"The model does not fit without the samples {absent}. Use bootstrap(model, term), "
-            f"which discards such draws. The refit said: {error}"
-        ) from error
+        cure = unreplicated(refits.model.design, refits.term) or f"The refit said: {error}"
+        raise ValueError(f"The model does not fit without the samples {absent}. {cure}") from error
 
 
 def jackknife(
-    model: Refittable,
+    model: Model,
     term: str,
     n_components: int | None = None,
     *,
@@ -79,7 +79,8 @@ def jackknife(
     """Give intervals for loadings and level scores by leaving out subjects, with no randomness.
 
     The units are those of :func:`bootstrap`. Each refit repeats the preprocessing, and is turned
-    to match the model's loadings.
+    to match the model's loadings. The scores and their intervals are cross-validated, and the same
+    as those of :func:`bootstrap`.
 
     Parameters
     ----------
@@ -104,10 +105,10 @@ def jackknife(
 
     Notes
     -----
-    Percentiles of the refits would be far too narrow, since they share most of their data. An
-    interval is the estimate plus or minus Student's t times the stratified jackknife's standard
-    error, with Satterthwaite's df. It is extended for the shrinking of loadings and the stretching
-    of scores by noise, as in :func:`bootstrap`.
+    Percentiles of the refits would be far too narrow, since they share most of their data. A
+    loading's interval is the estimate plus or minus Student's t times the stratified jackknife's
+    standard error, with Satterthwaite's df. It is extended for the shrinking of loadings by noise,
+    as in :func:`bootstrap`.
 
     References
     ----------
@@ -127,7 +128,7 @@ def jackknife(
     confidence, units = check_share("confidence", confidence), SamplingUnits.of(design, terms)
     part, counts = _parts(units, check_count("folds", folds, 2))
     whole, n_refits = model.sca(term, n_components), int(counts.sum())
-    estimate, width = np.vstack([whole.loadings, whole.scores]), len(whole.loadings)
+    estimate = whole.loadings.to_numpy()
     variance, spread = np.zeros_like(estimate), np.zeros_like(estimate)
     refit = partial(_refit_without, Refits.of(model, whole), part)
     with closing(repeated(refit, range(n_refits), "Refits", progress, executor)) as refits:
@@ -140,14 +141,12 @@ def jackknife(
             spread += share**2 / (count - 1)
     df = np.divide(variance**2, spread, out=np.ones_like(spread), where=spread > 0)
     # What noise adds to a unit-length loading vector is the squared sine of its angle to the truth.
-    cosine = np.sqrt(np.maximum(1 - variance[:width].sum(axis=0), LEAST_COSINE**2))
-    stretch = np.where(np.arange(len(estimate))[:, None] < width, 1 / cosine, cosine)
+    cosine = np.sqrt(np.maximum(1 - variance.sum(axis=0), LEAST_COSINE**2))
     margin = stdtrit(df, (1 + confidence) / 2) * np.sqrt(variance)
-    low, high = stretched(estimate, margin, stretch)
     return Jackknife.around(
         whole,
-        (low[:width], high[:width]),
-        (low[width:], high[width:]),
+        stretched(estimate, margin, 1 / cosine),
+        ScoreIntervals.of(model, whole, confidence, progress, executor),
         confidence=confidence,
         n_refits=n_refits,
         scheme=str(units),

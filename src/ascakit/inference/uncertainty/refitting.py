@@ -2,58 +2,40 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Self, TypeAlias
 
 import numpy as np
-import pandas as pd
 
 from ascakit._checks import listing
+from ascakit._linalg import flipped
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.stored import check_loadable
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components
-from ascakit.preprocess.intake import Responses, StoredResponses
+from ascakit.factorize.mixed.fitted import MixedModel
+from ascakit.inference.uncertainty.sampling_units import MAKE_FIXED
+from ascakit.preprocess.intake import StoredResponses
 
 _ALL = slice(None)
 
-
-@runtime_checkable
-class Refittable(Protocol):
-    """A fitted model that can repeat its fit, preprocessing included, on chosen rows."""
-
-    @property
-    def design(self) -> Design:
-        """The design, in the order of the responses."""
-
-    @property
-    def responses(self) -> Responses:
-        """The data as they were given."""
-
-    def refit(self, rows: Any, relabel: Mapping[str, Ints] | None = None) -> Self:
-        """Fit the same model to some rows, which may repeat."""
-
-    def sca(self, term: str, n_components: int | None = None) -> Components:
-        """Return the components of an effect."""
-
-    def transform(
-        self, new_responses: Any, term: str, n_components: int | None = None, *, design: Any = None
-    ) -> pd.DataFrame:
-        """Project samples on the loadings of an effect."""
+Model: TypeAlias = ASCAModel | MixedModel
 
 
 def fixed_terms(caller: str, model: object, term: str) -> tuple[str, ...]:
     """Find the terms that a text names, refusing those whose levels a refit does not keep."""
-    if not isinstance(model, Refittable):
+    if not isinstance(model, Model):
         raise TypeError(
             f"{caller} takes a fitted model, such as asca(...), not {type(model).__name__}."
         )
     names, terms = model.design.resolve(term), model.design.terms
-    if random := [name for name in names if name == RESIDUALS or terms[name].random]:
+    if RESIDUALS in names:
+        raise ValueError(f"{caller} needs fixed terms. For the residuals, use model.sca(term).")
+    if random := [name for name in names if terms[name].random]:
         raise ValueError(
             f"{caller} needs fixed terms, whose levels recur in every refit, and "
-            f"{listing(random)} is random. If its levels are of interest, name it in fixed=."
+            f"{listing(random)} is random. If its levels are of interest, {MAKE_FIXED}."
         )
     if isinstance(model.responses, StoredResponses):
         check_loadable(model.responses.table.shape, caller)  # a refit would blame the design
@@ -61,8 +43,8 @@ def fixed_terms(caller: str, model: object, term: str) -> tuple[str, ...]:
 
 
 def procrustes(loadings: Floats, target: Floats) -> Floats:
-    """Return the rotation or reflection that brings loadings closest to a target."""
-    left, _, right = np.linalg.svd(loadings.T @ target)
+    """Return the rotation or reflection that brings loadings, or a stack, closest to a target."""
+    left, _, right = np.linalg.svd(flipped(loadings) @ target)
     return np.asarray(left @ right)
 
 
@@ -72,12 +54,20 @@ def effect_weights(design: Design, terms: tuple[str, ...], cells: Ints | slice =
     return (design.space.basis @ effect.span)[cells] @ effect.estimator
 
 
-def scores_and_loadings(model: Refittable, term: str, count: int) -> tuple[Floats, Floats]:
-    """Return no more of a refit's components than is compared."""
+def fixed_basis(design: Design) -> Floats:
+    """Return an orthonormal basis of the intercept and the fixed terms, samples x rank."""
+    space = design.space
+    span = space.span(name for name, term in design.terms.items() if not term.random)
+    return np.asarray(space.basis @ span)[space.cell]
+
+
+def loadings_of(model: Model, term: str, count: int) -> Floats:
+    """Return a refit's loadings, without the cost of the rest of its components."""
+    terms = model.design.resolve(term)
     if isinstance(model, ASCAModel):
-        return model.scores_and_loadings(model.design.resolve(term), count)
-    found = model.sca(term, count)
-    return found.scores.to_numpy(), found.loadings.to_numpy()
+        return model.scores_and_loadings(terms, count)[1]
+    loadings = model.parts.axes(terms, count).loadings
+    return loadings if model.axes is None else model.axes @ loadings
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,27 +77,20 @@ class Refits:
     `basis` is an orthonormal one of the fixed terms, with a row for each sample.
     """
 
-    model: Refittable
+    model: Model
     term: str
     loadings: Floats
     basis: Floats
 
     @classmethod
-    def of(cls, model: Refittable, whole: Components) -> Self:
+    def of(cls, model: Model, whole: Components) -> Self:
         """Prepare for the components of the whole model."""
-        space, terms = model.design.space, model.design.terms
-        fixed = space.span(name for name, term in terms.items() if not term.random)
-        return cls(model, whole.term, whole.loadings.to_numpy(), (space.basis @ fixed)[space.cell])
+        return cls(model, whole.term, whole.loadings.to_numpy(), fixed_basis(model.design))
 
-    def aligned(
-        self, rows: Ints, relabel: Mapping[str, Ints] | None = None
-    ) -> tuple[Floats, Floats]:
-        """Return a refit's turned loadings, and its scores as carried to all samples."""
-        refit, basis = self.model.refit(rows, relabel), self.basis
-        scores, loadings = scores_and_loadings(refit, self.term, self.loadings.shape[1])
-        own = basis[rows]
-        slopes, _, rank, _ = np.linalg.lstsq(own.T @ own, own.T @ scores, rcond=1e-12)
-        if rank < basis.shape[1]:
+    def aligned(self, rows: Ints, relabel: Mapping[str, Ints] | None = None) -> Floats:
+        """Return a refit's loadings, after Procrustes rotation."""
+        loadings = loadings_of(self.model.refit(rows, relabel), self.term, self.loadings.shape[1])
+        own = self.basis[rows]
+        if np.linalg.matrix_rank(own.T @ own, 1e-12, hermitian=True) < own.shape[1]:
             raise ValueError("The drawn units lack a level, or the spread of a covariate.")
-        turn = procrustes(loadings, self.loadings)
-        return loadings @ turn, basis @ (slopes @ turn)
+        return loadings @ procrustes(loadings, self.loadings)

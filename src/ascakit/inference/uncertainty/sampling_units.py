@@ -13,6 +13,7 @@ from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS, Term
 
 _MOST_AUTO_FOLDS = 20
+MAKE_FIXED = "make it fixed: take it out of random= or (1|...), or if nested, name it in fixed="
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,15 @@ class SamplingUnits:
         return np.bincount(self.stratum)
 
     @cached_property
+    def place(self) -> Ints:
+        """Each unit's position within its stratum."""
+        return np.asarray(np.argsort(self._by_stratum) - self._starts[self.stratum])
+
+    @cached_property
+    def _starts(self) -> Ints:
+        return np.asarray(self.sizes.cumsum() - self.sizes)
+
+    @cached_property
     def _by_stratum(self) -> Ints:
         return np.argsort(self.stratum, kind="stable")
 
@@ -76,10 +86,20 @@ class SamplingUnits:
         ends = np.bincount(self.of_sample).cumsum()
         return np.split(np.argsort(self.of_sample, kind="stable"), ends[:-1])
 
+    def check_replicated(self) -> None:
+        """Refuse units that are all alone in their strata."""
+        if self.sizes.max() < 2:
+            raise ValueError(
+                f"There is nothing to resample: of the {self}, each is alone in its cell. If a "
+                "factor stands for blocks or subjects, make it random, as in 'A + (1|block)'. "
+                "Otherwise leave a factor without effect out of the formula."
+            )
+
     def resample(self, rng: np.random.Generator) -> tuple[Ints, dict[str, Ints]]:
         """Replace each unit by one drawn from its stratum. Return the arguments of ``refit``."""
-        starts = self.sizes.cumsum() - self.sizes
-        drawn = self._by_stratum[starts[self.stratum] + rng.integers(self.sizes[self.stratum])]
+        drawn = self._by_stratum[
+            self._starts[self.stratum] + rng.integers(self.sizes[self.stratum])
+        ]
         if self.name == RESIDUALS:
             return drawn, {}
         parts = [self._rows[unit] for unit in drawn]
@@ -109,6 +129,26 @@ class SamplingUnits:
         fold[self._by_stratum] = np.arange(len(self)) % count
         return fold[self.of_sample]
 
+    def balanced_folds(self) -> list[Ints]:
+        """Return the rows of up to 20 folds, each of which takes its share of every stratum.
+
+        A stratum with fewer units than there are folds gives its units again in turn. So all
+        levels are projected on the same loadings. Units that are alone get folds of their own.
+        """
+        count, size = min(self.sizes.max(), _MOST_AUTO_FOLDS), self.sizes[self.stratum]
+        period, alone = np.minimum(size, count), np.flatnonzero(size == 1)
+        folds = [
+            np.flatnonzero((size > 1) & ((self.place - k) % period == 0)) for k in range(count)
+        ]
+        folds += [alone[k::_MOST_AUTO_FOLDS] for k in range(_MOST_AUTO_FOLDS)]
+        return [np.flatnonzero(np.isin(self.of_sample, units)) for units in folds if len(units)]
+
+    def halves(self) -> tuple[Ints, Ints]:
+        """Split the rows in two by unit. A stratum stays whole unless each half would get two."""
+        small = self.sizes < 4
+        side = np.where(small[self.stratum], small.cumsum()[self.stratum], self.place) % 2
+        return np.flatnonzero(side[self.of_sample]), np.flatnonzero(1 - side[self.of_sample])
+
 
 def _outermost_random_term(design: Design, terms: tuple[str, ...]) -> Term | None:
     """Choose the random term that holds the terms' errors, or else that has the most levels."""
@@ -119,7 +159,7 @@ def _outermost_random_term(design: Design, terms: tuple[str, ...]) -> Term | Non
     if roots and not holding:
         raise ValueError(
             f"{' + '.join(terms)!r} is replicated by {listing(sorted(errors))}, which cross, so no "
-            "unit is independent of the others. Name one of the random factors in fixed=; the "
-            "result then holds for its observed levels."
+            f"unit is independent of the others. Choose one of the random factors and {MAKE_FIXED}. "
+            "The result then holds for its observed levels."
         )
     return max(holding, key=lambda term: design.levels(term.factors).max(), default=None)

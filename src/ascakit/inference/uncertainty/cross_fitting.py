@@ -1,0 +1,110 @@
+"""Cross-fitting: each unit is projected on loadings that were fitted without it."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ascakit._linalg import without
+from ascakit._progress import ProgressOption
+from ascakit._repetitions import repeated
+from ascakit._types import Floats, Ints
+from ascakit.inference.uncertainty.effect_estimator import EffectEstimator
+from ascakit.inference.uncertainty.missing_weights import MissingWeights
+from ascakit.inference.uncertainty.refitting import Model, fixed_basis, loadings_of
+from ascakit.preprocess.pipeline import FittedPipeline
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFitted:
+    """What the folds give. The arrays have a column for each component.
+
+    Attributes
+    ----------
+    whitened : ndarray
+        Each sample's left-out score, less the fit of the other terms.
+    core : ndarray
+        The effect in these scores is the estimator's ``spread @ core``.
+    optimism : ndarray
+        What `core` gains if the training samples are projected too.
+    n_folds : int
+    """
+
+    whitened: Floats
+    core: Floats
+    optimism: Floats
+    n_folds: int
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFitting:
+    """Fits a term's `loadings` again without some rows, and projects those rows on them."""
+
+    model: Model
+    term: str
+    loadings: Floats
+    estimator: EffectEstimator
+
+    def _aligned(self, loadings: Floats) -> Floats:
+        """Match a fold's loadings with the model's."""
+        raise NotImplementedError
+
+    def _if_no_refit(self, out: Ints, error: ValueError) -> tuple[FittedPipeline, Floats]:
+        """Stand in for a refit that failed, or say why it did."""
+        raise NotImplementedError
+
+    def run(
+        self, folds: Sequence[Ints], progress: ProgressOption, executor: Executor | None
+    ) -> CrossFitted:
+        """Leave out each set of rows. A row that is in several gets the mean of its scores."""
+        weights, count = self.estimator.weights, self.loadings.shape[1]
+        scores, times = np.zeros((len(weights), count)), np.zeros((len(weights), 1))
+        in_sample, n_folds = np.zeros((weights.shape[1], count)), 0
+        outcomes = repeated(self._left_out, folds, "Folds", progress, executor)
+        for (own, of_all, made), out in zip(outcomes, folds, strict=True):
+            scores[out] += own
+            times[out] += 1
+            in_sample += of_all
+            n_folds += made
+        scores /= times
+        core = weights.T @ scores
+        return CrossFitted(scores, core, in_sample / n_folds - core, n_folds)
+
+    def _left_out(self, out: Ints) -> tuple[Floats, Floats, int]:
+        """Return these rows' whitened scores, the effect in those of all rows, and the folds made.
+
+        The other terms are taken off by the model without the effect. That fit is uncorrelated
+        with the loadings, whereas the full model's would push a unit towards the wrong level.
+        """
+        preprocessing, loadings = self.trained_without(out)
+        scores = self.estimator.whitened(self.preprocessed(preprocessing) @ loadings)
+        return without(self.estimator.nuisance, scores)[out], self.estimator.weights.T @ scores, 1
+
+    def trained_without(self, out: Ints) -> tuple[FittedPipeline, Floats]:
+        """Return the preprocessing and the aligned loadings of the other rows."""
+        try:
+            trained = self.model.refit(np.delete(np.arange(len(self.model.design)), out))
+            preprocessing = trained.preprocessing
+            loadings = loadings_of(trained, self.term, self.loadings.shape[1])
+        except ValueError as error:
+            preprocessing, loadings = self._if_no_refit(out, error)
+        return preprocessing, self._aligned(loadings)
+
+    def preprocessed(self, preprocessing: FittedPipeline) -> Floats:
+        """Preprocess all samples, and weigh the observed values up for any that are missing."""
+        values = preprocessing.apply(self.model.responses, self.model.design.table)
+        return self._missing.completed(values) if self.model.responses.incomplete else values
+
+    @cached_property
+    def _missing(self) -> MissingWeights:
+        model, unit = self.model, self.estimator.units.of_sample
+        values = model.preprocessing.apply(model.responses, model.design.table)
+        return MissingWeights.of(values, fixed_basis(model.design), self._cell, unit)
+
+    @cached_property
+    def _cell(self) -> Ints:
+        """Each sample's combination of the fixed factors."""
+        design = self.model.design
+        return design.levels([f for t in design.terms.values() if not t.random for f in t.factors])

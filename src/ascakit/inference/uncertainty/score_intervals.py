@@ -1,0 +1,96 @@
+"""Level scores from units that were left out, with t intervals."""
+
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ascakit._checks import listing
+from ascakit._progress import ProgressOption
+from ascakit._types import Floats, Ints
+from ascakit.factorize.components import Components
+from ascakit.inference.uncertainty.cross_fitting import CrossFitting
+from ascakit.inference.uncertainty.effect_estimator import EffectEstimator
+from ascakit.inference.uncertainty.refitting import Model, fixed_basis
+from ascakit.inference.uncertainty.sandwich import Sandwich
+from ascakit.inference.uncertainty.shared_training import shared_deviations
+from ascakit.preprocess.pipeline import FittedPipeline
+
+
+@dataclass(frozen=True, eq=False)
+class AxisByAxis(CrossFitting):
+    """Cross-fitting in which each component stands on its own."""
+
+    @classmethod
+    def of(cls, model: Model, whole: Components) -> Self:
+        """Prepare for the components of a model. A sample with no values counts as absent."""
+        terms, loadings = model.design.resolve(whole.term), whole.loadings.to_numpy()
+        gaps = model.responses.gaps
+        if gaps is not None and not (measured := ~gaps.all(axis=1)).all():
+            with suppress(ValueError):  # they fill a cell, so they stay as missing values
+                rest, basis = model.refit(measured), fixed_basis(model.design)
+                estimator = EffectEstimator.of(rest, terms)
+                spread = basis @ np.linalg.lstsq(basis[measured], estimator.spread, rcond=None)[0]
+                return cls(rest, whole.term, loadings, replace(estimator, spread=spread))
+        return cls(model, whole.term, loadings, EffectEstimator.of(model, terms))
+
+    def _aligned(self, loadings: Floats) -> Floats:
+        """Match the signs alone.
+
+        The left-out units helped to choose the model's axes within their span. Rotating to those
+        would stretch the first component's scores again, and squeeze the next ones'.
+        """
+        return loadings * np.where((loadings * self.loadings).sum(axis=0) < 0, -1, 1)
+
+    def _if_no_refit(self, out: Ints, error: ValueError) -> tuple[FittedPipeline, Floats]:
+        """Estimate as much of the effect as the other rows show, as when a cell has none."""
+        model, cell = self.model, self._cell
+        rows = np.arange(len(cell))
+        train = np.delete(rows, out)
+        # Copies of training rows stand in for the others, so that a scaling sees the whole design.
+        donor = np.full(cell.max() + 1, train[0])
+        donor[cell[train]] = train
+        rows[out] = donor[cell[out]]
+        try:
+            preprocessing = model.pipeline.fit(model.responses.take(rows), model.design)[0]
+        except ValueError as cause:
+            raise ValueError(
+                "Scores rest on samples that are left out, and without the samples "
+                f"{listing(model.samples[out])} too few remain to scale by. Use scale='auto'. "
+                f"The preprocessing said: {cause}"
+            ) from error
+        core = self.estimator.core_from(train, self.preprocessed(preprocessing))
+        axes = np.linalg.svd(core, full_matrices=False)[2]
+        return preprocessing, axes[: self.loadings.shape[1]].T
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreIntervals:
+    """Each sample's level score, and its margin of error: samples x components."""
+
+    scores: Floats
+    margins: Floats
+    n_folds: int
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        whole: Components,
+        confidence: float,
+        progress: ProgressOption,
+        executor: Executor | None,
+    ) -> Self:
+        """Cross-fit the components `whole` of a model."""
+        from scipy.special import stdtrit
+
+        fitting = AxisByAxis.of(model, whole)
+        estimator = fitting.estimator
+        fitted = fitting.run(estimator.units.balanced_folds(), progress, executor)
+        own = Sandwich.of(estimator, fitted.whitened)
+        shared = shared_deviations(fitting, fitted, own.variance, own.df)
+        t = np.asarray(stdtrit(own.df, (1 + confidence) / 2), float)
+        margins = t * np.sqrt(own.variance + shared**2)
+        return cls(estimator.spread @ fitted.core, margins, fitted.n_folds)
