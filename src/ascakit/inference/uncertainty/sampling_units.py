@@ -159,7 +159,7 @@ def _outermost_random_term(design: Design, terms: tuple[str, ...]) -> Term | Non
     if roots and not holding:
         raise ValueError(
             f"{' + '.join(terms)!r} is replicated by {listing(sorted(errors))}, which cross, so no "
-            f"unit is independent of the others. Choose one of the random factors and {MAKE_FIXED}. "
-            "The result then holds for its observed levels."
+            f"unit is independent of the others. Choose one of the random factors and "
+            f"{MAKE_FIXED}. The result then holds for its observed levels."
         )
     return max(holding, key=lambda term: design.levels(term.factors).max(), default=None)
