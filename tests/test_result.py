@@ -94,3 +94,45 @@ def test_a_large_table_is_cut_and_says_so():
     text = repr(ak.asca(random_responses(table, 0, 40), "A", table).sca("A"))
     assert "(part of 2 rows x 29 columns)" in text
     assert "PC17" not in text
+
+
+def few(call, *arguments):
+    return call(*arguments, n_permutations=19, rng=0)
+
+
+PRINTED = {
+    "permutation_test": lambda m, y, t: few(ak.permutation_test, m),
+    "sca": lambda m, y, t: m.sca("A"),
+    "anova": lambda m, y, t: ak.anova(m),
+    "pairwise": lambda m, y, t: few(ak.pairwise, m, "A"),
+    "vasca": lambda m, y, t: ak.vasca(m, "A", n_permutations=99),
+    "diagnose": lambda m, y, t: ak.diagnose(m),
+    "contributions": lambda m, y, t: ak.contributions(m, 0),
+    "bootstrap": lambda m, y, t: ak.bootstrap(m, "A", n_resamples=20),
+    "jackknife": lambda m, y, t: ak.jackknife(m, "A"),
+    "cross_validated_scores": lambda m, y, t: ak.cross_validated_scores(m, "A"),
+    "power_curve": lambda m, y, t: ak.power_curve(m, n_repetitions=2, n_permutations=39),
+    "manova": lambda m, y, t: ak.manova(m),
+    "apca": lambda m, y, t: ak.apca(m, "A"),
+    "pc_anova": lambda m, y, t: ak.pc_anova(m, 2),
+    "anova_pls": lambda m, y, t: ak.anova_pls(m, "A", 1),
+    "cross_validate": lambda m, y, t: ak.cross_validate(ak.anova_pls(m, "A", 1)),
+    "partial_rda": lambda m, y, t: ak.partial_rda(m, "A"),
+    "parafasca": lambda m, y, t: ak.parafasca(m, "A:B", 1),
+    "gasca": lambda m, y, t: ak.gasca(m, "A", groups=[[0, 1]]),
+    "permanova": lambda m, y, t: few(ak.permanova, y, "A * B", t),
+    "anosim": lambda m, y, t: few(ak.anosim, y, "A", t),
+    "dispersion": lambda m, y, t: few(ak.dispersion, y, "A", t),
+    "pcoa": lambda m, y, t: ak.pcoa(y, "A", t),
+    "msca": lambda m, y, t: ak.msca(y, t, subject="A"),
+    "prc": lambda m, y, t: ak.prc(y, t, treatment="A", time="B", n_permutations=19),
+    "smart": lambda m, y, t: ak.smart(y, t, treatment="A", time="B"),
+}
+
+
+@pytest.mark.parametrize("call", PRINTED)
+def test_every_printed_result_says_how_the_columns_were_read(call):
+    table = factorial(4, A=3, B=3)
+    values = np.random.default_rng(0).normal(size=(36, 4))
+    result = PRINTED[call](ak.asca(values, "A * B", table), values, table)
+    assert repr(result).count("A: fixed factor, 3 levels") == 1

@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 from scipy.linalg import null_space
 
 import ascakit as ak
@@ -209,3 +210,41 @@ def test_a_lost_subject_leaves_its_group_the_mean_of_the_others():
     for term in "A", "B", "A:B":
         np.testing.assert_allclose(model.marginal_means(term)[0], others.marginal_means(term)[0])
     assert model.marginal_means("S")[0].isna().tolist() == [True] + [False] * 5
+
+
+@pytest.mark.parametrize("coding", ["sum", "reference"])
+def test_a_coefficient_that_moves_with_an_empty_cell_is_not_estimable(coding):
+    values, table = with_baseline()
+    table["x"] = np.random.default_rng(1).normal(size=56)
+    options = {"formula": "time * group + x", "ss_type": 2, "coding": coding}
+    if coding == "reference":
+        options["reference"] = {"time": "T1"}
+    found = ak.asca(values, design=table, **options).coefficients
+    filled = pd.concat([table, table[:1].assign(group="treated", x=table["x"].mean())])
+    low, high = (
+        ak.asca(
+            np.vstack([values, [mean] * 4]), design=filled.reset_index(), **options
+        ).coefficients
+        for mean in (0, 100)
+    )
+    fixed = low[np.isclose(low, high).all(axis=1)]
+    assert len(fixed) == {"sum": 1, "reference": 8}[coding]
+    pd.testing.assert_frame_equal(found.dropna(), fixed)
+
+
+@pytest.mark.parametrize("resample", [ak.bootstrap, ak.jackknife, ak.cross_validated_scores])
+def test_resampling_gives_no_score_that_is_not_estimable(resample):
+    values, table = with_baseline()
+    result = resample(ak.asca(values, "time * group", table, ss_type=2), "time")
+    for name in ("scores", "scores_low", "scores_high", "augmented_scores"):
+        if hasattr(result, name):
+            assert (getattr(result, name).isna().all(axis=1) == (table["time"] == "T0")).all()
+
+
+def test_plots_say_what_is_not_estimable():
+    values, table = with_baseline()
+    model = ak.asca(values, "time * group", table, ss_type=2)
+    biplot = ak.viz.biplot(model.sca("time"))
+    assert "Not estimable: 'T0'" in biplot.get_title()
+    assert "nan" not in " ".join(text.get_text() for text in biplot.figure.findobj(Text))
+    assert "not estimable" in ak.viz.interaction(model, "time", 0).get_title()

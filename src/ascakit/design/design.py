@@ -339,6 +339,11 @@ class Design(Result):
         return summary.variable_table(tuple(self.terms.values()), self.variables, self._contrasts)
 
     @property
+    def reading(self) -> str:
+        """How each column was read, in a sentence."""
+        return summary.reading(self.factors)
+
+    @property
     def notes(self) -> list[str]:
         """Readings of the design that may not be the intended ones, and cautions."""
         notes = list(summary.crossing_notes(tuple(self.terms.values()), self.variables))

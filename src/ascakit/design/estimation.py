@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -122,9 +123,23 @@ class Estimation:
                 lost += (~is_estimable(unknown, row_squares(span))).tolist()
         # The intercept is either estimable or wholly within the span of the terms.
         lost = [effect.origin[0] < self.space.basis[0, 0] / 2, *lost]
-        null_part = np.eye(len(names))[:, lost] if self._confounded else np.empty((len(names), 0))
+        aliased = self._rest_on_empty_cells()
+        if self._confounded:
+            aliased |= set(compress(names, lost))
+        null_part = 1.0 * np.equal.outer(np.array(names), np.array(sorted(aliased), dtype=str))
         estimator = side_by_side(effect.origin[:, None], *blocks).T
         return Estimands(estimator, null_part, self.cause), names
+
+    def _rest_on_empty_cells(self) -> set[str]:
+        """Name the coefficients that are functions of an empty cell's mean."""
+        coder, names = self.chosen_coder, set[str]()
+        for term in (cells.term for cells in self._empty_cells):
+            if coder.by_complement(term):  # all are deviations from a mean of the cells
+                names.update(["Intercept"], *map(coder.labels, [*term.contains, term.name]))
+            else:
+                unused = row_squares(coder.matrix(term.name).T) == 0
+                names.update(compress(coder.labels(term.name), unused))
+        return names
 
     def _summed_effects(self, names: list[str], cells: Ints) -> tuple[Floats, Floats]:
         """Return the estimator and the null part of the intercept plus some effects."""

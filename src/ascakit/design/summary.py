@@ -114,6 +114,18 @@ def variable_table(
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
 
 
+def reading(table: pd.DataFrame) -> str:
+    """Put the table of variables in a sentence."""
+    readings = (
+        f"{row.Index!s}: {row.read_as!s}"
+        + (f", {row.n_levels!s} levels" if row.n_levels else "")
+        + (f" within {row.nested_in!s}" if row.nested_in else "")
+        + (f", {row.coding!s} coding" if row.n_levels and row.coding != "sum" else "")
+        for row in table.itertuples()
+    )
+    return "; ".join(readings) + "."
+
+
 def crossing_notes(terms: tuple[Term, ...], variables: Variables) -> Iterator[str]:
     """Point out random factors whose labels recur across groups: they may be meant as nested."""
     fixed = [

@@ -56,6 +56,7 @@ class Components(Result):
     explained_of: str
     labels: pd.DataFrame
     origin: Origin | None = None
+    _design: Design | None = None  # where there is no origin
 
     @property
     def n_components(self) -> int:
@@ -68,9 +69,14 @@ class Components(Result):
         levels = self.labels[self.scores.isna().any(axis=1).to_numpy()].drop_duplicates()
         return [", ".join(map(str, level)) for level in levels.itertuples(index=False)]
 
+    def _reading(self) -> list[str]:
+        design = self.origin.design if self.origin else self._design
+        return [] if design is None else [design.reading]
+
     def _sections(self) -> Iterator[Section]:
         percent = 100 * self.explained_variance_ratio
         yield f"{self.method} of {self.term}"
+        yield from self._reading()
         yield (
             f"{counted(len(self.scores), 'sample')}, {counted(len(self.loadings), 'variable')}. "
             f"Percent of {self.explained_of}:"

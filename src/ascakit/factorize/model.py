@@ -294,18 +294,11 @@ class ASCAModel(Result):
     def description(self) -> list[str]:
         """Sentences that say what was fitted, and how each column was read."""
         design = self.design
-        readings = [
-            f"{name}: {row.read_as!s}"
-            + (f", {row.n_levels!s} levels" if row.n_levels else "")
-            + (f" within {row.nested_in!s}" if row.nested_in else "")
-            + (f", {row.coding!s} coding" if row.n_levels and row.coding != "sum" else "")
-            for name, row in zip(design.variables, design.factors.itertuples(), strict=True)
-        ]
         return [
             f"{counted(len(design), 'sample')} x {counted(len(self.variables), 'variable')}, "
             f"{self.pipeline}; {'balanced' if design.balanced else 'unbalanced'}; "
             f"{SS_TYPES[design.ss_type]} sums of squares.",
-            "; ".join(readings) + ".",
+            design.reading,
             *self.responses.notes,
             *self.decomposition.notes,
             *design.notes,

@@ -53,6 +53,7 @@ class LikelihoodRatioTest(Result):
     null_distribution: dict[str, Floats]
     formula: str
     seed: int
+    _reading: str
 
     @property
     def p_values(self) -> dict[str, float]:
@@ -61,6 +62,7 @@ class LikelihoodRatioTest(Result):
 
     def _sections(self) -> Iterator[Section]:
         yield f"Global likelihood-ratio tests: {self.formula}"
+        yield self._reading
         yield (
             f"{counted(self.by_score.shape[1], 'score')}, simulated from the model without each "
             "term."
@@ -276,4 +278,6 @@ def gllr_test(
     by_score = pd.DataFrame(observed, list(nulls), model.log_likelihood.index)
     robust = _robust_p_values(model, list(nulls), count, seed, progress)
     table = _with_floor(pd.DataFrame(rows, list(nulls), columns), robust)
-    return LikelihoodRatioTest(table, by_score, nulls, model.layout.formula, seed)
+    return LikelihoodRatioTest(
+        table, by_score, nulls, model.layout.formula, seed, _reading=design.reading
+    )

@@ -85,6 +85,7 @@ class PermutationTest(Result):
         yield f"Permutation tests: {self.design.formula}"
         design = self.design
         yield f"{len(design):,} samples x {self._data}; {SS_TYPES[design.ss_type]} sums of squares."
+        yield design.reading
         yield from self._notes
         yield from design.notes
         yield table

@@ -140,4 +140,5 @@ def apca(
         reduce=reduce,
         table=table,
         scheme=scheme,
+        _design=design,
     )

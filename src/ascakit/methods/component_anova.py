@@ -99,4 +99,5 @@ def pc_anova(model: ASCAModel, n_components: int = 2, *, adjust: str | None = "f
         model=fitted,
         anova=anova(fitted, adjust),
         notes=tuple(model.pipeline.test_notes),
+        _design=design,
     )

@@ -287,6 +287,7 @@ class MultilevelAnova(Result):
         _, n_chains, n_draws, _ = posterior.sigma.shape
         thinning = int(posterior.thinning.max())
         yield f"Multilevel ANOVA of {listing(self.responses)}: {self.design.formula}"
+        yield self.design.reading
         yield (
             f"{counted(len(self.design), 'sample')}; {n_chains} chains of {n_draws:,} draws"
             + (f", up to {thinning} sweeps apart." if thinning > 1 else ".")

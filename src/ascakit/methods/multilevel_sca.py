@@ -47,6 +47,7 @@ class MSCA(Components):
     def _sections(self) -> Iterator[Section]:
         fit = 100 * self.within_fit
         yield f"MSCA of {counted(len(fit), 'level')} of {fit.index.name}"
+        yield from self._reading()
         yield (
             f"{counted(len(self.scores), 'sample')}, {counted(len(self.loadings), 'variable')}; "
             f"{counted(self.between.n_components, 'component')} between and "

@@ -117,4 +117,5 @@ def pcoa(
         explained_of="the total" if values[-1] > 0 else "the positive eigenvalues",
         labels=pd.DataFrame(index=samples) if read is None else read.labels(),
         eigenvalues=values,
+        _design=read,
     )

@@ -124,6 +124,7 @@ class AnovaPLS(Components):
 
     def _sections(self) -> Iterator[Section]:
         yield f"{self.method} of {self.term}"
+        yield from self._reading()
         yield f"{self.model.description[0]} Cumulative percent, in the training samples:"
         shares = {
             f"the {self.term} effect": self.effect_variance_ratio,
@@ -198,4 +199,5 @@ def anova_pls(model: ASCAModel, term: str, n_components: int = 2) -> AnovaPLS:
         _rotations=pls.rotations.T * sign,
         _maps=maps,
         _coordinates=coordinates,
+        _design=design,
     )

@@ -59,9 +59,11 @@ class CrossValidation(Result):
     p_value: float | None
     null_distribution: pd.DataFrame | None
     notes: tuple[str, ...]
+    _reading: str
 
     def _sections(self) -> Iterator[Section]:
         yield f"Cross-validated ANOVA-PLS of {self.term}"
+        yield self._reading
         yield f"Left out {self.scheme}."
         yield from self.notes
         yield self.table
@@ -217,4 +219,5 @@ def cross_validate(
         p_value=best,
         null_distribution=null,
         notes=tuple(notes),
+        _reading=design.reading,
     )

@@ -46,6 +46,7 @@ class Anosim(Result):
     scheme: str
     seed: int
     _data: str
+    _reading: str
 
     @property
     def n_permutations(self) -> int:
@@ -55,6 +56,7 @@ class Anosim(Result):
     def _sections(self) -> Iterator[Section]:
         count = f"{self.n_permutations:,}"
         yield f"ANOSIM: {self.factor}"
+        yield self._reading
         yield self._data
         floor = floor_remark(self.p_value, self.null_distribution, exact=self.exact)
         yield f"R = {self.statistic:.4g}, p = {self.p_value:.4g}{floor}."
@@ -153,4 +155,5 @@ def anosim(
         str(scheme),
         seed,
         " ".join([about, *distances.notes]),
+        _reading=read.reading,
     )

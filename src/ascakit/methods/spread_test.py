@@ -233,7 +233,9 @@ def dispersion(
     found = run_tests(
         read, data, schemes, n_permutations=n_permutations, seed=seed, progress=progress
     )
-    test = PermutationTest(read, seed, Squares.of(read, data), found, distances.description, notes)
+    test = PermutationTest(
+        read, seed, Squares.of(read, data), found, distances.description, [*notes, *distances.notes]
+    )
     lengths = np.sqrt(np.maximum(_squares(split), 0))
     by_sample = pd.Series(lengths, distances.samples, name="distance")
     return Dispersion(by_sample, _group_table(groups, lengths, tested), test, factor)

@@ -78,6 +78,7 @@ class Parafasca(Projected):
         known = not np.isnan(self.core_consistency)
         consistency = f"{self.core_consistency:.1f}" if known else "not defined"
         yield f"{self.method} of {self.term}"
+        yield from self._reading()
         yield (
             f"{' x '.join(sizes)} x {counted(len(self.loadings), 'variable')}. The fit is "
             f"{100 * self.fit:.1f}%, and the core consistency is {consistency}."

@@ -88,7 +88,8 @@ def biplot(
     loadings = result.loadings[names]
     lengths = np.hypot(*loadings.to_numpy().T)
     shown = loadings.iloc[np.argsort(-lengths, kind="stable")[:top]]
-    stretch = float(f"{0.8 * np.hypot(*view.observed.T).max() / lengths.max():.2g}")
+    reach = np.nan_to_num(np.hypot(*view.observed.T)).max() or 1
+    stretch = float(f"{0.8 * reach / lengths.max():.2g}")
     tips = stretch * shown.to_numpy()
 
     panel = Panel(ax)

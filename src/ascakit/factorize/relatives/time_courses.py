@@ -114,6 +114,7 @@ class TimeCourses:
             "term": self.name,
             "labels": self.model.design.labels([treatment, time]).set_axis(self.model.samples),
             "augmented_with": "Residuals" if self.counts.max() > 1 else "",
+            "_design": self.model.design,
             "treatment": treatment,
             "time": time,
             "curves": fields["scores"].iloc[first].set_axis(level_index(factors, first)),

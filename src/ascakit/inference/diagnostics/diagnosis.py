@@ -136,6 +136,7 @@ class Diagnosis(Result):
     residuals: dict[str, ResidualSummary]
     order: str
     notes: list[str]
+    _reading: str
 
     @property
     def findings(self) -> list[str]:
@@ -145,6 +146,7 @@ class Diagnosis(Result):
     def _sections(self) -> Iterator[Section]:
         table = self.table
         yield f"Diagnosis: {self.formula}"
+        yield self._reading
         count = int(table["flagged"].sum())
         yield f"{counted(count, 'finding')} in {counted(len(table), 'check')}."
         for check, finding in zip(table["check"], table["finding"], strict=True):
@@ -257,4 +259,12 @@ def diagnose(model: ASCAModel, *, order: str | None = None) -> Diagnosis:
         for stratum in levels
         if not stratum.checkable
     ]
-    return Diagnosis(design.formula, _table(verdicts), outliers, summaries, order_name, notes)
+    return Diagnosis(
+        design.formula,
+        _table(verdicts),
+        outliers,
+        summaries,
+        order_name,
+        notes,
+        _reading=design.reading,
+    )

@@ -35,11 +35,13 @@ class Contributions(Result):
     term: str
     n_components: int
     table: pd.DataFrame
+    _reading: str
 
     def _sections(self) -> Iterator[Section]:
         table = self.table
         d, q = table["d"].sum(), table["q"].sum()
         yield f"Contributions of the variables: {self.name}"
+        yield self._reading
         yield f"D = {d:.4g} and Q = {q:.4g}, with {counted(self.n_components, 'component')}."
         yield f"SCA of {self.term}. The largest parts of {'Q' if q else 'D'}:"
         yield table.nlargest(_LISTED, "q" if q else "d")
@@ -98,7 +100,13 @@ def contributions(
     remainder = value - loadings @ scores if sca.q.iloc[row] else np.zeros_like(value)
     columns = {"d": value * (loadings @ (scores / ss)), "q": remainder**2}
     table = pd.DataFrame(columns | {"value": value, "remainder": remainder}, model.variables)
-    return Contributions(name=name, term=sca.term, n_components=sca.n_components, table=table)
+    return Contributions(
+        name=name,
+        term=sca.term,
+        n_components=sca.n_components,
+        table=table,
+        _reading=design.reading,
+    )
 
 
 def _locate(sca: SCA, label: Hashable) -> tuple[int, str]:

@@ -176,6 +176,7 @@ class Anova(Result):
     def _sections(self) -> Iterator[Section]:
         design, p = self.design, self.p_adjusted
         yield f"ANOVA of each variable: {design.formula}"
+        yield self.design.reading
         kind = SS_TYPES[3 if design.ss_type == "simultaneous" else design.ss_type]
         yield f"{len(design):,} samples x {self._data}; {kind} sums of squares."
         if any(batch.lengths is not None for batch in self._fits):

@@ -68,6 +68,7 @@ class Pairwise(Result):
     confidence: float
     seed: int | None
     _notes: tuple[str, ...]
+    _reading: str
 
     @property
     def title(self) -> str:
@@ -78,6 +79,7 @@ class Pairwise(Result):
         table = self.table
         name = _CLASSICAL.get(self.method, "Pairwise permutation tests")
         yield f"{name}: {self.title}, on {self.on}"
+        yield self._reading
         yield table.drop(columns=DETAILS, errors="ignore")
         yield from self._notes
         if "scheme" in table:
@@ -388,4 +390,6 @@ def pairwise(
             "formula."
         )
     seed = options.seed if "p_minimum" in columns else None
-    return Pairwise(table, name, method, pairs.by, on, level, seed, notes)
+    return Pairwise(
+        table, name, method, pairs.by, on, level, seed, notes, _reading=model.design.reading
+    )

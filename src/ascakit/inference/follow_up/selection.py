@@ -66,6 +66,7 @@ class VASCA(Result):
     scheme: str
     seed: int
     _p_minimum: float
+    _reading: str
 
     @property
     def selected(self) -> list[object]:
@@ -78,6 +79,7 @@ class VASCA(Result):
         count, total = int(table["selected"].sum()), counted(len(table), "variable")
         floor = ", the smallest that its draws allow" * (self.p_value <= self._p_minimum)
         yield f"VASCA of {self.term}: {count:,} of {total} selected (p = {self.p_value:.4g}{floor})"
+        yield self._reading
         if count:
             alone = int((table["selected"] & (table["p_familywise"] <= self.alpha)).sum())
             yield (
@@ -305,4 +307,14 @@ def vasca(
         described += (
             ", too few for p_familywise to reach alpha, so only the term's own test selects"
         )
-    return VASCA(name, alpha, table, p_without(0), p_rest, described, seed, ranking.p_minimum)
+    return VASCA(
+        name,
+        alpha,
+        table,
+        p_without(0),
+        p_rest,
+        described,
+        seed,
+        ranking.p_minimum,
+        _reading=model.design.reading,
+    )

@@ -61,6 +61,7 @@ class PowerCurve(Result):
     target: float
     n_repetitions: int
     seed: int
+    _reading: str
 
     @cached_property
     def required(self) -> dict[str, float | None]:
@@ -73,6 +74,7 @@ class PowerCurve(Result):
 
     def _sections(self) -> Iterator[Section]:
         yield f"Power at alpha = {self.alpha:g}: {self.formula}"
+        yield self._reading
         sizes = ", ".join(f"{name} {size:.3g}" for name, size in self.effect_sizes.items())
         yield f"{self.n_repetitions:,} simulated experiments at each point. Sizes: {sizes}."
         yield self.table
@@ -294,4 +296,5 @@ def power_curve(
         target,
         repetitions,
         seed,
+        _reading=base.reading,
     )

@@ -100,6 +100,7 @@ class CrossValidatedScores(Projected):
         return {
             tuple(labels.iloc[row]): Ellipse(int(row), centers[row], shape[np.ix_(chosen, chosen)])
             for row, shape in zip(self._spread.rows, shapes, strict=True)
+            if not np.isnan(centers[row]).any()
         }
 
     def _sections(self) -> Iterator[Section]:
@@ -182,6 +183,7 @@ def cross_validated_scores(
     split = Decomposition.of(estimator.covariance.power(0.5, crossed.whitened), design.space)
     centers, scatter = (Effect.of(design, split, part).matrix() for part in (terms, errors))
     fitted = whole.scores
+    centers[fitted.isna().to_numpy()] = np.nan  # not estimable
     has_levels = not any(design.terms[name].covariates for name in terms)
     shared = partial(shared_deviations, fitting, crossed)
     return CrossValidatedScores(

@@ -60,7 +60,7 @@ class Intervals(Components):
         }
         for name, values in tables.items():
             like = whole.scores if name.startswith("scores") else whole.loadings
-            own[name] = pd.DataFrame(values, like.index, like.columns)
+            own[name] = pd.DataFrame(values, like.index, like.columns).where(like.notna())
         shared = {field.name: getattr(whole, field.name) for field in fields(Components)}
         return cls(**shared | own, n_folds=levels.n_folds)
 
