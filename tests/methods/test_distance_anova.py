@@ -117,7 +117,7 @@ def test_pairs_are_permanovas_of_two_groups():
         alone = ak.permanova(responses[own], "A", table[own], "braycurtis", rng=0)
         assert row.p_value == alone.p_values["A"]
         assert row.distance**2 * 3 == pytest.approx(alone.table.loc["A", "ss"])
-    with pytest.raises(ValueError, match="no variables"):
+    with pytest.raises(ValueError, match="distances have none"):
         ak.pairwise(test, "A", method="lsd")
 
 
