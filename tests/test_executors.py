@@ -104,7 +104,7 @@ def test_threads(name):
 
 
 def test_batches_of_the_gllr_test_differ_and_keep_their_terms(monkeypatch):
-    monkeypatch.setattr("ascakit.inference.likelihood_ratio._BATCH_ENTRIES", 1000)
+    monkeypatch.setattr("ascakit.inference.gllr._BATCH_ENTRIES", 1000)
     test = CALLS["GLLR"]()
     with ThreadPoolExecutor(1) as pool:
         null = test(executor=(counting := Counting(pool))).null_distribution["G:T"]

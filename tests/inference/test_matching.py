@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ascakit as ak
-from ascakit.inference.matching import check_test_of
+from ascakit.inference.permutation import check_test_of
 
 DESIGN = {"A": [*"aaaaabbbbbbb"], "B": [*"xxyyyxxxxyyy"]}
 VALUES = np.random.default_rng(0).normal(size=(12, 4))

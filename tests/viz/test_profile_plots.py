@@ -7,7 +7,7 @@ import pytest
 from matplotlib.collections import LineCollection, PolyCollection
 
 import ascakit as ak
-from ascakit.inference.follow_up.marginal_intervals import mean_intervals
+from ascakit.inference.follow_up.mean_intervals import mean_intervals
 from figure_checks import assert_legible, legend_texts
 
 TERM = "g + t + g:t"

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from ascakit._checks import counted, listing
 from ascakit._result import Result, Section
+from ascakit._types import Floats
 from ascakit.design import Design
+from ascakit.factorize.svd import Axes
+from ascakit.preprocess.intake import Responses
 
 
 def component_names(count: int) -> pd.Index:
@@ -106,3 +110,27 @@ class Projected(Components):
     augmented_scores: pd.DataFrame
     augmented_with: str
     units: pd.Series | None = None
+
+
+def component_fields(
+    source: Responses,
+    scores: Floats,
+    loadings: Floats,
+    shares: Floats,
+    augmented: Floats | None = None,
+) -> dict[str, Any]:
+    """Label the arrays of a :class:`Components`, or with augmented scores a :class:`Projected`."""
+    names, samples = component_names(len(shares)), source.samples
+    fields = {
+        "scores": pd.DataFrame(scores, samples, names),
+        "loadings": pd.DataFrame(loadings, source.variables, names),
+        "explained_variance_ratio": pd.Series(shares, names),
+    }
+    if augmented is not None:
+        fields["augmented_scores"] = pd.DataFrame(augmented, samples, names)
+    return fields
+
+
+def pca_fields(source: Responses, matrix: Floats, axes: Axes) -> dict[str, Any]:
+    """Label the components of a matrix that has a row for each sample."""
+    return component_fields(source, matrix @ axes.loadings, axes.loadings, axes.ss / axes.total_ss)

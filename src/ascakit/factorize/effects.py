@@ -103,3 +103,8 @@ def error_variances(design: Design, errors: tuple[str, ...]) -> Floats:
             estimates = effect.estimator @ space.coordinates(levels)
             variances += row_squares(space.basis @ effect.span @ estimates)
     return variances[space.cell]
+
+
+def noise_terms(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
+    """Name the noise that an effect has to emerge from: its error term and the residuals."""
+    return tuple(dict.fromkeys([*error_parts(design, terms), RESIDUALS]))

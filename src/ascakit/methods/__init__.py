@@ -1,25 +1,24 @@
 """Relatives of ASCA, and its scikit-learn transformer, built from the layers below."""
 
-from ascakit.methods.anova_pca import APCA, apca
-from ascakit.methods.component_anova import PCAnova, pc_anova
-from ascakit.methods.distance_anova import permanova
-from ascakit.methods.groupwise import GASCA, gasca
-from ascakit.methods.mixed_pca import LiMMPCA, limm_pca
-from ascakit.methods.multilevel import multilevel_anova
-from ascakit.methods.multilevel_result import MultilevelAnova
-from ascakit.methods.multilevel_sca import MSCA, msca
-from ascakit.methods.multivariate_anova import Manova, manova
-from ascakit.methods.ordination import PrincipalCoordinates, pcoa
-from ascakit.methods.pls import AnovaPLS, anova_pls
-from ascakit.methods.pls_validation import CrossValidation, cross_validate
-from ascakit.methods.rank_similarity import Anosim, anosim
-from ascakit.methods.redundancy import PartialRDA, partial_rda
-from ascakit.methods.repeatability import RepASCA, rep_asca
-from ascakit.methods.repeated_measures import RMASCA, rm_asca
-from ascakit.methods.response_curves import PRC, prc
-from ascakit.methods.scaled_trajectories import SMART, smart
-from ascakit.methods.spread_test import Dispersion, dispersion
-from ascakit.methods.trilinear import Parafasca, parafasca
+from ascakit.inference.permanova import permanova
+from ascakit.methods.anosim import Anosim, anosim
+from ascakit.methods.anova_pls import AnovaPLS, anova_pls
+from ascakit.methods.apca import APCA, apca
+from ascakit.methods.cross_validate import CrossValidation, cross_validate
+from ascakit.methods.dispersion import Dispersion, dispersion
+from ascakit.methods.gasca import GASCA, gasca
+from ascakit.methods.limm_pca import LiMMPCA, limm_pca
+from ascakit.methods.manova import Manova, manova
+from ascakit.methods.msca import MSCA, msca
+from ascakit.methods.multilevel_anova import MultilevelAnova, multilevel_anova
+from ascakit.methods.parafasca import Parafasca, parafasca
+from ascakit.methods.partial_rda import PartialRDA, partial_rda
+from ascakit.methods.pc_anova import PCAnova, pc_anova
+from ascakit.methods.pcoa import PrincipalCoordinates, pcoa
+from ascakit.methods.prc import PRC, prc
+from ascakit.methods.rep_asca import RepASCA, rep_asca
+from ascakit.methods.rm_asca import RMASCA, rm_asca
+from ascakit.methods.smart import SMART, smart
 
 __all__ = [
     "APCA",

@@ -9,7 +9,7 @@ from ascakit._checks import counted
 from ascakit._progress import Progress, ProgressOption
 from ascakit.design.summary import balance_note, printed_variables
 from ascakit.factorize import ASCAModel
-from ascakit.inference.diagnostics.diagnosis import NO_RUN_ORDER, ROW_ORDER, Diagnosis
+from ascakit.inference.diagnostics.diagnose import NO_RUN_ORDER, ROW_ORDER, Diagnosis
 from ascakit.inference.permutation import PermutationTest
 from ascakit.reporting import sections
 from ascakit.reporting.figures import picture

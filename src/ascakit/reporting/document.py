@@ -11,9 +11,8 @@ from ascakit._extras import require
 from ascakit._progress import ProgressOption
 from ascakit._types import Seed
 from ascakit.factorize import ASCAModel
-from ascakit.inference.diagnostics.diagnosis import diagnose
-from ascakit.inference.matching import check_test_of
-from ascakit.inference.permutation import PermutationTest, permutation_test
+from ascakit.inference.diagnostics.diagnose import diagnose
+from ascakit.inference.permutation import PermutationTest, check_test_of, permutation_test
 
 
 def _target(path: str | os.PathLike[str]) -> Path:

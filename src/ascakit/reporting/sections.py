@@ -10,9 +10,9 @@ from ascakit import viz
 from ascakit._result import written
 from ascakit.design import Design
 from ascakit.factorize import ASCAModel
-from ascakit.inference.diagnostics.diagnosis import ROW_ORDER, Diagnosis
+from ascakit.inference.diagnostics.diagnose import ROW_ORDER, Diagnosis
 from ascakit.inference.permutation import PermutationTest
-from ascakit.inference.uncertainty.honest_scores import cross_validated_scores
+from ascakit.inference.uncertainty.cross_validated_scores import cross_validated_scores
 from ascakit.reporting.figures import Picture, picture
 
 ALPHA = 0.05

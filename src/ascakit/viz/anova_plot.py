@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from ascakit._checks import check_count, check_share
 from ascakit._types import Floats
-from ascakit.inference.follow_up.classical import Anova
+from ascakit.inference.follow_up.anova import Anova
 from ascakit.viz import style
 from ascakit.viz.options import check_result, top_title
 from ascakit.viz.p_axis import p_axis, p_places

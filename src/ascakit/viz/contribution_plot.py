@@ -7,11 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
+from ascakit import inference
 from ascakit._checks import check_choice, check_count, counted
 from ascakit._types import Floats
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel
-from ascakit.inference.diagnostics import sample_contributions
 from ascakit.viz import style
 from ascakit.viz.options import percent_text, top_title
 from ascakit.viz.panel import Panel
@@ -63,7 +63,7 @@ def contributions(
     """
     check_choice("statistic", statistic, ("q", "d"))
     count = DEFAULT_BARS if top is None else check_count("top", top)
-    found = sample_contributions.contributions(model, sample, term, n_components)
+    found = inference.contributions(model, sample, term, n_components)
     table, letter = found.table, statistic.upper()
     parts, variables = table[statistic].to_numpy(), table.index
     source = f"SCA of {found.term}, {counted(found.n_components, 'component')}"

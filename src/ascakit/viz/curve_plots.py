@@ -2,8 +2,8 @@
 
 from matplotlib.axes import Axes
 
-from ascakit.methods.response_curves import PRC
-from ascakit.methods.scaled_trajectories import SMART
+from ascakit.methods.prc import PRC
+from ascakit.methods.smart import SMART
 from ascakit.viz import style
 from ascakit.viz.courses import Abscissa, Courses, draw_profiles
 from ascakit.viz.encoding import Encoding

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.mixed.fitted import MixedModel
-from ascakit.inference.follow_up.marginal_intervals import mean_intervals
+from ascakit.inference.follow_up.mean_intervals import mean_intervals
 from ascakit.viz import style
 from ascakit.viz.courses import Abscissa, Courses, chosen_along, draw_profiles, interval_key
 from ascakit.viz.encoding import Encoding

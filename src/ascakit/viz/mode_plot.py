@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ascakit._checks import check_choice, check_count
-from ascakit.methods.trilinear import Parafasca
+from ascakit.methods.parafasca import Parafasca
 from ascakit.viz import style
 from ascakit.viz.courses import Abscissa
 from ascakit.viz.grid import Grid

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ascakit._checks import as_names, check_choice, listing
-from ascakit.methods.multilevel_result import MultilevelAnova
+from ascakit.methods.multilevel_anova import MultilevelAnova
 from ascakit.viz import style
 from ascakit.viz.legend import Key
 from ascakit.viz.options import check_result

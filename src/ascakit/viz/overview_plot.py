@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from ascakit._checks import as_names, check_count
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import SCA, ASCAModel
-from ascakit.inference.matching import check_test_of
-from ascakit.inference.permutation import PermutationTest
+from ascakit.inference.permutation import PermutationTest, check_test_of
 from ascakit.viz import style
 from ascakit.viz.count_plot import cell_counts
 from ascakit.viz.loading_plot import loadings

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ascakit._checks import check_count, check_share
-from ascakit.inference.follow_up.comparisons import Pairwise
+from ascakit.inference.follow_up.pairwise import Pairwise
 from ascakit.viz import style
 from ascakit.viz.options import check_result, top_title
 from ascakit.viz.p_axis import p_axis, p_places

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ascakit._checks import check_choice, check_count, counted
-from ascakit.methods.pls import AnovaPLS
-from ascakit.methods.pls_validation import CrossValidation
+from ascakit.methods.anova_pls import AnovaPLS
+from ascakit.methods.cross_validate import CrossValidation
 from ascakit.viz import style
 from ascakit.viz.options import check_result, result_title, top_title
 from ascakit.viz.panel import Panel

@@ -12,7 +12,7 @@ from ascakit._checks import check_share
 from ascakit._types import Floats
 from ascakit.factorize.components import Components, Projected
 from ascakit.inference.permutation import PermutationTest
-from ascakit.inference.uncertainty.honest_scores import CrossValidatedScores
+from ascakit.inference.uncertainty.cross_validated_scores import CrossValidatedScores
 from ascakit.inference.uncertainty.intervals import Intervals
 from ascakit.viz import style
 from ascakit.viz.courses import Abscissa, Courses, chosen_along, draw_profiles, interval_key

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from ascakit._checks import check_choice
 from ascakit._types import Floats
 from ascakit.design.terms import RESIDUALS
-from ascakit.inference.diagnostics.diagnosis import ROW_ORDER, Diagnosis, ResidualSummary
+from ascakit.inference.diagnostics.diagnose import ROW_ORDER, Diagnosis, ResidualSummary
 from ascakit.viz import style
 from ascakit.viz.options import check_result
 from ascakit.viz.panel import Panel

@@ -8,10 +8,9 @@ from matplotlib.patches import Patch
 from ascakit._checks import check_choice, check_share, listing
 from ascakit._types import Floats
 from ascakit.factorize.components import Components
-from ascakit.inference.matching import check_test_of
-from ascakit.inference.permutation import PermutationTest
+from ascakit.inference.permutation import PermutationTest, check_test_of
+from ascakit.inference.uncertainty.cross_validated_scores import CrossValidatedScores
 from ascakit.inference.uncertainty.ellipses import KINDS, Ellipse
-from ascakit.inference.uncertainty.honest_scores import CrossValidatedScores
 from ascakit.inference.uncertainty.intervals import Intervals
 from ascakit.viz import style
 from ascakit.viz.encoding import Encoding

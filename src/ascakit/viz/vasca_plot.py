@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ascakit._checks import check_count
-from ascakit.inference.follow_up.selection import VASCA
+from ascakit.inference.follow_up.vasca import VASCA
 from ascakit.viz import style
 from ascakit.viz.legend import Key
 from ascakit.viz.options import check_result, top_title

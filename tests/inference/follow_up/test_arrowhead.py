@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ascakit.inference.follow_up.arrowhead import arrowhead_vectors
+from ascakit.inference.follow_up.component_pairs import arrowhead_vectors
 
 
 @pytest.mark.parametrize("unit", [1e-100, 1, 1e100])

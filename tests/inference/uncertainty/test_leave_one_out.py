@@ -1,6 +1,7 @@
 """Leave-one-out gives the numbers of plain refits, at a cost that grows with the table alone."""
 
 import tracemalloc
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,6 @@ import pytest
 
 import ascakit as ak
 from ascakit.design import Design
-from ascakit.inference.relatives import fold_predictions
 from ascakit.inference.uncertainty import rotated_folds
 from small_models import assert_close, factorial
 
@@ -54,7 +54,7 @@ def test_downdates_give_the_numbers_of_refits(options, monkeypatch):
         return scores.augmented_scores, regions, *tables
 
     downdated = numbers()
-    for module in (fold_predictions, rotated_folds):
+    for module in (import_module("ascakit.methods.cross_validate"), rotated_folds):
         monkeypatch.setattr(module, "downdating_pays", lambda *_: False)
     for found, expected in zip(downdated, numbers(), strict=True):
         assert_close(found, expected, 1e-7)

@@ -5,8 +5,7 @@ from scipy import stats
 
 import ascakit as ak
 from ascakit.inference.uncertainty.effect_estimator import EffectEstimator
-from ascakit.inference.uncertainty.sandwich import Sandwich
-from ascakit.inference.uncertainty.score_intervals import AxisByAxis, ScoreIntervals
+from ascakit.inference.uncertainty.score_intervals import AxisByAxis, Sandwich, ScoreIntervals
 from ascakit.inference.uncertainty.shared_training import inverse_dimensions, shared_deviations
 from small_models import assert_close, factorial, unbalanced_fit
 

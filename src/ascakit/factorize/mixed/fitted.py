@@ -14,18 +14,33 @@ from ascakit._result import Result, Section, noted
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.mixed import MixedLayout
+from ascakit.design.slopes import split_slopes
 from ascakit.design.summary import printed_variables
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.components import Origin, component_names
+from ascakit.factorize.components import Origin, component_fields, component_names
 from ascakit.factorize.mixed.effects import MixedEffects, MixedSCA, engine
 from ascakit.factorize.mixed.model import MixedFit
 from ascakit.factorize.model import ASCAModel, row_positions
-from ascakit.factorize.relatives.shared_steps import component_fields
 from ascakit.factorize.sca import origin_of, term_labels
 from ascakit.factorize.svd import signs
-from ascakit.preprocess.intake import Responses
+from ascakit.preprocess.intake import Responses, take_in
 from ascakit.preprocess.new_samples import new_samples
 from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
+
+
+def take_in_mixed(
+    responses: Any, formula: str, design: Any, pipeline: Pipeline, **options: Any
+) -> tuple[Responses, MixedLayout]:
+    """Match responses to their design. `options` are keywords of :class:`ascakit.Design`."""
+    if pipeline.centrings:
+        raise ValueError(
+            "Centring within levels would distort the variance components. Leave out "
+            f"WithinLevels, and add {pipeline.centrings[0].factor!r} to the formula."
+        )
+    plain, slopes = split_slopes(formula)
+    taken, read = take_in(responses, plain, design, **options)
+    taken.refuse_empty_variables()
+    return taken, MixedLayout.of(formula, read, options, slopes)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -2,25 +2,30 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ascakit._groups import combine
-from ascakit._linalg import column_squares, complement, joined, row_squares, squared_norm
+from ascakit._checks import as_names
+from ascakit._groups import combine, constant_within
+from ascakit._linalg import (
+    RANK_TOLERANCE,
+    column_squares,
+    complement,
+    joined,
+    row_squares,
+    squared_norm,
+)
 from ascakit._progress import Progress, ProgressOption
 from ascakit._types import Bools, Floats, Ints
-from ascakit.design import Design
+from ascakit.design import Design, Term, Units
+from ascakit.design.formula import quoted
+from ascakit.design.memo import once_per_design
 from ascakit.design.space import Space
+from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.estimates import estimable_in, rank_deficient
-from ascakit.inference.follow_up.contrast_hypotheses import (
-    contrast_hypotheses,
-    exact_solution,
-    fixed_span,
-)
-from ascakit.inference.follow_up.pair_designs import PairLayout, design_of_pair
 from ascakit.inference.follow_up.pairs import Pairs
 from ascakit.inference.follow_up.variable_fits import ROUNDING
 from ascakit.inference.resampling.choice import Scheme, choose
@@ -28,8 +33,159 @@ from ascakit.inference.resampling.corrections.scaling import is_scaled
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata, hypothesis_on
 from ascakit.inference.resampling.terms import Outcome, is_exchangeable, run_tests
 
+# Of a squared length.
+_NEGLIGIBLE = 1e-14
+# No term can have this name.
+_REST = "Total"
 DETAILS = ["p_minimum", "n_permutations", "exact", "scheme", "corrections"]
 _REMEMBERED_LAYOUTS = 32
+
+
+@dataclass(frozen=True)
+class PairLayout:
+    """All that a pair's design depends on. Pairs that are laid out alike compare equal.
+
+    Attributes
+    ----------
+    name : str
+        The factor that tells the two levels apart.
+    renamed : tuple
+        Each variable that varies in the pair, with `name` if it only tells the levels apart, and
+        else with its own name.
+    columns : tuple
+        Each of these names, with the bytes of its factor's codes or its covariate's values.
+    """
+
+    n_rows: int
+    name: str
+    renamed: tuple[tuple[str, str], ...]
+    columns: tuple[tuple[str, bytes], ...]
+
+    @classmethod
+    def of(cls, design: Design, pairs: Pairs, rows: Ints) -> Self:
+        """Describe the samples of one pair."""
+        side = combine([pairs.of_sample[rows]], len(rows))
+        name = next(f for f in pairs.factors if np.ptp(design.variables[f].codes[rows]))
+        renamed, columns = {}, {name: side.tobytes()}
+        for key, variable in design.variables.items():
+            if (codes := combine([variable.codes[rows]], len(rows))).any():
+                renamed[key] = name if constant_within(codes, side) else key
+                own = codes if variable.values is None else variable.values[rows]
+                columns.setdefault(renamed[key], own.tobytes())
+        return cls(len(rows), name, tuple(renamed.items()), tuple(sorted(columns.items())))
+
+
+def _columns(design: Design, layout: PairLayout, name: str, content: bytes) -> dict[str, Any]:
+    if design.variables[name].is_factor:
+        return {name: np.frombuffer(content, dtype=np.intp)}
+    values = np.frombuffer(content).reshape(layout.n_rows, -1)
+    return {f"{name}[{i}]": column for i, column in enumerate(values.T)}
+
+
+def design_of_pair(design: Design, layout: PairLayout) -> Design | None:
+    """Restate the formula for a pair's samples, if they alone can tell its terms apart."""
+    name, kept, n_rows = layout.name, dict(layout.renamed), layout.n_rows
+    columns = {key: _columns(design, layout, key, content) for key, content in layout.columns}
+    written: dict[Any, str] = {(columns[name][name].tobytes(), ()): quoted(name)}
+    fixed, compared = {name}, {*written}
+    for term in sorted(design.terms.values(), key=lambda term: term.random):
+        names = list(dict.fromkeys(kept[v] for v in term.factors + term.covariates if v in kept))
+        slopes = tuple(sorted(v for v in names if v in term.covariates))
+        levels = combine((columns[v][v] for v in names if v not in slopes), n_rows)
+        key = levels.tobytes(), slopes
+        # A random term with one sample in each level has become the residuals.
+        if not names or (term.random and not slopes and levels.max() == n_rows - 1):
+            continue
+        if term.random and key in compared:  # each level is a single unit, with no replicate
+            return None
+        text = ":".join(f"({' + '.join(map(quoted, columns[v]))})" for v in names)
+        written.setdefault(key, f"(1|{text})" if term.random else text)
+        if not term.random:
+            fixed |= {*names} - {*slopes}
+            compared |= {key} if name in names else set()
+    table = pd.DataFrame({label: part for own in columns.values() for label, part in own.items()})
+    numbers = as_names(table.select_dtypes(float).columns)
+    table = table.astype({label: "category" for label in table if label not in numbers})
+    try:
+        return Design(" + ".join(written.values()), table, fixed=sorted(fixed), covariates=numbers)
+    except ValueError:
+        return None
+
+
+def exact_solution(system: Floats, target: Floats) -> Floats | None:
+    """Return the shortest solution of a linear system, or None if it has none."""
+    solution = np.asarray(np.linalg.lstsq(system, target, rcond=RANK_TOLERANCE)[0])
+    solved = squared_norm(system @ solution - target) < _NEGLIGIBLE * squared_norm(target)
+    return solution if solved else None
+
+
+@once_per_design
+def fixed_span(design: Design, *beside: str) -> Floats:
+    """Return orthonormal coordinates of the intercept, the fixed terms and some others."""
+    terms = design.terms.items()
+    return design.space.span(name for name, term in terms if not term.random or name in beside)
+
+
+def replicating_terms(design: Design, contrast: Floats) -> list[str]:
+    """Name the coarsest random terms whose effects do not cancel from a contrast."""
+    spreads = {n: design.space.coordinates(part) for n, part in design.random_loadings.items()}
+    least = _NEGLIGIBLE * squared_norm(contrast)
+    felt = [n for n, s in spreads.items() if squared_norm(contrast @ s) > least * squared_norm(s)]
+    return [name for name in felt if not design.terms[name].contains & {*felt}] or [RESIDUALS]
+
+
+def unit_contrast(design: Design, units: Units, contrast: Floats) -> Floats | None:
+    """Restate a contrast in the coordinates of the units' own model, if it lies in that."""
+    if units.means is None:
+        return contrast
+    span = fixed_span(design, *units.space.spans)
+    return exact_solution(span.T @ units.means.T @ units.space.row_basis, contrast @ span)
+
+
+def _contrast_on(design: Design, term: Term, contrast: Floats, error: str) -> Hypothesis | None:
+    space, found = design.units(error).space, unit_contrast(design, design.units(error), contrast)
+    if found is None or not space.residual_df or term.name not in space.spans:
+        return None
+    whole, direction = hypothesis_on(design, term, error), found[:, None] / np.linalg.norm(found)
+    others = {
+        name: other
+        for name, other in whole.others.items()
+        if squared_norm(direction.T @ space.spans[name]) < _NEGLIGIBLE
+    }
+    codings = {name: space.codings[name] for name in others}
+    rest = complement(joined([space.span(others), direction]))
+    codings |= {_REST: space.basis @ rest, term.name: space.basis @ direction}
+    adjusted_for = (*others, _REST)
+    split = Space(space.cell, codings, {term.name: adjusted_for}, intercept=space.intercept)
+    levels = {n: whole.levels[n] for n in (*others, term.name)} | {_REST: space.cell}
+    basis = split.hypotheses[term.name]
+    return replace(
+        whole,
+        space=split,
+        basis=basis,
+        directions=basis,
+        adjusted_for=adjusted_for,
+        levels=levels,
+        others=others,
+    )
+
+
+def contrast_hypotheses(
+    design: Design, factors: tuple[str, ...], contrast: Floats
+) -> list[Hypothesis]:
+    """State a contrast of some factors' levels on each set of units that replicates it.
+
+    There are none if it is no function of those units' means, or if they leave no error.
+    """
+    fixed = (t for t in design.terms.values() if not (t.random or t.covariates))
+    moving = [t for t in fixed if squared_norm(contrast @ design.space.spans[t.name]) > _NEGLIGIBLE]
+    if not moving:
+        return []
+    term = max(moving, key=lambda term: len({*term.factors} & {*factors}))
+    stated = [
+        _contrast_on(design, term, contrast, name) for name in replicating_terms(design, contrast)
+    ]
+    return [] if None in stated else [hypothesis for hypothesis in stated if hypothesis]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,0 @@
-"""The arithmetic of the relatives of ASCA, whose public functions are in ``ascakit.methods``."""

@@ -1,0 +1,395 @@
+"""Which levels of a term differ."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ascakit._checks import check_choice, check_count, check_share, counted
+from ascakit._progress import Progress, ProgressOption
+from ascakit._result import Result, Section
+from ascakit._types import Floats, Seed
+from ascakit.factorize import ASCAModel
+from ascakit.inference.follow_up.adjustment import ADJUSTMENTS, adjusted
+from ascakit.inference.follow_up.anova import variable_position
+from ascakit.inference.follow_up.component_pairs import ComponentPair, component_pairs
+from ascakit.inference.follow_up.contrasts import Estimates, estimate_contrasts
+from ascakit.inference.follow_up.pair_tests import DETAILS, pair_distances, permutation_tests
+from ascakit.inference.follow_up.pairs import Pairs
+from ascakit.inference.follow_up.studentized_range import range_quantile, range_tail
+from ascakit.inference.follow_up.variable_fits import variable_fits
+from ascakit.inference.permanova import Permanova
+from ascakit.inference.resampling.choice import METHODS, read_blocks
+from ascakit.inference.resampling.corrections.scaling import SPREAD_CAUTION, WEIGHTED
+from ascakit.inference.resampling.draws import fixed_seed
+from ascakit.inference.resampling.engine import null_distributions, p_value
+
+_CLASSICAL = {"lsd": "Least significant differences", "hsd": "Honest significant differences"}
+_METHODS = ("permutation", *_CLASSICAL, *METHODS)
+_MORE_DRAWS = "more n_permutations"
+_PAIRS_AT_ONCE = 64
+
+
+def _not_estimable(table: pd.DataFrame) -> pd.Series:
+    return table["distance" if "distance" in table else "difference"].isna()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pairwise(Result):
+    """Comparisons of the levels of a term, two at a time. :func:`pairwise` makes one.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each pair: its level of each factor in `by`, ``level_1``, ``level_2``,
+        ``p_value`` and ``p_adjusted``. Permutation tests add the ``distance`` between the two
+        means, and what was done. LSD and HSD add the ``difference``, level 1 minus level 2, with
+        its ``standard_error``, ``df``, ``t``, ``low`` and ``high``. Where draws are used,
+        ``p_minimum`` is the smallest p-value that they allow, and ``at_minimum`` marks it.
+        A pair whose difference is not estimable, as over an empty cell, has NaN.
+    term, method : str
+    by : tuple of str
+    on : str
+        What the levels are compared on.
+    confidence : float
+        Of the intervals.
+    seed : int or None
+        Passing it as ``rng`` repeats the draws.
+    """
+
+    table: pd.DataFrame
+    term: str
+    method: str
+    by: tuple[str, ...]
+    on: str
+    confidence: float
+    seed: int | None
+    _notes: tuple[str, ...]
+    _reading: str
+
+    @property
+    def title(self) -> str:
+        """What was compared."""
+        return self.term + (f" within {' and '.join(self.by)}" if self.by else "")
+
+    def _sections(self) -> Iterator[Section]:
+        table = self.table
+        name = _CLASSICAL.get(self.method, "Pairwise permutation tests")
+        yield f"{name}: {self.title}, on {self.on}"
+        yield self._reading
+        yield table.drop(columns=DETAILS, errors="ignore")
+        yield from self._notes
+        if "scheme" in table:
+            schemes = table["scheme"][table["p_value"].notna()].value_counts()
+            yield from (f"{counted(n, 'pair')}: {scheme}." for scheme, n in schemes.items())
+        if "at_minimum" in table and table["at_minimum"].any():
+            yield "at_minimum: no smaller p-value was possible with these samples and draws."
+        if "corrections" in table and table["corrections"].str.contains(WEIGHTED).any():
+            yield SPREAD_CAUTION
+        if untested := int((table["p_value"].isna() & ~_not_estimable(table)).sum()):
+            yield f"{counted(untested, 'pair')} had no replicates to be tested against."
+        if self.seed is not None:
+            yield f"Repeat with rng={self.seed}."
+
+
+@dataclass(frozen=True)
+class _Options:
+    method: str
+    adjust: str | None
+    confidence: float
+    n_permutations: int
+    seed: int
+    progress: ProgressOption
+
+    @property
+    def draws(self) -> tuple[int, int]:
+        return self.n_permutations, self.seed
+
+    @property
+    def adjustment(self) -> str:
+        return f"P-values are adjusted over the whole table by {ADJUSTMENTS[self.adjust]}."
+
+
+_Found = tuple[dict[str, Any], str, tuple[str, ...]]
+
+
+def _permutation_tests(
+    model: ASCAModel | Permanova, pairs: Pairs, blocks: Any, options: _Options
+) -> pd.DataFrame:
+    strata = read_blocks(model.design, blocks)
+    if isinstance(model, ASCAModel):
+        model = model.tested
+    elif blocks is None:
+        strata = model.blocks
+    data, method = model.decomposition, options.method if options.method in METHODS else "auto"
+    return permutation_tests(
+        model.design, data, pairs, method, strata, options.draws, options.progress
+    )
+
+
+def _out_of_reach(floors: Floats, confidence: float, cure: str) -> Iterator[str]:
+    """Say so if even the smallest possible adjusted p-values are too large to show a difference."""
+    if (best := pd.Series(floors).min()) > 1 - confidence + 1e-12:
+        yield f"No adjusted p-value could be below {best:.2g}: that needs {cure}."
+
+
+def _by_permutation(
+    model: ASCAModel | Permanova, pairs: Pairs, blocks: Any, options: _Options
+) -> _Found:
+    tests = _permutation_tests(model, pairs, blocks, options)
+    distances, lacking = pair_distances(model.design, model.decomposition, pairs)
+    p = tests["p_value"].mask(np.isnan(distances)).to_numpy()
+    columns = {
+        "distance": distances,
+        "p_value": p,
+        "p_adjusted": adjusted(p, options.adjust),
+        "at_minimum": p <= tests["p_minimum"].to_numpy(),
+    } | dict(tests.drop(columns="p_value").astype({"n_permutations": "Int64"}))
+    cure = "method='robust', or more samples" if tests["exact"].all() else _MORE_DRAWS
+    floors = adjusted(tests["p_minimum"].to_numpy(), options.adjust)
+    notes = [options.adjustment, *_out_of_reach(floors, options.confidence, cure)]
+    if lacking.any():
+        notes.append(
+            f"A pair leaves out up to {counted(lacking.max(), 'variable')} with no values in a "
+            "level or cell that its difference needs."
+        )
+    if isinstance(model, Permanova):
+        return columns, model.distances, tuple(notes)
+    return columns, counted(len(model.variables), "variable"), (*notes, *model.pipeline.test_notes)
+
+
+def _tukey(found: Estimates, pairs: Pairs, confidence: float) -> tuple[Floats, Floats]:
+    """Return the adjusted p-values, and the multiples of the standard error for intervals."""
+    sizes = np.maximum(np.bincount(pairs.family), 2)[pairs.family[pairs.first]]
+    p, critical = np.empty((2, len(pairs)))
+    for size in np.unique(sizes).tolist():
+        own = sizes == size
+        p[own] = range_tail(np.sqrt(2) * np.abs(found.t[own]), size, found.df[own])
+        critical[own] = range_quantile(confidence, size, found.df[own]) / np.sqrt(2)
+    return np.maximum(p, found.p_value), critical
+
+
+def _on_variable(model: ASCAModel, pairs: Pairs, variable: Any, options: _Options) -> _Found:
+    column = variable_position(model.variables, variable)
+    fits = variable_fits(model.design, model.decomposition, np.array([column]))
+    each_level = np.eye(len(pairs.levels))
+    found = estimate_contrasts(fits, pairs.levels, each_level, pairs.differences)[:, 0]
+    p, share = found.p_value, f"{100 * options.confidence:g}%"
+    if options.method == "hsd":
+        p_adjusted, critical = _tukey(found, pairs, options.confidence)
+        family = f" within each level of {' and '.join(pairs.by)}" if pairs.by else ""
+        note = f"Adjusted p-values and {share} intervals are Tukey's, for all pairs{family}."
+    else:
+        p_adjusted, critical = adjusted(p, options.adjust), found.critical(options.confidence)
+        note = f"{options.adjustment} Each {share} interval holds on its own."
+    columns = found.columns("difference", critical) | {"p_value": p, "p_adjusted": p_adjusted}
+    return columns, str(model.variables[column]), (note, f"The data were {model.pipeline}.")
+
+
+def _critical(null: Floats, level: float) -> float:
+    """Return the value that a statistic must exceed for a p-value of at most `level`."""
+    allowed = int(level * (len(null) + 1) + 1e-9)
+    return float(np.sort(null)[-allowed]) if allowed else np.inf
+
+
+def _floor_for_unequal_noise(model: ASCAModel, pairs: Pairs, options: _Options) -> Floats:
+    """Return the permutation test's p-values, but zero where it ran out of arrangements.
+
+    With many variables, a noisier level draws the component to itself, which rotations miss.
+    """
+    tests = _permutation_tests(model, pairs, None, options)
+    exhausted = tests["exact"] & (tests["p_value"] <= tests["p_minimum"])
+    return tests["p_value"].mask(exhausted, 0).to_numpy(dtype=float)
+
+
+def _rotation_tests(tests: Iterator[ComponentPair], level: float) -> Iterator[list[float]]:
+    """Yield each pair's difference, standard error, df, p-value and critical t, a few at a time."""
+    while some := list(islice(tests, _PAIRS_AT_ONCE)):
+        for test, null in zip(some, null_distributions([t.trial for t in some]), strict=True):
+            p = float(p_value(test.trial.observed, null))
+            yield [test.difference, test.standard_error, test.df, p, _critical(null, level)]
+
+
+def _on_component(
+    model: ASCAModel, term: str, pairs: Pairs, choice: Any, options: _Options
+) -> _Found:
+    tests, name = component_pairs(model, term, pairs, choice, options.draws)
+    together = options.method == "hsd"
+    adjust = "bonferroni" if together else options.adjust
+    level = (1 - options.confidence) / (len(pairs) if together else 1)
+    least = 1 / (options.n_permutations + 1)
+    if together and len(pairs) > options.n_permutations:
+        raise ValueError(
+            f"With {len(pairs):,} pairs and {counted(options.n_permutations, 'rotation')}, every "
+            "adjusted p-value on a component would be 1. Use variable= in place of component=, "
+            f"or n_permutations={int(np.ceil(1 / level))}."
+        )
+    rows, tested = np.full((len(pairs), 5), np.nan), np.flatnonzero(pairs.estimable)
+    with Progress(len(tested), "Pairs", options.progress) as bar:
+        for pair, row in zip(tested, _rotation_tests(tests, level), strict=True):
+            rows[pair] = row
+            bar.advance()
+    *estimates, p, critical = rows.T
+    found, p = Estimates(*estimates), np.fmax(p, _floor_for_unequal_noise(model, pairs, options))
+    # An interval reaches zero whenever its p-value is too large.
+    reach = np.where(p > level + 1e-12, np.abs(found.t) * (1 + 1e-12), 0)
+    floors = np.where(pairs.estimable, least, np.nan)
+    columns = found.columns("difference", np.maximum(critical, reach)) | {
+        "p_value": p,
+        "p_adjusted": adjusted(p, adjust),
+        "at_minimum": p <= least,
+        "p_minimum": floors,
+    }
+    notes = (
+        f"t is judged against {options.n_permutations:,} rotations that refit the component, "
+        "and no p-value is below the permutation test's unless that is at its minimum. "
+        "low and high are the difference, less and plus the least significant one.",
+        "Both allow for all pairs, by Bonferroni's method." if together else options.adjustment,
+        *_out_of_reach(adjusted(floors, adjust), options.confidence, _MORE_DRAWS),
+    )
+    return columns, name, notes
+
+
+def _check_combination(
+    method: str, given: dict[str, Any], adjust: Any, model: ASCAModel | Permanova
+) -> None:
+    named = [name for name in ("variable", "component") if given[name] is not None]
+    if isinstance(model, Permanova):
+        if named or method in _CLASSICAL:
+            raise ValueError(
+                "An LSD or HSD needs variables, and distances have none. Leave out method=, "
+                "variable= and component=."
+            )
+        return
+    if method not in _CLASSICAL and named:
+        raise ValueError(
+            f"{named[0]}= needs method='lsd' or 'hsd'; the permutation test uses all variables."
+        )
+    if method not in _CLASSICAL:
+        return
+    if len(named) == 2 or (not named and len(model.variables) > 1):
+        raise ValueError(f"method={method!r} takes either variable= or component=. Give one.")
+    if given["blocks"] is not None:
+        raise ValueError(
+            f"method={method!r} shuffles nothing, so it takes no blocks=. Put them in the formula."
+        )
+    if method == "hsd" and adjust != "holm":
+        raise ValueError("method='hsd' has its own adjustment. Leave out adjust=, or use 'lsd'.")
+
+
+def pairwise(
+    model: ASCAModel | Permanova,
+    term: str,
+    by: str | Sequence[str] | None = None,
+    method: str = "permutation",
+    *,
+    variable: Any = None,
+    component: int | str | None = None,
+    adjust: str | None = "holm",
+    confidence: float = 0.95,
+    n_permutations: int = 9999,
+    blocks: Any = None,
+    rng: Seed = None,
+    progress: ProgressOption = "auto",
+) -> Pairwise:
+    """Compare the marginal means of a term's levels, two at a time.
+
+    Parameters
+    ----------
+    model : ASCAModel or Permanova
+        A fit from :func:`ascakit.asca`, or a result of :func:`ascakit.permanova`, whose blocks are
+        then the default.
+    term : str
+        A fixed factor, or an interaction, whose cells are then compared.
+    by : str or sequence of str, optional
+        Other fixed factors. The term's levels are compared within each of their levels.
+    method : str
+        ``"permutation"`` tests all variables together, as :func:`permutation_test` does by default:
+        it moves whole subjects or stays within them, and adjusts for the other terms. So does
+        ``"auto"``, and any other `method` of :func:`permutation_test` is used for every pair.
+        ``"lsd"`` (Fisher) and ``"hsd"`` (Tukey) work on one variable or component, and assume
+        normal errors of equal variance.
+    variable : label, optional
+        The variable for LSD or HSD, in the units of the preprocessed data.
+    component : int or str, optional
+        Or a component of the term's effect, such as 1 or ``"PC1"``. With `by`, the effect includes
+        the term's interactions with it.
+    adjust : {"holm", "bonferroni", "fdr_bh", "fdr_by", None}
+        How p-values are adjusted over the whole table. HSD has its own adjustment.
+    confidence : float
+        Of the intervals: each on its own for LSD, all together for HSD.
+    n_permutations : int
+        The random draws for each pair. If no more arrangements exist, all are used instead.
+    blocks : str, sequence of str or array, optional
+        Design columns, or a label for each sample. No unit is moved out of its block.
+    rng : int or Generator, optional
+    progress : {"auto", True, False}
+
+    Returns
+    -------
+    Pairwise
+
+    Notes
+    -----
+    A component is chosen to separate the levels, so Student's t on its scores would find
+    differences in pure noise. Each pair's t is therefore compared with random rotations that
+    estimate the component again. To allow for unequal noise, the permutation test must agree, as
+    far as the pair's arrangements let it. HSD then adjusts by Bonferroni's method. The null
+    hypothesis is that the two levels have the same mean in every variable. This test is the
+    library's own construction.
+
+    References
+    ----------
+    Kramer (1956), Biometrics 12:307. Langsrud (2005), Stat. Comput. 15:53.
+
+    Examples
+    --------
+    >>> import ascakit as ak
+    >>> data = ak.datasets.load_nutrimouse()
+    >>> model = ak.asca(data.responses, "genotype * diet", data.design, scale="auto")
+    >>> table = ak.pairwise(model, "genotype", by="diet", rng=0).table
+    >>> table[["diet", "level_1", "level_2"]].shape
+    (5, 3)
+    """
+    if not isinstance(model, ASCAModel | Permanova):
+        raise TypeError(
+            f"pairwise takes a model from asca or a PERMANOVA, not a {type(model).__name__}."
+        )
+    check_choice("method", method, _METHODS)
+    check_choice("adjust", adjust, ADJUSTMENTS)
+    check_choice("progress", progress, ("auto", True, False))
+    given = {"variable": variable, "component": component, "blocks": blocks}
+    _check_combination(method, given, adjust, model)
+    level = check_share("confidence", confidence)
+    count = check_count("n_permutations", n_permutations)
+    options = _Options(method, adjust, level, count, fixed_seed(rng), progress)
+    pairs, name = Pairs.of(model.design, term, by), " + ".join(model.design.resolve(term))
+    centrings = model.pipeline.centrings if isinstance(model, ASCAModel) else ()
+    if name in {step.term(model.design) for step in centrings}:
+        raise ValueError(
+            f"The data were centred within {name!r}, which leaves its levels nothing to differ in. "
+            "Fit it as a term of the formula instead."
+        )
+    if method not in _CLASSICAL or isinstance(model, Permanova):
+        columns, on, notes = _by_permutation(model, pairs, blocks, options)
+    elif component is None:
+        columns, on, notes = _on_variable(model, pairs, variable, options)
+    else:
+        columns, on, notes = _on_component(model, term, pairs, component, options)
+    table = pd.concat([pairs.labels(), pd.DataFrame(columns)], axis=1)
+    unknown = _not_estimable(table).to_numpy()
+    if unknown.any():
+        notes = (pairs.means.note(~pairs.estimable, unknown).replace("NaN", "A blank pair"), *notes)
+    if table["p_value"].isna().all() and not unknown.all():
+        raise ValueError(
+            f"No error degrees of freedom remain to compare the levels of {name!r}, or no one set "
+            "of units replicates them. Add replicates, or leave the highest interaction out of the "
+            "formula."
+        )
+    seed = options.seed if "p_minimum" in columns else None
+    return Pairwise(
+        table, name, method, pairs.by, on, level, seed, notes, _reading=model.design.reading
+    )

@@ -1,0 +1,334 @@
+"""Variable-selection ASCA: which variables respond to a term."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from ascakit._checks import AS_FIXED, check_count, check_share, counted, listing
+from ascakit._groups import combine
+from ascakit._linalg import column_squares
+from ascakit._progress import ProgressOption
+from ascakit._result import Result, Section
+from ascakit._types import Bools, Floats, Ints, Seed
+from ascakit.factorize import ASCAModel
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.inference.follow_up.vasca_null import (
+    RESCALED,
+    TopSetNull,
+    observed_shares,
+    shuffles_of,
+    top_set_trials,
+    top_sums,
+)
+from ascakit.inference.resampling.choice import Scheme
+from ascakit.inference.resampling.corrections.ties import rounding_variances, tie_tolerance
+from ascakit.inference.resampling.draws import Arrangements, fixed_seed
+from ascakit.inference.resampling.engine import null_distributions, p_value, smallest_p_value
+from ascakit.inference.resampling.reduction import unit_means
+from ascakit.inference.resampling.terms import plan_tests_of, run_tests
+
+_ROUNDING = 1e-24
+# With fewer arrangements, p-values are too coarse to split alpha between several tests.
+_ENOUGH_FOR_SETS = 200
+_ROWS_SHOWN = 20
+
+
+def tied_by_level(values: Floats, levels: Ints) -> Bools:
+    """Mark the variables in which two levels or more are tied at medians that no other level has.
+
+    Values that were imputed for each group look so. Shared ties, such as zeros, do not.
+    """
+    levels, tolerance, count = combine([levels], len(levels)), tie_tolerance(values), 0
+    for level in np.flatnonzero(np.bincount(levels) > 1):
+        own = levels == level
+        median = np.quantile(values[own], 0.5, axis=0, method="lower")
+        if (tied := (np.abs(values[own] - median) <= tolerance).sum(axis=0) > 1).any():
+            count += tied & (np.abs(values[~own] - median) > tolerance).all(axis=0)
+    return np.broadcast_to(count > 1, values.shape[1])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class VASCA(Result):
+    """The variables that respond to a term.
+
+    Attributes
+    ----------
+    term : str
+    alpha : float
+    table : DataFrame
+        A row for each variable, strongest first: its ``rank``, its ``f``, ``p_familywise``, which
+        tests it alone against the largest F of each draw, and whether it is ``selected``.
+    p_value : float
+        Tests that no variable responds. Something is selected if it is at most `alpha`.
+    p_rest : float
+        The same test of the variables that are not selected; NaN if there are none.
+    scheme : str
+        How the null draws were made.
+    seed : int
+        Passing it as ``rng`` repeats the selection.
+    """
+
+    term: str
+    alpha: float
+    table: pd.DataFrame
+    p_value: float
+    p_rest: float
+    scheme: str
+    seed: int
+    _p_minimum: float
+    _reading: str
+
+    @property
+    def selected(self) -> list[object]:
+        """The names of the selected variables, strongest first."""
+        table = self.table
+        return list(table.index[table["selected"].to_numpy()].tolist())
+
+    def _sections(self) -> Iterator[Section]:
+        table = self.table
+        count, total = int(table["selected"].sum()), counted(len(table), "variable")
+        floor = ", the smallest that its draws allow" * (self.p_value <= self._p_minimum)
+        yield f"VASCA of {self.term}: {count:,} of {total} selected (p = {self.p_value:.4g}{floor})"
+        yield self._reading
+        if count:
+            alone = int((table["selected"] & (table["p_familywise"] <= self.alpha)).sum())
+            yield (
+                f"With {100 * (1 - self.alpha):g}% confidence, at least that many respond. These "
+                f"are the best candidates; {alone:,} of them are also significant one by one."
+            )
+        yield table.head(_ROWS_SHOWN)
+        yield f"{self.scheme}. Repeat with rng={self.seed}."
+
+
+def _plan(model: ASCAModel, term: str) -> Scheme:
+    if not isinstance(model, ASCAModel):
+        raise TypeError(f"vasca takes a model from asca, not a {type(model).__name__}.")
+    name = model.design.term(term).name
+    if model.decomposition.gaps is not None:
+        raise ValueError(
+            "vasca cannot rank variables whose gaps were imputed: filled values would count as "
+            "evidence. Fit the complete variables alone, or use anova(model), which tests each "
+            "variable on its observed samples."
+        )
+    scheme, *others = plan_tests_of(model.design, model.tested.decomposition, "auto", name)
+    if others:
+        raise ValueError(
+            f"{name!r} is replicated over crossed random terms "
+            f"({listing(model.design.error_terms[name].units)}), so single variables have no "
+            f"exchangeable units. Use anova(model), or make a random factor fixed: {AS_FIXED}."
+        )
+    return scheme
+
+
+def _standardised(model: ASCAModel, scheme: Scheme) -> tuple[Floats, Floats, Floats]:
+    """Return what the other terms leave of the units, in columns of length 1, and the factors.
+
+    The third result is the units' own values.
+    """
+    hypothesis, data = scheme.hypothesis, model.decomposition
+    units = unit_means(data, hypothesis.units).within(hypothesis.space).data
+    values = units.keeping(hypothesis.basis)
+    squares = column_squares(values)
+    varies = squares > _ROUNDING * (squares + column_squares(data.coordinates))
+    factors = np.where(varies, squares, np.inf) ** -0.5
+    values *= factors
+    return values, factors, units.values()
+
+
+class _Ranking:
+    """The variables in order of strength, and the test of any set of them."""
+
+    def __init__(
+        self,
+        model: ASCAModel,
+        scheme: Scheme,
+        alpha: float,
+        wanted: int,
+        seed: int,
+        progress: ProgressOption,
+    ) -> None:
+        self.model, self.scheme, self.wanted, self.seed = model, scheme, wanted, seed
+        hypothesis, (strata, self.reaches) = scheme.hypothesis, shuffles_of(scheme, alpha)
+        values, self.factors, measured = _standardised(model, scheme)
+        # Shuffles keep ties, and rotations do not.
+        least = rounding_variances(measured) * self.factors**2 if strata is None else 0
+        self.shares = observed_shares(hypothesis, values, least)
+        self.order = np.lexsort([self.factors == 0, -self.shares])
+        self.varying = int(np.count_nonzero(self.factors))
+        few, self.chance_together = False, 0.0
+        if strata is not None:
+            arrangements = Arrangements(hypothesis.space.cell, strata.codes)
+            few = arrangements.count < _ENOUGH_FOR_SETS
+            self.chance_together = arrangements.chance_together(
+                hypothesis.levels[hypothesis.term.name]
+            )
+        self.pools = self.varying > 1 and not few
+        # Over large sets, a slight bias of the draws would add up; the term's own test has none.
+        self.sizes = 2 ** np.arange(self.varying.bit_length() // 2 if self.pools else 1)
+        tied = tied_by_level(measured, hypothesis.levels[hypothesis.term.name])
+        trials = top_set_trials(hypothesis, strata, values, tied, self.sizes, wanted, seed)
+        drawn = null_distributions(list(trials.values()), progress=progress)
+        self.nulls = {
+            kind: TopSetNull(null[:, :-1], null[:, -1], trial.draws.exact)
+            for (kind, trial), null in zip(trials.items(), drawn, strict=True)
+        }
+
+    def _own_test(self, columns: Ints, factors: Floats | None = None) -> float:
+        """Test some variables as they were fitted, or multiplied by factors."""
+        design, part = self.model.design, self.model.decomposition.columns(columns)
+        if factors is not None:
+            part.residuals[:] *= factors
+            ranks = None if part.rank_step is None else part.rank_step * factors
+            part = Decomposition(
+                part.space, part.coordinates * factors, part.residuals, rank_step=ranks
+            )
+        outcomes = run_tests(
+            design, part, [self.scheme], n_permutations=self.wanted, seed=self.seed
+        )
+        return outcomes[self.scheme.hypothesis.term.name].p_value
+
+    def _tests_of_all(self, rest: Ints) -> Iterator[float]:
+        if RESCALED in self.nulls:
+            # With skew and unequal noise, standardising shifts every variable the same way.
+            yield float(p_value(self.shares[rest].mean(), self.nulls[RESCALED].means))
+        # Weighted alike, no loud variable can drag others in. As fitted, the weights add no bias.
+        yield self._own_test(rest, self.factors[rest])
+        yield self._own_test(rest)
+
+    def p_without(self, count: int) -> float:
+        """Test the variables that remain without the strongest ones."""
+        rest = np.sort(self.order[count : self.varying])  # columns are gathered faster in order
+        if not len(rest):
+            return 1.0
+        sums = top_sums(self.shares[rest], self.sizes)
+        p_top, p_all = max(null.p_value(sums) for null in self.nulls.values()), 0.0
+        if not self.reaches:
+            return max(self._tests_of_all(rest))
+        if not self.pools:
+            return p_top
+        for p in self._tests_of_all(rest):
+            if (p_all := max(p_all, p)) >= p_top:
+                break
+        return min(2 * p_top, 2 * p_all, 1.0)
+
+    @property
+    def p_minimum(self) -> float:
+        """The smallest p-value that the draws allow."""
+        if self.reaches and not self.pools:
+            return max(smallest_p_value(n.sums[:, 0], exact=n.exact) for n in self.nulls.values())
+        return (1 + self.reaches) / (self.wanted + 1)
+
+    def table(self, count: int) -> pd.DataFrame:
+        """Tabulate the variables, of which the first `count` are selected."""
+        hypothesis, shares = self.scheme.hypothesis, self.shares[self.order]
+        with np.errstate(divide="ignore"):
+            f = shares / (1 - shares) * hypothesis.space.residual_df / hypothesis.df
+        rank = np.arange(1, len(f) + 1)
+        alone = np.max([null.familywise(shares) for null in self.nulls.values()], axis=0)
+        columns = {"rank": rank, "f": f, "p_familywise": alone, "selected": rank <= count}
+        return pd.DataFrame(columns, self.model.variables[self.order])
+
+    def __str__(self) -> str:
+        counts = (
+            f"{'all ' * null.exact}{len(null.sums):,} {kind}" for kind, null in self.nulls.items()
+        )
+        return f"Draws of the {self.scheme.hypothesis.units.description}: {', '.join(counts)}"
+
+
+def _first_true(holds: Callable[[int], bool], most: int) -> int:
+    """Find where a condition starts to hold, by doubling steps and then halving them."""
+    low, high = 0, 0
+    while high < most and not holds(high):
+        low, high = high + 1, min(2 * high + 1, most)
+    return bisect_left(range(most), True, low, high, key=holds)
+
+
+def vasca(
+    model: ASCAModel,
+    term: str,
+    alpha: float = 0.05,
+    *,
+    n_permutations: int = 1999,
+    rng: Seed = None,
+    progress: ProgressOption = "auto",
+) -> VASCA:
+    """Select the variables that respond to a term (variable-selection ASCA, stepping down).
+
+    Variables are ranked by their own F. The top one is selected and set aside for as long as
+    those that remain still show an effect, so noise does not ride along with strong markers.
+
+    Parameters
+    ----------
+    model : ASCAModel
+        A fit from :func:`ascakit.asca`.
+    term : str
+    alpha : float
+        The chance of selecting more variables than really respond, and so of selecting any
+        when none does.
+    n_permutations : int
+        The number of random draws of each kind.
+    rng : int or Generator, optional
+        The source of randomness.
+    progress : {"auto", True, False}
+        ``"auto"`` shows a bar after two seconds, in a terminal or a notebook.
+
+    Returns
+    -------
+    VASCA
+
+    Notes
+    -----
+    The guarantee is about the number of variables. Among many weak ones, some of those selected
+    will be the wrong ones; ``table["p_familywise"]`` vouches for single variables.
+
+    The remaining variables are tested twice, each time at ``alpha / 2``. One test pools the top
+    1, 2, 4, ... of them, ranks them anew in every draw, and allows for trying several sizes. The
+    other is the term's :func:`permutation_test` on all of them, both as fitted and weighted alike.
+    The ranking in every draw is Camacho's; the stepping down and the choice of draws are this
+    library's own.
+
+    References
+    ----------
+    Camacho, Vitale, Morales-Jiménez & Gómez-Llorente (2023), Bioinformatics 39:btac795.
+
+    Examples
+    --------
+    >>> import ascakit as ak
+    >>> data = ak.datasets.simulate("A", {"A": 2}, replicates=10, n_variables=300, rng=0)
+    >>> responses = data.responses
+    >>> responses["y7"] += 4 * (data.design["A"] == "A1")
+    >>> ak.vasca(ak.asca(responses, "A", data.design), "A", rng=0).selected
+    ['y7']
+    """
+    scheme, alpha, seed = _plan(model, term), check_share("alpha", alpha), fixed_seed(rng)
+    wanted = check_count("n_permutations", n_permutations, least=int(np.ceil(2 / alpha)))
+    ranking = _Ranking(model.tested, scheme, alpha, wanted, seed, progress)
+    p_without = cache(ranking.p_without)
+    count = _first_true(lambda removed: p_without(removed) > alpha, ranking.varying)
+    p_rest = p_without(count) if count < len(ranking.order) else np.nan
+    name, table = scheme.hypothesis.term.name, ranking.table(count)
+    described = f"{ranking}"
+    if ranking.reaches and ranking.chance_together > 1 / wanted:
+        odds = round(1 / ranking.chance_together)
+        described += (
+            f"; about one shuffle in {odds:,} keeps a level together, a floor for its markers"
+        )
+    if not ranking.reaches:
+        described += (
+            ", too few for p_familywise to reach alpha, so only the term's own test selects"
+        )
+    return VASCA(
+        name,
+        alpha,
+        table,
+        p_without(0),
+        p_rest,
+        described,
+        seed,
+        ranking.p_minimum,
+        _reading=model.design.reading,
+    )

@@ -1,0 +1,215 @@
+"""ANOVA-PCA: the principal components of an effect plus noise, which may be reduced."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from ascakit._checks import check_count, counted
+from ascakit._interrupts import interruptibly
+from ascakit._linalg import flipped
+from ascakit._progress import ProgressOption
+from ascakit._result import Section
+from ascakit._types import Floats, Seed
+from ascakit.design.effects import EffectMap
+from ascakit.factorize import ASCAModel
+from ascakit.factorize.components import Components, pca_fields
+from ascakit.factorize.effects import Effect, noise_terms
+from ascakit.factorize.sca import term_labels
+from ascakit.factorize.svd import leading_axes, principal_axes
+from ascakit.inference.resampling.engine import p_value
+from ascakit.inference.resampling.redrawing import Redrawn, redraw
+from ascakit.inference.uncertainty.refitting import fixed_terms
+from ascakit.methods.anova_pls import squares
+from ascakit.methods.shared_steps import check_model, rounding_ss
+
+SCORES_TESTED = 2
+_LEVEL = 0.05
+
+
+def _axes(tables: Floats) -> Floats:
+    """Return the principal axes of each table of a stack, the leading one first."""
+    products = flipped(tables) @ tables
+    cost = products.size * products.shape[-1]
+    return np.asarray(interruptibly(lambda: np.linalg.eigh(products)[1], cost)[..., ::-1])
+
+
+def _share(effect: Floats, noise: Floats, count: int) -> Floats:
+    leading = _axes(effect + noise)[..., :count]
+    between, within = squares(effect @ leading), squares(noise @ leading)
+    return between / (between + within)
+
+
+def _separations(
+    basis: Floats, own: EffectMap, error: EffectMap | None, count: int, most: int, values: Floats
+) -> Floats:
+    """Return the effect's share of the leading scores, for each table and each reduction."""
+    coordinates = basis.T @ values
+    effect = (basis @ own.span) @ (own.estimator @ coordinates)
+    if error is not None:
+        coordinates = coordinates - error.span @ (error.estimator @ coordinates)
+    noise = values - basis @ coordinates
+    shares = [_share(effect, noise, count)]
+    for axis in np.moveaxis(_axes(noise)[..., :most], -1, 0) if most else ():
+        noise -= (noise @ axis[..., None]) * axis[:, None]
+        shares.append(_share(effect, noise, count))
+    # Rounding must not rank shares that are all 0, or all 1.
+    return np.stack(shares, axis=-1).round(12)
+
+
+def _test_table(drawn: Redrawn) -> pd.DataFrame:
+    """Test each reduction, and adjust by the smallest p-value of each draw."""
+    from scipy.stats import rankdata
+
+    pooled = drawn.null if drawn.exact else np.vstack([drawn.observed, drawn.null])
+    p = p_value(drawn.observed, drawn.null, exact=drawn.exact)
+    smallest = rankdata(-pooled, method="max", axis=0).min(axis=1, keepdims=True) / len(pooled)
+    columns = {
+        "separation": drawn.observed,
+        "p_value": p,
+        "p_adjusted": p_value(-p, -smallest, exact=True),
+    }
+    return pd.DataFrame(columns).rename_axis("reduce")
+
+
+def separation_test(
+    model: ASCAModel,
+    terms: tuple[str, ...],
+    most: int,
+    n_permutations: int,
+    rng: Seed,
+    progress: ProgressOption,
+) -> tuple[pd.DataFrame, str]:
+    """Test each reduction up to `most`. Return the table, and how the null data were drawn."""
+    design = model.design
+    random = noise_terms(design, terms)[:-1]
+    maps = design.effect_map(terms), design.effect_map(random) if random else None
+    count = min(sum(design.df[name] for name in terms), SCORES_TESTED)
+    figures = partial(_separations, design.space.row_basis, *maps, count, most)
+    drawn = redraw(model, " + ".join(terms), figures, n_permutations, rng, progress)
+    table = _test_table(drawn)
+    return table, drawn.described(table["p_value"].min())
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class APCA(Components):
+    """The components of an effect plus noise. :func:`apca` makes one.
+
+    It has the attributes of :class:`~ascakit.factorize.Components`, and these.
+
+    Attributes
+    ----------
+    reduce : int
+        How many components were taken out of the noise.
+    table : DataFrame or None
+        With a test, for each reduction from 0 to `reduce`: the ``separation``, its ``p_value``,
+        and ``p_adjusted``, which allows for trying them all.
+    scheme : str
+        How the test drew its null data; empty without one.
+    """
+
+    reduce: int
+    table: pd.DataFrame | None
+    scheme: str
+
+    @property
+    def smallest_reduction(self) -> int | None:
+        """The first reduction whose adjusted p-value is at most 0.05; None if there is none."""
+        if (table := self.table) is None:
+            raise ValueError("No test was run. Pass n_permutations= to apca.")
+        return next(iter(table.index[table["p_adjusted"] <= _LEVEL].tolist()), None)
+
+    def _sections(self) -> Iterator[Section]:
+        yield from Components._sections(self)
+        if self.reduce:
+            yield f"The noise was reduced by its first {counted(self.reduce, 'component')}."
+        if (table := self.table) is not None:
+            yield f"Tested by {self.scheme}:"
+            yield table
+
+
+def apca(
+    model: ASCAModel,
+    term: str,
+    reduce: int = 0,
+    *,
+    n_components: int | None = None,
+    n_permutations: int | None = None,
+    rng: Seed = None,
+    progress: ProgressOption = "auto",
+) -> APCA:
+    """Find the principal components of an effect plus noise (ANOVA-PCA).
+
+    The noise is the residuals, and the term's error term if that is a random term. As in ASCA,
+    the effect is not centred again.
+
+    Parameters
+    ----------
+    model : ASCAModel
+        A fit from :func:`ascakit.asca`.
+    term : str
+        A fixed term, or a sum of them.
+    reduce : int, default 0
+        Take this many leading components out of the noise first. Taking all gives ASCA, so any
+        factor separates in the end.
+    n_components : int, optional
+        The default is the effect's degrees of freedom, and at least two.
+    n_permutations : int, optional
+        Test every reduction from 0 to `reduce` against this many null draws, each decomposed and
+        reduced anew. The statistic is the effect's share of the sum of squares of the first two
+        scores, or of the first if the term has one degree of freedom.
+    rng : int or numpy.random.Generator, optional
+    progress : bool or "auto", default "auto"
+
+    Returns
+    -------
+    APCA
+
+    References
+    ----------
+    Harrington et al. (2005), Anal. Chim. Acta 544:118.
+    Climaco-Pinto, Barros, Locquet, Schmidtke & Rutledge (2009), Anal. Chim. Acta 653:131.
+
+    Examples
+    --------
+    >>> import ascakit as ak
+    >>> data = ak.datasets.load_nutrimouse()
+    >>> model = ak.asca(data.responses, "genotype * diet", data.design, scale="auto")
+    >>> reduced = ak.apca(model, "diet", reduce=1, n_permutations=99, rng=0)
+    >>> reduced.table.index.tolist()
+    [0, 1]
+    >>> ax = ak.viz.scores(reduced)
+    """
+    check_model("apca", model)
+    terms, design, data = fixed_terms("apca", model, term), model.design, model.decomposition
+    reduce, errors = check_count("reduce", reduce, 0), noise_terms(design, terms)
+    name, rounding = " + ".join(terms), rounding_ss(model)
+    effect = Effect.of(design, data, terms)
+    rank = len(leading_axes(effect.core, None, repr(name), rounding).ss)
+    matrix = Effect.of(design, data, errors).matrix()
+    if reduce:
+        taken = principal_axes(matrix, reduce, rounding)[1]
+        if (found := taken.shape[1]) < reduce:
+            raise ValueError(
+                f"reduce={reduce} is too many: the noise has {counted(found, 'component')}."
+            )
+        matrix -= (matrix @ taken) @ taken.T
+    matrix += effect.matrix()
+    what = f"{name} + {'reduced ' if reduce else ''}{' + '.join(errors)}"
+    axes = leading_axes(matrix, n_components, repr(what), rounding, max(rank, SCORES_TESTED))
+    table, scheme = None, ""
+    if n_permutations is not None:
+        table, scheme = separation_test(model, terms, reduce, n_permutations, rng, progress)
+    return APCA(
+        method="APCA",
+        term=name,
+        **pca_fields(model.responses, matrix, axes),
+        explained_of=what,
+        labels=term_labels(design, terms).set_axis(model.samples),
+        reduce=reduce,
+        table=table,
+        scheme=scheme,
+        _design=design,
+    )

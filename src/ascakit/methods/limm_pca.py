@@ -1,0 +1,182 @@
+"""LiMM-PCA: mixed models for the principal component scores of the data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ascakit._checks import check_count, counted
+from ascakit._linalg import squared_norm
+from ascakit._result import Section
+from ascakit._types import Floats
+from ascakit.design.design import Names, SSType
+from ascakit.design.mixed import MixedLayout
+from ascakit.design.terms import RESIDUALS
+from ascakit.factorize.components import Components, pca_fields
+from ascakit.factorize.mixed.effects import MixedEffects
+from ascakit.factorize.mixed.fitted import MixedModel, take_in_mixed
+from ascakit.factorize.svd import leading_axes
+from ascakit.preprocess.intake import Responses
+from ascakit.preprocess.pipeline import Pipeline
+
+_DEFAULT_COMPONENTS = 10
+_ROUNDING = 1e-24
+_AUGMENTATION_QUANTILE = 0.95
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LiMMPCA(MixedModel):
+    """Principal component scores, split by mixed models. :func:`limm_pca` makes one.
+
+    Variances, coefficients and dimensions have a column for each score. Effects, means and
+    loadings are turned back to the variables.
+
+    Attributes
+    ----------
+    pca : Components
+        The first step: the scores that are modelled, and their share of the data.
+    """
+
+    method = "LiMM-PCA"
+
+    pca: Components
+
+    @classmethod
+    def fit(
+        cls, responses: Responses, layout: MixedLayout, pipeline: Pipeline, count: int | None
+    ) -> Self:
+        """Fit complete responses that have been taken in already."""
+        preprocessing, values = pipeline.fit(responses, layout.design)
+        if not (total := squared_norm(values)):
+            raise ValueError("The responses do not vary: every variable is the same throughout.")
+        axes = leading_axes(values, count, "the table", _ROUNDING * total, _DEFAULT_COMPONENTS)
+        fields = pca_fields(responses, values, axes)
+        pca = Components(
+            method="PCA",
+            term="the data",
+            **fields,
+            explained_of="the total",
+            labels=layout.design.labels().set_axis(responses.samples),
+        )
+        return cls(
+            responses=responses,
+            pipeline=pipeline,
+            preprocessing=preprocessing,
+            parts=MixedEffects.of(layout, fields["scores"].to_numpy(), reml=True),
+            axes=axes.loadings,
+            pca=pca,
+        )
+
+    def _fitted_to(self, responses: Responses, layout: MixedLayout) -> Self:
+        return self.fit(responses, layout, self.pipeline, self.pca.n_components)
+
+    def _scatter(self, terms: tuple[str, ...], errors: tuple[str, ...]) -> Floats:
+        from scipy.special import fdtri
+
+        parts = self.parts
+        # The F distribution needs a degree of freedom, and a variance of zero leaves none.
+        own = np.maximum(sum(parts.dimensions[name] for name in terms), 1)
+        scatter = np.zeros_like(parts.values)
+        for name in errors:
+            other = np.maximum(parts.dimensions[name], 1)
+            factor = np.sqrt(own / other * fdtri(own, other, _AUGMENTATION_QUANTILE))
+            scatter += factor * parts.matrix((name,))
+        return scatter
+
+    @property
+    def variance_shares(self) -> pd.DataFrame:
+        """Terms and ``Residuals`` x scores: the percent of the variance of all scores together.
+
+        A fixed term has the variance of its effect, and a random term its variance component,
+        averaged over the samples if it has slopes.
+        """
+        parts, layout = self.parts, self.layout
+        found = {name: parts.matrix((name,)).var(axis=0, ddof=1) for name in layout.fixed}
+        for (name, term), G in zip(layout.random.items(), parts.fit.covariances, strict=True):
+            found[name] = np.tensordot(term.columns.T @ term.columns / len(term.codes), G)
+        found[RESIDUALS] = parts.fit.residual_variance
+        order = [*layout.design.terms, RESIDUALS]
+        variances = self._by_column((found[name] for name in order), order)
+        return 100 * variances / float(variances.sum().sum())
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Each term's ``kind``, ``percent`` of the variance, and mean ``effective_dimension``."""
+        fixed, percent = self.layout.fixed, self.variance_shares.sum(axis=1)
+        kinds = ["fixed" if name in fixed else "random" for name in percent.index]
+        dimensions = self.effective_dimensions.mean(axis=1)
+        return pd.DataFrame({"kind": kinds, "percent": percent, "effective_dimension": dimensions})
+
+    def _sections(self) -> Iterator[Section]:
+        yield from MixedModel._sections(self)
+        shares = self.pca.explained_variance_ratio
+        yield (
+            f"The model is of {counted(len(shares), 'score')}, with {100 * shares.sum():.3g}% of "
+            "the total sum of squares. Percents are of their variance."
+        )
+        yield self.table
+
+
+def limm_pca(
+    responses: Any,
+    formula: str,
+    design: Any = None,
+    *,
+    n_components: int | None = None,
+    random: Names = (),
+    fixed: Names = (),
+    covariates: Names = (),
+    ss_type: SSType = 3,
+    preprocess: Any = (),
+    scale: Any = None,
+) -> LiMMPCA:
+    """Fit a sum-coded linear mixed model, by REML, to each principal component of the data.
+
+    Parameters
+    ----------
+    responses, design, random, fixed, covariates, preprocess, scale
+        As in :func:`asca`. The responses must be complete.
+    formula : str
+        As in :func:`rm_asca`, with nested or crossed random terms and random slopes.
+    n_components : int, optional
+        The number of scores to model. The default is 10, or all if the data have fewer. An effect
+        that lies outside them is not seen.
+    ss_type : {1, 2, 3, "simultaneous"}
+        For :func:`permutation_test`, which tests all variables and not only the scores.
+
+    Returns
+    -------
+    LiMMPCA
+
+    See Also
+    --------
+    gllr_test, permutation_test
+
+    Notes
+    -----
+    Augmented scores add the error term times ``sqrt(a / b * F(0.95; a, b))``, where a and b are
+    the effective dimensions of the term and its error in that score, each at least 1.
+
+    References
+    ----------
+    Martin and Govaerts (2020). LiMM-PCA: combining ASCA+ and linear mixed models to analyse
+    high-dimensional designed data. Journal of Chemometrics 34, e3232.
+
+    Examples
+    --------
+    >>> import ascakit as ak
+    >>> oats = ak.datasets.load_oats()
+    >>> model = ak.limm_pca(oats.responses, "variety * nitrogen + (1|block/variety)", oats.design)
+    >>> model.variance_components["PC1"].round(1).to_dict()
+    {'block': 214.5, 'block:variety': 106.1, 'Residuals': 177.1}
+    """
+    count = None if n_components is None else check_count("n_components", n_components)
+    pipeline = Pipeline(preprocess, scale)
+    options = {"random": random, "fixed": fixed, "covariates": covariates, "ss_type": ss_type}
+    taken, layout = take_in_mixed(responses, formula, design, pipeline, **options)
+    taken.refuse_gaps(
+        "PCA needs complete data. Use rm_asca, which fits each variable to its observed samples."
+    )
+    return LiMMPCA.fit(taken, layout, pipeline, count).announced()

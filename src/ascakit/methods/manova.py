@@ -1,0 +1,617 @@
+"""MANOVA, and its regularised form for more variables than samples."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ascakit._checks import AS_FIXED, check_choice, check_count
+from ascakit._interrupts import interruptibly
+from ascakit._linalg import column_squares, row_products, row_squares, squared_norm, symmetric_eigen
+from ascakit._progress import ProgressOption
+from ascakit._result import Result, Section
+from ascakit._structured import Structured
+from ascakit._types import Floats, Ints, Seed
+from ascakit.design import Design
+from ascakit.factorize import ASCAModel
+from ascakit.factorize.components import Components, component_fields
+from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.svd import principal_axes, signs
+from ascakit.inference.permutation import plan_model_tests
+from ascakit.inference.resampling.choice import Scheme, choose, read_blocks
+from ascakit.inference.resampling.compression import CellBasis
+from ascakit.inference.resampling.corrections.crossed import crossed_leaks
+from ascakit.inference.resampling.draws import Permutations, fixed_seed
+from ascakit.inference.resampling.engine import Trial, null_distributions
+from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
+from ascakit.inference.resampling.reduction import unit_data
+from ascakit.inference.resampling.rotation import Rotations
+from ascakit.inference.resampling.shuffling import whitening
+from ascakit.inference.resampling.terms import Outcome, run_tests
+from ascakit.inference.resampling.unit_data import UnitData
+from ascakit.methods.shared_steps import check_model
+
+CRITERIA = ("wilks", "pillai", "hotelling_lawley", "roy")
+TARGETS = ("diagonal", "scalar")
+
+# Both are shares of a sum of squares.
+_ROUNDING = 1e-26
+_COLLINEAR = 1e-16
+# Inner products resolve eigenvalues down to this share of the largest.
+_RESOLVED = 1e-13
+_TIE = 1e-9
+_SUSPICIOUS_T = 1.0
+_NO_SINGLE_ERROR = (
+    "its error combines crossed random terms, which no one covariance matrix stands for. Use "
+    f"permutation_test, or make a random factor fixed: {AS_FIXED}"
+)
+_METHODS = ("auto", "f", "marginalized", "rotation")
+
+
+@dataclass(frozen=True, eq=False)
+class Variates:
+    """The solutions of ``B v = eigenvalue * W v``, for W shrunk towards a target.
+
+    `weights` is variables x variates, with ``v' W v`` equal to the error's degrees of freedom.
+    `rank` is the number of independent variables in the error.
+    """
+
+    eigenvalues: Floats
+    weights: Floats
+    shrinkage: float
+    rank: int
+
+
+def criteria(eigenvalues: Floats) -> dict[str, Floats]:
+    """Return the four statistics of MANOVA from eigenvalues along the last axis."""
+    left = 1 / (1 + eigenvalues)
+    return {
+        "wilks": left.prod(axis=-1),
+        "pillai": (eigenvalues * left).sum(axis=-1),
+        "hotelling_lawley": eigenvalues.sum(axis=-1),
+        "roy": eigenvalues.max(axis=-1, initial=0),
+    }
+
+
+def ledoit_wolf(standardised: Floats) -> float:
+    """Estimate how far correlations should shrink to zero, from the smaller cross-product."""
+    n_rows, width = standardised.shape
+    narrow = standardised.T if n_rows > width else standardised
+    squares = np.square(standardised)
+    whole = squared_norm(row_products(narrow))
+    correlations = whole - squared_norm(squares.sum(axis=0))
+    if correlations <= 1e-12 * whole:
+        return 1.0
+    products = squared_norm(row_squares(standardised)) - squared_norm(squares)
+    return float(np.clip((n_rows * products / correlations - 1) / (n_rows - 1), 0, 1))
+
+
+def varying(data: Decomposition, squares: Floats) -> Floats:
+    """Return each variable's sum of squares, or infinity where rounding alone could give it."""
+    whole = column_squares(data.coordinates) + column_squares(data.residuals)
+    return np.where(squares > _ROUNDING * whole, squares, np.inf)
+
+
+def canonical_variates(
+    data: Decomposition, basis: Floats, shrinkage: float | None, target: str
+) -> Variates | None:
+    """Set the effect in an orthonormal subspace against the residuals; None if they are singular.
+
+    A `shrinkage` of None is estimated. Constant variables count for nothing.
+    """
+    effect, error_df = basis.T @ data.coordinates, data.space.residual_df
+    within = column_squares(data.residuals)
+    total = varying(data, within + column_squares(effect))
+    lengths = np.sqrt(np.maximum(within, _COLLINEAR * total))
+    error, live = data.residuals / lengths, np.isfinite(total)
+    if not error.any():
+        return None
+    weight = ledoit_wolf(error) if shrinkage is None else shrinkage
+    if target == "scalar" and weight:
+        lengths = np.where(live, np.sqrt(within.mean()), np.inf)
+        error = data.residuals / lengths
+    effect = effect / lengths
+    squares, axes = principal_axes(error, min(error_df, len(lengths)), _COLLINEAR * live.sum())
+
+    def whiten(rows: Floats) -> Floats:
+        inside = rows @ axes
+        scaled: Floats = (inside / np.sqrt((1 - weight) * squares + weight)) @ axes.T
+        return scaled + (rows - inside @ axes.T) / np.sqrt(weight) if weight else scaled
+
+    outside = squared_norm(effect - effect @ axes @ axes.T)
+    if not weight and outside > 1e-12 * (squared_norm(effect) + live.sum()):
+        return None
+    count = min(len(effect), int(live.sum()) if weight else len(squares))
+    eigenvalues, directions = principal_axes(whiten(effect), count, _ROUNDING)
+    weights = (whiten(directions.T) * np.sqrt(error_df) / lengths).T
+    return Variates(eigenvalues, weights * signs(weights), weight, len(squares))
+
+
+def f_approximations(variates: Variates, df: int, error_df: int) -> dict[str, dict[str, float]]:
+    """Turn each statistic into an F: Rao's for Wilks, Pillai's for the traces, a bound for Roy."""
+    from scipy.special import fdtrc
+
+    found, rank = criteria(variates.eigenvalues), variates.rank
+    few, many, spare = min(rank, df), max(rank, df), error_df - rank
+    power = np.sqrt((rank**2 * df**2 - 4) / (rank**2 + df**2 - 5)) if few > 1 else 1.0
+    rao = power * (error_df - (rank - df + 1) / 2) - (rank * df - 2) / 2
+    unexplained = (1 / (1 + variates.eigenvalues)).sum() + few - len(variates.eigenvalues)
+    ratios = {
+        "wilks": (np.expm1(np.log1p(variates.eigenvalues).sum() / power), rank * df, rao),
+        "pillai": (found["pillai"] / unexplained, rank * df, few * (spare + few)),
+        "hotelling_lawley": (found["hotelling_lawley"] / few, rank * df, few * (spare - 1) + 2),
+        "roy": (found["roy"], many, error_df - many + df),
+    }
+    rows = {}
+    for name, (ratio, above, below) in ratios.items():
+        f = float(ratio * below / above) if below > 0 else np.nan
+        rows[name] = {"statistic": float(found[name]), "f": f, "num_df": above, "den_df": below}
+        rows[name]["p_value"] = float(fdtrc(above, below, f))
+    return rows
+
+
+def _spectrum(values: Floats, dimension: int) -> tuple[Floats, Floats]:
+    """Return the eigenvalues of the rows' inner products that are not zero, and their vectors."""
+    if values.shape[1] > len(values):
+        squares, vectors = symmetric_eigen(row_products(values))
+        squares, vectors, least = squares[::-1], vectors[:, ::-1], _RESOLVED
+    else:
+        cost = values.size * values.shape[1]
+        vectors, singular, _ = interruptibly(lambda: np.linalg.svd(values, False), cost)
+        squares, least = singular**2, _RESOLVED * 1e-3
+    count = min(int((squares > least * squares[0]).sum()), dimension)
+    return squares[:count] / squares[0], np.ascontiguousarray(vectors[:, :count])
+
+
+def _few_rows(stack: Floats) -> Floats:
+    """Turn each matrix into one with the same column products, and no more rows than columns."""
+    if stack.shape[1] <= stack.shape[2]:
+        return stack
+    return np.asarray(np.linalg.qr(stack, mode="r"))
+
+
+@dataclass(frozen=True, eq=False)
+class _Criterion:
+    """A statistic of any basis, given as its cosines with the principal axes of the data.
+
+    The effect and the error add up to the same matrix in every draw, so Woodbury's identity leaves
+    only a df x df problem.
+    """
+
+    name: str
+    squares: Floats
+    width: int
+    error_df: int
+    shrinkage: float | None
+
+    def _estimate(self, cosines: Floats, error: Floats) -> Floats:
+        """Return Ledoit and Wolf's weight in the form of Chen et al. (2010).
+
+        The plain one depends on the rows' leverages, which are less even in a draw than in the
+        design. With many variables that would pass for an effect.
+        """
+        image, df = cosines * self.squares, self.error_df
+        effect = image @ cosines.transpose(0, 2, 1)
+        norm = squared_norm(self.squares) - 2 * np.square(image).sum(axis=(1, 2))
+        norm += np.square(effect).sum(axis=(1, 2))
+        above, below = (df - 2) / df * norm + error**2, (df + 2) * (norm - error**2 / self.width)
+        return np.where(below > above, above / np.where(below > 0, below, 1), 1).clip(_TIE, 1)
+
+    def __call__(self, cosines: Floats) -> Floats:
+        total, cosines = self.squares.sum(), _few_rows(cosines)
+        error = np.maximum(total - np.square(cosines).sum(axis=1) @ self.squares, _RESOLVED * total)
+        weight = self._estimate(cosines, error) if self.shrinkage is None else self.shrinkage
+        kept = np.reshape(1 - weight, (-1, 1))
+        gain = self.squares / (kept * self.squares + (weight * error / self.width)[:, None])
+        shares = np.linalg.eigvalsh((cosines * gain[:, None]) @ cosines.transpose(0, 2, 1))
+        eigenvalues = shares / np.maximum(1 - kept * shares, _RESOLVED)
+        if self.name == "wilks":  # so that large values are extreme, and none underflows
+            return np.asarray(np.log1p(eigenvalues).sum(axis=1))
+        return criteria(eigenvalues)[self.name]
+
+
+def _structured_times(rows: Floats, matrix: Floats, permutations: Ints) -> Floats:
+    return rows.T @ matrix[permutations]
+
+
+def _shuffled_cosines(scheme: Scheme, vectors: Floats) -> Callable[[Ints], Floats]:
+    hypothesis, space = scheme.hypothesis, scheme.hypothesis.space
+    columns, nuisance = space.basis @ hypothesis.basis, hypothesis.nuisance(scheme.strata)
+    both, width = np.hstack([space.row_basis @ nuisance, vectors]), nuisance.shape[1]
+    times: Callable[[Ints], Floats]
+    if isinstance(columns, Structured):
+        times = partial(_structured_times, columns[space.cell], both)
+    else:
+        times = partial(CellBasis(columns, space.cell).times, matrix=both)
+
+    def cosines(permutations: Ints) -> Floats:
+        products = _few_rows(times(permutations))
+        whiten, rank = whitening(products[..., :width])
+        # A coding that falls into the other terms has fewer df, and is no peer of the observed one.
+        return np.asarray((whiten @ products[..., width:])[rank == products.shape[1]])
+
+    return cosines
+
+
+def canonical_trial(
+    scheme: Scheme,
+    data: Decomposition,
+    statistic: str,
+    shrinkage: float | None,
+    target: str,
+    draws: tuple[int, int],
+) -> Trial:
+    """Set up a marginalized or a rotation test; `draws` holds their number and the seed.
+
+    For the diagonal target, variables are standardised once, by their spread without the other
+    terms. No draw changes that spread, so none costs anything in the number of variables.
+    """
+    hypothesis, space = scheme.hypothesis, scheme.hypothesis.space
+    values = data.keeping(hypothesis.basis)
+    total = varying(data, column_squares(values))
+    values *= np.isfinite(total) if target == "scalar" and shrinkage != 0 else total**-0.5
+    dimension = hypothesis.df + space.residual_df
+    squares, vectors = _spectrum(values, dimension)
+    width = int(np.isfinite(total).sum())
+    criterion = _Criterion(statistic, squares, width, space.residual_df, shrinkage)
+    observed = float(criterion(((space.row_basis @ hypothesis.basis).T @ vectors)[None])[0])
+    # A draw's error is a difference, so between distant groups its statistic keeps few digits.
+    effect = column_squares(hypothesis.basis.T @ data.coordinates)
+    ratio = (effect / total).sum() / (column_squares(data.residuals) / total).sum()
+    slack = min(_TIE + _RESOLVED * ratio, 0.5)
+
+    def null(cosines: Floats) -> Floats:
+        found = criterion(cosines)
+        return np.where(np.isclose(found, observed, rtol=slack, atol=1e-14), observed, found)
+
+    shape = space.n_rows, hypothesis.df
+    if scheme.method == "rotation":
+        rotations = Rotations(dimension, len(squares), hypothesis.df, *draws)
+        return Trial(observed, rotations, lambda bases: bases.transpose(0, 2, 1), null, shape)
+    shuffles = Permutations(scheme.arrangements, *draws)
+    return Trial(observed, shuffles, _shuffled_cosines(scheme, vectors), null, shape)
+
+
+def noise_follows_leverage(hypothesis: Hypothesis, data: Decomposition, target: str) -> bool:
+    """Tell whether the units that weigh most in a term look noisier, which inflates its size."""
+    space = hypothesis.space
+    left = 1 - space.leverages[space.cell]
+    weights = row_squares(space.row_basis @ hypothesis.basis)[left > _TIE]
+    if hypothesis.equal_leverages or len(weights) < 3:
+        return False
+    spread = varying(data, column_squares(data.keeping(hypothesis.basis)))
+    squares = np.square(data.residuals) @ (
+        np.isfinite(spread) if target == "scalar" else 1 / spread
+    )
+    noise = squares[left > _TIE] / left[left > _TIE]
+    excess = weights / weights.sum() - left[left > _TIE] / left.sum()
+    noise = (noise - noise.mean()) / (noise.max() or 1)
+    return bool(excess @ noise > _SUSPICIOUS_T * np.linalg.norm(excess) * noise.std())
+
+
+@dataclass(frozen=True, eq=False)
+class TermFit:
+    """A term's canonical variates, on the units that replicate it."""
+
+    scheme: Scheme
+    units: UnitData
+    variates: Variates
+
+
+def fit_terms(
+    design: Design,
+    data: Decomposition,
+    schemes: Sequence[Scheme],
+    shrinkage: float | None,
+    target: str,
+) -> tuple[dict[str, TermFit], dict[str, str]]:
+    """Fit the terms that have an error matrix, and say why each of the others has none."""
+    counts = Counter(scheme.hypothesis.term.name for scheme in schemes)
+    reduced = {u: unit_data(design, data, u) for u in {s.hypothesis.units for s in schemes}}
+    fits, refused = {}, {}
+    for scheme in schemes:
+        hypothesis, name = scheme.hypothesis, scheme.hypothesis.term.name
+        if counts[name] > 1 or crossed_leaks(design, hypothesis):
+            refused[name] = _NO_SINGLE_ERROR
+            continue
+        units = reduced[hypothesis.units].within(hypothesis.space)
+        if variates := canonical_variates(units.data, hypothesis.basis, shrinkage, target):
+            fits[name] = TermFit(scheme, units, variates)
+            continue
+        if not units.data.residual_ss:
+            refused[name] = "its error is zero in every variable. Use permutation_test"
+            continue
+        refused[name] = (
+            f"its error matrix is singular, with {hypothesis.space.residual_df} df for "
+            f"{data.residuals.shape[1]:,} variables. Use fewer variables, none of them constant "
+            "within groups, or shrinkage='auto'"
+        )
+    return fits, refused
+
+
+def resample_terms(
+    fits: dict[str, TermFit],
+    statistic: str,
+    shrinkage: float | None,
+    target: str,
+    draws: tuple[int, int],
+    progress: ProgressOption,
+) -> dict[str, Outcome]:
+    """Test each term by its scheme; `draws` holds their number and the seed."""
+    trials = [
+        canonical_trial(fit.scheme, fit.units.data, statistic, shrinkage, target, draws)
+        for fit in fits.values()
+    ]
+    nulls = null_distributions(trials, progress=progress)
+    return {
+        name: Outcome(f.scheme.method, statistic, t.observed, null, t.draws.exact, str(f.scheme))
+        for (name, f), t, null in zip(fits.items(), trials, nulls, strict=True)
+    }
+
+
+def _in_doubt(fit: TermFit, target: str) -> bool:
+    hypothesis = fit.scheme.hypothesis
+    return (
+        fit.units.correction is not None
+        or noise_follows_leverage(hypothesis, fit.units.data, target)
+        or hypothesis.has_series
+    )
+
+
+def _autoscaled(data: Decomposition) -> Decomposition:
+    squares = column_squares(data.coordinates) + column_squares(data.residuals)
+    sd = np.sqrt(np.where(squares > 0, squares, np.inf) / (len(data.residuals) - 1))
+    return Decomposition(
+        data.space,
+        data.coordinates / sd,
+        data.residuals / sd,
+        scale_power=1.0,
+        rank_step=None if data.rank_step is None else data.rank_step / sd,
+    )
+
+
+def robust_floors(
+    design: Design,
+    data: Decomposition,
+    fits: dict[str, TermFit],
+    blocks: Strata,
+    target: str,
+    draws: tuple[int, int],
+) -> dict[str, Outcome]:
+    """Run the robust test for the terms whose units may not be exchangeable.
+
+    Unequal or correlated noise biases any ratio of effect to error, and with many variables a
+    slight bias is always significant.
+    """
+    doubted = (fit.scheme.hypothesis for fit in fits.values() if _in_doubt(fit, target))
+    schemes = [s for s in (choose(h, "robust", blocks) for h in doubted) if s.form is not None]
+    if not schemes:
+        return {}
+    if target == "diagonal":
+        data = _autoscaled(data)
+    return run_tests(design, data, schemes, n_permutations=draws[0], seed=draws[1])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Manova(Result):
+    """Each term of a model against the covariance of its error. :func:`manova` makes one.
+
+    Attributes
+    ----------
+    statistic : str
+        The one behind the p-values.
+    target : str or None
+        What the error was shrunk towards; None for classical MANOVA.
+    seed : int or None
+        Passing it as ``rng`` repeats the draws.
+    """
+
+    statistic: str
+    target: str | None
+    seed: int | None
+    _model: ASCAModel
+    _fits: dict[str, TermFit]
+    _refused: dict[str, str]
+    _outcomes: dict[str, Outcome]
+    _floors: dict[str, Outcome]
+    _notes: list[str]
+
+    def _approximations(self, name: str) -> dict[str, dict[str, float]]:
+        fit = self._fits[name]
+        hypothesis = fit.scheme.hypothesis
+        return f_approximations(fit.variates, hypothesis.df, hypothesis.space.residual_df)
+
+    def _row(self, name: str) -> dict[str, Any]:
+        hypothesis, variates = self._fits[name].scheme.hypothesis, self._fits[name].variates
+        tests = [found[name] for found in (self._outcomes, self._floors) if name in found]
+        decisive = max(tests, key=lambda test: test.p_value, default=None)
+        p = decisive.p_value if decisive else self._approximations(name)[self.statistic]["p_value"]
+        return {
+            "df": hypothesis.df,
+            "error_df": hypothesis.space.residual_df,
+            "error_term": hypothesis.units.name,
+            **({"shrinkage": variates.shrinkage} if self.target else {}),
+            **{key: float(value) for key, value in criteria(variates.eigenvalues).items()},
+            "p_value": p,
+            "method": decisive.method if decisive else "f",
+        }
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each term, with its error, the four statistics, ``p_value`` and ``method``.
+
+        A term that could not be tested has an empty row, and the printed result says why.
+        """
+        rows = pd.DataFrame([self._row(name) for name in self._fits], index=list(self._fits))
+        return rows.reindex(
+            [n for n in self._model.design.terms if n in self._fits | self._refused]
+        )
+
+    @property
+    def approximations(self) -> pd.DataFrame:
+        """For each term and statistic: its value, ``f``, ``num_df``, ``den_df`` and ``p_value``.
+
+        Roy's F is an upper bound, so its p-value is a lower bound and no test.
+        """
+        if self.target:
+            raise ValueError("No F approximation holds under shrinkage. Use the table's p-values.")
+        rows = {(n, key): row for n in self._fits for key, row in self._approximations(n).items()}
+        return pd.DataFrame(list(rows.values()), index=pd.MultiIndex.from_tuples(list(rows)))
+
+    @property
+    def eigenvalues(self) -> dict[str, Floats]:
+        """For each term, the ratios of effect to error along its canonical variates."""
+        return {name: fit.variates.eigenvalues for name, fit in self._fits.items()}
+
+    def canonical(self, term: str) -> Components:
+        """Return a term's canonical variates.
+
+        The scores are the effect plus its error, with unit error variance in classical MANOVA. The
+        loadings are the weights that give them from the preprocessed variables. With many
+        variables, scores separate the levels even in pure noise: judge by the p-value.
+        """
+        model, found = self._model, self._model.design.term(term)
+        if found.name not in self._fits:
+            why = self._refused.get(found.name, "it was not asked for, or no error df remain")
+            raise ValueError(f"{found.name!r} has no canonical variates: {why}.")
+        fit = self._fits[found.name]
+        hypothesis, values = fit.scheme.hypothesis, fit.variates.eigenvalues
+        scores = fit.units.data.keeping(hypothesis.basis) @ fit.variates.weights
+        scores, shares = scores[hypothesis.units.of_sample], values / values.sum()
+        return Components(
+            method="Canonical variates",
+            term=found.name,
+            **component_fields(model.responses, scores, fit.variates.weights, shares),
+            explained_of=f"the separation by {found.name}",
+            labels=model.design.labels([*found.factors, *found.covariates]),
+        )
+
+    def _sections(self) -> Iterator[Section]:
+        yield f"{'Regularised ' if self.target else ''}MANOVA: {self._model.design.formula}"
+        yield from self._model.description + self._notes
+        yield self.table
+        shrunk = f", with the error shrunk to a {self.target} matrix" if self.target else ""
+        yield f"The p-values are those of {self.statistic}{shrunk}."
+        for name, test in self._outcomes.items():
+            yield f"{name}: {test.scheme}; {len(test.null):,} draws; {test.p_text}."
+        if self._floors:
+            yield (
+                f"The noise may be unequal or correlated for {', '.join(self._floors)}, so no "
+                "p-value there is below the robust test's."
+            )
+        yield from (f"{name} was not tested: {why}." for name, why in self._refused.items())
+        if self.seed is not None:
+            yield f"Repeat with rng={self.seed}."
+
+
+def _read_shrinkage(shrinkage: Any) -> float | None:
+    if isinstance(shrinkage, str) and shrinkage == "auto":
+        return None
+    number = isinstance(shrinkage, Real) and not isinstance(shrinkage, bool)
+    if not (number and 0 <= float(shrinkage) <= 1):
+        raise ValueError(f"shrinkage={shrinkage!r} must be 'auto', or a number from 0 to 1.")
+    return float(shrinkage)
+
+
+def _read_method(method: str, statistic: str, weight: float | None, blocks: Any) -> str:
+    check_choice("method", method, _METHODS)
+    check_choice("statistic", statistic, CRITERIA)
+    classical = weight == 0 and blocks is None
+    if method == "f" and not (classical and statistic != "roy"):
+        raise ValueError(
+            "No F approximation holds under shrinkage, with blocks= or for Roy's root. Use "
+            "method='auto'."
+        )
+    if method != "auto":
+        return method
+    return "marginalized" if not classical else "rotation" if statistic == "roy" else "f"
+
+
+def manova(
+    model: ASCAModel,
+    shrinkage: float | str = 0,
+    *,
+    target: str = "diagonal",
+    statistic: str = "wilks",
+    method: str = "auto",
+    n_permutations: int = 9999,
+    terms: str | Sequence[str] | None = None,
+    blocks: Any = None,
+    rng: Seed = None,
+    progress: ProgressOption = "auto",
+) -> Manova:
+    """Test each term against the covariance matrix of its error (MANOVA, rMANOVA).
+
+    Unlike ASCA, this finds an effect that lies in a direction of little noise. A term whose error
+    is a random term is tested on the means of that term's levels.
+
+    Parameters
+    ----------
+    model : ASCAModel
+        A fit from :func:`asca`, to complete data.
+    shrinkage : float or "auto"
+        The weight of `target` in the error matrix. Zero is classical MANOVA, which needs no more
+        variables than error df. ``"auto"`` is rMANOVA, with Ledoit and Wolf's weight.
+    target : {"diagonal", "scalar"}
+        Uncorrelated variables with their own variances, or with their mean variance.
+    statistic : {"wilks", "pillai", "hotelling_lawley", "roy"}
+        The one that gives the p-values.
+    method : {"auto", "f", "marginalized", "rotation"}
+        ``"f"`` is the F approximation, and the others resample as in :func:`permutation_test`.
+        ``"auto"`` is ``"marginalized"`` with shrinkage or blocks, else ``"rotation"`` for Roy's
+        root, else ``"f"``.
+    n_permutations, terms, blocks, rng, progress
+        As in :func:`permutation_test`.
+
+    Returns
+    -------
+    Manova
+
+    Notes
+    -----
+    Under shrinkage the test has its own form of the statistic, which costs nothing in the number
+    of variables. They are standardised once, by their spread without the other terms, and every
+    draw estimates the weight again as in Chen et al. Where the noise may be unequal or correlated,
+    no p-value is below the robust test's.
+
+    References
+    ----------
+    Engel et al. (2015), Anal. Chim. Acta 899:1. Ledoit & Wolf (2004), J. Multivar. Anal. 88:365.
+    Chen, Wiesel, Eldar & Hero (2010), IEEE Trans. Signal Process. 58:5016.
+
+    Examples
+    --------
+    >>> import ascakit as ak
+    >>> data = ak.datasets.load_nutrimouse()
+    >>> model = ak.asca(data.responses, "genotype * diet", data.design)
+    >>> result = ak.manova(model, "auto", n_permutations=999, rng=0)
+    >>> float(result.table.loc["diet", "p_value"])
+    0.001
+    >>> ax = ak.viz.scores(result.canonical("diet"))
+    """
+    check_model("manova", model)
+    check_choice("target", target, TARGETS)
+    check_choice("progress", progress, ("auto", True, False))
+    model.responses.refuse_gaps("MANOVA needs complete data: drop them, or use permutation_test.")
+    weight, tested = _read_shrinkage(shrinkage), model.tested
+    method = _read_method(method, statistic, weight, blocks)
+    design, data = model.design, tested.decomposition
+    planned = "rotation" if method == "f" else method
+    schemes = plan_model_tests(model, data, planned, terms, blocks)
+    fits, refused = fit_terms(design, data, schemes, weight, target)
+    if refused and (terms is not None or not fits):
+        raise ValueError("MANOVA cannot test {!r}: {}.".format(*next(iter(refused.items()))))
+    draws = check_count("n_permutations", n_permutations), fixed_seed(rng)
+    outcomes, floors = {}, {}
+    if method != "f":
+        outcomes = resample_terms(fits, statistic, weight, target, draws, progress)
+    if weight != 0:
+        floors = robust_floors(design, data, fits, read_blocks(design, blocks), target, draws)
+    shrunk_to, seed = None if weight == 0 else target, draws[1] if outcomes else None
+    notes = model.pipeline.test_notes
+    return Manova(statistic, shrunk_to, seed, tested, fits, refused, outcomes, floors, notes)

@@ -1,0 +1,54 @@
+"""The steps that the relatives of SCA share: finding the terms, and labelling the result."""
+
+from typing import Any
+
+from ascakit.design.terms import RESIDUALS
+from ascakit.factorize.components import Origin
+from ascakit.factorize.effects import Effect, error_parts
+from ascakit.factorize.model import ASCAModel
+from ascakit.factorize.sca import ROUNDING_SHARE, term_labels
+
+
+def check_model(caller: str, model: object) -> None:
+    """Refuse anything but a least-squares model."""
+    if not isinstance(model, ASCAModel):
+        raise TypeError(f"{caller} takes a model from asca, not a {type(model).__name__}.")
+
+
+def model_terms(caller: str, model: ASCAModel, term: str) -> tuple[str, ...]:
+    """Find the terms that a text names, refusing the residuals and anything but a model."""
+    check_model(caller, model)
+    terms = model.design.resolve(term)
+    if RESIDUALS in terms:
+        raise ValueError(
+            f"{caller} describes terms of the formula. For the residuals, use "
+            "model.sca('Residuals')."
+        )
+    return terms
+
+
+def rounding_ss(model: ASCAModel) -> float:
+    """Return the sum of squares that rounding alone can leave in a part of the data."""
+    return ROUNDING_SHARE * model.decomposition.total_ss
+
+
+def term_fields(model: ASCAModel, terms: tuple[str, ...]) -> dict[str, Any]:
+    """Name an effect, and label the samples by its variables."""
+    name = " + ".join(terms)
+    labels = term_labels(model.design, terms).set_axis(model.samples)
+    return {
+        "term": name,
+        "explained_of": f"the {name} effect",
+        "labels": labels,
+        "origin": Origin(model.design, model.ss),
+    }
+
+
+def with_error(model: ASCAModel, terms: tuple[str, ...]) -> tuple[Effect, dict[str, Any]]:
+    """Return an effect plus its error term, and the fields that say what was added."""
+    design = model.design
+    errors = error_parts(design, terms)
+    by_unit = bool(errors) and RESIDUALS not in errors
+    units = design.unit_labels(errors).set_axis(model.samples) if by_unit else None
+    fields = {"augmented_with": " + ".join(errors), "units": units}
+    return Effect.of(design, model.decomposition, terms + errors), fields
