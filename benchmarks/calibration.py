@@ -15,7 +15,8 @@ import pandas as pd
 import ascakit as ak
 from ascakit.factorize.table import mean_squares
 from ascakit.inference.resampling.choice import METHODS
-from ascakit.inference.resampling.terms import plan_tests_of, run_tests
+from ascakit.inference.resampling.engine import Resampling
+from ascakit.inference.resampling.terms import FitUnderTest
 from calibration_scenarios import Scenario, scenarios
 
 ALPHA = 0.05
@@ -33,7 +34,7 @@ class Tester:
         self.scenario = scenario
         data = scenario.fit(scenario.draw(np.random.default_rng(0))).decomposition
         self.plans = {
-            name: plan_tests_of(scenario.read, data, name, scenario.term) for name in methods
+            name: FitUnderTest(scenario.read, data).plan(name, scenario.term) for name in methods
         }
 
     def rejects(self, model: ak.factorize.ASCAModel, seed: int) -> list[bool]:
@@ -43,7 +44,7 @@ class Tester:
             # `auto` and the fallbacks repeat another method's test, which is then run only once.
             if (key := tuple(scheme.method for scheme in schemes)) not in found:
                 data = model.decomposition
-                outcomes = run_tests(model.design, data, schemes, n_permutations=DRAWS, seed=seed)
+                outcomes = FitUnderTest(model.design, data).run(schemes, Resampling(DRAWS, seed))
                 found[key] = outcomes[self.scenario.term].p_value <= ALPHA
         return [found[tuple(s.method for s in schemes)] for schemes in self.plans.values()]
 

@@ -112,7 +112,7 @@ SWITCHES = {
         _study(_DROPOUT, "random walk", drifting(normal(300))),
     ),
     "Dropout: standard error": Switch(
-        "terms.shared_noise_spread",
+        "corrections.dropout.shared_noise_spread",
         lambda *_: 1.0,
         _study(subjects(8, 12, 6, "A", 5), "random walk", drifting(normal(30))),
     ),

@@ -13,7 +13,8 @@ import pandas as pd
 
 import ascakit as ak
 from ascakit.inference.resampling.choice import METHODS
-from ascakit.inference.resampling.terms import plan_tests, run_tests
+from ascakit.inference.resampling.engine import Resampling
+from ascakit.inference.resampling.terms import FitUnderTest, plan_tests
 
 
 def factorial(*sizes: int) -> ak.Design:
@@ -103,7 +104,7 @@ class Scenario:
             values = values if complete else np.where(gaps, np.nan, values)
             data = ak.asca(values, design, scale=self.scale, missing="impute").decomposition
             for i, plan in enumerate(plans):
-                tests = run_tests(design, data, plan, n_permutations=99, seed=seed)
+                tests = FitUnderTest(design, data).run(plan, Resampling(99, seed))
                 found[i] += tests[self.term].p_value <= 0.05
         return 100 * found / runs
 

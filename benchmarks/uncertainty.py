@@ -16,9 +16,10 @@ from numpy.typing import ArrayLike
 
 import ascakit as ak
 from ascakit.factorize import ASCAModel
+from ascakit.factorize.effect_model import EffectModel
 from ascakit.inference import CrossValidatedScores
 from ascakit.inference.uncertainty.ellipses import Ellipse
-from ascakit.inference.uncertainty.refitting import Model, procrustes
+from ascakit.inference.uncertainty.refitting import procrustes
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.inference.uncertainty.score_intervals import AxisByAxis
 
@@ -192,7 +193,7 @@ class Trial:
     randomised: bool = False
     term = "group + time:group"
 
-    def draw(self, rng: np.random.Generator) -> tuple[Model, np.ndarray]:
+    def draw(self, rng: np.random.Generator) -> tuple[EffectModel, np.ndarray]:
         """Return a model, and the true effect of `term`."""
         table, count, width = (
             crossed(1, group=2, S=self.size, time=4),

@@ -102,7 +102,7 @@ CASES = {
         lambda: pairwise(fit(), "A:B", method="hsd", component=1, n_permutations=300),
         lambda: pairwise(fit(), "A:B", method="hsd", variable=0, n_permutations=9),
     ),
-    "Fit it as a term of the formula": (
+    "Fit the model without WithinLevels": (
         lambda: pairwise(centred(), "A"),
         lambda: pairwise(fit(), "A"),
     ),

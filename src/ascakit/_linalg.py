@@ -6,6 +6,7 @@ slow each other down.
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 from typing import cast
 
 import numpy as np
@@ -16,7 +17,7 @@ from ascakit._structured import Structured, structure_pays, thin_product
 from ascakit._types import Floats
 
 RANK_TOLERANCE = 1e-7
-_BLOCK_ENTRIES = 1 << 17
+_BLOCK_ENTRIES = _TILE = 1 << 17
 _CLEARLY_INDEPENDENT = 1e-4
 
 
@@ -161,3 +162,14 @@ def row_squares(matrix: Floats) -> Floats:
 def column_squares(matrix: Floats) -> Floats:
     """Return each column's sum of squares."""
     return row_squares(matrix.T)
+
+
+def subtract_product(target: Floats, left: Floats, right: Floats) -> None:
+    """Do ``target -= left @ right`` in tiles that stay in the cache, with no large temporary."""
+    if target.strides[0] < target.strides[1]:
+        target, left, right = target.T, right.T, left.T
+    width = min(target.shape[1], _TILE // min(len(target), 128))
+    height = max(_TILE // width, len(right))
+    for row, column in product(range(0, len(target), height), range(0, target.shape[1], width)):
+        rows, columns = slice(row, row + height), slice(column, column + width)
+        target[rows, columns] -= left[rows] @ right[:, columns]

@@ -194,3 +194,12 @@ def test_importing_and_fitting_load_neither_matplotlib_nor_an_extra():
     loaded = set(run.stdout.split())
     assert "ascakit" in loaded
     assert not loaded & {"matplotlib", "anndata", "polars", "sklearn", "jinja2", "xarray"}
+
+
+def test_ids_in_a_coordinate_of_an_xarray_pair_its_rows():
+    xarray, rng = pytest.importorskip("xarray"), np.random.default_rng(0)
+    design = pd.DataFrame({"g": list("ab") * 6}, [f"s{i}" for i in range(12)])
+    values, order = rng.normal(size=(12, 3)), rng.permutation(12)
+    ids = {"sample": ("obs", design.index.to_numpy(str)[order])}
+    shuffled = xarray.DataArray(values[order], dims=["obs", "variable"], coords=ids)
+    assert ak.asca(shuffled, "g", design).ss == pytest.approx(ak.asca(values, "g", design).ss)

@@ -135,7 +135,8 @@ def test_a_baseline_of_controls_with_subjects_is_set_apart(fit):
     values, table = with_baseline()
     formula, message = advised(values, "time * group + (1|subject)", table)
     assert "fixed=['time']" in message
-    model = fit(values, f"{formula} + (1|subject)", table, fixed=["time"])
+    assert formula.endswith("(1|subject)")
+    model = fit(values, formula, table, fixed=["time"])
     cells = pd.DataFrame(values).groupby([table["time"], table["group"]]).mean()
     np.testing.assert_allclose(model.marginal_means("time:group"), cells, atol=1e-6)
     assert model.marginal_means("time")[0].isna().tolist() == [True, False, False, False]
@@ -248,3 +249,55 @@ def test_plots_say_what_is_not_estimable():
     assert "Not estimable: 'T0'" in biplot.get_title()
     assert "nan" not in " ".join(text.get_text() for text in biplot.figure.findobj(Text))
     assert "not estimable" in ak.viz.interaction(model, "time", 0).get_title()
+
+
+def test_the_advised_formula_keeps_its_other_terms_and_its_slopes():
+    values, table = with_baseline()
+    table["x"] = np.random.default_rng(1).normal(size=56)
+    formula, _ = advised(values, "x + time * group", table)
+    assert set(ak.Design(formula, table).terms) == {"x", "time", "time:group"}
+    with pytest.raises(ValueError, match=r"\+ time \* group \+ \(x\|subject\)\", with fixed"):
+        ak.rm_asca(values, "time * group + (x|subject)", table)
+
+
+def test_a_factor_that_averages_over_different_levels_says_so():
+    values, table = with_baseline()
+    formula, message = advised(values, "time * group", table)
+    assert "'time' then holds any effect of 'group' too" in message
+    assert "an effect of group shows as one of time" in repr(ak.asca(values, formula, table))
+    later = table["time"] != "T0"
+    assert not ak.Design(formula, table[later]).notes
+
+
+def test_rebalancing_sends_an_empty_cell_to_asca():
+    values, table = with_baseline()
+    with pytest.raises(ValueError, match="cannot pad an empty cell, so use asca"):
+        ak.rebalanced_asca(values, "time * group", table)
+
+
+@pytest.mark.parametrize("relative", [ak.apca, ak.gasca, lambda m, term: ak.anova_pls(m, term, 1)])
+def test_relatives_draw_no_level_that_is_not_estimable(relative):
+    values, table = with_baseline()
+    with pytest.raises(ValueError, match=r"not estimable.*Leave that interaction out"):
+        relative(ak.asca(values, "time * group", table, ss_type=2), "time")
+    assert relative(ak.asca(values, "time + group", table), "time").scores.notna().all(axis=None)
+
+
+@pytest.mark.parametrize("ss_type", [2, 3])
+def test_a_cell_with_no_values_is_no_filled_cell(ss_type):
+    table = factorial({"A": 2, "B": 3}, 5)
+    values = np.random.default_rng(0).normal(size=(30, 4))
+    values[:5] = np.nan
+    with pytest.raises(ValueError, match="leaves 'A:B' an empty level or cell"):
+        ak.asca(values, "A * B", table, missing="impute", ss_type=ss_type)
+    assert ak.asca(values, "A + B", table, missing="impute").table["df"].loc["B"] == 2
+
+
+def test_a_term_that_missing_values_leave_no_df_has_no_p_value():
+    table = factorial({"A": 2, "B": 3}, 5)
+    values = np.random.default_rng(0).normal(size=(30, 2))
+    values[:5, 0] = values[5:10, 1] = np.nan
+    model = ak.asca(values, "A * B", table, missing="impute")
+    assert model.table["df"].loc["A"] == 0
+    assert list(ak.permutation_test(model, n_permutations=19).p_values) == ["B", "A:B"]
+    assert "miss an effect of a level with an empty cell" in repr(model)

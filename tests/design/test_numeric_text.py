@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import ascakit as ak
 from ascakit import Design
 from design_cases import noise, visits
 
@@ -72,3 +73,23 @@ def test_text_that_describes_subjects_needs_to_be_declared():
         Design("time + age + (1|subject)", table)
     assert Design("time + age + (1|subject)", table, covariates="age").df["age"] == 1
     assert Design("time + C(age) + (1|subject)", table).df["C(age)"] == 7
+
+
+@pytest.mark.parametrize("unit", [" kg", "%"])
+def test_measurements_with_a_unit_are_no_factor(unit):
+    weights = np.random.default_rng(0).uniform(40, 90, 24)
+    table = pd.DataFrame({"w": [f"{w:.1f}{unit}" for w in weights[np.arange(24) % 20]]})
+    with pytest.raises(ValueError, match=r"look like measurements.*Replace"):
+        ak.Design("w", table)
+    doses = pd.DataFrame({"w": [f"{dose}{unit}" for dose in range(8)] * 3})
+    assert ak.Design("w", doses).df["w"] == 7
+
+
+def test_measurements_that_anndata_saved_as_categories_are_no_factor():
+    anndata, rng = pytest.importorskip("anndata"), np.random.default_rng(0)
+    ph = rng.uniform(4, 9, 20).round(2).astype(str)[np.arange(24) % 20]
+    obs = pd.DataFrame({"ph": pd.Categorical(ph)}, np.arange(24).astype(str))
+    data = anndata.AnnData(rng.normal(size=(24, 3)), obs=obs)
+    with pytest.raises(ValueError, match="look like measurements"):
+        ak.asca(data, "ph")
+    assert ak.asca(data, "ph", covariates="ph").design.df["ph"] == 1

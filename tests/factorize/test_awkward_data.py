@@ -106,7 +106,7 @@ def test_an_empty_cell_leaves_type_two_its_components():
     table = factorial([3, 0, 4, 2, 3, 4], A=3, B=2)
     model = ak.asca(random_responses(table, 0), "A * B", table, ss_type=2)
     assert model.sca("A:B").n_components == 1
-    assert_close(model.design.matrix() @ model.coefficients, model.fitted)
+    assert model.coefficients.isna().all(axis=None)
 
 
 def test_repeated_variable_names_are_all_kept():

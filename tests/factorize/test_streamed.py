@@ -156,7 +156,7 @@ class TestInBlocks:
             values = np.asfortranarray(values) if layout == "fortran" else values.astype(layout)
             table = on_disk(values)
         found, expected = both(values, table, "A * B", design)
-        assert len(pickle.dumps(found.responses.table)) < 1000
+        assert len(pickle.dumps(found.responses.stored)) < 1000
         assert_same_components(pickle.loads(pickle.dumps(found)), expected, "B")
 
     @pytest.mark.parametrize("shape", [WIDE, TALL])

@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
 
 import ascakit as ak
-from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.inner_products import GramDecomposition
+from ascakit.factorize.decomposition import InMemory
+from ascakit.factorize.partition import GramPartition
 from ascakit.factorize.variances import variance_components
 from ascakit.inference.resampling.choice import METHODS
 from ascakit.inference.resampling.reduction import unit_data
@@ -127,7 +127,7 @@ def test_the_negative_part_reaches_unit_means_and_variances():
     plus, minus = rng.normal(size=(2, len(table), 40))
     plus = 3 * plus[:, :5] + 4 * rng.normal(size=(12, 5))[design.levels("S")]
     minus = 0.3 * minus + 0.3 * rng.normal(size=(12, 40))[design.levels("S")]
-    signed = GramDecomposition.of_gram(plus @ plus.T - minus @ minus.T, design.space)
+    signed = GramPartition(design.space, plus @ plus.T - minus @ minus.T)
     assert np.linalg.eigvalsh(signed.gram)[0] < -1
 
     def linear_parts(data):
@@ -135,7 +135,7 @@ def test_the_negative_part_reaches_unit_means_and_variances():
         gram = means.gram(np.eye(means.data.space.rank))
         return np.r_[[*variance_components(design, data).values()], gram.ravel()]
 
-    positive, negative = (linear_parts(Decomposition.of(v, design.space)) for v in (plus, minus))
+    positive, negative = (linear_parts(InMemory.of(v, design.space)) for v in (plus, minus))
     assert_close(linear_parts(signed), positive - negative)
 
 

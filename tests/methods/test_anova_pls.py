@@ -256,7 +256,7 @@ def test_bad_requests_are_explained():
 @pytest.mark.parametrize("method", [ak.anova_pls, ak.apca])
 def test_a_mixed_model_is_refused_by_name(method):
     y, design = subjects()
-    with pytest.raises(TypeError, match="takes a model from asca, not a RMASCA"):
+    with pytest.raises(TypeError, match=r"Pass model\.least_squares"):
         method(ak.rm_asca(y, "group * time + (1|subject)", design), "time")
 
 

@@ -82,6 +82,18 @@ def test_anova_does_not_test_a_factor_that_was_centred_away():
     plain = ak.anova(ak.asca(VALUES, "batch + A", DESIGN))
     assert result.p_value["batch"].isna().all()
     assert np.allclose(result.p_value["A"], plain.p_value["A"])
-    assert "batch was removed" in repr(result)
+    assert "centred within 'batch'" in repr(result)
     with pytest.raises(ValueError, match="centred within 'batch'"):
         result.contrast("batch", [1, -1])
+
+
+@pytest.mark.parametrize(
+    ("written", "centred"), [("Time", "Time"), ("Time", "time"), ("time", "Time")]
+)
+def test_centring_finds_its_column_in_any_letter_case(written, centred):
+    table = ak.datasets.factorial({"time": 3, "group": 2}, 2)
+    values = np.random.default_rng(0).normal(size=(12, 3))
+    model = ak.asca(
+        values, f"{written} + group", table, preprocess=ak.preprocess.WithinLevels(centred)
+    )
+    assert list(ak.permutation_test(model, n_permutations=9).p_values) == ["group"]

@@ -156,3 +156,36 @@ def test_a_stored_table_is_checked_too(tmp_path, shape):
     if shape[0] == shape[1]:
         with pytest.raises(ValueError, match="distances"):
             fit(squareform(pdist(values[:, :3])))
+
+
+@pytest.mark.parametrize("ids", [np.arange(101, 125), np.arange(24) ** 2])
+def test_ids_that_both_tables_hold_are_matched_and_not_dropped(ids):
+    design = pd.DataFrame({"nr": ids, "g": list("ab") * 12})
+    responses = pd.DataFrame(np.random.default_rng(0).normal(size=(24, 4)) + 3 * (ids % 2)[:, None])
+    clean = ak.asca(responses, "g", design)
+    responses.insert(0, "nr", ids)
+    design = design.sample(frac=1, random_state=1).reset_index(drop=True)
+    with pytest.raises(ValueError, match=r"responses.set_index\('nr'\) and design.set_index"):
+        ak.asca(responses, "g", design)
+    assert ak.asca(responses.set_index("nr"), "g", design.set_index("nr")).ss == pytest.approx(
+        clean.ss
+    )
+
+
+@pytest.mark.parametrize(
+    "analyse",
+    [
+        lambda y, table: ak.rm_asca(y, "A * B + (1|S)", table),
+        lambda y, table: ak.permutation_test(ak.asca(y, "A * B", table), n_permutations=9),
+        lambda y, table: ak.diagnose(ak.asca(y, "A * B", table)),
+        lambda y, table: ak.dispersion(y, "A", table, n_permutations=9),
+        lambda y, table: ak.prc(y, table, treatment="A", time="B", subject="S", n_permutations=9),
+    ],
+)
+def test_a_copied_sample_is_named_wherever_it_counts(analyse):
+    table = ak.datasets.factorial({"A": 2, "S": 4, "B": 3}).astype(str)
+    table["S"] = table["A"] + table["S"]
+    values = np.random.default_rng(0).normal(size=(24, 8))
+    values[3] = values[0]
+    (note,) = ak.asca(values, "A", table).responses.notes
+    assert note in repr(analyse(values, table))

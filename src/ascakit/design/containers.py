@@ -11,6 +11,7 @@ import pandas as pd
 from ascakit._checks import listing
 from ascakit.design.levels import natural_key
 from ascakit.design.limits import check_dense_size
+from ascakit.design.numeric_text import are_numbers, is_text
 from ascakit.design.stored import stored
 
 
@@ -66,7 +67,17 @@ def _from_dask(table: Any) -> Any:
     return table
 
 
+def _indexed(table: Any) -> Any:
+    """Give an xarray's rows the ids that a coordinate holds as text, if they have no index."""
+    if (rows := next(iter(table.sizes), None)) not in table.indexes:
+        for name, labels in table.coords.items():
+            if labels.dims == (rows,) and labels.dtype.kind in "OSU" and pd.Index(labels).is_unique:
+                return table.swap_dims({rows: name})
+    return table
+
+
 def _from_xarray(table: Any) -> Any:
+    table = _indexed(table)
     if _is_instance(table, "xarray", "DataArray"):
         labelled = table.indexes or (table.ndim == 1 and table.name is not None)
         return table.to_pandas() if table.ndim in (1, 2) and labelled else table.to_numpy()
@@ -104,7 +115,14 @@ def native(table: Any) -> Any:
 
 def annotations(table: Any) -> pd.DataFrame | None:
     """Return the table of samples that an AnnData carries, or None for any other table."""
-    return table.obs if _is_instance(table, "anndata", "AnnData") else None
+    if not _is_instance(table, "anndata", "AnnData"):
+        return None
+    # Saving turns text into categories, which then do not say that its numbers are labels.
+    kinds = table.obs.select_dtypes("category").dtypes.items()
+    text = (name for name, kind in kinds if not kind.ordered and is_text(kind.categories))
+    numbers = [name for name in text if are_numbers(table.obs[name].cat.categories)]
+    obs: pd.DataFrame = table.obs.astype(dict.fromkeys(numbers, object)) if numbers else table.obs
+    return obs
 
 
 def has_row_labels(table: Any) -> bool:
@@ -112,6 +130,7 @@ def has_row_labels(table: Any) -> bool:
     if isinstance(table, pd.DataFrame | pd.Series | np.ndarray | list):
         return isinstance(table, pd.DataFrame | pd.Series)
     if _is_instance(table, "xarray", "DataArray", "Dataset"):
+        table = _indexed(table)
         return next(iter(table.sizes), None) in table.indexes
     if _is_instance(table, "pyarrow", "Table"):
         return bool((table.schema.pandas_metadata or {}).get("index_columns"))

@@ -348,6 +348,7 @@ class Design(Result):
         """Readings of the design that may not be the intended ones, and cautions."""
         notes = list(summary.crossing_notes(tuple(self.terms.values()), self.variables))
         notes += summary.case_notes(self.variables)
+        notes += summary.averaging_notes(tuple(self.terms.values()), self.variables)
         by_reference = any(contrast.kind == "reference" for contrast in self._contrasts.values())
         if self.ss_type == "simultaneous" and (by_reference or not self.balanced):
             notes.append(summary.OVERLAP_NOTE)

@@ -98,18 +98,22 @@ class EmptyCells:
         margins = [t.factors + t.covariates for t in terms if not {*outer} <= t.variables]
         dropped = [":".join(written[name] for name in margin) for margin in margins]
         parent = ":".join(written[name] for name in outer)
+        whole = " - ".join([formula, *dropped])
+        plain = all(other.variables <= term.variables for other in self._coder.terms.values())
+        shown = f"{parent} + {parent}:{written[inner]}" if plain else whole
         advice = (
             f"To compare the levels of {inner!r} wherever they occur together, leave out "
-            f'{listing(dropped)}, as in "{parent} + {parent}:{written[inner]}".'
+            f'{listing(dropped)}, as in "{shown}". '
+            f"The term {parent!r} then holds any effect of {inner!r} too."
         )
-        found: list[tuple[str, list[str], str]] = [(" - ".join([formula, *dropped]), [], advice)]
+        found: list[tuple[str, list[str], str]] = [(whole, [], advice)]
         if (separate := self._separate_level()) and separate[0].column:
             factor, level, nested = separate
             flag = f"I({quoted(str(factor.column))} == {level!r})"
             fixed = [other.column or other.name for other in nested]
             advice = (
                 f"To set {level!r} apart from the factorial, add a term for it, as in "
-                f'"{flag} + {" * ".join(written[name] for name in term.factors)}", with {fixed=}.'
+                f'"{flag} + {formula}", with {fixed=}.'
             )
             found.insert(len(nested) < len(term.factors), (f"{flag} + {formula}", fixed, advice))
         return found

@@ -85,13 +85,13 @@ def _syntax_tree(code: str, columns: Mapping[str, Any]) -> ast.Expression:
 
 def _column_nodes(tree: ast.Expression, columns: Mapping[str, Any]) -> list[tuple[ast.Name, str]]:
     """Pair each name that is no function with the column that it stands for."""
-    functions = {id(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
-    modules = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    functions = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    modules = {node.value for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
     pairs = []
     for node in ast.walk(tree):
-        if not isinstance(node, ast.Name) or (id(node) in modules and node.id == "np"):
+        if not isinstance(node, ast.Name) or (node in modules and node.id == "np"):
             continue
-        if id(node) in functions:
+        if node in functions:
             if node.id not in _FUNCTIONS:
                 raise ValueError(
                     f"A formula cannot call {spelling(node.id)!r}. It knows NumPy as np, and "

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ascakit._checks import as_names
 from ascakit._groups import first_rows
+from ascakit._linalg import orthonormal, without
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import summary
 from ascakit.design.coding import Coder
@@ -165,6 +166,26 @@ class MixedLayout:
         means = self._estimation.means(factors, rows)
         estimator = means.estimator @ (space.row_basis.T @ self.matrix)
         return replace(means, estimator=estimator), summary.level_index(chosen, rows)
+
+    def hypothesis(self, name: str) -> Floats | None:
+        """Return the rows L of a fixed term's Type III hypothesis ``L b = 0``, if it is estimable.
+
+        They are differences from each factor's first level, as in lmerTest. F does not depend on
+        that choice, but its approximate df do, slightly.
+        """
+        estimation, term = self._estimation, self.design.terms[name]
+        rows = first_rows(self.design.levels(term.factors))
+        if term.factors and not estimation.means(term.factors, rows).estimable.all():
+            return None
+        space, effect, variables = estimation.space, estimation.effect(name), self.design.variables
+        functions = np.asarray(effect.estimator @ (space.row_basis.T @ self.matrix))
+        first = {f: Contrast("reference", variables[f].levels[0]) for f in self.contrasts}
+        coder = replace(self._coder, contrasts=first, _built={})
+        if term.within or coder.matrix(name).shape[1] != len(functions):
+            return functions
+        lower = [np.ones((len(space.basis), 1)), *map(coder.matrix, term.contains)]
+        own = without(orthonormal(np.hstack(lower)), coder.matrix(name))
+        return np.asarray(np.linalg.lstsq(own, space.basis @ effect.span @ functions)[0])
 
     def _is_covariate(self, slope: Slope) -> bool:
         variable = self.design.variables.get(spelling(slope.code))

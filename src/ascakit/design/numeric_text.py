@@ -24,9 +24,20 @@ def _numbers(labels: Any) -> list[str]:
     return [text for label in labels if _NUMBER.fullmatch(text := str(label).strip())]
 
 
+def _without_unit(labels: Any) -> list[str]:
+    """Take off an ending that all labels share, such as " kg" or "%"."""
+    texts = [str(label).strip() for label in labels]
+    unit = re.split(r"\d", texts[0])[-1]
+    return (
+        [text.removesuffix(unit) for text in texts]
+        if all(t.endswith(unit) for t in texts)
+        else texts
+    )
+
+
 def are_numbers(labels: Any) -> bool:
-    """Tell whether there are more than a few labels, nearly all of them numbers."""
-    return len(labels) > _FEW_VALUES and 4 * len(_numbers(labels)) > 3 * len(labels)
+    """Tell whether there are more than a few labels, nearly all of them numbers in one unit."""
+    return len(labels) > _FEW_VALUES and 4 * len(_numbers(_without_unit(labels))) > 3 * len(labels)
 
 
 def _conversion(labels: Any) -> str:
@@ -48,7 +59,9 @@ def refuse_measurements(name: str, counts: Mapping[Any, int]) -> None:
     unrepeated = 2 * replication[1] > len(counts)
     # In a large study rounded measurements repeat, but unevenly. So do ids, which are whole.
     uneven = len(counts) > MOST_GUESSED_LEVELS and 2 * max(replication.values()) < len(counts)
-    if unrepeated or (uneven and any(re.search(r"[.,]\d*[1-9]", x) for x in _numbers(counts))):
+    if unrepeated or (
+        uneven and any(re.search(r"[.,]\d*[1-9]", x) for x in _numbers(_without_unit(counts)))
+    ):
         raise ValueError(
             f"The design column {name!r} is text, but its {len(counts):,} values look like "
             f"measurements: {listing(counts, 3)}. Write C({quoted(name)}) for a factor, or "

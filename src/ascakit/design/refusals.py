@@ -12,6 +12,10 @@ from ascakit.design.space import Space
 from ascakit.design.terms import Term
 
 
+class EmptyCellError(ValueError):
+    """An interaction lacks a cell that the type of sums of squares needs."""
+
+
 def _width(coder: Coder, term: Term) -> int:
     covariates = (coder.variables[name].values for name in term.covariates)
     slopes = prod(values.shape[1] for values in covariates if values is not None)
@@ -38,7 +42,7 @@ def check_full_cells(coder: Coder, ss_type: int | str, advice: Callable[[EmptyCe
     for cells in EmptyCells.of_fixed_terms(coder):
         # A lost whole plot is an unseen level of a nested term, and no hypothesis needs it.
         if cells.term.within or not cells.term.nested:
-            raise ValueError(
+            raise EmptyCellError(
                 f"The interaction {cells}, so ss_type={ss_type!r} is not defined. {advice(cells)}"
             )
 

@@ -192,3 +192,20 @@ def printed_ems(
         "tested against": pd.Series({name: str(error) for name, error in error_terms.items()}),
     }
     return pd.DataFrame(columns, index=list(df))
+
+
+def averaging_notes(terms: tuple[Term, ...], variables: Variables) -> Iterator[str]:
+    """Point out a factor whose levels hold different ones of another, which has no main effect."""
+    parents = find_parents(variables)
+    for term in terms:
+        inner = [name for name in term.factors if name not in term.within]
+        if term.random or not term.within or len(inner) != 1 or parents[inner[0]]:
+            continue
+        outer = level_codes(term.within, variables)
+        held = np.bincount(outer[first_rows(level_codes(term.factors, variables))])
+        if held.min() < len(variables[inner[0]].levels):
+            name = ":".join(term.within)
+            yield (
+                f"The levels of {name} have different levels of {inner[0]}, and each is averaged "
+                f"over its own. So an effect of {inner[0]} shows as one of {name} too."
+            )

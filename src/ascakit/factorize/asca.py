@@ -3,25 +3,24 @@
 from math import prod
 from typing import Any
 
-from ascakit._checks import as_names, check_choice
+import numpy as np
+
+from ascakit._checks import as_names, check_choice, listing
 from ascakit.design import Design
 from ascakit.design.design import Coding, Names, SSType
 from ascakit.design.expressions import factor_argument
 from ascakit.design.formula import parse, quoted, spelling
 from ascakit.design.stored import MOST_COPIED_ENTRIES, StoredTable, check_loadable, stored
 from ascakit.factorize.model import ASCAModel
-from ascakit.preprocess.intake import take_in, take_in_stored
+from ascakit.preprocess.intake import Responses, take_in, take_in_stored
 from ascakit.preprocess.pipeline import Pipeline
 
 
 def _unfitted_factors(formula: str, pipeline: Pipeline) -> list[str]:
     """Name the factors that the data are centred within, and that the formula lacks."""
-    used = {
-        spelling(factor_argument(code) or code) for term in parse(formula).terms for code in term
-    }
-    return [
-        name for name in dict.fromkeys(s.factor for s in pipeline.centrings) if name not in used
-    ]
+    used = {spelling(factor_argument(code) or code).casefold() for code in parse(formula).codes}
+    centred = dict.fromkeys(step.factor for step in pipeline.centrings)
+    return [name for name in centred if name.casefold() not in used]
 
 
 def _table_to_stream(responses: Any, pipeline: Pipeline, missing: str) -> StoredTable | None:
@@ -35,6 +34,20 @@ def _table_to_stream(responses: Any, pipeline: Pipeline, missing: str) -> Stored
     else:
         return table
     return None
+
+
+def _refuse_unobserved_cells(responses: Responses, design: Design) -> None:
+    """Refuse samples with no value at all, if nothing else shows their level or cell."""
+    if (gaps := responses.gaps) is None or not (blank := gaps.all(axis=1)).any():
+        return
+    for term in design.terms.values():
+        level = design.levels(term.factors)
+        if not term.random and (lost := ~np.isin(level, level[~blank])).any():
+            raise ValueError(
+                f"Nothing was observed in the samples {listing(responses.samples[lost])}, which "
+                f"leaves {term.name!r} an empty level or cell. Drop them from both tables, so that "
+                "the model is of the cells that were measured."
+            )
 
 
 def asca(
@@ -131,10 +144,11 @@ def asca(
         coding=coding,
         reference=reference,
     )
+    taken.refuse_empty_variables()
     if missing == "raise":
         taken.refuse_gaps(
             'Pass missing="impute" to fit each variable to its observed samples, or drop those '
             "samples or variables."
         )
-    taken.refuse_empty_variables()
+    _refuse_unobserved_cells(taken, read)
     return ASCAModel.fit(taken, read, pipeline)

@@ -123,7 +123,7 @@ def component_fields(
     names, samples = component_names(len(shares)), source.samples
     fields = {
         "scores": pd.DataFrame(scores, samples, names),
-        "loadings": pd.DataFrame(loadings, source.variables, names),
+        "loadings": pd.DataFrame(loadings, source.variables, names, copy=False),
         "explained_variance_ratio": pd.Series(shares, names),
     }
     if augmented is not None:

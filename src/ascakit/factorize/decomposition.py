@@ -1,9 +1,9 @@
-"""Data split into what a model space explains and what it leaves."""
+"""A table split into the coordinates of its fit and its residuals."""
 
+from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial, reduce
-from itertools import product
 from operator import iadd
 from typing import Any, Self, TypeVar
 
@@ -11,32 +11,30 @@ import numpy as np
 
 from ascakit._checks import counted
 from ascakit._groups import spans
-from ascakit._linalg import column_squares, row_products, row_squares, squared_norm
+from ascakit._linalg import (
+    column_squares,
+    row_products,
+    row_squares,
+    squared_norm,
+    subtract_product,
+)
+from ascakit._tolerances import ROUNDING
 from ascakit._types import Bools, Floats, Ints
+from ascakit.design import Design
 from ascakit.design.space import Space
 from ascakit.design.stored import MOST_BLOCK_ROWS, Task
 from ascakit.factorize.missing.gaps import fill
+from ascakit.factorize.partition import GramPartition, Partition
+from ascakit.preprocess.distances import Distances
+from ascakit.preprocess.intake import Responses
+from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
 
 T = TypeVar("T")
 
 _BLOCK_ENTRIES, _MOST_BLOCKS, _LEAST_COLUMNS = 1 << 16, 32, 256
 # Up to this size, a copy of the data for each term is quicker than blocks, and harmless.
 _ONE_BLOCK_ENTRIES = 1 << 19
-_TILE = 1 << 17
 _FEW_COORDINATES = 48
-# Least squares leaves errors of a few ulps of the data; their squares are not a sum of squares.
-_ROUNDING = (64 * np.finfo(float).eps) ** 2
-
-
-def subtract_product(target: Floats, left: Floats, right: Floats) -> None:
-    """Do ``target -= left @ right`` in tiles that stay in the cache, with no large temporary."""
-    if target.strides[0] < target.strides[1]:
-        target, left, right = target.T, right.T, left.T
-    width = min(target.shape[1], _TILE // min(len(target), 128))
-    height = max(_TILE // width, len(right))
-    for row, column in product(range(0, len(target), height), range(0, target.shape[1], width)):
-        rows, columns = slice(row, row + height), slice(column, column + width)
-        target[rows, columns] -= left[rows] @ right[:, columns]
 
 
 def in_list(work: Callable[[Any], Floats], block: Any) -> list[Floats]:
@@ -56,58 +54,64 @@ def _with_fit(work: Callable[[Floats], T], basis: Floats, kept: Floats, residual
 
 
 @dataclass(frozen=True, eq=False)
-class Decomposition:
-    """The data as ``space.row_basis @ coordinates + residuals``.
+class Decomposition(Partition):
+    """A table as ``space.row_basis @ coordinates + residuals``, wherever it is kept.
 
     The two parts are kept apart, so that no sum of squares is ever the small difference of two
     large ones.
-
-    Attributes
-    ----------
-    gaps : ndarray or None
-        Samples x variables: marks the values that were missing, and now hold the model's fit to
-        the others, so that their residuals are zero. None for complete data.
-    observed_df : ndarray or None
-        With gaps, the residual degrees of freedom of each variable.
-    scale_power : float or ndarray
-        The power of their own standard deviation by which all variables, or each, were divided.
-    rank_step : ndarray or None
-        If any variables hold ranks, the size of one rank in each; zero in the others.
-    outside : ndarray or None
-        If these are some of the samples on which the variables were scaled, the other samples.
     """
 
-    space: Space
-    coordinates: Floats
-    residuals: Floats
-    gaps: Bools | None = None
-    observed_df: Floats | None = None
-    scale_power: float | Floats = 0.0
-    rank_step: Floats | None = None
-    outside: Floats | None = None
+    @property
+    @abstractmethod
+    def coordinates(self) -> Floats:
+        """The fit, as rank x variables."""
 
-    @classmethod
-    def of(cls, values: Floats, space: Space, gaps: Bools | None = None) -> Self:
-        """Split values, which are overwritten with the residuals. Any `gaps` are filled first."""
-        df = None if gaps is None else fill(values, gaps, space)
-        blocks = spans(len(values), MOST_BLOCK_ROWS)
-        coordinates = reduce(iadd, (space.rows(rows).T @ values[rows] for rows in blocks))
-        for rows in blocks:
-            subtract_product(values[rows], space.rows(rows), coordinates)
-        return cls(space, coordinates, values, gaps, df)
+    @property
+    @abstractmethod
+    def residuals(self) -> Floats:
+        """Samples x variables."""
 
-    def like(self, values: Floats, space: Space, gaps: Bools | None = None) -> Self:
-        """Split rows that were combined from these data, as `of` does."""
-        return self.of(values, space, gaps)
+    @property
+    def table(self) -> Self:
+        """These data."""
+        return self
 
-    def columns(self, chosen: slice | Ints) -> "Decomposition":
+    def check_loadable(self, what: str = "This") -> None:
+        """Refuse work that needs the whole table at once, if it is too large for that."""
+
+    def above_rounding(self, ss: float) -> float:
+        """Return a sum of squares, or zero if rounding alone could give it."""
+        return ss if ss > ROUNDING**2 * self.total_ss else 0.0
+
+    def variable_ss(self, directions: Floats) -> Floats:
+        """Return each variable's sum of squares along columns of coordinates."""
+        return column_squares(directions.T @ self.coordinates)
+
+    def fit_gram(self, subspace: Floats) -> Floats:
+        """Return ``S' Z Z' S``."""
+        fit = subspace.T @ self.coordinates
+        return fit @ fit.T
+
+    @cached_property
+    def _fit_by_residuals(self) -> Floats:
+        return self.coordinates @ self.residuals.T
+
+    def fit_by_residuals(self, subspace: Floats) -> Floats:
+        """Return ``S' Z E'``."""
+        if self.space.rank <= _FEW_COORDINATES:  # one pass over the data then serves every term
+            return subspace.T @ self._fit_by_residuals
+        return subspace.T @ self.coordinates @ self.residuals.T
+
+    def columns(self, chosen: slice | Ints) -> "InMemory":
         """Return some of the variables."""
 
         def of_chosen(values: Any) -> Any:
             return values[..., chosen] if np.ndim(values) else values
 
-        parts = self.coordinates, self.residuals, self.gaps, self.observed_df, self.scale_power
-        return Decomposition(self.space, *map(of_chosen, (*parts, self.rank_step, self.outside)))
+        treated = {f.name: of_chosen(getattr(self, f.name)) for f in fields(Partition) if f.kw_only}
+        return InMemory(
+            self.space, self.coordinates[:, chosen], self.residuals[:, chosen], **treated
+        )
 
     def summed_over_variables(
         self, work: "Callable[[Decomposition], list[Floats]]"
@@ -116,19 +120,6 @@ class Decomposition:
         n_rows, width = self.shape
         blocks = spans(width, max(_BLOCK_ENTRIES // 2 // n_rows, _LEAST_COLUMNS))
         return reduce(add_each, (work(self.columns(block)) for block in blocks))
-
-    def products(self, left: Floats, right: Floats) -> Floats:
-        """Return the inner products of two sets of rows that were combined from these data."""
-        return left @ right.T
-
-    def column_ss(self, rows: Floats) -> Floats:
-        """Return each variable's sum of squares in rows that were combined from these data."""
-        return column_squares(rows)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The numbers of samples and variables."""
-        return len(self.residuals), self.residuals.shape[1]
 
     @property
     def compact(self) -> "Decomposition":
@@ -179,16 +170,6 @@ class Decomposition:
         return squared_norm(self.coordinates), squared_norm(self.residuals)
 
     @property
-    def total_ss(self) -> float:
-        """The sum of squares of the data."""
-        return sum(self._squares)
-
-    @property
-    def residual_ss(self) -> float:
-        """The sum of squares of the residuals."""
-        return self.above_rounding(self._squares[1]) if self.space.residual_df else 0.0
-
-    @property
     def residual_variances(self) -> Floats:
         """Each variable's residual mean square; zero if it has no degrees of freedom."""
         df = self.space.residual_df if self.observed_df is None else self.observed_df
@@ -210,45 +191,16 @@ class Decomposition:
         if unknown := int((ranks < self.space.rank).sum()):
             notes.append(
                 f"For {counted(unknown, 'variable')}, a cell or subject has too few values for an "
-                "effect of its own: it follows the lower terms, and adds nothing to a test."
+                "effect of its own. Tests, and Type III sums of squares, then use only the "
+                "contrasts that do not need it, and miss an effect of a level with an empty cell. "
+                "With ss_type=2, anova(model) tests that too."
             )
         return notes
-
-    def above_rounding(self, ss: float) -> float:
-        """Return a sum of squares, or zero if rounding alone could give it."""
-        return ss if ss > _ROUNDING * self.total_ss else 0.0
-
-    def ss(self, directions: Floats) -> float:
-        """Return the sum of squares along directions that are given as columns of coordinates."""
-        return self.above_rounding(squared_norm(directions.T @ self.coordinates))
-
-    @property
-    def wide(self) -> bool:
-        """Whether the rows' inner products are a smaller table than the data."""
-        return self.shape[1] >= self.shape[0]
 
     @cached_property
     def residual_gram(self) -> Floats:
         """The inner products of the residuals' rows."""
         return row_products(self.residuals)
-
-    @cached_property
-    def _fit_by_residuals(self) -> Floats:
-        return self.products(self.coordinates, self.residuals)
-
-    def with_residuals(self, subspace: Floats) -> Floats:
-        """Return the inner products of the fit's coordinates in a subspace with the residuals."""
-        if self.space.rank <= _FEW_COORDINATES:  # one pass over the data then serves every term
-            return subspace.T @ self._fit_by_residuals
-        return self.products(subspace.T @ self.coordinates, self.residuals)
-
-    @cached_property
-    def effective_variables(self) -> float:
-        """How many independent variables the residuals amount to; never more than their df."""
-        factor = None if self.wide else self.residual_factor
-        products = self.residual_gram if factor is None else factor.T @ factor
-        size = products.trace()
-        return max(1 / squared_norm(products / size), 1) if size > 0 else 1
 
     def rows(self, coordinates: Floats) -> Floats:
         """Return the rows of a part of the fit, given its coordinates."""
@@ -257,6 +209,7 @@ class Decomposition:
 
     def values(self) -> Floats:
         """Put the data back together."""
+        self.check_loadable()
         values = self.rows(self.coordinates)
         values += self.residuals
         return values
@@ -269,6 +222,113 @@ class Decomposition:
 
     def keeping(self, subspace: Floats) -> Floats:
         """Return the residuals plus the part of the fit that lies in an orthonormal subspace."""
+        self.check_loadable()
         values = self.rows(subspace) @ (subspace.T @ self.coordinates)
         values += self.residuals
         return values
+
+    def within(self, space: Space) -> "InMemory":
+        """Split the same data by another model."""
+        return InMemory.of(self.values(), space, self.gaps)
+
+    @cached_property
+    def _rounding(self) -> Floats:
+        return ROUNDING * np.sqrt(column_squares(self.coordinates))
+
+    def of_rows(self, rows: Ints, space: Space) -> "InMemory":
+        """Split some samples, measured from the first, so that equal ones give exact zeros."""
+        values = self.space.row_basis[rows] @ self.coordinates
+        values += self.residuals[rows]
+        origin, outside = values[0].copy(), None
+        values -= origin
+        # Rounding differs between cells, and would be an effect.
+        values[np.abs(values) <= self._rounding] = 0
+        gaps = self.gaps[rows] if self.gaps is not None and self.gaps[rows].any() else None
+        if self.is_scaled:
+            outside = np.delete(self.observed(), rows, axis=0) - origin
+        treated = {"scale_power": self.scale_power, "rank_step": self.rank_step, "outside": outside}
+        return InMemory.of(values, space, gaps, **treated)
+
+    def of_means(self, means: Floats, space: Space, gaps: Bools | None = None) -> "InMemory":
+        """Split the rows of ``means @ Z`` by a model of their own."""
+        return InMemory.of(means @ self.coordinates, space, gaps)
+
+    def of_residuals(self, linear_map: Callable[[Floats], Floats], space: Space) -> "InMemory":
+        """Split ``linear_map(E)``, which combines rows, by a model of their own."""
+        return InMemory.of(linear_map(self.residuals), space)
+
+    def shrunk(self, subspace: Floats, share: float) -> "InMemory":
+        """Keep only a share of the sum of squares within a subspace."""
+        removed = (1 - np.sqrt(share)) * subspace @ (subspace.T @ self.coordinates)
+        return replace(self.columns(slice(None)), _coordinates=self.coordinates - removed)
+
+    def rescaled(self, factors: Floats, scale_power: float = 0.0) -> "InMemory":
+        """Multiply each variable of complete data by a factor."""
+        step = None if self.rank_step is None else self.rank_step * factors
+        parts = self.coordinates * factors, self.residuals * factors
+        return InMemory(self.space, *parts, scale_power=scale_power, rank_step=step)
+
+    def observed(self) -> Floats:
+        """Put the data back together, with NaN for the missing values."""
+        values = self.values()
+        if self.gaps is not None:
+            values[self.gaps] = np.nan
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory(Decomposition):
+    """A decomposition that holds both of its parts."""
+
+    _coordinates: Floats
+    _residuals: Floats
+
+    @classmethod
+    def of(cls, values: Floats, space: Space, gaps: Bools | None = None, **treated: Any) -> Self:
+        """Split values, which are overwritten with the residuals. Any `gaps` are imputed first."""
+        df = None if gaps is None else fill(values, gaps, space)
+        blocks = spans(len(values), MOST_BLOCK_ROWS)
+        coordinates = reduce(iadd, (space.rows(rows).T @ values[rows] for rows in blocks))
+        for rows in blocks:
+            subtract_product(values[rows], space.rows(rows), coordinates)
+        return cls(space, coordinates, values, gaps=gaps, observed_df=df, **treated)
+
+    @property
+    def coordinates(self) -> Floats:
+        """The fit, as rank x variables."""
+        return self._coordinates
+
+    @property
+    def residuals(self) -> Floats:
+        """Samples x variables."""
+        return self._residuals
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of samples and variables."""
+        return len(self._residuals), self._residuals.shape[1]
+
+
+def split(
+    responses: Responses, design: Design, pipeline: Pipeline
+) -> tuple[FittedPipeline, InMemory]:
+    """Preprocess and split a table in memory: all the data, or one block of their columns."""
+    preprocessing, values = pipeline.fit(responses, design)
+    power, step = (
+        pipeline.scale_power(responses.variables),
+        preprocessing.rank_step(responses.variables),
+    )
+    data = InMemory.of(values, design.space, responses.gaps, scale_power=power, rank_step=step)
+    if responses.incomplete:
+        # The imputed table has a mean of its own, and the first coordinate is the constant.
+        preprocessing = preprocessing.moved(data.coordinates[0] * design.space.basis[0, 0])
+        data.coordinates[0] = 0
+    data.coordinates.flags.writeable = data.residuals.flags.writeable = False
+    return preprocessing, data
+
+
+def split_distances(distances: Distances, space: Space) -> Partition:
+    """Split samples by a model: their own table if the distances are its Euclidean ones."""
+    if (points := distances.points) is not None:
+        return InMemory.of(points, space)
+    return GramPartition(space, distances.gram())

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 
 from ascakit._groups import spans
-from ascakit._linalg import row_squares
+from ascakit._linalg import row_squares, subtract_product
 from ascakit._structured import side_by_side
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.decomposition import Decomposition, subtract_product
+from ascakit.factorize.decomposition import Decomposition
 
 _BLOCK_ENTRIES = 1 << 17
 _LEAST_BLOCK_SIDE = 32
@@ -47,6 +47,18 @@ class Effect:
             return cls(np.empty((data.shape[0], 0)), np.empty((0, data.shape[1])), residuals)
         effect = design.effect_map(effects)
         return cls(data.rows(effect.span), effect.estimator @ data.coordinates, residuals)
+
+    @classmethod
+    def of_matrix(cls, matrix: Floats) -> Self:
+        """Take any matrix as an effect."""
+        if len(matrix) <= matrix.shape[1]:
+            return cls(np.eye(len(matrix)), matrix, None)
+        return cls(*np.linalg.qr(matrix), None)
+
+    def row(self, row: int) -> Floats:
+        """Return one sample's row."""
+        fit, data = self.spread[row] @ self.core, self.residuals_of
+        return np.asarray(fit if data is None else fit + data.residuals[row])
 
     @property
     def residuals(self) -> Floats | None:

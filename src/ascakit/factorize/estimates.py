@@ -12,10 +12,11 @@ from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.missing.lost_levels import LostLevels
 from ascakit.factorize.missing.patches import Patches, in_cells
 from ascakit.factorize.missing.submodel import Submodel
+from ascakit.factorize.partition import Partition
 
 
 def rank_deficient(
-    design: Design, data: Decomposition, of: str = ""
+    design: Design, data: Partition, of: str = ""
 ) -> Iterator[tuple[Ints, Floats, Floats]]:
     """Yield batches of the variables whose observed rows have a null space.
 
@@ -31,7 +32,7 @@ def rank_deficient(
     lost = LostLevels(design, gaps, (name for name in design.random_loadings if name != of))
     for patch in Patches(gaps, Submodel.of(design.space)):
         columns = deficient[patch.columns]
-        fits, null = lost.solved(patch, data.coordinates.T[columns, :, None])
+        fits, null = lost.solved(patch, data.table.coordinates.T[columns, :, None])
         yield columns, fits[..., 0].T, null
 
 

@@ -1,15 +1,14 @@
 """Rebalanced ASCA: every cell has the same say, however many samples it holds."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ascakit._result import Section
 from ascakit._types import Floats
 from ascakit.design.design import Names
 from ascakit.design.formula import parse
+from ascakit.design.refusals import EmptyCellError
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.asca import asca
 from ascakit.factorize.model import ASCAModel
@@ -18,6 +17,8 @@ from ascakit.factorize.model import ASCAModel
 @dataclass(frozen=True, eq=False, repr=False)
 class RebalancedModel(ASCAModel):
     """An :class:`ASCAModel` whose loadings are those of the table with its cells padded."""
+
+    method = "Rebalanced ASCA"
 
     def _loading_core(self, terms: tuple[str, ...]) -> Floats | None:
         if RESIDUALS in terms:
@@ -32,11 +33,6 @@ class RebalancedModel(ASCAModel):
     def description(self) -> list[str]:
         """Sentences that say what was fitted, and how each column was read."""
         return [*super().description, "Rebalanced: every cell weighs the same in the loadings."]
-
-    def _sections(self) -> Iterator[Section]:
-        yield f"Rebalanced ASCA: {self.design.formula}"
-        yield from self.description
-        yield self.table
 
 
 def rebalanced_asca(
@@ -84,7 +80,12 @@ def rebalanced_asca(
     """
     parse(formula)  # refuses a ready Design, whose options could not be changed
     options = {"fixed": fixed, "preprocess": preprocess, "scale": scale, "missing": missing}
-    model = asca(responses, formula, design, ss_type="simultaneous", **options)
+    try:
+        model = asca(responses, formula, design, ss_type="simultaneous", **options)
+    except EmptyCellError as error:
+        raise ValueError(
+            f"Rebalanced ASCA cannot pad an empty cell, so use asca. {error}"
+        ) from None
     read = model.design
     crossed = not any(term.random or term.covariates for term in read.terms.values())
     cells = np.prod([len(variable.levels) for variable in read.variables.values()])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,15 +11,21 @@ import pandas as pd
 from ascakit._checks import check_share
 from ascakit._linalg import row_squares, squared_norm, without
 from ascakit._result import Section
-from ascakit._types import Floats
+from ascakit._types import Bools, Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS, TOTAL
-from ascakit.factorize.components import Components, Origin, Projected, component_names
+from ascakit.factorize.components import (
+    Components,
+    Origin,
+    Projected,
+    component_fields,
+)
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effects import Effect, error_parts, error_variances, variables_of
 from ascakit.factorize.limits import Distances, Scatter
 from ascakit.factorize.streamed import ColumnBlocks, RowBlocks
 from ascakit.factorize.svd import Axes, leading_axes, signs
+from ascakit.preprocess.intake import Responses
 
 _RESIDUAL_COMPONENTS = 2
 # A share of the total sum of squares that least squares and an SVD can leave by rounding alone.
@@ -51,6 +58,7 @@ class SCA(Projected):
 
     d: pd.Series
     q: pd.Series
+    _ss: Floats = field(repr=False)
     _scatter: Scatter = field(repr=False)
 
     def limits(self, confidence: float = 0.95) -> pd.Series:
@@ -193,48 +201,88 @@ def origin_of(design: Design, data: Decomposition) -> Origin:
     return Origin(design, {RESIDUALS: data.residual_ss, **total})
 
 
-def sca(
-    design: Design,
-    data: Decomposition,
-    labels: tuple[pd.Index, pd.Index],
-    terms: tuple[str, ...],
-    axes: Axes,
-) -> SCA:
-    """Analyse one effect, or a sum of effects. `labels` name the samples and the variables."""
-    loadings = axes.loadings
-    if axes.compact is not None:
-        data, axes = data.compact, replace(axes, loadings=axes.compact)
-    added = error_parts(design, terms)
-    errors = (*added, RESIDUALS) if RESIDUALS in terms else added
-    effect = Effect.of(design, data, tuple(name for name in terms if name != RESIDUALS))
-    error = Effect.of(design, data, errors)
-    centres, error_scores = effect.times(axes.loadings), error.times(axes.loadings)
-    scores = centres + data.residuals_times(axes.loadings) if RESIDUALS in terms else centres
-    d = _within_components(centres, error_scores, axes)
-    q = _beside_components(
-        effect, error, error_scores, axes.loadings, ROUNDING_SHARE * data.total_ss
-    )
-    error_squares = row_squares(error_scores) + q.error_squares
+@dataclass(frozen=True, eq=False)
+class AugmentedEffect:
+    """An effect, its principal axes, and the error that scatters the samples about it.
 
-    samples, variables = labels
+    The columns are the variables, or any orthogonal rotation of them that `axes.compact` is for.
+
+    Attributes
+    ----------
+    method : str
+    terms, errors : tuple of str
+        The terms of the effect, and the error terms that are added to it.
+    effect : Effect
+        Those terms, but for the residuals.
+    error : Effect
+        The error terms, and the residuals if they are among `terms`.
+    axes : Axes
+    scores : ndarray
+        Of all of `terms`, as samples x components.
+    estimable : ndarray
+        Marks the samples whose scores the design can estimate.
+    origin : Origin or None
+    total_ss : float
+        Of the data, by which rounding is judged.
+    """
+
+    method: str
+    terms: tuple[str, ...]
+    errors: tuple[str, ...]
+    effect: Effect
+    error: Effect
+    axes: Axes
+    scores: Floats
+    estimable: Bools
+    origin: Origin | None
+    total_ss: float
+
+    @classmethod
+    def of(cls, design: Design, data: Decomposition, terms: tuple[str, ...], axes: Axes) -> Self:
+        """Take them from a least-squares fit."""
+        data, inner = (
+            (data, axes.loadings) if axes.compact is None else (data.compact, axes.compact)
+        )
+        effects, errors = (
+            tuple(name for name in terms if name != RESIDUALS),
+            error_parts(design, terms),
+        )
+        effect = Effect.of(design, data, effects)
+        error = Effect.of(design, data, errors + (RESIDUALS,) * (RESIDUALS in terms))
+        scores = effect.times(inner) + (data.residuals_times(inner) if RESIDUALS in terms else 0)
+        known = design.comparable(effects), origin_of(design, data), data.total_ss
+        return cls("SCA", terms, errors, effect, error, axes, scores, *known)
+
+
+def sca(design: Design, responses: Responses, parts: AugmentedEffect) -> SCA:
+    """Project an effect and its error on the effect's principal axes."""
+    terms, axes, effect, error = parts.terms, parts.axes, parts.effect, parts.error
+    inner = axes.loadings if axes.compact is None else axes.compact
+    centres, error_scores = effect.times(inner), error.times(inner)
+    d = _within_components(centres, error_scores, axes)
+    q = _beside_components(effect, error, error_scores, inner, ROUNDING_SHARE * parts.total_ss)
+    errors = parts.errors + (RESIDUALS,) * (RESIDUALS in terms)
+    squares, variances = (
+        row_squares(error_scores) + q.error_squares,
+        error_variances(design, errors),
+    )
+
+    samples, name = responses.samples, " + ".join(terms)
+    scores, augmented = np.where(
+        parts.estimable[:, None], [parts.scores, centres + error_scores], np.nan
+    )
     by_unit = bool(errors) and RESIDUALS not in errors
-    components, name = component_names(len(axes.ss)), " + ".join(terms)
-    known = design.comparable([term for term in terms if term != RESIDUALS])[:, None]
     return SCA(
-        method="SCA",
+        method=parts.method,
         term=name,
-        scores=pd.DataFrame(np.where(known, scores, np.nan), samples, components),
-        loadings=pd.DataFrame(loadings, variables, components, copy=False),
-        explained_variance_ratio=pd.Series(axes.ss / axes.total_ss, components),
+        **component_fields(responses, scores, axes.loadings, axes.ss / axes.total_ss, augmented),
         explained_of="the residuals" if terms == (RESIDUALS,) else f"the {name} effect",
         labels=term_labels(design, terms).set_axis(samples),
-        origin=origin_of(design, data),
-        augmented_scores=pd.DataFrame(
-            np.where(known, centres + error_scores, np.nan), samples, components
-        ),
-        augmented_with=" + ".join(added),
+        origin=parts.origin,
+        augmented_with=" + ".join(parts.errors),
         units=design.unit_labels(errors).set_axis(samples) if by_unit else None,
         d=pd.Series(d.values(), samples, name="d"),
         q=pd.Series(q.values(), samples, name="q"),
-        _scatter=Scatter((d, q), error_squares, error_variances(design, errors), design.space.cell),
+        _ss=axes.ss,
+        _scatter=Scatter((d, q), squares, variances, design.space.cell),
     )

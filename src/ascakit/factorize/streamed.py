@@ -1,77 +1,48 @@
 """Fits of tables that are read a block at a time. Only what is small is kept."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from ascakit._linalg import column_squares, row_squares, squared_norm, without
-from ascakit._types import Bools, Floats, Ints
+from ascakit._linalg import column_squares, row_squares, squared_norm, subtract_product, without
+from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.space import Space
 from ascakit.design.stored import StoredTable, Task, check_loadable
-from ascakit.factorize.decomposition import Decomposition, add_each, in_list, subtract_product
-from ascakit.preprocess.intake import Responses, StoredResponses
+from ascakit.factorize.decomposition import Decomposition, InMemory, add_each, in_list, split
+from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
 
 T = TypeVar("T")
 
 
-def split(
-    responses: Responses, design: Design, pipeline: Pipeline
-) -> tuple[FittedPipeline, Decomposition]:
-    """Preprocess and split a table in memory: all the data, or one block of their columns."""
-    preprocessing, values = pipeline.fit(responses, design)
-    return preprocessing, replace(
-        Decomposition.of(values, design.space, responses.gaps),
-        scale_power=pipeline.scale_power(responses.variables),
-        rank_step=preprocessing.rank_step(responses.variables),
-    )
-
-
+@dataclass(frozen=True, eq=False, repr=False)
 class Streamed(Decomposition):
     """A decomposition that holds no residuals. Asking for them loads the table, if it is small."""
 
-    def __init__(
-        self, responses: StoredResponses, design: Design, pipeline: Pipeline, **kept: Any
-    ) -> None:
-        power = pipeline.scale_power(responses.variables)
-        vars(self).update(kept, space=design.space, scale_power=power)
-        self.responses, self.design, self.pipeline = responses, design, pipeline
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(shape={self.shape})"
-
-    @classmethod
-    def of(cls, values: Floats, space: Space, gaps: Bools | None = None) -> Any:
-        """Split values that are in memory."""
-        return Decomposition.of(values, space, gaps)
+    responses: Responses
+    stored: StoredTable
+    design: Design
+    pipeline: Pipeline
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of samples and variables."""
-        return self.responses.table.shape
+        return self.stored.shape
 
     @cached_property
     def residuals(self) -> Floats:
         """The residuals of the whole table."""
-        residuals = split(self.responses, self.design, self.pipeline)[1].residuals
-        residuals.flags.writeable = False
-        return residuals
+        return split(self.responses, self.design, self.pipeline)[1].residuals
 
-    def values(self) -> Floats:
-        """Put the data back together, unless they are too large."""
-        check_loadable(self.shape)
-        return super().values()
-
-    def keeping(self, subspace: Floats) -> Floats:
-        """Return the residuals plus a part of the fit, unless they are too large."""
-        check_loadable(self.shape)
-        return super().keeping(subspace)
+    def check_loadable(self, what: str = "This") -> None:
+        """Refuse work that needs the whole table at once, if it is too large for that."""
+        check_loadable(self.shape, what)
 
 
 def _complete(values: Floats, rows: slice, columns: slice) -> Responses:
@@ -134,7 +105,7 @@ def _compact(summary: _Summary, space: Space) -> Decomposition:
     squares[squares <= 4 * np.finfo(float).eps * gram.trace()] = 0
     rest = without(space.row_basis, vectors * np.sqrt(squares))
     coordinates = np.pad(summary.coordinates, [(0, 0), (0, len(gram))])
-    return Decomposition(space, coordinates, np.hstack([leading, rest]))
+    return InMemory(space, coordinates, np.hstack([leading, rest]))
 
 
 def _of_block(work: Callable[[Decomposition], T], _: FittedPipeline, block: Decomposition) -> T:
@@ -145,6 +116,7 @@ def _transposed_coordinates(block: Decomposition) -> Floats:
     return block.coordinates.T
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class ColumnBlocks(Streamed):
     """Wide data. Each block of columns is fitted as any table is."""
 
@@ -152,11 +124,12 @@ class ColumnBlocks(Streamed):
 
     @classmethod
     def fit(
-        cls, responses: StoredResponses, design: Design, pipeline: Pipeline
+        cls, responses: Responses, table: StoredTable, design: Design, pipeline: Pipeline
     ) -> tuple[FittedPipeline, Decomposition]:
         """Read the table once."""
-        summary = _over_columns(responses.table, design, pipeline, _summarise, _join)
-        data = cls(responses, design, pipeline, rotated=_compact(summary, design.space))
+        summary = _over_columns(table, design, pipeline, _summarise, _join)
+        rotated, power = _compact(summary, design.space), pipeline.scale_power(responses.variables)
+        data = cls(design.space, responses, table, design, pipeline, rotated, scale_power=power)
         return FittedPipeline.side_by_side(summary.learned), data
 
     @property
@@ -166,7 +139,7 @@ class ColumnBlocks(Streamed):
 
     def over_columns(self, work: Callable[[Decomposition], T], merge: Callable[[T, T], T]) -> T:
         """Read and split each block again, and merge what `work` makes of them."""
-        table = self.responses.table
+        table = self.stored
         return _over_columns(table, self.design, self.pipeline, partial(_of_block, work), merge)
 
     def summed_over_variables(self, work: Callable[[Decomposition], list[Floats]]) -> list[Floats]:
@@ -233,18 +206,22 @@ def _times(columns: Floats, residuals: Floats) -> Floats:
     return residuals @ columns
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class RowBlocks(Streamed):
     """Tall data. The coordinates are kept, and each pass forms the residuals anew."""
 
+    rows_are_stored = True
+
+    _coordinates: Floats
     row_fit: _RowFit
     column_sums: Floats
 
     @classmethod
     def fit(
-        cls, responses: StoredResponses, design: Design, pipeline: Pipeline
+        cls, responses: Responses, table: StoredTable, design: Design, pipeline: Pipeline
     ) -> tuple[FittedPipeline, Decomposition]:
         """Read the table twice: for the coordinates, and for what they leave."""
-        table, space = responses.table, design.space
+        space = design.space
         # Taking one sample off first makes a constant exactly zero and keeps a large offset out.
         origin = table.part(slice(1))[0]
         raw: Floats = table.reduce(
@@ -258,17 +235,25 @@ class RowBlocks(Streamed):
         divisor = pipeline.rescale(centred, center, sd, responses, design)
         centred.flags.writeable = False
         return FittedPipeline(center, divisor), cls(
+            space,
             responses,
+            table,
             design,
             pipeline,
-            coordinates=centred,
+            centred,
+            scale_power=pipeline.scale_power(responses.variables),
             row_fit=_RowFit(origin, raw, divisor),
             column_sums=left if divisor is None else left / divisor**2,
         )
 
+    @property
+    def coordinates(self) -> Floats:
+        """The fit, as rank x variables."""
+        return self._coordinates
+
     def over_rows(self, task: Task[T], merge: Callable[[T, T], T]) -> T:
         """Read each block again, and merge what `task` makes of its residuals."""
-        return self.responses.table.reduce(self.row_fit.task(self.space, task), merge)
+        return self.stored.reduce(self.row_fit.task(self.space, task), merge)
 
     def summed_over_variables(self, work: Callable[[Decomposition], list[Floats]]) -> list[Floats]:
         """Hand `work` all variables at once."""
@@ -314,7 +299,7 @@ def decompose(
     responses: Responses, design: Design, pipeline: Pipeline
 ) -> tuple[FittedPipeline, Decomposition]:
     """Preprocess and split responses: in blocks, if they are stored and the steps allow it."""
-    if isinstance(responses, StoredResponses) and pipeline.streams(wide=responses.table.wide):
-        kind = ColumnBlocks if responses.table.wide else RowBlocks
-        return kind.fit(responses, design, pipeline)
+    if (table := responses.stored) and pipeline.streams(wide=table.wide):
+        kind = ColumnBlocks if table.wide else RowBlocks
+        return kind.fit(responses, table, design, pipeline)
     return split(responses, design, pipeline)

@@ -14,6 +14,7 @@ from ascakit.design.terms import RESIDUALS, TOTAL
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.missing.lost_levels import LostLevels
 from ascakit.factorize.missing.observed import gain_over_observed_levels, observed_gain
+from ascakit.factorize.partition import Partition
 
 
 def ss_directions(design: Design, term: str) -> Floats:
@@ -50,14 +51,14 @@ class Squares:
     total_df: float
 
     @classmethod
-    def of(cls, design: Design, data: Decomposition) -> Self:
+    def of(cls, design: Design, data: Partition) -> Self:
         """Take them from a fit."""
         ss = {name: data.ss(ss_directions(design, name)) for name in design.terms}
         ss[RESIDUALS] = data.residual_ss
         if data.gaps is None:
             return cls(ss, dict(design.df), data.total_ss, len(design) - 1)
+        space, df, data = design.space, {}, data.table
         assert data.observed_df is not None
-        space, df = design.space, {}
         for name, hypothesis in space.hypotheses.items():
             added, df[name] = _observed_ss(design, data, name)
             # The ratio is 1 unless the sums of squares are simultaneous, and so weighted.

@@ -7,9 +7,9 @@ from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.memo import once_per_design
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.missing.patches import Patch, Patches
 from ascakit.factorize.missing.submodel import Submodel
+from ascakit.factorize.partition import Partition
 
 
 def _within(patch: Patch, basis: Floats) -> Floats:
@@ -19,9 +19,9 @@ def _within(patch: Patch, basis: Floats) -> Floats:
     return np.array([part.sum(axis=(1, 2)) for part in parts])
 
 
-def _as_if_complete(data: Decomposition, subspace: Floats) -> Floats:
+def _as_if_complete(data: Partition, subspace: Floats) -> Floats:
     """Return each variable's sum of squares in a subspace, less what filling gaps did to it."""
-    squares = data.column_ss(subspace.T @ data.coordinates)
+    squares = data.variable_ss(subspace)
     if data.gaps is None:
         return squares
     space, noise, df = data.space, data.residual_variances, subspace.shape[1]
@@ -56,7 +56,7 @@ def _moment_equations(design: Design) -> tuple[dict[str, Floats], Floats]:
     return bases, np.asarray(np.linalg.pinv(np.array(expected, dtype=float), rcond=1e-14))
 
 
-def moment_estimates(design: Design, data: Decomposition) -> dict[str, Floats]:
+def moment_estimates(design: Design, data: Partition) -> dict[str, Floats]:
     """Estimate each random term's variance and the residual one, for every variable.
 
     Each random term is taken after all terms that do not contain it, so that no fixed effect
@@ -70,7 +70,7 @@ def moment_estimates(design: Design, data: Decomposition) -> dict[str, Floats]:
     return dict(zip([*bases, RESIDUALS], solver @ np.array(observed), strict=True))
 
 
-def variance_components(design: Design, data: Decomposition) -> dict[str, float]:
+def variance_components(design: Design, data: Partition) -> dict[str, float]:
     """Return the variances summed over the variables, none below zero."""
     return {
         name: max(float(part.sum()), 0) for name, part in moment_estimates(design, data).items()

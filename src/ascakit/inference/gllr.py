@@ -17,8 +17,8 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.mixed.effects import engine
 from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.inference.resampling.draws import batch_sizes, fixed_seed
-from ascakit.inference.resampling.engine import floor_remark, p_value
-from ascakit.inference.resampling.terms import plan_tests_of, run_tests
+from ascakit.inference.resampling.engine import NullDistribution, Resampling, p_value
+from ascakit.inference.resampling.terms import FitUnderTest
 
 _BATCH_ENTRIES = 1 << 19
 # A ratio under this is the solver's tolerance, and must tie with the draws that are exactly zero.
@@ -70,7 +70,9 @@ class LikelihoodRatioTest(Result):
         yield self.table
         yield "The published test assumes equal variances, so no p_value is below the robust one."
         for name, p in self.p_values.items():
-            if floor := floor_remark(p, self.null_distribution[name]):
+            if floor := NullDistribution(np.nan, self.null_distribution[name], False).floor_remark(
+                p
+            ):
                 yield f"{name}: p = {p:.3g}{floor}."
         if alone := list(self.table.index[self.table["robust_p_value"].isna()]):
             yield f"There is no robust test of {listing(alone, 12)}: variances must be equal."
@@ -162,22 +164,18 @@ def _fitted_draws(null: Floats) -> Floats:
 
 
 def _robust_p_values(
-    model: MixedModel, terms: Sequence[str], count: int, seed: int, progress: ProgressOption
+    model: MixedModel, terms: Sequence[str], resampling: Resampling
 ) -> dict[str, float]:
     """Test the terms that have a robust test, on all variables: the PCA favours noisy samples."""
     try:
-        plain = model.least_squares
-        data = plain.tested.decomposition
-        planned = plan_tests_of(plain.design, data, "robust")
-    except ValueError:  # too few replicates, or slopes that least squares cannot fit
+        fit = FitUnderTest.of(model)
+    except ValueError:  # slopes that least squares cannot fit
         return {}
     # The robust test of a random term would miss its slopes.
-    wanted = set(terms) - set(model.layout.slopes)
-    schemes = [s for s in planned if s.form is not None and s.hypothesis.term.name in wanted]
-    tests = run_tests(
-        plain.design, data, schemes, n_permutations=count, seed=seed, progress=progress
-    )
-    return {name: test.p_value for name, test in tests.items()}
+    wanted = [
+        name for name in model.design.terms if name in terms and name not in model.layout.slopes
+    ]
+    return {name: test.p_value for name, test in fit.run_robust(wanted, resampling).items()}
 
 
 def _with_floor(table: pd.DataFrame, robust: dict[str, float]) -> pd.DataFrame:
@@ -276,7 +274,7 @@ def gllr_test(
     columns = ["gllr", "p_value", "likelihood", "n_resamples", "n_discarded"]
     observed = [comparison.observed for comparison in comparisons.values()]
     by_score = pd.DataFrame(observed, list(nulls), model.log_likelihood.index)
-    robust = _robust_p_values(model, list(nulls), count, seed, progress)
+    robust = _robust_p_values(model, list(nulls), Resampling(count, seed, progress))
     table = _with_floor(pd.DataFrame(rows, list(nulls), columns), robust)
     return LikelihoodRatioTest(
         table, by_score, nulls, model.layout.formula, seed, _reading=design.reading

@@ -10,14 +10,14 @@ from ascakit._result import Section
 from ascakit._types import Seed
 from ascakit.design import Design
 from ascakit.design.design import Coding, Names, SSType
-from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.inner_products import split_distances
+from ascakit.factorize.decomposition import split_distances
+from ascakit.factorize.partition import Partition
 from ascakit.factorize.table import Squares
 from ascakit.inference.permutation import PermutationTest
 from ascakit.inference.resampling.choice import read_blocks
-from ascakit.inference.resampling.draws import fixed_seed
+from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.hypothesis import Strata
-from ascakit.inference.resampling.terms import plan_tests, run_tests
+from ascakit.inference.resampling.terms import FitUnderTest
 from ascakit.preprocess.distances import take_in_distances
 
 
@@ -29,13 +29,13 @@ class Permanova(PermutationTest):
 
     Attributes
     ----------
-    decomposition : Decomposition
+    decomposition : Partition
         The samples, in the form that tests work on.
     blocks : Strata
         What no unit was moved out of.
     """
 
-    decomposition: Decomposition
+    decomposition: Partition
     blocks: Strata
 
     @property
@@ -130,18 +130,10 @@ def permanova(
     distances, read = take_in_distances(
         responses, formula, design, metric, preprocess, **roles, **codings
     )
-    data, seed = split_distances(distances, read.space), fixed_seed(rng)
+    fit = FitUnderTest(read, split_distances(distances, read.space))
     description, notes = distances.description, distances.notes
     del distances  # the test needs the memory
-    outcomes = run_tests(
-        read,
-        data,
-        plan_tests(read, method, terms, blocks),
-        statistic=statistic,
-        n_permutations=n_permutations,
-        seed=seed,
-        progress=progress,
-        batch=batch,
-    )
-    squares, strata = Squares.of(read, data), read_blocks(read, blocks)
-    return Permanova(read, seed, squares, outcomes, description, notes, data, strata)
+    resampling = Resampling.of(n_permutations, rng, progress, batch)
+    outcomes = fit.run(fit.plan(method, terms, blocks), resampling, statistic)
+    squares, strata = Squares.of(read, fit.data), read_blocks(read, blocks)
+    return Permanova(read, resampling.seed, squares, outcomes, description, notes, fit.data, strata)

@@ -8,23 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted, listing
+from ascakit._checks import counted
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Seed
 from ascakit.design import Design
 from ascakit.design.design import SS_TYPES
 from ascakit.design.terms import TOTAL
-from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components, Origin
-from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.mixed.fitted import MixedModel
+from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.factorize.table import Squares, table_columns
-from ascakit.inference.mixed_terms import schemes_for_mixed
-from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.corrections.scaling import SPREAD_CAUTION, WEIGHTED
-from ascakit.inference.resampling.draws import fixed_seed
-from ascakit.inference.resampling.terms import Outcome, plan_tests_of, run_tests
+from ascakit.inference.resampling.engine import Resampling
+from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,23 +101,8 @@ class PermutationTest(Result):
         yield f"Repeat with rng={self.seed}."
 
 
-def plan_model_tests(
-    model: ASCAModel, data: Decomposition, method: str, terms: Any, blocks: Any
-) -> list[Scheme]:
-    """Choose the schemes, but none for a factor whose effect the preprocessing has removed."""
-    removed = {step.term(model.design) for step in model.pipeline.centrings}
-    schemes = plan_tests_of(model.design, data, method, terms, blocks)
-    kept = [scheme for scheme in schemes if scheme.hypothesis.term.name not in removed]
-    if not kept or (terms is not None and len(kept) < len(schemes)):
-        raise ValueError(
-            f"The data were centred within {listing(sorted(removed))}, which leaves no such effect "
-            "to test. Fit the model without WithinLevels to test it."
-        )
-    return kept
-
-
 def permutation_test(
-    model: ASCAModel | MixedModel,
+    model: EffectModel,
     *,
     method: str = "auto",
     n_permutations: int = 9999,
@@ -139,7 +120,7 @@ def permutation_test(
 
     Parameters
     ----------
-    model : ASCAModel, RMASCA or LiMMPCA
+    model : EffectModel
         The terms of a mixed model are tested on the least-squares fit of all its variables.
     method : str
         ``"auto"`` chooses for each term, from the design alone, and the table says what it chose.
@@ -194,35 +175,13 @@ def permutation_test(
     >>> ak.permutation_test(model, n_permutations=999, rng=0).p_values["diet"]
     0.001
     """
-    mixed = None
-    if isinstance(model, MixedModel):
-        mixed, model = model, model.least_squares
-    if not isinstance(model, ASCAModel):
-        raise TypeError(f"permutation_test takes a model from asca, not a {type(model).__name__}.")
-    tested = model.tested
-    design, data, seed = model.design, tested.decomposition, fixed_seed(rng)
-    schemes = plan_model_tests(model, data, method, terms, blocks)
-    outcomes = run_tests(
-        design,
-        data,
-        schemes_for_mixed(mixed, schemes, terms) if mixed else schemes,
-        n_permutations=n_permutations,
-        seed=seed,
-        statistic=statistic,
-        batch=batch,
-        progress=progress,
-    )
+    check_model("permutation_test", model)
+    fit, resampling = FitUnderTest.of(model), Resampling.of(n_permutations, rng, progress, batch)
+    outcomes = fit.run(fit.plan(method, terms, blocks), resampling, statistic)
+    data = f"{counted(len(model.variables), 'variable')}, {model.pipeline}"
+    squares = model.least_squares.squares
     return PermutationTest(
-        design,
-        seed,
-        model.squares,
-        outcomes,
-        f"{counted(len(model.variables), 'variable')}, {model.pipeline}",
-        [
-            *(mixed.test_notes if mixed else []),
-            *model.decomposition.notes,
-            *model.pipeline.test_notes,
-        ],
+        fit.design, resampling.seed, squares, outcomes, data, [*model.responses.notes, *fit.notes]
     )
 
 
@@ -241,12 +200,12 @@ def _matches(test: PermutationTest, origin: Origin) -> bool:
     )
 
 
-def check_test_of(result: ASCAModel | Components, test: object) -> None:
+def check_test_of(result: EffectModel | Components, test: object) -> None:
     """Refuse anything but a test of this model, or of the model behind these components."""
     if not isinstance(test, PermutationTest):
         raise TypeError(f"test must come from permutation_test(model), not {type(test).__name__}.")
-    if isinstance(result, ASCAModel):
-        same = _matches(test, Origin(result.design, result.ss))
+    if isinstance(result, EffectModel):
+        same = _matches(test, Origin(result.least_squares.design, result.least_squares.ss))
     elif result.origin is not None:
         same = _matches(test, result.origin)
     else:

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ascakit._checks import check_count
 from ascakit._interrupts import interruptibly
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints, Seed
 from ascakit.inference.resampling.compression import CellBasis, Gram
-from ascakit.inference.resampling.draws import Permutations, fixed_seed
-from ascakit.inference.resampling.engine import Trial, floor_remark, null_distributions, p_value
+from ascakit.inference.resampling.draws import Permutations
+from ascakit.inference.resampling.engine import NullDistribution, Resampling, Trial
 from ascakit.inference.resampling.terms import plan_tests
 from ascakit.preprocess.distances import take_in_groups
 
@@ -58,7 +57,7 @@ class Anosim(Result):
         yield f"ANOSIM: {self.factor}"
         yield self._reading
         yield self._data
-        floor = floor_remark(self.p_value, self.null_distribution, exact=self.exact)
+        floor = NullDistribution(self.statistic, self.null_distribution, self.exact).floor_remark()
         yield f"R = {self.statistic:.4g}, p = {self.p_value:.4g}{floor}."
         yield f"{self.factor}: {self.scheme}; " + (
             f"all {count} arrangements." if self.exact else f"{count} draws."
@@ -130,8 +129,9 @@ def anosim(
     from scipy.spatial.distance import squareform
 
     distances, read = take_in_groups(responses, factor, design, metric, preprocess)
-    (scheme,), seed = plan_tests(read, "unconstrained", blocks=blocks), fixed_seed(rng)
-    draws = Permutations(scheme.arrangements, check_count("n_permutations", n_permutations), seed)
+    (scheme,) = plan_tests(read, "unconstrained", blocks=blocks)
+    resampling = Resampling.of(n_permutations, rng, progress)
+    draws = Permutations(scheme.arrangements, resampling.n_permutations, resampling.seed)
     sizes, n_samples = read.space.counts, len(read)
     groups = CellBasis(np.eye(len(sizes)), read.space.cell)
     ranks = Gram(squareform(_centred_ranks(distances.condensed())))
@@ -142,18 +142,16 @@ def anosim(
         return np.asarray(sums / -(within * between))
 
     observed = float(clarke(np.arange(n_samples)[None])[0]) + 0.0
-    trial = Trial(observed, draws, clarke, np.asarray, (n_samples, groups.width))
-    (null,) = null_distributions([trial], progress=progress)
-    p = float(p_value(observed, null, exact=draws.exact))
+    test = resampling.test(Trial(observed, draws, clarke, np.asarray, (n_samples, groups.width)))
     about = f"{n_samples:,} samples in {len(sizes):,} groups; {distances.description}."
     return Anosim(
         observed,
-        p,
-        null,
+        test.p_value,
+        test.null,
         draws.exact,
         factor,
         str(scheme),
-        seed,
+        resampling.seed,
         " ".join([about, *distances.notes]),
         _reading=read.reading,
     )

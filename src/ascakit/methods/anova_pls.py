@@ -23,7 +23,7 @@ from ascakit.factorize.effects import Effect, noise_terms, variables_of
 from ascakit.factorize.sca import term_labels
 from ascakit.factorize.svd import check_enough, leading_axes, signs
 from ascakit.inference.uncertainty.refitting import fixed_terms
-from ascakit.methods.shared_steps import check_model, rounding_ss
+from ascakit.methods.shared_steps import check_estimable, check_least_squares, rounding_ss
 from ascakit.preprocess.new_samples import new_samples
 
 # A squared covariance this small beside the first component's is rounding.
@@ -465,8 +465,9 @@ def anova_pls(model: ASCAModel, term: str, n_components: int = 2) -> AnovaPLS:
     1.0
     >>> ax = ak.viz.scores(pls.discriminant)
     """
-    check_model("anova_pls", model)
+    check_least_squares("anova_pls", model)
     terms, design = fixed_terms("anova_pls", model, term), model.design
+    check_estimable("anova_pls", model, terms)
     count, name = check_count("n_components", n_components), " + ".join(terms)
     core = Effect.of(design, model.decomposition, terms).core
     leading_axes(core, 1, repr(name), rounding_ss(model))  # refuses an effect that is zero

@@ -19,11 +19,11 @@ from ascakit.factorize.components import Components, pca_fields
 from ascakit.factorize.effects import Effect, noise_terms
 from ascakit.factorize.sca import term_labels
 from ascakit.factorize.svd import leading_axes, principal_axes
-from ascakit.inference.resampling.engine import p_value
+from ascakit.inference.resampling.engine import Resampling, min_p, p_value
 from ascakit.inference.resampling.redrawing import Redrawn, redraw
 from ascakit.inference.uncertainty.refitting import fixed_terms
 from ascakit.methods.anova_pls import squares
-from ascakit.methods.shared_steps import check_model, rounding_ss
+from ascakit.methods.shared_steps import check_estimable, check_least_squares, rounding_ss
 
 SCORES_TESTED = 2
 _LEVEL = 0.05
@@ -61,15 +61,10 @@ def _separations(
 
 def _test_table(drawn: Redrawn) -> pd.DataFrame:
     """Test each reduction, and adjust by the smallest p-value of each draw."""
-    from scipy.stats import rankdata
-
-    pooled = drawn.null if drawn.exact else np.vstack([drawn.observed, drawn.null])
-    p = p_value(drawn.observed, drawn.null, exact=drawn.exact)
-    smallest = rankdata(-pooled, method="max", axis=0).min(axis=1, keepdims=True) / len(pooled)
     columns = {
         "separation": drawn.observed,
-        "p_value": p,
-        "p_adjusted": p_value(-p, -smallest, exact=True),
+        "p_value": p_value(drawn.observed, drawn.null, exact=drawn.exact),
+        "p_adjusted": min_p(drawn.observed, drawn.null, exact=drawn.exact),
     }
     return pd.DataFrame(columns).rename_axis("reduce")
 
@@ -78,17 +73,15 @@ def separation_test(
     model: ASCAModel,
     terms: tuple[str, ...],
     most: int,
-    n_permutations: int,
-    rng: Seed,
-    progress: ProgressOption,
+    resampling: Resampling,
 ) -> tuple[pd.DataFrame, str]:
     """Test each reduction up to `most`. Return the table, and how the null data were drawn."""
     design = model.design
     random = noise_terms(design, terms)[:-1]
     maps = design.effect_map(terms), design.effect_map(random) if random else None
     count = min(sum(design.df[name] for name in terms), SCORES_TESTED)
-    figures = partial(_separations, design.space.row_basis, *maps, count, most)
-    drawn = redraw(model, " + ".join(terms), figures, n_permutations, rng, progress)
+    statistics = partial(_separations, design.space.row_basis, *maps, count, most)
+    drawn = redraw(model, " + ".join(terms), statistics, resampling)
     table = _test_table(drawn)
     return table, drawn.described(table["p_value"].min())
 
@@ -182,8 +175,9 @@ def apca(
     [0, 1]
     >>> ax = ak.viz.scores(reduced)
     """
-    check_model("apca", model)
+    check_least_squares("apca", model)
     terms, design, data = fixed_terms("apca", model, term), model.design, model.decomposition
+    check_estimable("apca", model, terms)
     reduce, errors = check_count("reduce", reduce, 0), noise_terms(design, terms)
     name, rounding = " + ".join(terms), rounding_ss(model)
     effect = Effect.of(design, data, terms)
@@ -201,7 +195,9 @@ def apca(
     axes = leading_axes(matrix, n_components, repr(what), rounding, max(rank, SCORES_TESTED))
     table, scheme = None, ""
     if n_permutations is not None:
-        table, scheme = separation_test(model, terms, reduce, n_permutations, rng, progress)
+        table, scheme = separation_test(
+            model, terms, reduce, Resampling.of(n_permutations, rng, progress)
+        )
     return APCA(
         method="APCA",
         term=name,

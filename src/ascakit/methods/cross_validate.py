@@ -21,7 +21,7 @@ from ascakit._types import Floats, Ints, Seed
 from ascakit.design import Design
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.effects import variables_of
-from ascakit.inference.resampling.engine import p_value
+from ascakit.inference.resampling.engine import Resampling, p_value
 from ascakit.inference.resampling.redrawing import redraw
 from ascakit.inference.uncertainty.downdates import (
     BATCH_ENTRIES,
@@ -418,9 +418,7 @@ def _test(
     pls: AnovaPLS,
     folds: list[Fold],
     classes: Ints | None,
-    n_permutations: int,
-    rng: Seed,
-    progress: ProgressOption,
+    resampling: Resampling,
 ) -> tuple[dict[str, Floats], pd.DataFrame, list[str]]:
     """Return each figure's p-values by component count, the null draws, and what was done."""
     model = pls.model
@@ -428,7 +426,7 @@ def _test(
     def figures(values: Floats) -> Floats:
         return np.stack(list(_figures(predict_draws(values, folds), classes).values()), axis=1)
 
-    drawn = redraw(model, pls.term, figures, n_permutations, rng, progress)
+    drawn = redraw(model, pls.term, figures, resampling)
     best, names = drawn.null.max(axis=-1), ["q2", "accuracy"][: len(drawn.observed)]
     p = p_value(drawn.observed, best[..., None], exact=drawn.exact)
     how = drawn.described(float(p.min()))
@@ -524,7 +522,7 @@ def cross_validate(
     if labels is not None and tally.predicted is not None:
         confusion, predicted = _confusion(labels, tally.predicted)
     if n_permutations is not None:
-        p, null, said = _test(pls, every, classes, n_permutations, rng, progress)
+        p, null, said = _test(pls, every, classes, Resampling.of(n_permutations, rng, progress))
         table = table.assign(**{f"p_{name}": values for name, values in p.items()})
         best, notes = float(p.get("accuracy", p["q2"]).min()), notes + said
     return CrossValidation(

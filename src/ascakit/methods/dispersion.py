@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,13 @@ from ascakit.design import Design
 from ascakit.design.formula import has_random_part, parse, quoted, spelling
 from ascakit.design.summary import sample_labels
 from ascakit.design.variables import Variable
-from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.inner_products import split_distances
+from ascakit.factorize.decomposition import InMemory, split_distances
+from ascakit.factorize.partition import Partition
 from ascakit.factorize.table import Squares
 from ascakit.inference.permutation import PermutationTest
 from ascakit.inference.resampling.choice import read_blocks
-from ascakit.inference.resampling.draws import fixed_seed
-from ascakit.inference.resampling.terms import plan_tests, run_tests
+from ascakit.inference.resampling.engine import Resampling
+from ascakit.inference.resampling.terms import FitUnderTest
 from ascakit.preprocess.distances import Distances, take_in_distances, take_in_groups
 
 _LEAST_SIZE = 3
@@ -73,7 +74,7 @@ def _obrien(squares: Floats, group: Ints) -> Floats:
     return np.asarray(((n - 1.5) * n * squares - 0.5 * sums) / ((n - 1) * (n - 2)))
 
 
-def _squares(split: Decomposition) -> Floats:
+def _squares(split: Partition) -> Floats:
     return split.residual_squares * bool(split.residual_ss)
 
 
@@ -118,7 +119,7 @@ class _Replicates:
     blocks: Any
 
 
-def _by_subject(read: Design, name: str, split: Decomposition, blocks: Any) -> _Replicates:
+def _by_subject(read: Design, name: str, split: Partition, blocks: Any) -> _Replicates:
     """Split a subject's squared distances into those of its centroid, and those about it."""
     cell = read.space.cell
     rows = first_rows(cell)
@@ -129,10 +130,9 @@ def _by_subject(read: Design, name: str, split: Decomposition, blocks: Any) -> _
     design = plain = _grouped(groups)
     if subject.max() + 1 < len(rows):
         design = read.take(rows)
-    residuals = np.asarray(split.residuals)
-    centroids = group_means(residuals, cell)
-    within = _squares(split.like(residuals - centroids[cell], split.space))
-    between = _obrien(_squares(split.like(centroids, plain.space)), groups.codes)
+    centroids = partial(group_means, groups=cell)
+    within = _squares(split.of_residuals(lambda E: E - centroids(E)[cell], split.space))
+    between = _obrien(_squares(split.of_residuals(centroids, plain.space)), groups.codes)
     strata = read_blocks(read, blocks).codes
     if not constant_within(strata, cell):
         raise ValueError("blocks= would cut a subject's samples of one group apart. Leave it out.")
@@ -220,7 +220,7 @@ def dispersion(
         _check_sizes(groups, "samples")
         split = split_distances(distances, read.space)
         tested = _Replicates(read, groups, _obrien(_squares(split), groups.codes), blocks)
-    values, seed = tested.variances, fixed_seed(rng)
+    values, resampling = tested.variances, Resampling.of(n_permutations, rng, progress)
     # Groups with the same pattern of distances must tie, whatever rounding did to them.
     if np.ptp(values) <= _ROUNDING * np.abs(values).max():
         raise ValueError("Every sample is equally far from its centroid, so nothing can be tested.")
@@ -228,13 +228,16 @@ def dispersion(
         values = values / unit
         notes.append(f"It was divided by {unit:.6g}, so that its squares can be stored.")
     read = tested.design
-    data = Decomposition.of((values - values.mean())[:, None], read.space)
-    schemes = plan_tests(read, "auto", quoted(groups.name), tested.blocks)
-    found = run_tests(
-        read, data, schemes, n_permutations=n_permutations, seed=seed, progress=progress
-    )
+    data = InMemory.of((values - values.mean())[:, None], read.space)
+    fit = FitUnderTest(read, data)
+    found = fit.run(fit.plan("auto", quoted(groups.name), tested.blocks), resampling)
     test = PermutationTest(
-        read, seed, Squares.of(read, data), found, distances.description, [*notes, *distances.notes]
+        read,
+        resampling.seed,
+        Squares.of(read, data),
+        found,
+        distances.description,
+        [*notes, *distances.notes],
     )
     lengths = np.sqrt(np.maximum(_squares(split), 0))
     by_sample = pd.Series(lengths, distances.samples, name="distance")

@@ -25,7 +25,13 @@ from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Projected, component_fields
 from ascakit.factorize.effects import Effect
 from ascakit.factorize.svd import check_enough, signs
-from ascakit.methods.shared_steps import model_terms, rounding_ss, term_fields, with_error
+from ascakit.methods.shared_steps import (
+    check_estimable,
+    model_terms,
+    rounding_ss,
+    term_fields,
+    with_error,
+)
 
 MOST_VARIABLES = 10_000
 _MOST_PAIRS, _MOST_WORK = 2_000_000, 3e10
@@ -268,6 +274,7 @@ def gasca(
     True
     """
     terms, variables = model_terms("gasca", model, term), model.variables
+    check_estimable("gasca", model, terms)
     count = None if n_components is None else check_count("n_components", n_components)
     scattered, added = with_error(model, terms)
     if groups is None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from ascakit._checks import check_count, counted
 from ascakit._linalg import squared_norm
@@ -13,7 +12,6 @@ from ascakit._result import Section
 from ascakit._types import Floats
 from ascakit.design.design import Names, SSType
 from ascakit.design.mixed import MixedLayout
-from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Components, pca_fields
 from ascakit.factorize.mixed.effects import MixedEffects
 from ascakit.factorize.mixed.fitted import MixedModel, take_in_mixed
@@ -61,6 +59,7 @@ class LiMMPCA(MixedModel):
             labels=layout.design.labels().set_axis(responses.samples),
         )
         return cls(
+            design=layout.design,
             responses=responses,
             pipeline=pipeline,
             preprocessing=preprocessing,
@@ -85,38 +84,13 @@ class LiMMPCA(MixedModel):
             scatter += factor * parts.matrix((name,))
         return scatter
 
-    @property
-    def variance_shares(self) -> pd.DataFrame:
-        """Terms and ``Residuals`` x scores: the percent of the variance of all scores together.
-
-        A fixed term has the variance of its effect, and a random term its variance component,
-        averaged over the samples if it has slopes.
-        """
-        parts, layout = self.parts, self.layout
-        found = {name: parts.matrix((name,)).var(axis=0, ddof=1) for name in layout.fixed}
-        for (name, term), G in zip(layout.random.items(), parts.fit.covariances, strict=True):
-            found[name] = np.tensordot(term.columns.T @ term.columns / len(term.codes), G)
-        found[RESIDUALS] = parts.fit.residual_variance
-        order = [*layout.design.terms, RESIDUALS]
-        variances = self._by_column((found[name] for name in order), order)
-        return 100 * variances / float(variances.sum().sum())
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """Each term's ``kind``, ``percent`` of the variance, and mean ``effective_dimension``."""
-        fixed, percent = self.layout.fixed, self.variance_shares.sum(axis=1)
-        kinds = ["fixed" if name in fixed else "random" for name in percent.index]
-        dimensions = self.effective_dimensions.mean(axis=1)
-        return pd.DataFrame({"kind": kinds, "percent": percent, "effective_dimension": dimensions})
-
     def _sections(self) -> Iterator[Section]:
-        yield from MixedModel._sections(self)
+        yield from super()._sections()
         shares = self.pca.explained_variance_ratio
         yield (
             f"The model is of {counted(len(shares), 'score')}, with {100 * shares.sum():.3g}% of "
             "the total sum of squares. Percents are of their variance."
         )
-        yield self.table
 
 
 def limm_pca(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any
@@ -10,31 +10,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import AS_FIXED, check_choice, check_count
+from ascakit._checks import AS_FIXED, check_choice
 from ascakit._interrupts import interruptibly
 from ascakit._linalg import column_squares, row_products, row_squares, squared_norm, symmetric_eigen
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._structured import Structured
 from ascakit._types import Floats, Ints, Seed
-from ascakit.design import Design
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components, component_fields
 from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.factorize.svd import principal_axes, signs
-from ascakit.inference.permutation import plan_model_tests
-from ascakit.inference.resampling.choice import Scheme, choose, read_blocks
+from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.corrections.crossed import crossed_leaks
-from ascakit.inference.resampling.draws import Permutations, fixed_seed
-from ascakit.inference.resampling.engine import Trial, null_distributions
-from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
-from ascakit.inference.resampling.reduction import unit_data
+from ascakit.inference.resampling.draws import Permutations
+from ascakit.inference.resampling.engine import Resampling, Trial
+from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.rotation import Rotations
 from ascakit.inference.resampling.shuffling import whitening
-from ascakit.inference.resampling.terms import Outcome, run_tests
+from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 from ascakit.inference.resampling.unit_data import UnitData
-from ascakit.methods.shared_steps import check_model
 
 CRITERIA = ("wilks", "pillai", "hotelling_lawley", "roy")
 TARGETS = ("diagonal", "scalar")
@@ -244,9 +241,9 @@ def canonical_trial(
     statistic: str,
     shrinkage: float | None,
     target: str,
-    draws: tuple[int, int],
+    resampling: Resampling,
 ) -> Trial:
-    """Set up a marginalized or a rotation test; `draws` holds their number and the seed.
+    """Set up a marginalized or a rotation test.
 
     For the diagonal target, variables are standardised once, by their spread without the other
     terms. No draw changes that spread, so none costs anything in the number of variables.
@@ -269,7 +266,7 @@ def canonical_trial(
         found = criterion(cosines)
         return np.where(np.isclose(found, observed, rtol=slack, atol=1e-14), observed, found)
 
-    shape = space.n_rows, hypothesis.df
+    shape, draws = (space.n_rows, hypothesis.df), (resampling.n_permutations, resampling.seed)
     if scheme.method == "rotation":
         rotations = Rotations(dimension, len(squares), hypothesis.df, *draws)
         return Trial(observed, rotations, lambda bases: bases.transpose(0, 2, 1), null, shape)
@@ -304,23 +301,21 @@ class TermFit:
 
 
 def fit_terms(
-    design: Design,
-    data: Decomposition,
+    fit: FitUnderTest,
     schemes: Sequence[Scheme],
     shrinkage: float | None,
     target: str,
 ) -> tuple[dict[str, TermFit], dict[str, str]]:
     """Fit the terms that have an error matrix, and say why each of the others has none."""
     counts = Counter(scheme.hypothesis.term.name for scheme in schemes)
-    reduced = {u: unit_data(design, data, u) for u in {s.hypothesis.units for s in schemes}}
     fits, refused = {}, {}
-    for scheme in schemes:
+    for scheme, problem in zip(schemes, fit.problems(schemes), strict=True):
         hypothesis, name = scheme.hypothesis, scheme.hypothesis.term.name
-        if counts[name] > 1 or crossed_leaks(design, hypothesis):
+        if counts[name] > 1 or crossed_leaks(fit.design, hypothesis):
             refused[name] = _NO_SINGLE_ERROR
             continue
-        units = reduced[hypothesis.units].within(hypothesis.space)
-        if variates := canonical_variates(units.data, hypothesis.basis, shrinkage, target):
+        units = problem.units
+        if variates := canonical_variates(units.data.table, hypothesis.basis, shrinkage, target):
             fits[name] = TermFit(scheme, units, variates)
             continue
         if not units.data.residual_ss:
@@ -328,7 +323,7 @@ def fit_terms(
             continue
         refused[name] = (
             f"its error matrix is singular, with {hypothesis.space.residual_df} df for "
-            f"{data.residuals.shape[1]:,} variables. Use fewer variables, none of them constant "
+            f"{fit.data.shape[1]:,} variables. Use fewer variables, none of them constant "
             "within groups, or shrinkage='auto'"
         )
     return fits, refused
@@ -339,17 +334,16 @@ def resample_terms(
     statistic: str,
     shrinkage: float | None,
     target: str,
-    draws: tuple[int, int],
-    progress: ProgressOption,
+    resampling: Resampling,
 ) -> dict[str, Outcome]:
-    """Test each term by its scheme; `draws` holds their number and the seed."""
+    """Test each term by its scheme."""
     trials = [
-        canonical_trial(fit.scheme, fit.units.data, statistic, shrinkage, target, draws)
+        canonical_trial(fit.scheme, fit.units.data.table, statistic, shrinkage, target, resampling)
         for fit in fits.values()
     ]
-    nulls = null_distributions(trials, progress=progress)
+    nulls = resampling.run(trials)
     return {
-        name: Outcome(f.scheme.method, statistic, t.observed, null, t.draws.exact, str(f.scheme))
+        name: Outcome(t.observed, null, t.draws.exact, f.scheme.method, statistic, str(f.scheme))
         for (name, f), t, null in zip(fits.items(), trials, nulls, strict=True)
     }
 
@@ -358,43 +352,27 @@ def _in_doubt(fit: TermFit, target: str) -> bool:
     hypothesis = fit.scheme.hypothesis
     return (
         fit.units.correction is not None
-        or noise_follows_leverage(hypothesis, fit.units.data, target)
+        or noise_follows_leverage(hypothesis, fit.units.data.table, target)
         or hypothesis.has_series
     )
 
 
-def _autoscaled(data: Decomposition) -> Decomposition:
-    squares = column_squares(data.coordinates) + column_squares(data.residuals)
-    sd = np.sqrt(np.where(squares > 0, squares, np.inf) / (len(data.residuals) - 1))
-    return Decomposition(
-        data.space,
-        data.coordinates / sd,
-        data.residuals / sd,
-        scale_power=1.0,
-        rank_step=None if data.rank_step is None else data.rank_step / sd,
-    )
-
-
-def robust_floors(
-    design: Design,
-    data: Decomposition,
-    fits: dict[str, TermFit],
-    blocks: Strata,
-    target: str,
-    draws: tuple[int, int],
+def _robust_floors(
+    fit: FitUnderTest, fits: dict[str, TermFit], blocks: Any, target: str, resampling: Resampling
 ) -> dict[str, Outcome]:
     """Run the robust test for the terms whose units may not be exchangeable.
 
-    Unequal or correlated noise biases any ratio of effect to error, and with many variables a
-    slight bias is always significant.
+    Heteroscedastic or correlated errors bias any ratio of effect to error, and with many variables
+    a slight bias is always significant.
     """
-    doubted = (fit.scheme.hypothesis for fit in fits.values() if _in_doubt(fit, target))
-    schemes = [s for s in (choose(h, "robust", blocks) for h in doubted) if s.form is not None]
-    if not schemes:
+    if not (doubted := [name for name, own in fits.items() if _in_doubt(own, target)]):
         return {}
     if target == "diagonal":
-        data = _autoscaled(data)
-    return run_tests(design, data, schemes, n_permutations=draws[0], seed=draws[1])
+        data = fit.data.table
+        squares = column_squares(data.coordinates) + column_squares(data.residuals)
+        sd = np.sqrt(np.where(squares > 0, squares, np.inf) / (data.shape[0] - 1))
+        fit = replace(fit, data=data.rescaled(1 / sd, scale_power=1.0))
+    return fit.run_robust(doubted, resampling.quiet, blocks)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -481,7 +459,7 @@ class Manova(Result):
             raise ValueError(f"{found.name!r} has no canonical variates: {why}.")
         fit = self._fits[found.name]
         hypothesis, values = fit.scheme.hypothesis, fit.variates.eigenvalues
-        scores = fit.units.data.keeping(hypothesis.basis) @ fit.variates.weights
+        scores = fit.units.data.table.keeping(hypothesis.basis) @ fit.variates.weights
         scores, shares = scores[hypothesis.units.of_sample], values / values.sum()
         return Components(
             method="Canonical variates",
@@ -533,7 +511,7 @@ def _read_method(method: str, statistic: str, weight: float | None, blocks: Any)
 
 
 def manova(
-    model: ASCAModel,
+    model: EffectModel,
     shrinkage: float | str = 0,
     *,
     target: str = "diagonal",
@@ -552,8 +530,8 @@ def manova(
 
     Parameters
     ----------
-    model : ASCAModel
-        A fit from :func:`asca`, to complete data.
+    model : EffectModel
+        A fit to complete data. A mixed model is tested by least squares.
     shrinkage : float or "auto"
         The weight of `target` in the error matrix. Zero is classical MANOVA, which needs no more
         variables than error df. ``"auto"`` is rMANOVA, with Ledoit and Wolf's weight.
@@ -596,22 +574,20 @@ def manova(
     """
     check_model("manova", model)
     check_choice("target", target, TARGETS)
-    check_choice("progress", progress, ("auto", True, False))
     model.responses.refuse_gaps("MANOVA needs complete data: drop them, or use permutation_test.")
-    weight, tested = _read_shrinkage(shrinkage), model.tested
-    method = _read_method(method, statistic, weight, blocks)
-    design, data = model.design, tested.decomposition
-    planned = "rotation" if method == "f" else method
-    schemes = plan_model_tests(model, data, planned, terms, blocks)
-    fits, refused = fit_terms(design, data, schemes, weight, target)
+    weight, resampling = _read_shrinkage(shrinkage), Resampling.of(n_permutations, rng, progress)
+    method, fit = _read_method(method, statistic, weight, blocks), FitUnderTest.of(model)
+    fit = replace(fit, data=fit.data.table.columns(slice(None)))  # variates need every variable
+
+    schemes = fit.plan("rotation" if method == "f" else method, terms, blocks)
+    fits, refused = fit_terms(fit, schemes, weight, target)
     if refused and (terms is not None or not fits):
         raise ValueError("MANOVA cannot test {!r}: {}.".format(*next(iter(refused.items()))))
-    draws = check_count("n_permutations", n_permutations), fixed_seed(rng)
     outcomes, floors = {}, {}
     if method != "f":
-        outcomes = resample_terms(fits, statistic, weight, target, draws, progress)
+        outcomes = resample_terms(fits, statistic, weight, target, resampling)
     if weight != 0:
-        floors = robust_floors(design, data, fits, read_blocks(design, blocks), target, draws)
-    shrunk_to, seed = None if weight == 0 else target, draws[1] if outcomes else None
-    notes = model.pipeline.test_notes
+        floors = _robust_floors(fit, fits, blocks, target, resampling)
+    shrunk_to, seed = None if weight == 0 else target, resampling.seed if outcomes else None
+    tested, notes = model.least_squares.tested, model.test_notes
     return Manova(statistic, shrunk_to, seed, tested, fits, refused, outcomes, floors, notes)

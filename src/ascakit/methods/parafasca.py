@@ -22,7 +22,13 @@ from ascakit.factorize.components import Projected, component_fields
 from ascakit.factorize.effects import Effect
 from ascakit.factorize.svd import check_enough, principal_axes, signs
 from ascakit.inference.resampling.draws import fixed_seed
-from ascakit.methods.shared_steps import model_terms, rounding_ss, term_fields, with_error
+from ascakit.methods.shared_steps import (
+    check_estimable,
+    model_terms,
+    rounding_ss,
+    term_fields,
+    with_error,
+)
 
 _TRIAL_STEPS, _MOST_STEPS = 60, 2000
 _TOLERANCE = 1e-12
@@ -281,6 +287,7 @@ def parafasca(
     """
     require("tensorly", package="tensorly", extra="tensorly")
     terms = model_terms("parafasca", model, term)
+    check_estimable("parafasca", model, terms)
     count, tries = check_count("n_components", n_components), check_count("n_starts", n_starts)
     factors, cell = _grid(model, terms)
     effect, named = Effect.of(model.design, model.decomposition, terms), term_fields(model, terms)

@@ -12,7 +12,7 @@ from ascakit.factorize.components import Components, pca_fields
 from ascakit.factorize.effects import variables_of
 from ascakit.factorize.svd import leading_axes
 from ascakit.inference.follow_up.anova import Anova, anova
-from ascakit.methods.shared_steps import check_model, rounding_ss
+from ascakit.methods.shared_steps import check_least_squares, rounding_ss
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.pipeline import Pipeline
 
@@ -78,7 +78,7 @@ def pc_anova(model: ASCAModel, n_components: int = 2, *, adjust: str | None = "f
     >>> ak.pc_anova(model, 3).anova.p_value.shape
     (3, 3)
     """
-    check_model("pc_anova", model)
+    check_least_squares("pc_anova", model)
     count, design = check_count("n_components", n_components), model.design
     model.responses.refuse_gaps(
         "Filled values carry the effects that are tested. Drop those variables, or use "

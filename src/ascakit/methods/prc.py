@@ -16,12 +16,12 @@ from ascakit._types import Floats, Ints, Seed
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.svd import leading_axes
 from ascakit.inference.resampling.choice import Scheme, read_blocks
-from ascakit.inference.resampling.draws import Arrangements, Permutations, fixed_seed
-from ascakit.inference.resampling.engine import Trial, floor_remark, null_distributions, p_value
+from ascakit.inference.resampling.draws import Arrangements, Permutations
+from ascakit.inference.resampling.engine import NullDistribution, Resampling, Trial
 from ascakit.inference.resampling.hypothesis import Hypothesis, hypothesis_on
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm, form_of, form_on
 from ascakit.inference.resampling.robust.rows import Rows
-from ascakit.inference.resampling.terms import run_tests
+from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 from ascakit.methods.shared_steps import rounding_ss
 from ascakit.methods.time_courses import Curves, TimeCourses, level_number
 
@@ -93,28 +93,16 @@ def _arrangements(courses: TimeCourses, unit: Ints, blocks: Any, *, by_time: boo
     return arrangements
 
 
-def first_axis_p_value(
-    courses: TimeCourses,
-    subject: str | None,
-    blocks: Any,
-    n_permutations: int,
-    seed: int,
-    progress: ProgressOption,
-) -> tuple[float, Floats, Permutations]:
+def _first_axis_test(
+    courses: TimeCourses, fit: FitUnderTest, unit: Ints, draws: Permutations, resampling: Resampling
+) -> NullDistribution:
     """Shuffle the treatments among whole subjects, or else among the samples of each time."""
-    _check_testable(courses)
-    values, times = courses.model.tested.decomposition.values(), courses.time.codes
+    values, times = fit.data.table.values(), courses.time.codes
     values -= group_means(values, times)[times]
-    values = compressed(values)
-    unit = np.arange(len(values)) if subject is None else courses.series(subject)
-    arrangements = _arrangements(courses, unit, blocks, by_time=subject is None)
-    draws = Permutations(arrangements, n_permutations, seed)
-    axis = _FirstAxis(courses, unit, np.ascontiguousarray(values))
+    axis = _FirstAxis(courses, unit, np.ascontiguousarray(compressed(values)))
     observed = float(axis.statistic(courses.cell[None])[0])
-    shape = (1, len(values) + courses.counts.size * values.shape[1])
-    trial = Trial(observed, draws, axis.cells, axis.statistic, shape)
-    (null,) = null_distributions([trial], progress=progress)
-    return float(p_value(observed, null, exact=draws.exact)), null, draws
+    shape = (1, len(values) + courses.counts.size * axis.values.shape[1])
+    return resampling.test(Trial(observed, draws, axis.cells, axis.statistic, shape))
 
 
 def _series_form(hypothesis: Hypothesis, unit: Ints) -> ZeroDiagonalForm | None:
@@ -124,28 +112,16 @@ def _series_form(hypothesis: Hypothesis, unit: Ints) -> ZeroDiagonalForm | None:
     return form_on(rows.with_exact_fits_apart(), hypothesis)
 
 
-def robust_p_value(
-    courses: TimeCourses,
-    subject: str | None,
-    blocks: Any,
-    n_permutations: int,
-    seed: int,
-    progress: ProgressOption,
-) -> float:
-    """Test the treatments within times, whatever their noise. NaN if the units are too few."""
-    design, data = courses.model.design, courses.model.tested.decomposition
-    term = max(design.terms.values(), key=lambda term: len(term.factors))
-    strata = read_blocks(design, blocks)
-    hypothesis = hypothesis_on(design, term, RESIDUALS).beside(strata)
-    unit = np.arange(len(design)) if subject is None else courses.series(subject)
+def _robust_test(
+    fit: FitUnderTest, unit: Ints, subject: str | None, blocks: Any, resampling: Resampling
+) -> Outcome | None:
+    """Test the treatments within times, whatever their variances, unless the units are too few."""
+    term = max(fit.design.terms.values(), key=lambda term: len(term.factors))
+    strata = read_blocks(fit.design, blocks)
+    hypothesis = hypothesis_on(fit.design, term, RESIDUALS).beside(strata)
     form = _series_form(hypothesis, unit) if np.bincount(unit).max() > 1 else form_of(hypothesis)
-    if form is None:
-        return np.nan
     schemes = [Scheme(hypothesis, "robust", strata, form=form, clusters=str(subject))]
-    tests = run_tests(
-        design, data, schemes, n_permutations=n_permutations, seed=seed, progress=progress
-    )
-    return tests[term.name].p_value
+    return None if form is None else fit.run(schemes, resampling)[term.name]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -258,36 +234,32 @@ def _curves(courses: TimeCourses, control: int, n_components: int | None) -> dic
 
 
 def _test(
-    courses: TimeCourses,
-    subject: str | None,
-    blocks: Any,
-    wanted: int,
-    seed: int,
-    progress: ProgressOption,
+    courses: TimeCourses, subject: str | None, blocks: Any, resampling: Resampling
 ) -> dict[str, Any]:
     """Return the result's fields that describe the tests."""
-    p_value, null, draws = first_axis_p_value(courses, subject, blocks, wanted, seed, progress)
-    robust = robust_p_value(courses, subject, blocks, wanted, seed, progress)
+    _check_testable(courses)
+    fit, wanted = FitUnderTest.of(courses.model), resampling.n_permutations
+    unit = np.arange(len(fit.design)) if subject is None else courses.series(subject)
+    arrangements = _arrangements(courses, unit, blocks, by_time=subject is None)
+    draws = Permutations(arrangements, wanted, resampling.seed)
+    published = _first_axis_test(courses, fit, unit, draws, resampling)
+    robust = _robust_test(fit, unit, subject, blocks, resampling)
+
     units = f"the samples of each {courses.time.name}"
     if subject is not None:
-        units = f"{len(draws.arrangements.cells):,} whole series of {subject}"
+        units = f"{len(arrangements.cells):,} whole series of {subject}"
     within = "" if blocks is None else ", within blocks"
     count = f"all {draws.count:,} arrangements" if draws.exact else f"{draws.count:,} draws"
-    repeat = "" if draws.exact and np.isnan(robust) else f" Repeat with rng={seed}."
-    notes = courses.model.pipeline.test_notes
+    repeat = "" if draws.exact and not robust else f" Repeat with rng={resampling.seed}."
     said = f"Shuffled {courses.treatment.name} among {units}{within}: {count}.{repeat}"
     # However large one treatment's effect is, p is about the chance that its units stay together.
-    arrangements = draws.arrangements
+    floor = arrangements.chance_together(arrangements.cells) + 1 / wanted
     return {
-        "published_p_value": p_value,
-        "robust_p_value": robust,
-        "scheme": " ".join([said, *notes]),
-        "_shuffles_suffice": p_value
-        > 2 * (arrangements.chance_together(arrangements.cells) + 1 / wanted),
-        "_floors": (
-            floor_remark(p_value, null, exact=draws.exact),
-            floor_remark(robust, np.empty(wanted)),
-        ),
+        "published_p_value": published.p_value,
+        "robust_p_value": robust.p_value if robust else np.nan,
+        "scheme": " ".join([said, *courses.model.responses.notes, *fit.notes]),
+        "_shuffles_suffice": published.p_value > 2 * floor,
+        "_floors": (published.floor_remark(), robust.floor_remark() if robust else ""),
     }
 
 
@@ -374,5 +346,5 @@ def prc(
     fields |= {"published_p_value": np.nan, "robust_p_value": np.nan}
     fields["scheme"] = _NOT_ASKED if wanted else "Not tested."
     if wanted and (independent or subject is not None):
-        fields |= _test(courses, subject, blocks, wanted, fixed_seed(rng), progress)
+        fields |= _test(courses, subject, blocks, Resampling.of(wanted, rng, progress))
     return PRC(method="PRC", **fields)

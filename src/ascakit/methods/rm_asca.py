@@ -45,7 +45,7 @@ class RMASCA(MixedModel):
         if (gaps := responses.gaps) is not None:
             values[gaps] = np.nan
         parts = MixedEffects.of(layout, values, reml=reml, centred=centred)
-        return cls(responses=responses, pipeline=pipeline, preprocessing=preprocessing, parts=parts)
+        return cls(layout.design, responses, pipeline, preprocessing, parts=parts)
 
     def _fitted_to(self, responses: Responses, layout: MixedLayout) -> Self:
         parts = self.parts
@@ -63,7 +63,7 @@ class RMASCA(MixedModel):
         return np.asarray(scatter + (group_sums(parts.matrix((RESIDUALS,)), unit) / counts)[unit])
 
     def _sections(self) -> Iterator[Section]:
-        yield from MixedModel._sections(self)
+        yield from super()._sections()
         if absent := self.layout.absent:
             yield f"The groups share their baseline: {listing(absent)} is held at zero."
         variances = self.variance_components

@@ -4,20 +4,25 @@ from typing import Any
 
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Origin
+from ascakit.factorize.effect_model import check_model
 from ascakit.factorize.effects import Effect, error_parts
 from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.sca import ROUNDING_SHARE, term_labels
 
 
-def check_model(caller: str, model: object) -> None:
+def check_least_squares(caller: str, model: object) -> None:
     """Refuse anything but a least-squares model."""
+    check_model(caller, model)
     if not isinstance(model, ASCAModel):
-        raise TypeError(f"{caller} takes a model from asca, not a {type(model).__name__}.")
+        raise TypeError(
+            f"{caller} is defined on least-squares effects and residuals, which a mixed model does "
+            "not have. Pass model.least_squares."
+        )
 
 
 def model_terms(caller: str, model: ASCAModel, term: str) -> tuple[str, ...]:
     """Find the terms that a text names, refusing the residuals and anything but a model."""
-    check_model(caller, model)
+    check_least_squares(caller, model)
     terms = model.design.resolve(term)
     if RESIDUALS in terms:
         raise ValueError(
@@ -52,3 +57,13 @@ def with_error(model: ASCAModel, terms: tuple[str, ...]) -> tuple[Effect, dict[s
     units = design.unit_labels(errors).set_axis(model.samples) if by_unit else None
     fields = {"augmented_with": " + ".join(errors), "units": units}
     return Effect.of(design, model.decomposition, terms + errors), fields
+
+
+def check_estimable(caller: str, model: ASCAModel, terms: tuple[str, ...]) -> None:
+    """Refuse an effect that is not estimable at every level."""
+    if not model.design.comparable(terms).all():
+        raise ValueError(
+            f"{caller} needs the effect of {' + '.join(terms)!r} at every level, and some are not "
+            f"estimable: {model.design.not_estimable} Leave that interaction out of the formula, "
+            "or use model.sca, which shows the levels that are."
+        )

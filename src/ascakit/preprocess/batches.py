@@ -11,6 +11,8 @@ from ascakit._groups import first_rows, group_sums, indicator
 from ascakit._linalg import squared_norm
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
+from ascakit.design.expressions import find_column
+from ascakit.design.formula import quoted
 from ascakit.design.levels import read_levels
 from ascakit.design.variables import column_labels, read_column
 from ascakit.preprocess.columns import CANCELLATION
@@ -23,9 +25,9 @@ _NEGLIGIBLE = 1e-9
 def column_levels(table: pd.DataFrame, name: str) -> tuple[Ints, Labels]:
     """Read a design column as a factor: each sample's level number, and the levels."""
     labels = column_labels(table)
-    if name not in labels:
+    if (column := find_column(quoted(name), labels)) is None:
         raise ValueError(f"The design has no column {name!r}. {suggestion(name, labels)}")
-    return read_levels(name, read_column(table, labels[name]))
+    return read_levels(name, read_column(table, labels[column]))
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,10 @@ class WithinLevels(Step):
 
     def term(self, design: Design) -> str:
         """Name the factor's term, having checked that centring reaches no other."""
-        own = {name for name, v in design.variables.items() if v.column == self.factor}
+        column = find_column(quoted(self.factor), column_labels(design.table))
+        own = {name for name, v in design.variables.items() if column and v.column == column}
         found = [n for n, t in design.terms.items() if {*t.factors} & own and not t.covariates]
-        codes, space = design.factor(self.factor).codes, design.space
+        codes, space = design.factor(column or self.factor).codes, design.space
         found = [
             name for name in found if design.levels(design.terms[name].factors).max() == codes.max()
         ]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from inspect import signature
 from typing import Any, Self
@@ -16,12 +16,12 @@ from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.containers import annotations, has_row_labels, method_to_pandas, native
 from ascakit.design.formula import parse
-from ascakit.design.stored import StoredTable
+from ascakit.design.stored import StoredTable, check_loadable
 from ascakit.design.tables import as_design_table
 from ascakit.design.variables import formula_columns, read_column
 from ascakit.preprocess.alignment import align
 from ascakit.preprocess.copies import copied_rows, copy_notes
-from ascakit.preprocess.lookalikes import refuse_counters, refuse_distances
+from ascakit.preprocess.lookalikes import edge_columns, refuse_counters, refuse_distances
 from ascakit.preprocess.mismatch import transposition
 from ascakit.preprocess.numbers import (
     as_frame,
@@ -36,11 +36,16 @@ _CORNER = slice(1024), slice(256)
 _MOST_CONFIRMED = 5
 
 
+def _equal(table: StoredTable, rows: Ints) -> bool:
+    first, last = (table.part(slice(row, row + 1)) for row in rows[[0, -1]])
+    return np.array_equal(first, last)
+
+
 @dataclass(frozen=True, eq=False)
 class Responses:
-    """A private copy of the measured values, with their labels."""
+    """The measured values, with their labels: a private copy, or a complete stored table."""
 
-    values: Floats
+    source: Floats | StoredTable = field(repr=False)
     samples: pd.Index
     variables: pd.Index
     incomplete: bool
@@ -75,9 +80,32 @@ class Responses:
         )
         return block
 
-    def in_memory(self) -> "Responses":
-        """Return a table that holds its values."""
-        return self
+    @classmethod
+    def of_stored(cls, table: StoredTable, samples: pd.Index) -> Self:
+        """Refer to a table, and refuse what a corner of it holds besides measurements."""
+        variables, corner = pd.RangeIndex(table.shape[1]), table.part(*_CORNER)
+        refuse_distances(corner, table.shape)
+        refuse_counters(corner, variables)
+        return cls(table, samples, variables, incomplete=False)
+
+    @property
+    def stored(self) -> StoredTable | None:
+        """The table, if it stays where it is."""
+        return self.source if isinstance(self.source, StoredTable) else None
+
+    @cached_property
+    def values(self) -> Floats:
+        """The whole table. A stored one is loaded, if it is small."""
+        if not isinstance(self.source, StoredTable):
+            return self.source
+        values = self.source.load()
+        values.flags.writeable = False
+        return values
+
+    def check_loadable(self, what: str = "This") -> None:
+        """Refuse work that needs the whole table at once, if it is too large for that."""
+        if self.stored:
+            check_loadable(self.stored.shape, what)
 
     def take(self, rows: Ints) -> "Responses":
         """Keep some rows."""
@@ -89,6 +117,9 @@ class Responses:
     @cached_property
     def notes(self) -> list[str]:
         """Sentences that name any copied samples."""
+        if table := self.stored:
+            alike = copied_rows(table.part(*_CORNER))[:_MOST_CONFIRMED]
+            return copy_notes([rows for rows in alike if _equal(table, rows)], self.samples)
         return [] if self.resampled else copy_notes(copied_rows(self.values), self.samples)
 
     @property
@@ -112,39 +143,6 @@ class Responses:
                 f"The responses have {counted(int(gaps.sum()), 'missing value')} of {gaps.size:,}, "
                 f"{describe_cells(gaps, self.samples, self.variables)}. {cure}"
             )
-
-
-def _equal(table: StoredTable, rows: Ints) -> bool:
-    first, last = (table.part(slice(row, row + 1)) for row in rows[[0, -1]])
-    return np.array_equal(first, last)
-
-
-class StoredResponses(Responses):
-    """Complete responses that stay where they are. Asking for the values loads them, if small."""
-
-    def __init__(self, table: StoredTable, samples: pd.Index) -> None:
-        self.table = table
-        variables = pd.RangeIndex(table.shape[1])
-        corner = table.part(*_CORNER)
-        refuse_distances(corner, table.shape)
-        refuse_counters(corner, variables)
-        copies = [rows for rows in copied_rows(corner)[:_MOST_CONFIRMED] if _equal(table, rows)]
-        notes = copy_notes(copies, samples)
-        vars(self).update(samples=samples, variables=variables, incomplete=False, notes=notes)
-
-    def __repr__(self) -> str:
-        return f"StoredResponses(shape={self.table.shape})"
-
-    @cached_property
-    def values(self) -> Floats:
-        """The whole table."""
-        values = self.table.load()
-        values.flags.writeable = False
-        return values
-
-    def in_memory(self) -> Responses:
-        """Return a table that holds its values."""
-        return Responses(self.values, self.samples, self.variables, self.incomplete)
 
 
 @contextmanager
@@ -215,6 +213,23 @@ def _refuse_design_columns(frame: pd.DataFrame, table: pd.DataFrame, formula: st
         )
 
 
+def _refuse_shared_ids(frame: pd.DataFrame, table: pd.DataFrame) -> None:
+    """Refuse a column of whole numbers that both tables hold, in different orders."""
+    edge = frame.columns.take(edge_columns(frame.shape[1])).tolist()
+    for name in set(edge).intersection(table.columns.tolist()):
+        ours, theirs = np.asarray(frame[name]), np.asarray(table[name])
+        if ours.ndim > 1 or theirs.ndim > 1 or {ours.dtype.kind, theirs.dtype.kind} - {*"iuf"}:
+            continue
+        ids = np.unique(ours)
+        alike = len(ids) == len(ours) and np.array_equal(ids, np.sort(theirs))
+        if alike and not (ids % 1).any() and (ours != theirs).any():
+            raise ValueError(
+                f"Both tables hold the numbers {name!r}, in different orders, so their rows would "
+                f"be paired wrongly. Pass responses.set_index({name!r}) and "
+                f"design.set_index({name!r})."
+            )
+
+
 def _refuse_options(design: Any, options: Mapping[str, Any]) -> None:
     defaults = signature(Design).parameters
     given = [
@@ -268,6 +283,7 @@ def take_in(
     by_label = has_row_labels(responses) and has_row_labels(design)
     with advice_for(responses=responses, design=design):
         frame, table = align(as_frame(responses), as_design_table(design), by_label=by_label)
+        _refuse_shared_ids(frame, table)
         _refuse_design_columns(frame, table, text)
         taken = Responses.of_measurements(frame)
     if ready is None:
@@ -284,7 +300,7 @@ def take_in_stored(
     if rows is not None and len(rows := as_design_table(rows)) != len(blank):
         align(as_frame(blank), rows, by_label=False)  # raises, with the true shape
     taken, read = take_in(blank[:, :1], formula, design, **options)
-    return StoredResponses(table, taken.samples), read
+    return Responses.of_stored(table, taken.samples), read
 
 
 def take_in_new(responses: Any, variables: pd.Index) -> Responses:

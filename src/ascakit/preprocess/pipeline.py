@@ -96,7 +96,6 @@ class FittedPipeline:
 
         `design` holds their design rows, in the same order, for the steps that need them.
         """
-        responses = responses.in_memory()
         for step, learned in self.steps:
             responses = step.run(responses, learned, design)
         centred = responses.values - self.center
@@ -191,14 +190,14 @@ class Pipeline:
         would magnify that.
         """
         if self.steps:
-            responses = replace(responses, values=levelled(_read_only(responses.values)))
+            responses = replace(responses, source=levelled(_read_only(responses.values)))
         steps = []
         for step in self.steps:
             block, error = step.block(responses), np.zeros(len(responses.variables))
             learned = step.learn(block, design)
             responses = step.run(responses, learned, design.table)
             error[step.columns(responses.variables)] = step.rounding_error(block, learned)
-            responses = replace(responses, values=levelled(responses.values, error))
+            responses = replace(responses, source=levelled(responses.values, error))
             steps.append((step, learned))
         return responses, tuple(steps)
 
@@ -207,7 +206,7 @@ class Pipeline:
 
         Missing values count for nothing, and come back as zeros.
         """
-        responses, steps = self.run_steps(responses.in_memory(), design)
+        responses, steps = self.run_steps(responses, design)
         gaps = responses.gaps
         centred, center, counts = centre(responses.values, gaps, in_place=bool(steps))
         if not self.scalings:

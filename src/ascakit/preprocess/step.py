@@ -119,7 +119,7 @@ class Step(Operation):
         if self.variables is not None:
             changed, values = values, responses.values.copy()
             values[:, self.columns(responses.variables)] = changed
-        return replace(responses, values=values)
+        return replace(responses, source=values)
 
     def refuse(self, block: Responses, bad: Bools, problem: str, cure: str) -> None:
         """Raise if any value is marked, naming the variables."""

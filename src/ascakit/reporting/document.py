@@ -10,7 +10,8 @@ from uuid import uuid4
 from ascakit._extras import require
 from ascakit._progress import ProgressOption
 from ascakit._types import Seed
-from ascakit.factorize import ASCAModel
+from ascakit.factorize import EffectModel
+from ascakit.factorize.effect_model import check_model
 from ascakit.inference.diagnostics.diagnose import diagnose
 from ascakit.inference.permutation import PermutationTest, check_test_of, permutation_test
 
@@ -53,7 +54,7 @@ def _write_whole(target: Path, text: str) -> None:
 
 
 def report(
-    model: ASCAModel,
+    model: EffectModel,
     path: str | os.PathLike[str],
     test: PermutationTest | None = None,
     rng: Seed = 0,
@@ -68,8 +69,7 @@ def report(
 
     Parameters
     ----------
-    model : ASCAModel
-        A fit from :func:`ascakit.asca`.
+    model : EffectModel
     path : str or path
         The file to write. An earlier one is replaced only when the new one is complete, and hands
         on its permissions.
@@ -113,8 +113,7 @@ def report(
     from ascakit.reporting.content import page_content
 
     jinja2 = require("jinja2", package="jinja2", extra="report")
-    if not isinstance(model, ASCAModel):
-        raise TypeError(f"report takes a model from asca, not a {type(model).__name__}.")
+    check_model("report", model)
     target = _target(path)
     if test is not None:
         check_test_of(model, test)

@@ -6,9 +6,15 @@ from importlib.metadata import version
 
 from ascakit._checks import counted
 from ascakit.design.design import SS_TYPES
-from ascakit.factorize import ASCAModel
+from ascakit.factorize import EffectModel
 from ascakit.inference.permutation import PermutationTest
 
+_METHODS = {
+    "ASCA": "ANOVA-simultaneous component analysis (ASCA; Smilde et al., 2005)",
+    "Rebalanced ASCA": "rebalanced ASCA (de Figueiredo et al., 2023)",
+    "RM-ASCA+": "repeated measures ASCA+ (RM-ASCA+; Madssen et al., 2021)",
+    "LiMM-PCA": "linear mixed models of principal components (LiMM-PCA; Martin and Govaerts, 2020)",
+}
 _LIBRARIES = ("NumPy", "SciPy", "pandas")
 
 
@@ -16,18 +22,18 @@ def _in_words(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def _fit(model: ASCAModel) -> Iterator[str]:
+def _fit(model: EffectModel) -> Iterator[str]:
     design = model.design
     yield (
         f"The data ({counted(len(design), 'sample')}, {counted(len(model.variables), 'variable')}) "
-        "were analysed by ANOVA-simultaneous component analysis (ASCA; Smilde et al., 2005) with "
-        f"the model {design.formula} and {SS_TYPES[design.ss_type]} sums of squares."
+        f"were analysed by {_METHODS[model.method]} with the model {model.formula} and "
+        f"{SS_TYPES[design.ss_type]} sums of squares."
     )
     yield f"Preprocessing: {model.pipeline}."
     state = "balanced" if design.balanced else "unbalanced"
-    yield f"The design was {state} ({model.description[1].removesuffix('.')})."
-    if model.n_imputed:
-        yield f"We filled {counted(model.n_imputed, 'missing value')} by least squares."
+    yield f"The design was {state} ({design.reading.removesuffix('.')})."
+    if count := model.least_squares.n_imputed:
+        yield f"We imputed {counted(count, 'missing value')} by least squares."
 
 
 def _tests(test: PermutationTest) -> Iterator[str]:
@@ -47,11 +53,13 @@ def _tests(test: PermutationTest) -> Iterator[str]:
     yield f"The random seed was {test.seed}, and p-values were not adjusted across terms."
 
 
-def methods_paragraph(model: ASCAModel, test: PermutationTest | None, validated: list[str]) -> str:
+def methods_paragraph(
+    model: EffectModel, test: PermutationTest | None, validated: list[str]
+) -> str:
     """Say what was done, with the versions and the seed that repeat it."""
     sentences = [*_fit(model), *(_tests(test) if test else ["No term could be tested."])]
     if test:
-        sentences += model.pipeline.test_notes
+        sentences += model.test_notes
     if validated:
         sentences.append(
             f"The scores of {_in_words(validated)} were cross-validated, with the preprocessing "

@@ -9,7 +9,7 @@ import pandas as pd
 from ascakit import viz
 from ascakit._result import written
 from ascakit.design import Design
-from ascakit.factorize import ASCAModel
+from ascakit.factorize import EffectModel
 from ascakit.inference.diagnostics.diagnose import ROW_ORDER, Diagnosis
 from ascakit.inference.permutation import PermutationTest
 from ascakit.inference.uncertainty.cross_validated_scores import cross_validated_scores
@@ -59,7 +59,7 @@ class TermSection:
     pictures: list[Picture] = field(default_factory=list)
 
 
-def _verdict(model: ASCAModel, test: PermutationTest, name: str) -> str:
+def _verdict(test: PermutationTest, name: str) -> str:
     p_value, at_minimum = test.p_values[name], test.details.loc[name, "at_minimum"]
     floor = ", the smallest that its draws allow" if at_minimum else ""
     judgement = (
@@ -67,16 +67,16 @@ def _verdict(model: ASCAModel, test: PermutationTest, name: str) -> str:
         if p_value <= ALPHA
         else "The data do not show an effect at the 5% level."
     )
-    percent = model.table["percent"].loc[name]
+    percent = test.table["percent"].loc[name]
     return f"{percent:.3g}% of the variation, p = {p_value:.3g}{floor}. {judgement}"
 
 
-def term_section(model: ASCAModel, test: PermutationTest | None, name: str) -> TermSection:
+def term_section(model: EffectModel, test: PermutationTest | None, name: str) -> TermSection:
     """Show a term's separation only beside its p-value and its cross-validated scores."""
     if test is None or name not in test.p_values:
         why = "the test left it out" if model.design.error_terms[name] else "no error df remain"
         return TermSection(name, [f"No scores are shown, as the term was not tested: {why}."])
-    sentences = [_verdict(model, test, name)]
+    sentences = [_verdict(test, name)]
     if model.design.terms[name].random:
         why = "No scores are shown: the levels of a random term cannot be cross-validated."
         return TermSection(name, [*sentences, why])
@@ -95,7 +95,7 @@ def term_section(model: ASCAModel, test: PermutationTest | None, name: str) -> T
 
 
 def _fitted_pictures(
-    model: ASCAModel, test: PermutationTest, name: str, n_components: int
+    model: EffectModel, test: PermutationTest, name: str, n_components: int
 ) -> list[Picture]:
     fitted = model.sca(name, n_components)
     caution = "" if test.p_values[name] <= ALPHA else " Without an effect, they may be only noise."

@@ -11,7 +11,7 @@ from ascakit import inference
 from ascakit._checks import check_choice, check_count, counted
 from ascakit._types import Floats
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize import ASCAModel
+from ascakit.factorize import EffectModel
 from ascakit.viz import style
 from ascakit.viz.options import percent_text, top_title
 from ascakit.viz.panel import Panel
@@ -19,7 +19,7 @@ from ascakit.viz.variable_axis import DEFAULT_BARS, draw_variables, numeric_axis
 
 
 def contributions(
-    model: ASCAModel,
+    model: EffectModel,
     sample: Hashable,
     term: str = RESIDUALS,
     n_components: int | None = None,
@@ -32,7 +32,7 @@ def contributions(
 
     Parameters
     ----------
-    model : ASCAModel
+    model : EffectModel
     sample : label
         A name that :func:`mspc` shows: a sample or, where the points are subjects, a subject.
     term : str, default "Residuals"

@@ -9,8 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ascakit.factorize import ASCAModel
-from ascakit.factorize.mixed.fitted import MixedModel
+from ascakit.factorize.effect_model import EffectModel
 from ascakit.inference.follow_up.mean_intervals import mean_intervals
 from ascakit.viz import style
 from ascakit.viz.courses import Abscissa, Courses, chosen_along, draw_profiles, interval_key
@@ -24,7 +23,7 @@ _VALUE_TITLE = "Mean after preprocessing"
 
 
 def interaction(
-    model: ASCAModel | MixedModel,
+    model: EffectModel,
     term: str,
     variables: Hashable | Iterable[Hashable],
     *,
@@ -43,7 +42,7 @@ def interaction(
 
     Parameters
     ----------
-    model : ASCAModel, RMASCA or LiMMPCA
+    model : EffectModel
     term : str
         A fixed factor, an interaction or a sum of them.
     variables : label or list of labels
@@ -109,7 +108,7 @@ def interaction(
     return grid.finish(f"Marginal means of {' + '.join(model.design.resolve(term))}{gaps}")
 
 
-def _level_labels(model: ASCAModel | MixedModel, levels: pd.Index) -> pd.DataFrame:
+def _level_labels(model: EffectModel, levels: pd.Index) -> pd.DataFrame:
     """Tabulate levels as factors that keep the design's order."""
     table = levels.to_frame(index=False)
     return table.astype(model.design.labels(list(table.columns)).dtypes.to_dict())

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from ascakit._checks import as_names, check_count
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize import SCA, ASCAModel
+from ascakit.factorize import SCA, EffectModel
 from ascakit.inference.permutation import PermutationTest, check_test_of
 from ascakit.viz import style
 from ascakit.viz.count_plot import cell_counts
@@ -24,7 +24,7 @@ _UNTESTED = "Untested: with many variables, scores separate the levels even in p
 
 
 def overview(
-    model: ASCAModel,
+    model: EffectModel,
     *,
     test: PermutationTest | None = None,
     terms: str | Sequence[str] | None = None,
@@ -34,7 +34,7 @@ def overview(
 
     Parameters
     ----------
-    model : ASCAModel
+    model : EffectModel
     test : PermutationTest, optional
         A test of this model. Its p-values stand beside the percents and above the scores. Without
         it, the figure says that it is untested.
@@ -60,12 +60,12 @@ def overview(
     >>> len(ak.viz.overview(model, terms="diet").axes)
     4
     """
-    check_result("overview", model, ASCAModel, "asca")
+    check_result("overview", model, EffectModel, "asca")
     if test is not None:
         check_test_of(model, test)
     top = check_count("top", top)
     results = [model.sca(term) for term in as_names(terms) or _largest_terms(model)]
-    residuals = model.sca(RESIDUALS) if model.ss[RESIDUALS] else None
+    residuals = model.sca(RESIDUALS) if model.table["percent"].loc[RESIDUALS] else None
     tested = set() if test is None else set(test.p_values)
     has_loadings = len(model.variables) > 1
 
@@ -81,7 +81,7 @@ def overview(
         if has_loadings:
             _draw_loadings(sca, top, rest.pop(0))
     figure = shares.figure.figure
-    title = f"ASCA: {model.design.formula}" + ("" if tested else f"\n{_UNTESTED}")
+    title = f"{model.method}: {model.formula}" + ("" if tested else f"\n{_UNTESTED}")
     figure.suptitle(title, fontsize=style.FONT_SIZE + 3, **style.AS_TYPED)
     return figure
 
@@ -102,9 +102,9 @@ def _draw_loadings(sca: SCA, top: int, ax: Axes) -> None:
     ax.title.set_text(f"Loadings of {sca.term}")
 
 
-def _largest_terms(model: ASCAModel) -> list[str]:
+def _largest_terms(model: EffectModel) -> list[str]:
     """Choose among the terms that are not zero, and keep the table's order."""
-    terms, ss = model.design.terms, model.ss
+    terms, ss = model.design.terms, model.table["percent"]
     present = [name for name in terms if ss[name]]
     fixed = [name for name in present if not terms[name].random] or present
     largest = sorted(fixed, key=lambda name: -ss[name])[:_DEFAULT_TERMS]

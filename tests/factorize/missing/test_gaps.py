@@ -119,10 +119,11 @@ def test_the_model_says_what_was_filled():
 
 def test_errors_name_the_gaps_and_the_cure():
     frame = pd.DataFrame(with_gaps(CELLS, 0, 2), columns=["u", "v"]).assign(v=np.nan)
-    with pytest.raises(ValueError, match=r"32 missing values.*'v'.*missing=\"impute\""):
-        ak.asca(frame, "A", CELLS)
-    with pytest.raises(ValueError, match=r"Every value is missing in 1 variable \('v'\)"):
-        ak.asca(frame, "A", CELLS, missing="impute")
+    for missing in ("raise", "impute"):
+        with pytest.raises(ValueError, match=r"Every value is missing in 1 variable \('v'\)"):
+            ak.asca(frame, "A", CELLS, missing=missing)
+    with pytest.raises(ValueError, match=r"2 missing values.*'u'.*missing=\"impute\""):
+        ak.asca(frame[["u"]].mask(frame.index.to_numpy()[:, None] < 2), "A", CELLS)
 
 
 def test_variance_components_are_not_inflated_by_the_fill():

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import ascakit as ak
-from ascakit.inference.resampling.terms import plan_tests, run_tests
+from ascakit.inference.resampling.engine import Resampling
+from ascakit.inference.resampling.terms import FitUnderTest, plan_tests
 
 RUNS = 300
 # Three standard errors above 5%.
@@ -18,9 +19,7 @@ def rejected(design, term, method="auto", statistic="f", **simulation):
     for run in range(RUNS):
         values = ak.datasets.simulate(design, rng=rng, **simulation).responses.to_numpy()
         data = ak.asca(values, design).decomposition
-        outcomes = run_tests(
-            design, data, schemes, n_permutations=99, seed=run, statistic=statistic
-        )
+        outcomes = FitUnderTest(design, data).run(schemes, Resampling(99, run), statistic)
         count += outcomes[term].p_value <= 0.05
     return count / RUNS
 

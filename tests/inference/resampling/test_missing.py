@@ -8,12 +8,13 @@ import pytest
 
 import ascakit as ak
 from ascakit._linalg import orthonormal
-from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.decomposition import InMemory
 from ascakit.factorize.missing.patches import Patches
 from ascakit.factorize.missing.submodel import Submodel
 from ascakit.inference.resampling.corrections import imputation
 from ascakit.inference.resampling.corrections.imputation_bias import ImputationBias, unit_gaps
-from ascakit.inference.resampling.terms import plan_tests, run_tests
+from ascakit.inference.resampling.engine import Resampling
+from ascakit.inference.resampling.terms import FitUnderTest, plan_tests
 from ascakit.inference.resampling.unit_data import UnitData
 
 CELLS = ak.Design(
@@ -146,8 +147,8 @@ def test_the_null_is_wide_enough_for_a_small_noisy_group(design, term):
     plan = plan_tests(design, "auto", term, exchangeable=False)
     for _ in range(200):
         values = null_data(design, rng, 30, 3)
-        data = Decomposition.of(values, design.space, np.isnan(values))
-        test = run_tests(design, data, plan, n_permutations=99, seed=0)[term]
+        data = InMemory.of(values, design.space, np.isnan(values))
+        test = FitUnderTest(design, data).run(plan, Resampling(99, 0))[term]
         scores.append(test.observed / test.null.std())
     assert 0.85 < np.std(scores) < 1.07
 
@@ -157,7 +158,7 @@ def test_a_correction_goes_through_the_fill_as_the_data_do():
     units, rng = VISITS.units("S"), np.random.default_rng(9)
     gaps = np.tile(np.arange(14)[:, None] < 2, 20)
     shared = rng.normal(size=(14, 20)) * ~gaps
-    evidence = UnitData(Decomposition.of(shared.copy(), units.space, gaps), -shared @ shared.T)
+    evidence = UnitData(InMemory.of(shared.copy(), units.space, gaps), -shared @ shared.T)
     (scheme,) = plan_tests(VISITS, "auto", "A", exchangeable=False)
     hypothesis = scheme.hypothesis
     correction = imputation._refilled_correction(evidence, hypothesis.nuisance(), np.ones(20))

@@ -84,7 +84,7 @@ def test_what_cannot_be_cross_validated_is_explained():
         ak.cross_validated_scores(model, "A")
     with pytest.raises(ValueError, match="needs fixed terms"):
         ak.cross_validated_scores(model, "Residuals")
-    with pytest.raises(TypeError, match="takes a fitted model"):
+    with pytest.raises(TypeError, match="takes a model from asca"):
         ak.cross_validated_scores(model.sca("A"), "A")
     with pytest.raises(ValueError, match="no error term"):
         ak.cross_validated_scores(ak.asca(values[:4], "A * B", factorial(1, A=2, B=2)), "A")

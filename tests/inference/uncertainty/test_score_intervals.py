@@ -189,3 +189,32 @@ def test_a_batch_that_crosses_the_subjects_is_no_part_of_the_error():
             intervals(fit(y, f"{FORMULA} + (1|batch)", table), "G:T") for y in (values, shifted)
         ]
         np.testing.assert_allclose(found[0].margins, found[1].margins, rtol=0.02)
+
+
+def sparse_trial(unit=1.0):
+    """Three subjects a group come to the last visit, where one alone has the first variable."""
+    rows = [(f"{g}{i}", g, f"t{t}") for g in "ct" for i in range(5) for t in range(3 + (i > 1))]
+    table, rng = pd.DataFrame(rows, columns=["subject", "group", "time"]), np.random.default_rng(1)
+    values = unit * rng.normal(size=(len(table), 60))
+    values[
+        (rng.random(values.shape) < 0.1) & (table["subject"].str[1] != "4").to_numpy()[:, None]
+    ] = np.nan
+    values[table["subject"].isin(["c2", "c3"]) & (table["time"] == "t3"), 0] = np.nan
+    return ak.rm_asca(values, "group * time + (1|subject)", table)
+
+
+@pytest.mark.parametrize("resample", [ak.bootstrap, ak.jackknife, ak.cross_validated_scores])
+def test_a_variable_that_a_refit_loses_discards_no_refit(resample):
+    model = sparse_trial()
+    with pytest.raises(ValueError, match="too few to fit"):
+        model.refit(model.design.table["subject"] != "c4")
+    options = {"n_resamples": 20, "rng": 0} if resample is ak.bootstrap else {}
+    result = resample(model, "time", **options)
+    assert result.scores.notna().all(axis=None)
+    assert getattr(result, "n_discarded", 0) < 5
+
+
+@pytest.mark.parametrize("unit", [1e-90, 1e90])
+def test_score_intervals_keep_the_unit_of_the_data(unit):
+    plain, scaled = (ak.jackknife(sparse_trial(own), "time", 1) for own in (1, unit))
+    np.testing.assert_allclose(scaled.scores_low / unit, plain.scores_low, rtol=1e-5)

@@ -1,6 +1,5 @@
 """The effect matrices of a fitted mixed model, and their principal axes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -9,28 +8,16 @@ import numpy as np
 
 from ascakit._checks import listing
 from ascakit._linalg import orthonormal, squared_norm
-from ascakit._result import Section
 from ascakit._types import Bools, Floats
 from ascakit.design.mixed import MixedLayout
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.components import Projected
-from ascakit.factorize.effects import error_parts
+from ascakit.factorize.effects import Effect, error_parts
 from ascakit.factorize.mixed.layout import RandomTerm
 from ascakit.factorize.mixed.model import MixedDesign, MixedFit
 from ascakit.factorize.svd import Axes, leading_axes
 
 _RESIDUAL_COMPONENTS = 2
 _ROUNDING = 1e-24
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MixedSCA(Projected):
-    """The components of an effect of a mixed model, with the scatter of its error term."""
-
-    def _sections(self) -> Iterator[Section]:
-        yield from Projected._sections(self)
-        if self.augmented_with:
-            yield f"Augmented scores add the scatter of {self.augmented_with}."
 
 
 def engine(layout: MixedLayout, without: str | None = None) -> MixedDesign:
@@ -119,25 +106,20 @@ class MixedEffects:
             matrix += self._residuals
         return matrix
 
-    def _factors(self, terms: tuple[str, ...]) -> tuple[Floats | None, Floats]:
-        """Return the effect as ``spread @ core``, with an orthonormal spread if it is fixed."""
+    def effect(self, terms: tuple[str, ...]) -> Effect:
+        """Return a sum of effects as its components see it: `centred`, if they are."""
         layout = self.layout
         if not set(terms) <= layout.fixed.keys():
             matrix = self.matrix(terms)
-            return None, matrix - self.centred * matrix.mean(axis=0)
+            return Effect.of_matrix(matrix - self.centred * matrix.mean(axis=0))
         own = layout.positions(terms)
         columns = layout.matrix[:, own]
         spread, triangle = np.linalg.qr(columns - self.centred * columns.mean(axis=0))
-        return spread, triangle @ self.coefficients[own]
+        return Effect(spread, triangle @ self.coefficients[own], None)
 
     def origin(self, terms: tuple[str, ...]) -> Floats:
         """Return the point from which the scores of an effect are measured."""
         return np.asarray(self.coefficients[0] + self.centred * self.matrix(terms).mean(axis=0))
-
-    def scores(self, terms: tuple[str, ...], loadings: Floats) -> Floats:
-        """Project an effect on loadings."""
-        spread, core = self._factors(terms)
-        return core @ loadings if spread is None else spread @ (core @ loadings)
 
     def errors(self, terms: tuple[str, ...]) -> tuple[str, ...]:
         """Name the error terms of an effect."""
@@ -152,8 +134,11 @@ class MixedEffects:
                 f"{what} is zero in every variable with equal baselines, so it has no components."
             )
         default = _RESIDUAL_COMPONENTS if RESIDUALS in terms else None
-        return leading_axes(self._factors(terms)[1], n_components, what, self._rounding, default)
+        return leading_axes(
+            self.effect(terms).core, n_components, what, _ROUNDING * self.total_ss, default
+        )
 
     @cached_property
-    def _rounding(self) -> float:
-        return _ROUNDING * squared_norm(np.nan_to_num(self.values[:, ~self.failed], copy=False))
+    def total_ss(self) -> float:
+        """The sum of squares of the columns that have a fit."""
+        return squared_norm(np.nan_to_num(self.values[:, ~self.failed], copy=False))

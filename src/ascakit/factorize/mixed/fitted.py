@@ -1,31 +1,31 @@
 """A table of responses with a mixed model fitted to it: what RM-ASCA+ and LiMM-PCA share."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from ascakit._checks import counted, listing
-from ascakit._result import Result, Section, noted
 from ascakit._types import Bools, Floats, Ints
-from ascakit.design import Design
+from ascakit.design import Term
 from ascakit.design.mixed import MixedLayout
 from ascakit.design.slopes import split_slopes
-from ascakit.design.summary import printed_variables
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.components import Origin, component_fields, component_names
-from ascakit.factorize.mixed.effects import MixedEffects, MixedSCA, engine
+from ascakit.factorize.components import component_names
+from ascakit.factorize.effect_model import EffectModel, row_positions
+from ascakit.factorize.effects import Effect
+from ascakit.factorize.mixed.effects import MixedEffects, engine
 from ascakit.factorize.mixed.model import MixedFit
-from ascakit.factorize.model import ASCAModel, row_positions
-from ascakit.factorize.sca import origin_of, term_labels
-from ascakit.factorize.svd import signs
+from ascakit.factorize.model import ASCAModel
+from ascakit.factorize.sca import AugmentedEffect, origin_of
+from ascakit.factorize.svd import Axes, signs
 from ascakit.preprocess.intake import Responses, take_in
-from ascakit.preprocess.new_samples import new_samples
-from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
+from ascakit.preprocess.pipeline import Pipeline
 
 
 def take_in_mixed(
@@ -38,58 +38,55 @@ def take_in_mixed(
             f"WithinLevels, and add {pipeline.centrings[0].factor!r} to the formula."
         )
     plain, slopes = split_slopes(formula)
-    taken, read = take_in(responses, plain, design, **options)
+    try:
+        taken, read = take_in(responses, plain, design, **options)
+    except ValueError as error:  # its advice may quote the formula, which must keep its slopes
+        error.args = (str(error).replace(plain.strip(), formula.strip()),)
+        raise
     taken.refuse_empty_variables()
     return taken, MixedLayout.of(formula, read, options, slopes)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MixedModel(Result):
+class MixedModel(EffectModel):
     """One linear mixed model for each variable, or for each principal component of the data.
 
-    Estimates are in the units of the preprocessed data.
+    It has all that an :class:`EffectModel` has, and this.
 
     Attributes
     ----------
-    responses : Responses
-        The data as they were given.
-    pipeline : Pipeline
-        The preprocessing that was asked for.
-    preprocessing : FittedPipeline
-        What it learned from these samples.
     parts : MixedEffects
         The modelled columns and their estimates, as arrays.
     axes : ndarray or None
         Variables x scores, if the modelled columns are principal component scores.
     """
 
-    method: ClassVar[str]
-
-    responses: Responses
-    pipeline: Pipeline
-    preprocessing: FittedPipeline
     parts: MixedEffects
     axes: Floats | None = None
 
+    @abstractmethod
     def _fitted_to(self, responses: Responses, layout: MixedLayout) -> Self:
         """Fit other samples with the same options."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _scatter(self, terms: tuple[str, ...], errors: tuple[str, ...]) -> Floats:
         """Return what augments an effect, in the modelled columns."""
-        raise NotImplementedError
 
     def refit(self, rows: Any, relabel: Mapping[str, Ints] | None = None) -> Self:
         """Fit the same model, preprocessing included, to some of the samples.
 
-        The arguments are those of :meth:`ASCAModel.refit`. It is an error if a variable that this
+        The arguments are those of :meth:`EffectModel.refit`. It is an error if a variable that this
         model has fitted cannot be fitted again.
         """
-        positions = row_positions(rows, self.samples)
-        model = self._fitted_to(
-            self.responses.take(positions), self.layout.take(positions, relabel)
-        )
-        if (lost := model.parts.failed & ~self.parts.failed).any():
+        return self._refitted(row_positions(rows, self.samples), relabel, most_lost=0)
+
+    def _resampled(self, rows: Ints, relabel: Mapping[str, Ints] | None = None) -> Self:
+        # A lost variable's loadings are zero, which only widens its intervals.
+        return self._refitted(rows, relabel, most_lost=int(self.parts.fit.fitted.sum() - 1) // 2)
+
+    def _refitted(self, rows: Ints, relabel: Mapping[str, Ints] | None, most_lost: int) -> Self:
+        model = self._fitted_to(self.responses.take(rows), self.layout.take(rows, relabel))
+        if (lost := model.parts.failed & ~self.parts.failed).sum() > most_lost:
             raise ValueError(
                 f"These samples are too few to fit {listing(self._columns[lost])}. Drop variables "
                 "that are nearly constant or mostly missing."
@@ -102,19 +99,9 @@ class MixedModel(Result):
         return self.parts.layout
 
     @property
-    def design(self) -> Design:
-        """The design, with its rows in the order of the responses."""
-        return self.layout.design
-
-    @property
-    def samples(self) -> pd.Index:
-        """The labels of the rows."""
-        return self.responses.samples
-
-    @property
-    def variables(self) -> pd.Index:
-        """The labels of the responses' columns."""
-        return self.responses.variables
+    def formula(self) -> str:
+        """The formula that was fitted, with its random slopes."""
+        return self.layout.formula
 
     @property
     def _columns(self) -> pd.Index:
@@ -128,7 +115,7 @@ class MixedModel(Result):
     def _by_variable(self, values: Floats, index: Any) -> pd.DataFrame:
         if self.axes is None:
             return self._by_column([values], index)
-        return pd.DataFrame(values @ self.axes.T, index, self.variables)
+        return self._frame(self._to_variables(values), index)
 
     @property
     def unfitted(self) -> pd.Series:
@@ -203,83 +190,112 @@ class MixedModel(Result):
         return self._by_variable(self.parts.matrix(self.design.resolve(term)), self.samples)
 
     @property
-    def residuals(self) -> pd.DataFrame:
-        """What the fixed and the predicted random effects leave; zero where a value is missing."""
-        return self.effect(RESIDUALS)
+    def preprocessed(self) -> pd.DataFrame:
+        """The data that were split, samples x variables. Missing values hold the model's fit."""
+        values = self.preprocessing.apply(self.responses) + self.preprocessing.offset
+        data = self._frame(values)
+        return data.mask(np.isnan(values), self.fitted) if self.responses.incomplete else data
 
-    def marginal_means(self, term: str) -> pd.DataFrame:
-        """Return the mean of each level of a fixed term, levels x variables.
+    @property
+    def fitted(self) -> pd.DataFrame:
+        """The fixed effects plus the predicted random effects, samples x variables."""
+        parts = self.parts
+        values = parts.coefficients[0] + parts.matrix(tuple(self.design.terms))
+        return self._by_variable(values, self.samples) + self.preprocessing.offset
 
-        The levels of other factors count equally, and covariates are held at their means.
+    @property
+    def variance_shares(self) -> pd.DataFrame:
+        """Terms and ``Residuals`` x variables or scores: the percent of the variance of them all.
+
+        A fixed term has the variance of its effect, and a random term its variance component,
+        averaged over the samples if it has slopes.
         """
-        found = self.design.term(term)
-        if found.covariates or found.random:
-            raise ValueError(f"{found.name!r} is random or has a covariate. Name a fixed factor.")
-        functions, levels = self.layout.mean_map(found.factors)
-        means = self._by_variable(functions.estimator @ self.parts.coefficients, levels)
-        means.loc[unknown := ~functions.estimable] = np.nan
-        return noted(means + self.preprocessing.offset, functions.note(unknown, unknown))
+        parts, layout = self.parts, self.layout
+        found = {name: parts.matrix((name,)).var(axis=0, ddof=1) for name in layout.fixed}
+        for (name, term), G in zip(layout.random.items(), parts.fit.covariances, strict=True):
+            found[name] = np.tensordot(term.columns.T @ term.columns / len(term.codes), G)
+        found[RESIDUALS] = parts.fit.residual_variance
+        order = [*layout.design.terms, RESIDUALS]
+        variances = self._by_column((found[name] for name in order), order)
+        return 100 * variances / float(variances.sum().sum())
 
-    def _loadings(
-        self, terms: tuple[str, ...], n_components: int | None
-    ) -> tuple[Floats, Floats, Floats]:
-        """Return the components' shares, and their loadings on the columns and the variables."""
+    @property
+    def table(self) -> pd.DataFrame:
+        """Each term's ``kind``, ``percent`` of the variance, and mean ``effective_dimension``."""
+        fixed, percent = self.layout.fixed, self.variance_shares.sum(axis=1)
+        kinds = ["fixed" if name in fixed else "random" for name in percent.index]
+        dimensions = self.effective_dimensions.mean(axis=1)
+        return pd.DataFrame({"kind": kinds, "percent": percent, "effective_dimension": dimensions})
+
+    def _means(self, term: Term) -> tuple[Floats, pd.Index, str]:
+        if term.random:
+            raise ValueError(f"{term.name!r} is random, so it has no means. Name a fixed factor.")
+        functions, levels = self.layout.mean_map(term.factors)
+        means = self._by_variable(functions.estimator @ self.parts.coefficients, levels).to_numpy()
+        unknown = ~functions.estimable
+        return np.where(unknown[:, None], np.nan, means), levels, functions.note(unknown, unknown)
+
+    def _axes(self, terms: tuple[str, ...], n_components: int | None) -> Axes:
+        """Return an effect's axes on the variables, and as `compact` on the modelled columns."""
         axes = self.parts.axes(terms, n_components)
-        shares, inner = axes.ss / axes.total_ss, axes.loadings
-        loadings = inner if self.axes is None else self.axes @ inner
+        loadings = axes.loadings if self.axes is None else self.axes @ axes.loadings
         flips = signs(loadings)
-        return shares, inner * flips, loadings * flips
+        return replace(axes, loadings=loadings * flips, compact=axes.loadings * flips)
 
-    def sca(self, term: str, n_components: int | None = None) -> MixedSCA:
-        """Return the principal components of an effect.
+    def _loadings(self, terms: tuple[str, ...], n_components: int | None) -> Floats:
+        return self._axes(terms, n_components).loadings
 
-        Parameters
-        ----------
-        term : str
-            A term, a sum of terms such as ``"time + group:time"``, or ``"Residuals"``.
-        n_components : int, optional
-            The default is all that the effect has, or two for the residuals.
-        """
-        design, samples, parts = self.design, self.samples, self.parts
-        terms = design.resolve(term)
-        shares, inner, loadings = self._loadings(terms, n_components)
-        scores, errors = parts.scores(terms, inner), parts.errors(terms)
-        scatter = self._scatter(terms, errors) @ inner if errors else 0
-        scores = np.where(self.layout.comparable(terms)[:, None], scores, np.nan)
-        name = " + ".join(part for part in terms if part not in self.layout.absent)
-        by_unit = bool(errors) and RESIDUALS not in (*errors, *terms)
-        return MixedSCA(
-            method=self.method,
-            term=name,
-            **component_fields(self.responses, scores, loadings, shares, scores + scatter),
-            explained_of="the residuals" if terms == (RESIDUALS,) else f"the {name} effect",
-            labels=term_labels(design, terms).set_axis(samples),
-            origin=self._origin,
-            augmented_with=" + ".join(errors),
-            units=design.unit_labels(errors).set_axis(samples) if by_unit else None,
+    def _to_variables(self, values: Floats) -> Floats:
+        return values if self.axes is None else values @ self.axes.T
+
+    def _intercept(self, terms: tuple[str, ...]) -> Floats:
+        return self._to_variables(self.parts.origin(terms))
+
+    def _augmented(self, terms: tuple[str, ...], n_components: int | None) -> AugmentedEffect:
+        parts, layout, axes = self.parts, self.layout, self._axes(terms, n_components)
+        assert axes.compact is not None
+        errors, effect = (
+            parts.errors(terms),
+            parts.effect(tuple(n for n in terms if n != RESIDUALS)),
+        )
+        error = self._scatter(terms, errors) if errors else np.zeros_like(parts.values)
+        if RESIDUALS in terms:
+            error += parts.effect((RESIDUALS,)).matrix()
+        # Refits are not tested, and least squares may refuse slopes that the mixed model fits.
+        tested = parts.left_out is None and not layout.slopes
+        return AugmentedEffect(
+            self.method,
+            tuple(name for name in terms if name not in layout.absent),
+            errors,
+            effect,
+            Effect.of_matrix(error),
+            axes,
+            parts.effect(terms).times(axes.compact),
+            layout.comparable(terms),
+            origin_of(self.design, self.least_squares.decomposition) if tested else None,
+            parts.total_ss,
         )
 
-    def transform(
-        self, new_responses: Any, term: str, n_components: int | None = None, *, design: Any = None
-    ) -> pd.DataFrame:
-        """Project new samples on an effect's loadings, as :meth:`ASCAModel.transform` does."""
-        terms = self.design.resolve(term)
-        _, inner, loadings = self._loadings(terms, n_components)
-        new = new_samples(new_responses, design, self.variables, self.preprocessing)
-        scores = new.values @ loadings - self.parts.origin(terms) @ inner
-        return pd.DataFrame(scores, new.samples, component_names(inner.shape[1]))
+    def _augmented_row(self, terms: tuple[str, ...], row: int) -> Floats:
+        parts = self._augmented(terms, 1)
+        return self._to_variables(parts.effect.row(row) + parts.error.row(row))
+
+    @property
+    def _untestable(self) -> dict[str, str]:
+        return dict.fromkeys(
+            self.layout.absent,
+            f"Equal baselines hold {listing(self.layout.absent)} at zero. Every difference between "
+            "the groups is in their interaction with time: test that.",
+        )
+
+    @property
+    def _hidden_slopes(self) -> tuple[Ints, ...]:
+        return tuple(self.layout.random[name].codes for name in self.layout.hidden_slopes)
 
     @cached_property
     def least_squares(self) -> ASCAModel:
         """The ASCA+ model of the same data, whose terms :func:`permutation_test` tests."""
         return ASCAModel.fit(self.responses, self.layout.least_squares_design, self.pipeline)
-
-    @property
-    def _origin(self) -> Origin | None:
-        # Refits are not tested, and least squares may refuse slopes that the mixed model fits.
-        if self.parts.left_out is not None or self.layout.slopes:
-            return None
-        return origin_of(self.design, self.least_squares.decomposition)
 
     @property
     def test_notes(self) -> list[str]:
@@ -292,7 +308,7 @@ class MixedModel(Result):
                 "A main effect is tested on average over the factors that it interacts with, "
                 "although its effect matrix is taken at their reference levels."
             )
-        return notes
+        return [*notes, *super().test_notes]
 
     def _unfitted_note(self) -> str:
         names = self.unfitted.index
@@ -313,13 +329,8 @@ class MixedModel(Result):
         return self
 
     @property
-    def description(self) -> list[str]:
-        """Sentences that say what was fitted."""
-        design, gaps = self.design, self.responses.gaps
-        lines = [
-            f"{counted(len(design), 'sample')} x {counted(len(self.variables), 'variable')}, "
-            f"{self.pipeline}; fitted by {'REML' if self.parts.reml else 'maximum likelihood'}.",
-        ]
+    def _how_fitted(self) -> tuple[str, list[str]]:
+        lines, gaps = [], self.responses.gaps
         for name, slopes in self.layout.slopes.items():
             labels = listing(label for slope in slopes for label in slope.names)
             own = "" if name in self.layout.no_intercept else "intercept and "
@@ -331,9 +342,4 @@ class MixedModel(Result):
             lines.append(f"{missing}: each variable is fitted to its own observed samples.")
         if self.parts.failed.any():
             lines.append(self._unfitted_note())
-        return [*lines, *design.notes]
-
-    def _sections(self) -> Iterator[Section]:
-        yield f"{self.method}: {self.layout.formula}"
-        yield from self.description
-        yield printed_variables(self.design.factors)
+        return f"fitted by {'REML' if self.parts.reml else 'maximum likelihood'}", lines

@@ -82,7 +82,6 @@ class Solution(NamedTuple):
     blups: list[Floats]
     effective_dimensions: Floats
     coefficients: Floats
-    coefficient_covariance: Floats | None
     penalized_ss: Floats
     log_determinant: Floats
     converged: Bools

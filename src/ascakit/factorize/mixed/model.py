@@ -1,7 +1,7 @@
 """Fit one linear mixed model to many variables."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ascakit.factorize.mixed.layout import (
 from ascakit.factorize.mixed.solver import Solver
 
 _ROUNDING = 1e-13
+_SAME_DF = 1e-5
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,60 @@ class MixedFit:
         deviations = (np.sqrt(np.where(v > 0, v, np.nan)) for v in self.variances)
         pairs = zip(self.covariances, deviations, strict=True)
         return tuple(np.clip(covariance / sd / sd[:, None], -1, 1) for covariance, sd in pairs)
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """The sampling distribution of each variable's coefficients b, with the variables first.
+
+    A function l'b has the estimated variance v = l'Cl. Satterthwaite's df are 2 v^2 / Var(v), where
+    Var(v) follows from the observed information by the delta method (Giesbrecht & Burns 1985)::
+
+        1 / df = 1 / residual_df + sum_k (l' D_k l / v)^2
+
+    Attributes
+    ----------
+    coefficients : ndarray, shape (variables, p)
+    covariance : ndarray, shape (variables, p, p)
+        C.
+    derivatives : ndarray, shape (variables, parameters, p, p)
+        The D_k: those of C by the variance parameters, standardised by their information.
+    residual_df : ndarray, shape (variables,)
+    """
+
+    coefficients: Floats
+    covariance: Floats
+    derivatives: Floats
+    residual_df: Floats
+
+    def estimate(self, functions: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the estimates, variances and df of rows l, as variables x functions.
+
+        The functions are the same for all variables, or a stack with each variable's own.
+        """
+        rows = functions if functions.ndim == 3 else functions[None]
+        variance = (rows @ self.covariance * rows).sum(axis=-1)
+        changes = (rows[:, None] @ self.derivatives * rows[:, None]).sum(axis=-1)
+        shares = changes / np.where(variance > 0, variance, np.nan)[:, None]
+        df = 1 / (1 / np.maximum(self.residual_df, 1)[:, None] + np.square(shares).sum(axis=1))
+        return (rows @ self.coefficients[..., None])[..., 0], variance, df
+
+    def f_test(self, hypothesis: Floats) -> tuple[Floats, Floats]:
+        """Return Wald's F for ``L b = 0``, and its denominator df (Fai & Cornelius 1996).
+
+        F is the mean of the squared t of q uncorrelated functions, the eigenvectors of L C L'.
+        The df give F the mean ``E / q``, for ``E = sum df_i / (df_i - 2)``.
+        They are 2 if E is infinite.
+        """
+        axes = np.linalg.eigh(np.nan_to_num(hypothesis @ self.covariance @ hypothesis.T))[1]
+        estimates, variances, df = self.estimate(axes.swapaxes(1, 2) @ hypothesis)
+        # 2 E / (E - q) is this harmonic mean, which keeps its digits when the df are large.
+        matched = 2 + 1 / np.mean(1 / np.where(df <= 2, np.inf, df - 2), axis=1).clip(
+            np.finfo(float).tiny
+        )
+        same = np.ptp(df, axis=1) < _SAME_DF
+        matched = np.where(same, df.mean(axis=1), np.where((df <= 2).any(axis=1), 2, matched))
+        return np.mean(estimates**2 / variances, axis=1), matched
 
 
 class MixedDesign:
@@ -136,17 +191,65 @@ class MixedDesign:
             raise ValueError(f"Y has shape {Y.shape}. Give {len(self._basis)} rows x variables.")
         if np.isinf(Y).any():
             raise ValueError("Y holds infinite values. Mark a missing value with NaN.")
-        fit = self._blank(Y, covariance)
-        for columns, solver, samples in self._chunks(~np.isnan(Y), ~fit.constant):
+        fit = self._blank(Y)
+        for columns, solver, samples, start, residuals, size in self._regressions(Y, ~fit.constant):
+            solution = solver.solve(residuals, samples.seen, reml)
+            self._store(fit, columns, solution, start, size, samples.seen, reml)
+        if covariance:
+            sampling = self.sampling(Y, fit, reml=reml)
+            fit = replace(fit, coefficient_covariance=np.moveaxis(sampling.covariance, 0, -1))
+        return fit
+
+    def sampling(self, Y: Floats, fit: MixedFit, *, reml: bool, first: int = 0) -> Sampling:
+        """Describe how the coefficients vary, for the columns Y of a fit that begin at `first`."""
+        (p, _), B, own = (
+            self._to_coefficients.shape,
+            self._to_coefficients,
+            slice(first, first + Y.shape[1]),
+        )
+        size = sum(term.width * (term.width + 1) // 2 for term in self._terms)
+        covariance, derivatives = (np.full((Y.shape[1], *k, p, p), np.nan) for k in ((), (size,)))
+        for columns, solver, samples, _, residuals, _ in self._regressions(Y, fit.fitted[own]):
+            variance, relative = fit.residual_variance[first + columns, None, None], []
+            for term, (index, place) in zip(self._terms, self._places, strict=True):
+                G = np.moveaxis(
+                    fit.covariances[index][place[:, None], place][..., first + columns], -1, 0
+                )
+                root = np.linalg.inv(term.whitener)
+                relative.append(root @ (G / variance) @ root.T)
+            C = samples.inverse
+            if relative:
+                C, dC = solver.search(residuals, samples.seen, reml).coefficient_covariance(
+                    relative
+                )
+                derivatives[columns] = variance[:, None] * (B @ dC @ B.T)
+            covariance[columns] = variance * (B @ C @ B.T)
+        return Sampling(
+            fit.coefficients.T[own], covariance, derivatives, (~np.isnan(Y)).sum(axis=0) - reml * p
+        )
+
+    def _regressions(
+        self, Y: Floats, wanted: Bools
+    ) -> Iterator[tuple[Ints, Solver, Samples, Floats, Floats, Floats]]:
+        """Yield `_chunks` with least-squares coefficients, unit residuals, and their lengths."""
+        for columns, solver, samples in self._chunks(~np.isnan(Y), wanted):
             values = np.nan_to_num(Y.T[columns][:, solver.rows])
             start, residuals = (part[:, 0] for part in samples.regress(values[:, None]))
             size = np.sqrt(row_squares(residuals))
-            kept = size > _ROUNDING * np.sqrt(row_squares(values))
-            if kept.any():
-                seen = samples.seen if len(samples.seen) == 1 else samples.seen[kept]
-                solution = solver.solve(residuals[kept] / size[kept, None], seen, reml, covariance)
-                self._store(fit, columns[kept], solution, start[kept], size[kept], seen, reml)
-        return fit
+            if (kept := size > _ROUNDING * np.sqrt(row_squares(values))).any():
+                own = (
+                    samples
+                    if kept.all() or len(samples.seen) == 1
+                    else Samples(solver.basis, samples.seen[kept])
+                )
+                yield (
+                    columns[kept],
+                    solver,
+                    own,
+                    start[kept],
+                    residuals[kept] / size[kept, None],
+                    size[kept],
+                )
 
     def random_effect(self, index: int, effects: Floats) -> Floats:
         """Return Z u, samples x variables, for a term's effects as levels x q x variables."""
@@ -173,7 +276,7 @@ class MixedDesign:
             if (kept := Samples(solver.basis, pattern).identify(solver.terms)).any():
                 yield columns[kept], solver, Samples(solver.basis, pattern[kept])
 
-    def _blank(self, Y: Floats, covariance: bool) -> MixedFit:
+    def _blank(self, Y: Floats) -> MixedFit:
         def missing(*shape: int) -> Floats:
             return np.full((*shape, Y.shape[1]), np.nan)
 
@@ -181,7 +284,7 @@ class MixedDesign:
         constant = np.fmax.reduce(Y, axis=0) == np.fmin.reduce(Y, axis=0)
         return MixedFit(
             coefficients=missing(p),
-            coefficient_covariance=missing(p, p) if covariance else None,
+            coefficient_covariance=None,
             covariances=tuple(missing(width, width) for _, width in self._shapes),
             residual_variance=missing(),
             blups=tuple(missing(*shape) for shape in self._shapes),
@@ -221,8 +324,6 @@ class MixedDesign:
         put(fit.log_likelihood, -(deviance + reml * self._log_determinant) / 2)
         put(fit.coefficients, (start + found.coefficients * size[:, None]) @ B.T)
         scale = variance[:, None, None]
-        if fit.coefficient_covariance is not None and found.coefficient_covariance is not None:
-            put(fit.coefficient_covariance, scale * (B @ found.coefficient_covariance @ B.T))
         covariances, blups, dimensions = self._by_term(found)
         put(fit.effective_dimensions, np.column_stack([dimensions, n - p - dimensions.sum(axis=1)]))
         for index in range(len(self._shapes)):

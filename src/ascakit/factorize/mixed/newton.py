@@ -19,6 +19,8 @@ _NEAR = 1e-2  # the same, below which the Hessian is kept for another step
 _RIVAL = 3.0  # a boundary whose deviance is within this of the best may hold a better optimum
 _ZERO = 1e-4
 _SHIFT = 1e-5  # of the finite differences that give the Hessian
+_CENTRAL_SHIFT = 1e-4  # of the central differences, which are good to its square
+_FLAT = 1e-6  # a curvature that those cannot tell from zero
 _LARGEST_ROOT = 2 * LARGEST_RATIO**0.5
 
 
@@ -59,11 +61,36 @@ class Search:
             [blups.T for blups in point.blups],
             np.column_stack(dimensions),
             point.coefficients.T,
-            stack_first(point.coefficient_covariance),
             point.penalized_ss,
             point.log_determinant,
             best[2],
         )
+
+    def coefficient_covariance(self, covariances: list[Floats]) -> tuple[Floats, Floats]:
+        """Return the coefficients' covariance C at an optimum, and its standardised derivatives.
+
+        Both are relative to the residual variance there. With that variance profiled out, and H
+        the Hessian of the profiled deviance, the derivatives are ``H^(-1/2) dC/dx``, as variables
+        x parameters x p x p. A direction in which the deviance is flat has none.
+        """
+        roots = [
+            _with_eigenvalues(axes, np.sqrt(np.abs(v)))
+            for v, axes in map(np.linalg.eigh, covariances)
+        ]
+        x = self._packed(roots)
+        centre, steps = self._at(x, self._all), _CENTRAL_SHIFT * np.hypot(x, 1)
+        hessian, derivatives = [], []
+        for shift in np.eye(x.shape[1])[:, None] * steps:
+            up, down = self._at(x + shift, self._all), self._at(x - shift, self._all)
+            hessian.append((self._gradient(up) - self._gradient(down)) * steps / _CENTRAL_SHIFT)
+            scaled = [point.coefficient_covariance * point.penalized_ss for point in (up, down)]
+            derivatives.append(stack_first((scaled[0] - scaled[1]) / centre.penalized_ss))
+        H = np.stack(hessian, axis=1) / (2 * _CENTRAL_SHIFT)
+        values, axes = np.linalg.eigh((H + H.swapaxes(1, 2)) / 2)
+        whitener = axes / np.sqrt(np.where(values > _FLAT, values, np.inf))[:, None]
+        slopes = np.stack(derivatives, axis=1) / (2 * _CENTRAL_SHIFT)
+        standardised = whitener.swapaxes(1, 2) @ slopes.reshape(*slopes.shape[:2], -1)
+        return stack_first(centre.coefficient_covariance), standardised.reshape(slopes.shape)
 
     def _roots(self, x: Floats) -> list[Floats]:
         return [x[:, places] for places in self._places]
@@ -77,9 +104,12 @@ class Search:
 
     def _evaluate(self, x: Floats, which: Ints) -> tuple[Floats, Floats]:
         point = self._at(x, which)
+        return point.deviance, self._gradient(point)
+
+    def _gradient(self, point: Point) -> Floats:
         halves = [trace - pull for trace, pull in zip(point.traces, point.pulls, strict=True)]
         gradient = self._packed([(half + half.swapaxes(0, 1)).T for half in halves])
-        return point.deviance, gradient * (2 - self._identity)
+        return np.asarray(gradient * (2 - self._identity))
 
     def _canonical(self, x: Floats, zero: float = 0) -> Floats:
         """Choose the roots without negative eigenvalues, and drop those below `zero`."""

@@ -57,20 +57,22 @@ class Solver:
             entries = max(n, m * (sum(sizes) + p))
         return max(_CHUNK_ENTRIES // entries, 1)
 
-    def solve(self, residuals: Floats, seen: Floats, reml: bool, covariance: bool) -> Solution:
+    def solve(self, residuals: Floats, seen: Floats, reml: bool) -> Solution:
         """Fit least-squares residuals, given as variables x samples, that `seen` marks."""
         if not self.terms:
             return _least_squares(self.basis, residuals, seen, reml)
         if self._is_spectral and seen.all():
-            return self._spectral.solve(residuals, reml=reml, covariance=covariance)
+            return self._spectral.solve(residuals, reml=reml)
+        return self.search(residuals, seen, reml).solve()
+
+    def search(self, residuals: Floats, seen: Floats, reml: bool) -> Search:
+        """Return the criterion of such residuals, for a model with random terms."""
         likelihood = Likelihood(self._blocks, residuals, seen)
-        return Search(likelihood, self.at_once(gaps=not seen.all()), reml=reml).solve()
+        return Search(likelihood, self.at_once(gaps=not seen.all()), reml=reml)
 
 
 def _least_squares(basis: Floats, residuals: Floats, seen: Floats, reml: bool) -> Solution:
     v, samples = len(residuals), Samples(basis, seen)
     log_determinant = -np.linalg.slogdet(samples.inverse)[1] * reml
     zeros, ss = np.zeros((v, basis.shape[1])), row_squares(residuals)
-    return Solution(
-        [], [], np.zeros((v, 0)), zeros, samples.inverse, ss, log_determinant, np.ones(v, bool)
-    )
+    return Solution([], [], np.zeros((v, 0)), zeros, ss, log_determinant, np.ones(v, bool))

@@ -37,7 +37,7 @@ class Spectral:
         self._distinct, self._members = _distinct(self._values)
         self._sizes = _distinct(np.sort(sizes))
 
-    def solve(self, residuals: Floats, *, reml: bool, covariance: bool) -> Solution:
+    def solve(self, residuals: Floats, *, reml: bool) -> Solution:
         """Fit least-squares residuals, given as variables x samples."""
         n_fixed = len(self._overlap)
         scores = residuals @ self._directions
@@ -55,18 +55,10 @@ class Spectral:
             [blups[:, :, None]],
             (shrunk @ self._values)[:, None],
             -blups @ self._overlap.T,
-            self._covariance(ratio, shrunk) if covariance else None,
             ss,
             log_determinant - reml * np.linalg.slogdet(self._fixed_inverse)[1],
             converged,
         )
-
-    def _covariance(self, ratio: Floats, shrunk: Floats) -> Floats:
-        informed = self._overlap @ self._vectors
-        confounded = self._overlap - informed @ self._vectors.T
-        covariance: Floats = (informed * shrunk[:, None, :]) @ informed.T
-        covariance += self._fixed_inverse + ratio[:, None, None] * (confounded @ confounded.T)
-        return covariance
 
 
 class _Profile:

@@ -9,8 +9,8 @@ import pandas as pd
 from ascakit._checks import counted
 from ascakit._result import Result, Section
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize import SCA, ASCAModel
-from ascakit.factorize.effects import Effect, error_parts
+from ascakit.factorize import SCA
+from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.inference.follow_up.contrasts import label_position
 
 _LISTED = 10
@@ -48,13 +48,13 @@ class Contributions(Result):
 
 
 def contributions(
-    model: ASCAModel, sample: Hashable, term: str = RESIDUALS, n_components: int | None = None
+    model: EffectModel, sample: Hashable, term: str = RESIDUALS, n_components: int | None = None
 ) -> Contributions:
     """Split a sample's D and Q over the variables.
 
     Parameters
     ----------
-    model : ASCAModel
+    model : EffectModel
     sample : label
         Where the term's error is a random term, its levels, such as the subjects, are looked up
         first: they are what ``viz.mspc`` names. A level stands for its farthest sample.
@@ -85,17 +85,12 @@ def contributions(
     >>> contributions(model, "mouse07").table.shape
     (141, 4)
     """
-    if not isinstance(model, ASCAModel):
-        raise TypeError(f"contributions takes a model from asca, not a {type(model).__name__}.")
+    check_model("contributions", model)
     sca, design = model.sca(term, n_components), model.design
     row, name = _locate(sca, sample)
-    terms = design.resolve(term)
-    whole = Effect.of(design, model.decomposition, (*terms, *error_parts(design, terms)))
-    value = whole.spread[row] @ whole.core
-    if whole.residuals is not None:
-        value += whole.residuals[row]
+    value = model._augmented_row(design.resolve(term), row)
     loadings = sca.loadings.to_numpy()
-    scores, ss = value @ loadings, (sca.scores.to_numpy() ** 2).sum(axis=0)
+    scores, ss = value @ loadings, sca._ss
     # Where the SCA takes Q for rounding error, so must its parts.
     remainder = value - loadings @ scores if sca.q.iloc[row] else np.zeros_like(value)
     columns = {"d": value * (loadings @ (scores / ss)), "q": remainder**2}

@@ -10,9 +10,9 @@ import numpy as np
 from ascakit._checks import listing
 from ascakit.factorize import ASCAModel
 from ascakit.inference.diagnostics.strata import Stratum, strata
-from ascakit.inference.permutation import plan_model_tests
 from ascakit.inference.resampling.choice import choose
 from ascakit.inference.resampling.hypothesis import Strata
+from ascakit.inference.resampling.terms import FitUnderTest
 from ascakit.preprocess import CLR, BoxCox, Log, Pipeline, Rank, Sqrt, YeoJohnson
 
 _STEPS = {
@@ -80,7 +80,7 @@ class Cures:
         """Sort the terms that are tested on these units by the sentence that fits their test."""
         model, found = self.model, defaultdict(list)
         try:
-            schemes = plan_model_tests(model, model.tested.decomposition, "auto", None, None)
+            schemes = FitUnderTest.of(model).plan("auto")
         except ValueError:  # no term can be tested
             return {}
         for scheme in (s for s in schemes if s.hypothesis.units.name == stratum.name):

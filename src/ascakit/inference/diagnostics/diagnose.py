@@ -14,7 +14,7 @@ from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.design.variables import column_labels, read_column
-from ascakit.factorize import ASCAModel
+from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.inference.diagnostics.cures import Cures
 from ascakit.inference.diagnostics.design_checks import (
     check_balance,
@@ -127,7 +127,7 @@ class Diagnosis(Result):
         The column that holds the run order. Without one it is ``"the order of the rows"``, which
         ``viz.drift`` draws but no check tests.
     notes : list of str
-        What could not be checked.
+        Any copied samples, and what could not be checked.
     """
 
     formula: str
@@ -186,7 +186,7 @@ def _table(verdicts: list[tuple[str, Verdict]]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["check", "level", "p_value", "flagged", "finding"])
 
 
-def diagnose(model: ASCAModel, *, order: str | None = None) -> Diagnosis:
+def diagnose(model: EffectModel, *, order: str | None = None) -> Diagnosis:
     """Check a model's assumptions, and say what to do about each that fails.
 
     It checks balance, confounding and dominant variables. In the residuals of the samples, and
@@ -195,8 +195,8 @@ def diagnose(model: ASCAModel, *, order: str | None = None) -> Diagnosis:
 
     Parameters
     ----------
-    model : ASCAModel
-        A fit from :func:`ascakit.asca`. Give it the whole design table: the columns that the
+    model : EffectModel
+        Give it the whole design table: the columns that the
         formula does not use are checked too.
     order : str, optional
         The design column that holds the run order, as numbers or dates. Drift is checked only if
@@ -224,8 +224,13 @@ def diagnose(model: ASCAModel, *, order: str | None = None) -> Diagnosis:
     >>> any("'genotype'" in finding for finding in ak.diagnose(model).findings)
     True
     """
-    if not isinstance(model, ASCAModel):
-        raise TypeError(f"diagnose takes a model from asca, not a {type(model).__name__}.")
+    check_model("diagnose", model)
+    formula, copies, notes = model.formula, model.responses.notes, []
+    if model is not model.least_squares:
+        notes.append(
+            "The residuals are those of least squares, which does not shrink random effects."
+        )
+    model = model.least_squares
     design = model.design
     ranks, order_name = _run_order(design, order), order or ROW_ORDER
     omitted, groups, levels = candidates(design, order), groupings(design), list(strata(model))
@@ -252,7 +257,7 @@ def diagnose(model: ASCAModel, *, order: str | None = None) -> Diagnosis:
         summaries[stratum.name] = ResidualSummary.of(stratum, groups, ranks, worst)
         if stratum.name == RESIDUALS:
             outliers = stratum.labels[worst]
-    notes = [
+    notes += [
         f"The residuals of the {stratum.noun} were not checked: "
         + (f"they have {stratum.df} df, and need {LEAST_DF}." if stratum.df < LEAST_DF else "")
         + ("they are all zero." if stratum.df >= LEAST_DF else "")
@@ -260,11 +265,11 @@ def diagnose(model: ASCAModel, *, order: str | None = None) -> Diagnosis:
         if not stratum.checkable
     ]
     return Diagnosis(
-        design.formula,
+        formula,
         _table(verdicts),
         outliers,
         summaries,
         order_name,
-        notes,
+        [*copies, *notes],
         _reading=design.reading,
     )

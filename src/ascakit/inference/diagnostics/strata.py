@@ -22,7 +22,7 @@ from ascakit._structured import thin_product
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel
-from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.svd import signs
 
 LEAST_DF = 4
@@ -175,8 +175,8 @@ def _completed(data: Decomposition) -> Floats:
     if data.gaps is None:
         return data.residuals
     noise = np.random.default_rng(0).standard_normal(data.residuals.shape)
-    whole = Decomposition.of(noise.copy(), data.space).residuals
-    whole -= Decomposition.of(noise, data.space, data.gaps).residuals
+    whole = InMemory.of(noise.copy(), data.space).residuals
+    whole -= InMemory.of(noise, data.space, data.gaps).residuals
     return np.asarray(data.residuals + whole * np.sqrt(data.residual_variances))
 
 

@@ -10,45 +10,29 @@ import pandas as pd
 
 from ascakit._checks import check_choice, check_share, counted
 from ascakit._result import Result, Section, noted
-from ascakit._types import Floats
+from ascakit._types import Floats, Ints
 from ascakit.design import Design
-from ascakit.design.design import SS_TYPES
-from ascakit.design.ems import ErrorTerm
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize import ASCAModel
+from ascakit.factorize.effect_model import EffectModel, check_model
+from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.inference.follow_up.adjustment import ADJUSTMENTS, adjusted
 from ascakit.inference.follow_up.contrasts import (
+    VariableFits,
     compared_factors,
-    estimate_contrasts,
     label_position,
     read_weights,
 )
-from ascakit.inference.follow_up.variable_fits import Fits, gathered, ratio, variable_fits
+from ascakit.inference.follow_up.least_squares_fits import LeastSquaresFits
+from ascakit.inference.follow_up.mixed_fits import MixedFits
 
 _SUMMARY_LEVEL = 0.05
 
 
-def _test_terms(
-    fits: list[Fits], adjust: str | None, removed: tuple[str, ...]
-) -> dict[str, dict[str, Floats]]:
-    """Return each column of the tables, for each term, for every variable."""
-    from scipy.special import fdtrc
-
-    tests = {}
-    for name in fits[0].table:
-        df = gathered(fits, (batch.table[name].df for batch in fits))
-        ms = gathered(fits, (batch.table[name].value for batch in fits))
-        tests[name] = {"ss": ms * df, "df": df, "ms": np.where(df > 0, ms, np.nan)}
-        if name != RESIDUALS:
-            errors = [batch.error(name) for batch in fits]
-            f = ratio(tests[name]["ms"], gathered(fits, (error.value for error in errors)))
-            if name in removed:
-                f = np.full_like(f, np.nan)
-            error_df = gathered(fits, (error.df for error in errors))
-            p = np.asarray(fdtrc(df, error_df, f), dtype=float)
-            tests[name] |= {"f": f, "error_df": error_df}
-            tests[name] |= {"p_value": p, "p_adjusted": adjusted(p, adjust)}
-    return tests
+def variable_fits(model: EffectModel, columns: Ints | None = None) -> VariableFits:
+    """Fit each variable, or some, on its own observed rows and as the model's kind asks."""
+    if isinstance(model, MixedModel):
+        return MixedFits(model, columns)
+    return LeastSquaresFits(model.least_squares, columns)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,10 +50,10 @@ class Anova(Result):
     design: Design
     variables: pd.Index
     adjust: str | None
-    _fits: list[Fits]
+    _fits: VariableFits
     _tests: dict[str, dict[str, Floats]]
     _data: str
-    _removed: tuple[str, ...]
+    _untestable: dict[str, str]
 
     def _by_term(self, column: str) -> pd.DataFrame:
         tests = self._tests.items()
@@ -109,24 +93,19 @@ class Anova(Result):
 
     @cached_property
     def variance_components(self) -> pd.DataFrame:
-        """Moment estimates, random terms and ``Residuals`` x variables; negative ones are zero."""
-        found = [batch.variance_components() for batch in self._fits]
-        rows = [gathered(self._fits, (part[name] for part in found)) for name in found[0]]
-        return pd.DataFrame(np.maximum(rows, 0), list(found[0]), self.variables)
-
-    def _error_term(self, name: str, column: int) -> str:
-        batch = next(batch for batch in self._fits if column in batch.columns)
-        weights = batch.error(name).weights
-        own = weights[np.flatnonzero(batch.columns == column)[0] % len(weights)]
-        used = (i for i in np.argsort(-own.round(9), kind="stable") if abs(own[i]) > 0)
-        return str(ErrorTerm({batch.sources[i]: float(own[i]) for i in used}, ()))
+        """Random terms and ``Residuals`` x variables; by moments, but for a mixed model."""
+        return pd.DataFrame(self._fits.variance_components(), self.variables).T
 
     def table(self, variable: Any = None) -> pd.DataFrame:
         """Return the ANOVA table of one variable, which need not be named if it is the only one."""
         column = variable_position(self.variables, variable)
         rows = {n: {key: part[column] for key, part in t.items()} for n, t in self._tests.items()}
         table = pd.DataFrame.from_dict(rows, orient="index").astype({"df": int})
-        table.insert(4, "error_term", [*(self._error_term(n, column) for n in [*rows][:-1]), ""])
+        table.insert(
+            4,
+            "error_term",
+            ["" if n == RESIDUALS else self._fits.error_term(n, column) for n in rows],
+        )
         return table
 
     def contrast(self, term: str, weights: Any, *, confidence: float = 0.95) -> pd.DataFrame:
@@ -159,14 +138,11 @@ class Anova(Result):
         [10.0]
         """
         level = check_share("confidence", confidence)
-        if (name := self.design.term(term).name) in self._removed:
-            raise ValueError(
-                f"The data were centred within {name!r}, which leaves no such effect to test. Fit "
-                "the model without WithinLevels to test it."
-            )
+        if (name := self.design.term(term).name) in self._untestable:
+            raise ValueError(self._untestable[name])
         means, levels = self.design.mean_map(compared_factors(self.design, term))
         row = read_weights(weights, levels)[None]
-        found = estimate_contrasts(self._fits, levels, row)[0]
+        found = self._fits.estimate(levels, row)[0]
         p = found.p_value
         tests = {"p_value": p, "p_adjusted": adjusted(p, self.adjust)}
         columns = found.columns("estimate", found.critical(level)) | tests
@@ -177,17 +153,15 @@ class Anova(Result):
         design, p = self.design, self.p_adjusted
         yield f"ANOVA of each variable: {design.formula}"
         yield self.design.reading
-        kind = SS_TYPES[3 if design.ss_type == "simultaneous" else design.ss_type]
-        yield f"{len(design):,} samples x {self._data}; {kind} sums of squares."
-        if any(batch.lengths is not None for batch in self._fits):
-            yield "Each variable is tested on its own observed rows."
-        yield from (f"{name} was removed by centring, and is not tested." for name in self._removed)
+        yield f"{len(design):,} samples x {self._data}."
+        yield from self._fits.description
+        yield from dict.fromkeys(self._untestable.values())
         if len(p) == 1:
             yield self.table().drop(columns="p_adjusted")
             return
         yield pd.DataFrame(
             {
-                "error_term": {name: str(error) for name, error in design.error_terms.items()},
+                "error_term": {name: self._fits.error_term(str(name)) for name in p},
                 "tested": p.count(),
                 f"p_value <= {_SUMMARY_LEVEL}": (self.p_value <= _SUMMARY_LEVEL).sum(),
                 f"p_adjusted <= {_SUMMARY_LEVEL}": (p <= _SUMMARY_LEVEL).sum(),
@@ -207,23 +181,31 @@ def variable_position(variables: pd.Index, variable: Any) -> int:
     return 0
 
 
-def anova(model: ASCAModel, adjust: str | None = "fdr_bh") -> Anova:
+def anova(model: EffectModel, adjust: str | None = "fdr_bh") -> Anova:
     """Test each term for each variable with the classical F-test.
 
     The denominator is the term's error by expected mean squares, so blocks, split plots and
     repeated measures get their own. The tests assume normal noise of equal size, and equal
     correlation within subjects.
 
+    For :func:`rm_asca` and :func:`limm_pca`, each variable has its own mixed model. Its fixed terms
+    get Type III F-tests with Satterthwaite's df, as in lmerTest.
+
     Parameters
     ----------
-    model : ASCAModel
-        A fit from :func:`ascakit.asca`. If it has gaps, each variable uses its observed rows.
+    model : EffectModel
+        With missing values, each variable uses its observed rows.
     adjust : {"fdr_bh", "fdr_by", "holm", "bonferroni", None}
         How each term's p-values are adjusted for the number of variables.
 
     Returns
     -------
     Anova
+
+    See Also
+    --------
+    permutation_test : One test of all variables, which allows for unequal variances.
+    vasca : The variables that respond to a term, by resampling.
 
     Notes
     -----
@@ -233,7 +215,8 @@ def anova(model: ASCAModel, adjust: str | None = "fdr_bh") -> Anova:
     References
     ----------
     Satterthwaite (1946), Biometrics Bull. 2:110. Holm (1979), Scand. J. Stat. 6:65.
-    Benjamini & Hochberg (1995), J. R. Stat. Soc. B 57:289.
+    Benjamini & Hochberg (1995), J. R. Stat. Soc. B 57:289. Kuznetsova, Brockhoff & Christensen
+    (2017), J. Stat. Softw. 82(13).
 
     Examples
     --------
@@ -243,8 +226,9 @@ def anova(model: ASCAModel, adjust: str | None = "fdr_bh") -> Anova:
     >>> ak.anova(model).p_value["variety"].round(3).tolist()
     [0.272]
     """
-    if not isinstance(model, ASCAModel):
-        raise TypeError(f"anova takes a model from asca, not a {type(model).__name__}.")
+    from scipy.special import fdtrc
+
+    check_model("anova", model)
     check_choice("adjust", adjust, ADJUSTMENTS)
     design = model.design
     if not any(design.error_terms.values()):
@@ -252,8 +236,12 @@ def anova(model: ASCAModel, adjust: str | None = "fdr_bh") -> Anova:
             "No error degrees of freedom remain for an F-test. Add replicates, or leave the "
             "highest interaction out of the formula."
         )
-    fits = variable_fits(design, model.decomposition)
+    fits, untestable = variable_fits(model), model._untestable
+    tests = fits.f_tests()
+    for name, test in tests.items():
+        if "f" in test:
+            test["f"] = test["f"] + (np.nan if name in untestable else 0)
+            p = np.asarray(fdtrc(test["df"], test["error_df"], test["f"]), dtype=float)
+            test |= {"p_value": p, "p_adjusted": adjusted(p, adjust)}
     data = f"{counted(len(model.variables), 'variable')}, {model.pipeline}"
-    removed = tuple(step.term(design) for step in model.pipeline.centrings)
-    tests = _test_terms(fits, adjust, removed)
-    return Anova(design, model.variables, adjust, fits, tests, data, removed)
+    return Anova(design, model.variables, adjust, fits, tests, data, untestable)

@@ -19,11 +19,14 @@ from ascakit._linalg import (
     without,
 )
 from ascakit._structured import Structured
+from ascakit._tolerances import ROUNDING
 from ascakit._types import Floats
 from ascakit.design import Units
 from ascakit.factorize import ASCAModel
+from ascakit.factorize.effect_model import EffectModel
 from ascakit.factorize.rebalanced import RebalancedModel
 from ascakit.factorize.svd import principal_axes
+from ascakit.inference.follow_up.contrasts import ratio
 from ascakit.inference.follow_up.pair_tests import (
     PairLayout,
     design_of_pair,
@@ -31,8 +34,7 @@ from ascakit.inference.follow_up.pair_tests import (
     unit_contrast,
 )
 from ascakit.inference.follow_up.pairs import Pairs
-from ascakit.inference.follow_up.variable_fits import ROUNDING, ratio
-from ascakit.inference.resampling.engine import Trial
+from ascakit.inference.resampling.engine import Resampling, Trial
 from ascakit.inference.resampling.rotation import Rotations
 
 # An eigenvalue is found by the log of its odds between two poles, to nine digits.
@@ -170,7 +172,7 @@ def _null_t(
 
 
 def _one_pair(
-    model: ASCAModel, component: _Component, pairs: Pairs, pair: int, draws: tuple[int, int]
+    model: ASCAModel, component: _Component, pairs: Pairs, pair: int, resampling: Resampling
 ) -> ComponentPair:
     """Set up a pair's test, which one set of units with errors of their own must replicate."""
     design, data, contrast = model.design, model.decomposition, pairs.contrast(pair)
@@ -198,16 +200,21 @@ def _one_pair(
     spread = size * float(np.linalg.norm(errors @ component.loadings)) / np.sqrt(df)
     value, spread = value * (abs(value) > rounding), spread * (spread > rounding)
     observed = float(ratio(np.array(abs(value)), np.array(spread)))
-    rotations, shape = Rotations(df + 1, len(axes), 1, *draws), (len(axes) + len(lever), 4)
+    rotations, shape = (
+        Rotations(df + 1, len(axes), 1, resampling.n_permutations, resampling.seed),
+        (len(axes) + len(lever), 4),
+    )
     return ComponentPair(
         value, spread, df, Trial(observed, rotations, np.asarray, statistic, shape)
     )
 
 
 def component_pairs(
-    model: ASCAModel, term: str, pairs: Pairs, choice: Any, draws: tuple[int, int]
+    model: EffectModel, term: str, pairs: Pairs, choice: Any, resampling: Resampling
 ) -> tuple[Iterator[ComponentPair], str]:
-    """Set up each estimable pair's test, and name the component. `draws` are a count and a seed."""
+    """Set up each estimable pair's test, and name the component."""
+    if not isinstance(model, ASCAModel):
+        raise ValueError(f"A test on a component cannot refit a mixed model in each draw. {_CURE}")
     if model.decomposition.gaps is not None:
         raise ValueError(f"Filled-in values would distort a test on a component. {_CURE}")
     pooled = model.pipeline.test_notes or model.decomposition.rank_step is not None
@@ -218,4 +225,4 @@ def component_pairs(
         )
     component, name = _find_component(model, term, pairs, choice)
     tested = np.flatnonzero(pairs.estimable).tolist()
-    return (_one_pair(model, component, pairs, pair, draws) for pair in tested), name
+    return (_one_pair(model, component, pairs, pair, resampling) for pair in tested), name

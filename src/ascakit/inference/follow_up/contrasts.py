@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,6 @@ from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.estimability import comparable_sets, is_estimable
 from ascakit.inference.follow_up.differences import Differences
-from ascakit.inference.follow_up.variable_fits import Fits, gathered, ratio
 
 _NEGLIGIBLE = 1e-9
 
@@ -116,24 +115,36 @@ def read_weights(weights: Any, levels: pd.Index) -> Floats:
     return vector
 
 
-def estimate_contrasts(
-    fits: list[Fits], levels: pd.Index, weights: Floats, differences: Differences | None = None
-) -> Estimates:
-    """Estimate each row of contrasts x levels, or their `differences`, as contrasts x variables."""
-    found, marks = [], []
-    for batch in fits:
-        means, present = batch.design.mean_map(levels.names)  # type: ignore[arg-type]
-        own = means.combined(weights[:, levels.get_indexer(present)])
-        found.append(batch.contrasts(own.estimator.T, differences))
-        # A level that these variables lack is one more direction of their null space.
-        null_part = np.hstack([own.null_part, np.sign(weights[:, ~levels.isin(present)])])
-        if differences is None:
-            known = is_estimable(row_squares(null_part))
-        else:
-            known = differences.of(comparable_sets(null_part)) == 0
-        marks.append(np.where(known, 0, np.nan)[:, None, None])
-    blank = gathered(fits, marks)
-    value = gathered(fits, (value for value, _ in found))
-    variance = gathered(fits, (error.value for _, error in found))
-    df = gathered(fits, (error.df for _, error in found))
-    return Estimates(value + blank, np.sqrt(variance) + blank, df + blank)
+def ratio(above: Floats, below: Floats) -> Floats:
+    """Divide an effect by its error. No effect gives zero, even with no noise."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where((above == 0) & (below == 0), 0.0, above / below)
+
+
+class VariableFits(Protocol):
+    """Each variable's own univariate fit, from which its classical tests follow."""
+
+    @property
+    def description(self) -> list[str]:
+        """Sentences that say how the tests are made."""
+
+    def f_tests(self) -> dict[str, dict[str, Floats]]:
+        """Return each term's ``ss``, ``df``, ``ms``, and if it has one ``f`` and ``error_df``."""
+
+    def error_term(self, name: str, column: int | None = None) -> str:
+        """Name the denominator of a term's F, in one variable or in complete data."""
+
+    def variance_components(self) -> dict[str, Floats]:
+        """Return the variances of the random terms and of the residuals."""
+
+    def estimate(
+        self, levels: pd.Index, weights: Floats, differences: Differences | None = None
+    ) -> Estimates:
+        """Estimate each row of contrasts x levels, or their `differences`, for every variable."""
+
+
+def blanks(null_part: Floats, differences: Differences | None) -> Floats:
+    """Return NaN for each function, or each of their differences, that is not estimable; else 0."""
+    if differences is None:
+        return np.where(is_estimable(row_squares(null_part)), 0, np.nan)
+    return np.where(differences.of(comparable_sets(null_part)) == 0, 0, np.nan)

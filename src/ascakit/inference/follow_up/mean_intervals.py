@@ -7,25 +7,19 @@ import pandas as pd
 
 from ascakit._checks import check_share
 from ascakit._result import noted
-from ascakit.factorize import ASCAModel
-from ascakit.factorize.mixed.fitted import MixedModel
-from ascakit.inference.follow_up.contrasts import (
-    compared_factors,
-    estimate_contrasts,
-    label_position,
-)
-from ascakit.inference.follow_up.mixed_means import mixed_mean_intervals
-from ascakit.inference.follow_up.variable_fits import variable_fits
+from ascakit.factorize.effect_model import EffectModel, check_model
+from ascakit.inference.follow_up.anova import variable_fits
+from ascakit.inference.follow_up.contrasts import compared_factors, label_position
 
 
 def mean_intervals(
-    model: ASCAModel | MixedModel, term: str, variable: Hashable, *, confidence: float = 0.95
+    model: EffectModel, term: str, variable: Hashable, *, confidence: float = 0.95
 ) -> pd.DataFrame:
     """Give the marginal means of one variable, each with a t interval.
 
     Parameters
     ----------
-    model : ASCAModel, RMASCA or LiMMPCA
+    model : EffectModel
     term : str
         A fixed factor or an interaction. For a sum of terms, the levels are the combinations of
         all their factors.
@@ -59,15 +53,11 @@ def mean_intervals(
     >>> mean_intervals(model, "variety", model.variables[0]).shape
     (3, 5)
     """
-    if isinstance(model, MixedModel):
-        return mixed_mean_intervals(model, term, variable, confidence)
-    if not isinstance(model, ASCAModel):
-        raise TypeError(f"mean_intervals takes a model from asca, not a {type(model).__name__}.")
+    check_model("mean_intervals", model)
     confidence, design = check_share("confidence", confidence), model.design
     column = label_position(model.variables, variable, "variable")
     means, levels = design.mean_map(compared_factors(design, term))
-    fits = variable_fits(design, model.decomposition, np.array([column]))
-    found = estimate_contrasts(fits, levels, np.eye(len(levels)))[:, 0]
+    found = variable_fits(model, np.array([column])).estimate(levels, np.eye(len(levels)))[:, 0]
     table = pd.DataFrame(found.columns("mean", found.critical(confidence)), levels).drop(
         columns="t"
     )

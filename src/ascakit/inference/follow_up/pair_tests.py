@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,27 +11,25 @@ from ascakit._checks import as_names
 from ascakit._groups import combine, constant_within
 from ascakit._linalg import (
     RANK_TOLERANCE,
-    column_squares,
     complement,
     joined,
     row_squares,
     squared_norm,
 )
-from ascakit._progress import Progress, ProgressOption
-from ascakit._types import Bools, Floats, Ints
+from ascakit._progress import Progress
+from ascakit._types import Floats, Ints
 from ascakit.design import Design, Term, Units
 from ascakit.design.formula import quoted
 from ascakit.design.memo import once_per_design
 from ascakit.design.space import Space
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.estimates import estimable_in, rank_deficient
+from ascakit.factorize.partition import Partition
 from ascakit.inference.follow_up.pairs import Pairs
-from ascakit.inference.follow_up.variable_fits import ROUNDING
 from ascakit.inference.resampling.choice import Scheme, choose
-from ascakit.inference.resampling.corrections.scaling import is_scaled
+from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata, hypothesis_on
-from ascakit.inference.resampling.terms import Outcome, is_exchangeable, run_tests
+from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 
 # Of a squared length.
 _NEGLIGIBLE = 1e-14
@@ -188,15 +186,6 @@ def contrast_hypotheses(
     return [] if None in stated else [hypothesis for hypothesis in stated if hypothesis]
 
 
-@dataclass(frozen=True, eq=False)
-class _Plan:
-    """What the engine needs to test one pair."""
-
-    design: Design
-    data: Decomposition
-    schemes: list[Scheme]
-
-
 def _own_contrast(design: Design, contrast: Floats, own: Design, rows: Ints) -> Floats | None:
     """Estimate the same function of the fixed effects from a pair's own design, if it can be."""
     fixed = fixed_span(design)
@@ -205,23 +194,6 @@ def _own_contrast(design: Design, contrast: Floats, own: Design, rows: Ints) -> 
     free = complement(joined(random)) if random else np.eye(len(seen))
     solution = exact_solution(seen.T @ free, contrast @ fixed)
     return None if solution is None else free @ solution
-
-
-def _own_data(data: Decomposition, rows: Ints, space: Space, rounding: Floats) -> Decomposition:
-    values = data.space.row_basis[rows] @ data.coordinates
-    values += data.residuals[rows]
-    gaps: Bools | None = None
-    if data.gaps is not None and data.gaps[rows].any():
-        gaps = data.gaps[rows]
-    origin, outside = values[0].copy(), None
-    values -= origin
-    # Samples that were equal must stay so: rounding differs between cells, and would be an effect.
-    values[np.abs(values) <= rounding] = 0
-    if is_scaled(data):
-        every = data.values() if data.gaps is None else np.where(data.gaps, np.nan, data.values())
-        outside = np.delete(every, rows, axis=0) - origin
-    own = data.like(values, space, gaps)
-    return replace(own, scale_power=data.scale_power, rank_step=data.rank_step, outside=outside)
 
 
 def _schemes(
@@ -240,15 +212,20 @@ def _schemes_of_term(
     return _schemes(stated, method, strata, exchangeable)
 
 
+_Plan: TypeAlias = tuple[FitUnderTest, list[Scheme]]
+
+
 class _Planner:
     """Plans each pair's test. Pairs that are laid out alike share their design and schemes."""
 
-    def __init__(
-        self, design: Design, data: Decomposition, pairs: Pairs, method: str, blocks: Strata
-    ) -> None:
-        self.design, self.data, self.pairs, self.blocks = design, data, pairs, blocks
-        self.method = method
-        self._rounding = ROUNDING * np.sqrt(column_squares(data.coordinates))
+    def __init__(self, fit: FitUnderTest, pairs: Pairs, method: str, blocks: Strata) -> None:
+        self.fit, self.pairs, self.method, self.blocks, design = (
+            fit,
+            pairs,
+            method,
+            blocks,
+            fit.design,
+        )
         self._design_of = lru_cache(_REMEMBERED_LAYOUTS)(partial(design_of_pair, design))
         self._schemes_of_term = lru_cache(_REMEMBERED_LAYOUTS)(_schemes_of_term)
         # In this order, the layouts do not depend on the order in which samples were listed.
@@ -257,7 +234,7 @@ class _Planner:
         )
 
     def _on_own_samples(self, pair: int) -> _Plan | None:
-        design, pairs, rows = self.design, self.pairs, self.pairs.rows(pair)
+        design, pairs, rows = self.fit.design, self.pairs, self.pairs.rows(pair)
         rows = rows[np.lexsort(self._keys[:, rows])]
         layout = PairLayout.of(design, pairs, rows)
         own, name = self._design_of(layout), layout.name
@@ -266,9 +243,9 @@ class _Planner:
             or (contrast := _own_contrast(design, pairs.contrast(pair), own, rows)) is None
         ):
             return None
-        part = _own_data(self.data, rows, own.space, self._rounding)
+        part = self.fit.of_rows(rows, own)
         codes, names = combine([self.blocks.codes[rows]], len(rows)), self.blocks.names
-        exchangeable = is_exchangeable(part)
+        exchangeable = part.data.exchangeable
         along_term = squared_norm(contrast @ own.space.hypotheses[name]) / squared_norm(contrast)
         if along_term > 1 - 1e-12:
             schemes = self._schemes_of_term(
@@ -277,7 +254,7 @@ class _Planner:
         else:  # the means are taken at the weights and covariate values of all samples
             stated = contrast_hypotheses(own, (name,), contrast)
             schemes = _schemes(stated, self.method, Strata(codes, names), exchangeable)
-        return _Plan(own, part, schemes) if schemes else None
+        return (part, schemes) if schemes else None
 
     def plan(self, pair: int) -> _Plan:
         """Test a pair on its own samples if they suffice, so that others' noise cannot reach it.
@@ -286,16 +263,16 @@ class _Planner:
         The difference is then a contrast of the whole model.
         """
         if not self.pairs.estimable[pair]:
-            return _Plan(self.design, self.data, [])
-        own, data = self._on_own_samples(pair), self.data
+            return self.fit, []
+        own = self._on_own_samples(pair)
         named = self.method not in ("auto", "robust")
-        if own and (named or all(s.form or s.hypothesis.equal_leverages for s in own.schemes)):
+        if own and (named or all(s.form or s.hypothesis.equal_leverages for s in own[1])):
             return own
-        stated = contrast_hypotheses(self.design, self.pairs.factors, self.pairs.contrast(pair))
-        schemes = _schemes(stated, self.method, self.blocks, is_exchangeable(data))
+        stated = contrast_hypotheses(self.fit.design, self.pairs.factors, self.pairs.contrast(pair))
+        schemes = _schemes(stated, self.method, self.blocks, self.fit.data.exchangeable)
         if own and not (schemes and all(scheme.form for scheme in schemes)):
             return own
-        return _Plan(self.design, data, schemes)
+        return self.fit, schemes
 
 
 def _outcome_row(outcome: Outcome | None) -> dict[str, Any]:
@@ -319,35 +296,31 @@ def _outcome_row(outcome: Outcome | None) -> dict[str, Any]:
     }
 
 
-def pair_distances(design: Design, data: Decomposition, pairs: Pairs) -> tuple[Floats, Ints]:
+def pair_distances(design: Design, data: Partition, pairs: Pairs) -> tuple[Floats, Ints]:
     """Return the distance between each pair's means, and how many variables cannot add to it."""
     estimator = pairs.means.estimator
-    means, ends = estimator @ data.coordinates, zip(pairs.first, pairs.second, strict=True)
     squares, lacking = np.zeros(len(pairs)), np.zeros(len(pairs), dtype=np.intp)
+    deficient: list[int] = []
     for columns, fits, null in rank_deficient(design, data):
-        contrasts, means[:, columns] = pairs.differences.of(estimator), 0
+        contrasts = pairs.differences.of(estimator)
         known = estimable_in(contrasts, null)
         squares += row_squares(contrasts @ fits * known)
         lacking += (~known).sum(axis=1)
-    squares += [data.column_ss(means[[i]] - means[[j]]).sum() for i, j in ends]
+        deficient += columns.tolist()
+    for pair in range(len(pairs)):
+        squares[pair] += np.delete(data.variable_ss(pairs.contrast(pair)[:, None]), deficient).sum()
     estimable = pairs.estimable & (lacking < data.shape[1])
     return np.where(estimable, np.sqrt(np.maximum(squares, 0)), np.nan), lacking * estimable
 
 
 def permutation_tests(
-    design: Design,
-    data: Decomposition,
-    pairs: Pairs,
-    method: str,
-    blocks: Strata,
-    draws: tuple[int, int],
-    progress: ProgressOption,
+    fit: FitUnderTest, pairs: Pairs, method: str, blocks: Strata, resampling: Resampling
 ) -> pd.DataFrame:
-    """Tabulate ``p_value``, ``method`` and `DETAILS`. `draws` are a count and a seed."""
-    planner, rows, (count, seed) = _Planner(design, data, pairs, method, blocks), [], draws
-    with Progress(len(pairs), "Pairs", progress) as bar:
-        for plan in map(planner.plan, range(len(pairs))):
-            found = run_tests(plan.design, plan.data, plan.schemes, n_permutations=count, seed=seed)
-            rows.append(_outcome_row(next(iter(found.values()), None)))
+    """Tabulate each pair's ``p_value``, ``method`` and `DETAILS`."""
+    planner, rows = _Planner(fit, pairs, method, blocks), []
+    with Progress(len(pairs), "Pairs", resampling.progress) as bar:
+        for own, schemes in map(planner.plan, range(len(pairs))):
+            own.check_slopes(schemes)
+            rows.append(_outcome_row(next(iter(own.run(schemes, resampling.quiet).values()), None)))
             bar.advance()
     return pd.DataFrame(rows, columns=["p_value", "method", *DETAILS])

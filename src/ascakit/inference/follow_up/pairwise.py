@@ -8,24 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice, check_count, check_share, counted
+from ascakit._checks import check_choice, check_share, counted
 from ascakit._progress import Progress, ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Seed
-from ascakit.factorize import ASCAModel
+from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.inference.follow_up.adjustment import ADJUSTMENTS, adjusted
-from ascakit.inference.follow_up.anova import variable_position
+from ascakit.inference.follow_up.anova import variable_fits, variable_position
 from ascakit.inference.follow_up.component_pairs import ComponentPair, component_pairs
-from ascakit.inference.follow_up.contrasts import Estimates, estimate_contrasts
+from ascakit.inference.follow_up.contrasts import Estimates
 from ascakit.inference.follow_up.pair_tests import DETAILS, pair_distances, permutation_tests
 from ascakit.inference.follow_up.pairs import Pairs
 from ascakit.inference.follow_up.studentized_range import range_quantile, range_tail
-from ascakit.inference.follow_up.variable_fits import variable_fits
 from ascakit.inference.permanova import Permanova
 from ascakit.inference.resampling.choice import METHODS, read_blocks
 from ascakit.inference.resampling.corrections.scaling import SPREAD_CAUTION, WEIGHTED
-from ascakit.inference.resampling.draws import fixed_seed
-from ascakit.inference.resampling.engine import null_distributions, p_value
+from ascakit.inference.resampling.engine import Resampling, p_value
+from ascakit.inference.resampling.terms import FitUnderTest
 
 _CLASSICAL = {"lsd": "Least significant differences", "hsd": "Honest significant differences"}
 _METHODS = ("permutation", *_CLASSICAL, *METHODS)
@@ -100,13 +99,7 @@ class _Options:
     method: str
     adjust: str | None
     confidence: float
-    n_permutations: int
-    seed: int
-    progress: ProgressOption
-
-    @property
-    def draws(self) -> tuple[int, int]:
-        return self.n_permutations, self.seed
+    resampling: Resampling
 
     @property
     def adjustment(self) -> str:
@@ -117,16 +110,18 @@ _Found = tuple[dict[str, Any], str, tuple[str, ...]]
 
 
 def _permutation_tests(
-    model: ASCAModel | Permanova, pairs: Pairs, blocks: Any, options: _Options
+    model: EffectModel | Permanova, pairs: Pairs, blocks: Any, options: _Options
 ) -> pd.DataFrame:
-    strata = read_blocks(model.design, blocks)
-    if isinstance(model, ASCAModel):
-        model = model.tested
-    elif blocks is None:
-        strata = model.blocks
-    data, method = model.decomposition, options.method if options.method in METHODS else "auto"
+    strata, method = read_blocks(model.design, blocks), options.method
+    if isinstance(model, Permanova):
+        fit, strata = (
+            FitUnderTest(model.design, model.decomposition),
+            model.blocks if blocks is None else strata,
+        )
+    else:
+        fit = FitUnderTest.of(model)
     return permutation_tests(
-        model.design, data, pairs, method, strata, options.draws, options.progress
+        fit, pairs, method if method in METHODS else "auto", strata, options.resampling
     )
 
 
@@ -137,10 +132,11 @@ def _out_of_reach(floors: Floats, confidence: float, cure: str) -> Iterator[str]
 
 
 def _by_permutation(
-    model: ASCAModel | Permanova, pairs: Pairs, blocks: Any, options: _Options
+    model: EffectModel | Permanova, pairs: Pairs, blocks: Any, options: _Options
 ) -> _Found:
     tests = _permutation_tests(model, pairs, blocks, options)
-    distances, lacking = pair_distances(model.design, model.decomposition, pairs)
+    plain = model if isinstance(model, Permanova) else model.least_squares
+    distances, lacking = pair_distances(plain.design, plain.decomposition, pairs)
     p = tests["p_value"].mask(np.isnan(distances)).to_numpy()
     columns = {
         "distance": distances,
@@ -158,7 +154,7 @@ def _by_permutation(
         )
     if isinstance(model, Permanova):
         return columns, model.distances, tuple(notes)
-    return columns, counted(len(model.variables), "variable"), (*notes, *model.pipeline.test_notes)
+    return columns, counted(len(model.variables), "variable"), (*notes, *model.test_notes)
 
 
 def _tukey(found: Estimates, pairs: Pairs, confidence: float) -> tuple[Floats, Floats]:
@@ -172,11 +168,11 @@ def _tukey(found: Estimates, pairs: Pairs, confidence: float) -> tuple[Floats, F
     return np.maximum(p, found.p_value), critical
 
 
-def _on_variable(model: ASCAModel, pairs: Pairs, variable: Any, options: _Options) -> _Found:
+def _on_variable(model: EffectModel, pairs: Pairs, variable: Any, options: _Options) -> _Found:
     column = variable_position(model.variables, variable)
-    fits = variable_fits(model.design, model.decomposition, np.array([column]))
+    fits = variable_fits(model, np.array([column]))
     each_level = np.eye(len(pairs.levels))
-    found = estimate_contrasts(fits, pairs.levels, each_level, pairs.differences)[:, 0]
+    found = fits.estimate(pairs.levels, each_level, pairs.differences)[:, 0]
     p, share = found.p_value, f"{100 * options.confidence:g}%"
     if options.method == "hsd":
         p_adjusted, critical = _tukey(found, pairs, options.confidence)
@@ -195,7 +191,7 @@ def _critical(null: Floats, level: float) -> float:
     return float(np.sort(null)[-allowed]) if allowed else np.inf
 
 
-def _floor_for_unequal_noise(model: ASCAModel, pairs: Pairs, options: _Options) -> Floats:
+def _floor_for_unequal_noise(model: EffectModel, pairs: Pairs, options: _Options) -> Floats:
     """Return the permutation test's p-values, but zero where it ran out of arrangements.
 
     With many variables, a noisier level draws the component to itself, which rotations miss.
@@ -205,31 +201,36 @@ def _floor_for_unequal_noise(model: ASCAModel, pairs: Pairs, options: _Options) 
     return tests["p_value"].mask(exhausted, 0).to_numpy(dtype=float)
 
 
-def _rotation_tests(tests: Iterator[ComponentPair], level: float) -> Iterator[list[float]]:
+def _rotation_tests(
+    tests: Iterator[ComponentPair], level: float, resampling: Resampling
+) -> Iterator[list[float]]:
     """Yield each pair's difference, standard error, df, p-value and critical t, a few at a time."""
     while some := list(islice(tests, _PAIRS_AT_ONCE)):
-        for test, null in zip(some, null_distributions([t.trial for t in some]), strict=True):
+        for test, null in zip(some, resampling.run([t.trial for t in some]), strict=True):
             p = float(p_value(test.trial.observed, null))
             yield [test.difference, test.standard_error, test.df, p, _critical(null, level)]
 
 
 def _on_component(
-    model: ASCAModel, term: str, pairs: Pairs, choice: Any, options: _Options
+    model: EffectModel, term: str, pairs: Pairs, choice: Any, options: _Options
 ) -> _Found:
-    tests, name = component_pairs(model, term, pairs, choice, options.draws)
+    tests, name = component_pairs(model, term, pairs, choice, options.resampling)
     together = options.method == "hsd"
     adjust = "bonferroni" if together else options.adjust
     level = (1 - options.confidence) / (len(pairs) if together else 1)
-    least = 1 / (options.n_permutations + 1)
-    if together and len(pairs) > options.n_permutations:
+    count = options.resampling.n_permutations
+    least = 1 / (count + 1)
+    if together and len(pairs) > count:
         raise ValueError(
-            f"With {len(pairs):,} pairs and {counted(options.n_permutations, 'rotation')}, every "
+            f"With {len(pairs):,} pairs and {counted(count, 'rotation')}, every "
             "adjusted p-value on a component would be 1. Use variable= in place of component=, "
             f"or n_permutations={int(np.ceil(1 / level))}."
         )
     rows, tested = np.full((len(pairs), 5), np.nan), np.flatnonzero(pairs.estimable)
-    with Progress(len(tested), "Pairs", options.progress) as bar:
-        for pair, row in zip(tested, _rotation_tests(tests, level), strict=True):
+    with Progress(len(tested), "Pairs", options.resampling.progress) as bar:
+        for pair, row in zip(
+            tested, _rotation_tests(tests, level, options.resampling.quiet), strict=True
+        ):
             rows[pair] = row
             bar.advance()
     *estimates, p, critical = rows.T
@@ -244,7 +245,7 @@ def _on_component(
         "p_minimum": floors,
     }
     notes = (
-        f"t is judged against {options.n_permutations:,} rotations that refit the component, "
+        f"t is judged against {count:,} rotations that refit the component, "
         "and no p-value is below the permutation test's unless that is at its minimum. "
         "low and high are the difference, less and plus the least significant one.",
         "Both allow for all pairs, by Bonferroni's method." if together else options.adjustment,
@@ -254,7 +255,7 @@ def _on_component(
 
 
 def _check_combination(
-    method: str, given: dict[str, Any], adjust: Any, model: ASCAModel | Permanova
+    method: str, given: dict[str, Any], adjust: Any, model: EffectModel | Permanova
 ) -> None:
     named = [name for name in ("variable", "component") if given[name] is not None]
     if isinstance(model, Permanova):
@@ -281,7 +282,7 @@ def _check_combination(
 
 
 def pairwise(
-    model: ASCAModel | Permanova,
+    model: EffectModel | Permanova,
     term: str,
     by: str | Sequence[str] | None = None,
     method: str = "permutation",
@@ -299,9 +300,9 @@ def pairwise(
 
     Parameters
     ----------
-    model : ASCAModel or Permanova
-        A fit from :func:`ascakit.asca`, or a result of :func:`ascakit.permanova`, whose blocks are
-        then the default.
+    model : EffectModel or Permanova
+        The blocks of a result of :func:`ascakit.permanova` are the default. A mixed model's LSD and
+        HSD are those of each variable's own fit, and its permutation tests are by least squares.
     term : str
         A fixed factor, or an interaction, whose cells are then compared.
     by : str or sequence of str, optional
@@ -354,25 +355,22 @@ def pairwise(
     >>> table[["diet", "level_1", "level_2"]].shape
     (5, 3)
     """
-    if not isinstance(model, ASCAModel | Permanova):
-        raise TypeError(
-            f"pairwise takes a model from asca or a PERMANOVA, not a {type(model).__name__}."
-        )
+    if not isinstance(model, Permanova):
+        check_model("pairwise", model)
     check_choice("method", method, _METHODS)
     check_choice("adjust", adjust, ADJUSTMENTS)
-    check_choice("progress", progress, ("auto", True, False))
     given = {"variable": variable, "component": component, "blocks": blocks}
     _check_combination(method, given, adjust, model)
     level = check_share("confidence", confidence)
-    count = check_count("n_permutations", n_permutations)
-    options = _Options(method, adjust, level, count, fixed_seed(rng), progress)
-    pairs, name = Pairs.of(model.design, term, by), " + ".join(model.design.resolve(term))
-    centrings = model.pipeline.centrings if isinstance(model, ASCAModel) else ()
-    if name in {step.term(model.design) for step in centrings}:
-        raise ValueError(
-            f"The data were centred within {name!r}, which leaves its levels nothing to differ in. "
-            "Fit it as a term of the formula instead."
-        )
+    options = _Options(method, adjust, level, Resampling.of(n_permutations, rng, progress))
+    design, untestable = model.design, {}
+    if isinstance(model, EffectModel):
+        design = design if method in _CLASSICAL else model.least_squares.design
+        # Groups with equal baselines can still differ within each time.
+        untestable = {} if by and not model.pipeline.centrings else model._untestable
+    pairs, name = Pairs.of(design, term, by), " + ".join(design.resolve(term))
+    if name in untestable:
+        raise ValueError(untestable[name])
     if method not in _CLASSICAL or isinstance(model, Permanova):
         columns, on, notes = _by_permutation(model, pairs, blocks, options)
     elif component is None:
@@ -389,7 +387,7 @@ def pairwise(
             "of units replicates them. Add replicates, or leave the highest interaction out of the "
             "formula."
         )
-    seed = options.seed if "p_minimum" in columns else None
+    seed = options.resampling.seed if "p_minimum" in columns else None
     return Pairwise(
         table, name, method, pairs.by, on, level, seed, notes, _reading=model.design.reading
     )

@@ -2,20 +2,20 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import AS_FIXED, check_count, check_share, counted, listing
+from ascakit._checks import AS_FIXED, check_share, counted, listing
 from ascakit._groups import combine
 from ascakit._linalg import column_squares
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Bools, Floats, Ints, Seed
-from ascakit.factorize import ASCAModel
 from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.inference.follow_up.vasca_null import (
     RESCALED,
     TopSetNull,
@@ -26,10 +26,10 @@ from ascakit.inference.follow_up.vasca_null import (
 )
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.corrections.ties import rounding_variances, tie_tolerance
-from ascakit.inference.resampling.draws import Arrangements, fixed_seed
-from ascakit.inference.resampling.engine import null_distributions, p_value, smallest_p_value
+from ascakit.inference.resampling.draws import Arrangements
+from ascakit.inference.resampling.engine import NullDistribution, Resampling, p_value
 from ascakit.inference.resampling.reduction import unit_means
-from ascakit.inference.resampling.terms import plan_tests_of, run_tests
+from ascakit.inference.resampling.terms import FitUnderTest
 
 _ROUNDING = 1e-24
 # With fewer arrangements, p-values are too coarse to split alpha between several tests.
@@ -104,33 +104,31 @@ class VASCA(Result):
         yield f"{self.scheme}. Repeat with rng={self.seed}."
 
 
-def _plan(model: ASCAModel, term: str) -> Scheme:
-    if not isinstance(model, ASCAModel):
-        raise TypeError(f"vasca takes a model from asca, not a {type(model).__name__}.")
-    name = model.design.term(term).name
-    if model.decomposition.gaps is not None:
+def _plan(fit: FitUnderTest, term: str) -> Scheme:
+    name = fit.design.term(term).name
+    if fit.data.gaps is not None:
         raise ValueError(
             "vasca cannot rank variables whose gaps were imputed: filled values would count as "
             "evidence. Fit the complete variables alone, or use anova(model), which tests each "
             "variable on its observed samples."
         )
-    scheme, *others = plan_tests_of(model.design, model.tested.decomposition, "auto", name)
+    scheme, *others = fit.plan("auto", name)
     if others:
         raise ValueError(
             f"{name!r} is replicated over crossed random terms "
-            f"({listing(model.design.error_terms[name].units)}), so single variables have no "
+            f"({listing(fit.design.error_terms[name].units)}), so single variables have no "
             f"exchangeable units. Use anova(model), or make a random factor fixed: {AS_FIXED}."
         )
     return scheme
 
 
-def _standardised(model: ASCAModel, scheme: Scheme) -> tuple[Floats, Floats, Floats]:
+def _standardised(data: Decomposition, scheme: Scheme) -> tuple[Floats, Floats, Floats]:
     """Return what the other terms leave of the units, in columns of length 1, and the factors.
 
     The third result is the units' own values.
     """
-    hypothesis, data = scheme.hypothesis, model.decomposition
-    units = unit_means(data, hypothesis.units).within(hypothesis.space).data
+    hypothesis = scheme.hypothesis
+    units = unit_means(data, hypothesis.units).within(hypothesis.space).data.table
     values = units.keeping(hypothesis.basis)
     squares = column_squares(values)
     varies = squares > _ROUNDING * (squares + column_squares(data.coordinates))
@@ -143,17 +141,11 @@ class _Ranking:
     """The variables in order of strength, and the test of any set of them."""
 
     def __init__(
-        self,
-        model: ASCAModel,
-        scheme: Scheme,
-        alpha: float,
-        wanted: int,
-        seed: int,
-        progress: ProgressOption,
+        self, fit: FitUnderTest, scheme: Scheme, alpha: float, resampling: Resampling
     ) -> None:
-        self.model, self.scheme, self.wanted, self.seed = model, scheme, wanted, seed
+        self.fit, self.scheme, self.resampling = fit, scheme, resampling
         hypothesis, (strata, self.reaches) = scheme.hypothesis, shuffles_of(scheme, alpha)
-        values, self.factors, measured = _standardised(model, scheme)
+        values, self.factors, measured = _standardised(fit.data.table, scheme)
         # Shuffles keep ties, and rotations do not.
         least = rounding_variances(measured) * self.factors**2 if strata is None else 0
         self.shares = observed_shares(hypothesis, values, least)
@@ -170,8 +162,10 @@ class _Ranking:
         # Over large sets, a slight bias of the draws would add up; the term's own test has none.
         self.sizes = 2 ** np.arange(self.varying.bit_length() // 2 if self.pools else 1)
         tied = tied_by_level(measured, hypothesis.levels[hypothesis.term.name])
-        trials = top_set_trials(hypothesis, strata, values, tied, self.sizes, wanted, seed)
-        drawn = null_distributions(list(trials.values()), progress=progress)
+        trials = top_set_trials(
+            hypothesis, strata, values, tied, self.sizes, resampling.n_permutations, resampling.seed
+        )
+        drawn = resampling.run(list(trials.values()))
         self.nulls = {
             kind: TopSetNull(null[:, :-1], null[:, -1], trial.draws.exact)
             for (kind, trial), null in zip(trials.items(), drawn, strict=True)
@@ -179,16 +173,10 @@ class _Ranking:
 
     def _own_test(self, columns: Ints, factors: Floats | None = None) -> float:
         """Test some variables as they were fitted, or multiplied by factors."""
-        design, part = self.model.design, self.model.decomposition.columns(columns)
+        part = self.fit.data.table.columns(columns)
         if factors is not None:
-            part.residuals[:] *= factors
-            ranks = None if part.rank_step is None else part.rank_step * factors
-            part = Decomposition(
-                part.space, part.coordinates * factors, part.residuals, rank_step=ranks
-            )
-        outcomes = run_tests(
-            design, part, [self.scheme], n_permutations=self.wanted, seed=self.seed
-        )
+            part = part.rescaled(factors)
+        outcomes = replace(self.fit, data=part).run([self.scheme], self.resampling.quiet)
         return outcomes[self.scheme.hypothesis.term.name].p_value
 
     def _tests_of_all(self, rest: Ints) -> Iterator[float]:
@@ -219,10 +207,13 @@ class _Ranking:
     def p_minimum(self) -> float:
         """The smallest p-value that the draws allow."""
         if self.reaches and not self.pools:
-            return max(smallest_p_value(n.sums[:, 0], exact=n.exact) for n in self.nulls.values())
-        return (1 + self.reaches) / (self.wanted + 1)
+            return max(
+                NullDistribution(np.nan, n.sums[:, 0], n.exact).p_minimum
+                for n in self.nulls.values()
+            )
+        return (1 + self.reaches) / (self.resampling.n_permutations + 1)
 
-    def table(self, count: int) -> pd.DataFrame:
+    def table(self, variables: pd.Index, count: int) -> pd.DataFrame:
         """Tabulate the variables, of which the first `count` are selected."""
         hypothesis, shares = self.scheme.hypothesis, self.shares[self.order]
         with np.errstate(divide="ignore"):
@@ -230,7 +221,7 @@ class _Ranking:
         rank = np.arange(1, len(f) + 1)
         alone = np.max([null.familywise(shares) for null in self.nulls.values()], axis=0)
         columns = {"rank": rank, "f": f, "p_familywise": alone, "selected": rank <= count}
-        return pd.DataFrame(columns, self.model.variables[self.order])
+        return pd.DataFrame(columns, variables[self.order])
 
     def __str__(self) -> str:
         counts = (
@@ -248,7 +239,7 @@ def _first_true(holds: Callable[[int], bool], most: int) -> int:
 
 
 def vasca(
-    model: ASCAModel,
+    model: EffectModel,
     term: str,
     alpha: float = 0.05,
     *,
@@ -263,8 +254,8 @@ def vasca(
 
     Parameters
     ----------
-    model : ASCAModel
-        A fit from :func:`ascakit.asca`.
+    model : EffectModel
+        A fit to complete data. A mixed model is tested by least squares.
     term : str
     alpha : float
         The chance of selecting more variables than really respond, and so of selecting any
@@ -304,15 +295,17 @@ def vasca(
     >>> ak.vasca(ak.asca(responses, "A", data.design), "A", rng=0).selected
     ['y7']
     """
-    scheme, alpha, seed = _plan(model, term), check_share("alpha", alpha), fixed_seed(rng)
-    wanted = check_count("n_permutations", n_permutations, least=int(np.ceil(2 / alpha)))
-    ranking = _Ranking(model.tested, scheme, alpha, wanted, seed, progress)
+    check_model("vasca", model)
+    fit, alpha = FitUnderTest.of(model), check_share("alpha", alpha)
+    scheme = _plan(fit, term)
+    resampling = Resampling.of(n_permutations, rng, progress, least=int(np.ceil(2 / alpha)))
+    ranking = _Ranking(fit, scheme, alpha, resampling)
     p_without = cache(ranking.p_without)
     count = _first_true(lambda removed: p_without(removed) > alpha, ranking.varying)
     p_rest = p_without(count) if count < len(ranking.order) else np.nan
-    name, table = scheme.hypothesis.term.name, ranking.table(count)
+    name, table = scheme.hypothesis.term.name, ranking.table(model.variables, count)
     described = f"{ranking}"
-    if ranking.reaches and ranking.chance_together > 1 / wanted:
+    if ranking.reaches and ranking.chance_together > 1 / resampling.n_permutations:
         odds = round(1 / ranking.chance_together)
         described += (
             f"; about one shuffle in {odds:,} keeps a level together, a floor for its markers"
@@ -328,7 +321,7 @@ def vasca(
         p_without(0),
         p_rest,
         described,
-        seed,
+        resampling.seed,
         ranking.p_minimum,
         _reading=model.design.reading,
     )

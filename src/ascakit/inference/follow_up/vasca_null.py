@@ -16,7 +16,7 @@ from ascakit._types import Bools, Floats, Ints
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.draws import Arrangements, Bootstraps, Draws, Permutations, Signs
-from ascakit.inference.resampling.engine import Trial, p_value
+from ascakit.inference.resampling.engine import Trial, min_p, p_value
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 from ascakit.inference.resampling.rotation import Rotations
 
@@ -345,14 +345,7 @@ class TopSetNull:
 
     def p_value(self, observed: Floats) -> float:
         """Test the most surprising size of set against each draw's own most surprising one."""
-        every = np.vstack([observed, self.sums])
-        rivals = np.sort(self.sums if self.exact else every, axis=0)
-        beaten = [
-            np.searchsorted(ordered, column - _TIE)
-            for ordered, column in zip(rivals.T, every.T, strict=True)
-        ]
-        best = np.max(beaten, axis=0).astype(float)
-        return float(p_value(best[0], best[1:], exact=self.exact))
+        return float(min_p(observed, self.sums, exact=self.exact, tie=_TIE).min())
 
     def familywise(self, shares: Floats) -> Floats:
         """Test each variable against the draws' largest statistic."""

@@ -14,7 +14,8 @@ from ascakit.inference.planning.populations import Population
 from ascakit.inference.planning.resizing import resized
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.draws import fixed_seed
-from ascakit.inference.resampling.terms import plan_tests, run_tests
+from ascakit.inference.resampling.engine import Resampling
+from ascakit.inference.resampling.terms import FitUnderTest, plan_tests
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +44,8 @@ class Point:
             * self.population.draw(self.design, self.rows, term, rng)
             for term in self.population.sizes
         )
-        data = asca(values, self.design, scale=self.scale).tested.decomposition
-        outcomes = run_tests(
-            self.design,
-            data,
-            self.schemes,
-            n_permutations=self.n_permutations,
-            seed=fixed_seed(rng),
-        )
+        fit = FitUnderTest.of(asca(values, self.design, scale=self.scale))
+        outcomes = fit.run(self.schemes, Resampling(self.n_permutations, fixed_seed(rng)))
         return [outcomes[term].p_value for term in self.methods]
 
 

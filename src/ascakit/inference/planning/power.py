@@ -18,7 +18,7 @@ from ascakit._types import Floats, Seed
 from ascakit.datasets import simulation
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize import ASCAModel
+from ascakit.factorize.effect_model import EffectModel
 from ascakit.inference.planning.experiments import Point, experiment, plan_point
 from ascakit.inference.planning.populations import Pilot, Population, Stated
 from ascakit.inference.planning.resizing import replicated_unit
@@ -159,14 +159,19 @@ def _source(
     formula: Any, design: Any, scale: Any, stated: dict[str, Any], options: dict[str, Any]
 ) -> tuple[Design, Population, Any]:
     """Return the design to resize, what its data are drawn from, and how they are scaled."""
-    if not isinstance(formula, ASCAModel):
+    if not isinstance(formula, EffectModel):
         table = simulation.factorial(design, 3) if simulation.counts_levels(design) else design
         base = simulation.read_design(formula, table, options)
         return base, _stated(base, **stated), scale
     given = stated | options | {"design": design, "scale": scale}
     if extra := [name for name, value in given.items() if value is not None]:
         raise TypeError(f"A pilot's model settles {listing(extra)}. Leave that out.")
-    pilot = formula.tested
+    if formula._hidden_slopes:
+        raise ValueError(
+            "A simulation of this pilot would lack its random slopes, and overstate the power. If "
+            "a slope is of one numeric column, name that in covariates= and fit again."
+        )
+    pilot = formula.least_squares.tested
     # The pilot's data are scaled already. Only autoscaling can be repeated without harm.
     autoscaled = np.all(pilot.decomposition.scale_power == 1)
     return pilot.design, Pilot.of(pilot), "auto" if autoscaled else None
@@ -178,7 +183,7 @@ def _default_terms(design: Design, population: Population) -> list[str]:
 
 
 def power_curve(
-    formula: str | Design | ASCAModel,
+    formula: str | Design | EffectModel,
     design: Any = None,
     *,
     effects: Mapping[str, float] | None = None,
@@ -204,7 +209,7 @@ def power_curve(
 
     Parameters
     ----------
-    formula : str, Design or ASCAModel
+    formula : str, Design or EffectModel
         The planned model, or a pilot's fit, which brings its design, effects and noise.
     design : DataFrame or mapping
         A table of samples, or each factor's number of levels for a full factorial.
@@ -275,7 +280,9 @@ def power_curve(
     }
     base, population, scale = _source(formula, design, scale, stated, options)
     unit = RESIDUALS if counts == [None] else replicated_unit(base, unit)
-    tested = _default_terms(base, population) if terms is None else as_names(terms)
+    untestable = formula._untestable if isinstance(formula, EffectModel) else {}
+    default = [name for name in _default_terms(base, population) if name not in untestable]
+    tested = default if terms is None else as_names(terms)
     exchangeable = not scale or population.n_variables == 1
     plans = {count: plan_point(base, unit, count, method, tested, exchangeable) for count in counts}
     points = [

@@ -14,7 +14,6 @@ import numpy as np
 from ascakit._linalg import squared_norm
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.streamed import RowBlocks
 from ascakit.inference.resampling.level_sums import level_adder
 
 # A multiply-add in a sparse product costs about as much as this many in a dense one.
@@ -136,7 +135,7 @@ class TallInParts:
     def scatter(self, basis: CellBasis, permutations: Ints) -> Floats:
         """Return ``V' Y* Y*' V`` for the basis V and each shuffled Y*."""
         data = self.data
-        if isinstance(data, RowBlocks) or not basis.adds_cells:
+        if data.rows_are_stored or not basis.adds_cells:
             cells = basis.moved_cells(permutations, np.min_scalar_type(len(basis.columns)))
             task = data.kept_rows(
                 self.subspace, lambda rows: partial(_block_times, basis.columns, cells[rows])
@@ -171,14 +170,3 @@ class Gram:
 
 
 Compressed: TypeAlias = Tall | TallInParts | Gram
-
-
-def gram_keeping(data: Decomposition, subspace: Floats) -> Floats:
-    """Return the inner products of the residuals plus the fit within an orthonormal subspace.
-
-    The rest of the fit is left out before anything is squared, so it may be of any size.
-    """
-    rows, kept = data.space.row_basis @ subspace, subspace.T @ data.coordinates
-    half = rows @ (data.with_residuals(subspace) + 0.5 * data.products(kept, kept) @ rows.T)
-    gram: Floats = data.residual_gram + half + half.T
-    return gram

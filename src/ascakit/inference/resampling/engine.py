@@ -1,21 +1,74 @@
-"""The one resampling loop, and the one p-value."""
+"""The one resampling loop, and the p-values of its draws."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from ascakit._checks import check_choice, check_count
 from ascakit._progress import Progress, ProgressOption
-from ascakit._types import Floats
-from ascakit.inference.resampling.draws import Draws
+from ascakit._types import Floats, Seed
+from ascakit.inference.resampling.draws import Draws, fixed_seed
 
 _TIE = 1e-11
 _CACHED_ENTRIES = 1 << 18
 _MOST_ENTRIES = 1 << 22
 _EFFICIENT_COLUMNS = 256
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """How many draws to make, from which seed, and how to show their progress."""
+
+    n_permutations: int
+    seed: int
+    progress: ProgressOption = False
+    batch: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        n_permutations: int,
+        rng: Seed,
+        progress: ProgressOption,
+        batch: int | None = None,
+        least: int = 1,
+    ) -> Self:
+        """Read the arguments of a public call, which needs at least `least` draws."""
+        check_choice("progress", progress, ("auto", True, False))
+        size = None if batch is None else check_count("batch", batch)
+        return cls(
+            check_count("n_permutations", n_permutations, least), fixed_seed(rng), progress, size
+        )
+
+    @property
+    def quiet(self) -> Self:
+        """The same without a progress bar, for a test that is one of many."""
+        return replace(self, progress=False)
+
+    def run(self, trials: "Sequence[Trial]") -> list[Floats]:
+        """Compute each trial's statistic for all of its draws."""
+        sharing: dict[Hashable, list[Trial]] = defaultdict(list)
+        for trial in trials:
+            sharing[trial.draws.key].append(trial)
+        parts: dict[Trial, list[Floats]] = {trial: [] for trial in trials}
+        with Progress(
+            sum(trial.draws.count for trial in trials), "Null draws", self.progress
+        ) as bar:
+            for group in sharing.values():
+                batches = group[0].draws.batches(self.batch or min(trial.batch for trial in group))
+                for statistics in map(partial(_statistics, group), batches):
+                    for trial, null in zip(group, statistics, strict=True):
+                        parts[trial].append(null)
+                        bar.advance(len(null))
+        return [np.concatenate(parts[trial]) for trial in trials]
+
+    def test(self, trial: "Trial") -> "NullDistribution":
+        """Run a single trial."""
+        return NullDistribution(trial.observed, self.run([trial])[0], trial.draws.exact)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,36 +108,6 @@ def _statistics(trials: Sequence[Trial], draws: Any) -> list[Floats]:
     return [trial.statistic(moments[trial.moments]) for trial in trials]
 
 
-def null_distributions(
-    trials: Sequence[Trial], *, batch: int | None = None, progress: ProgressOption = False
-) -> list[Floats]:
-    """Compute each trial's statistic for all of its draws."""
-    sharing: dict[Hashable, list[Trial]] = defaultdict(list)
-    for trial in trials:
-        sharing[trial.draws.key].append(trial)
-    parts: dict[Trial, list[Floats]] = {trial: [] for trial in trials}
-    with Progress(sum(trial.draws.count for trial in trials), "Null draws", progress) as bar:
-        for group in sharing.values():
-            batches = group[0].draws.batches(batch or min(trial.batch for trial in group))
-            for found in map(partial(_statistics, group), batches):
-                for trial, null in zip(group, found, strict=True):
-                    parts[trial].append(null)
-                    bar.advance(len(null))
-    return [np.concatenate(parts[trial]) for trial in trials]
-
-
-def smallest_p_value(null: Floats, *, exact: bool = False) -> float:
-    """Return the floor of the p-value: no data could give less with these draws."""
-    return float(p_value(null.max(), null, exact=True)) if exact else 1 / (len(null) + 1)
-
-
-def floor_remark(p: float, null: Floats, *, exact: bool = False) -> str:
-    """Return what to write after a p-value that is at its floor, and nothing after any other."""
-    if not p <= smallest_p_value(null, exact=exact):
-        return ""
-    return f", the smallest possible with {'these samples' if exact else f'{len(null):,} draws'}"
-
-
 def p_value(observed: float | Floats, null: Floats, *, exact: bool = False) -> Floats:
     """Return the share of draws, along the first axis, that reach the observed statistic.
 
@@ -96,3 +119,55 @@ def p_value(observed: float | Floats, null: Floats, *, exact: bool = False) -> F
     threshold = observed * (1 - _TIE * np.sign(observed))
     added = 0 if exact else 1
     return np.asarray(((null >= threshold).sum(axis=0) + added) / (len(null) + added))
+
+
+@dataclass(frozen=True, eq=False)
+class NullDistribution:
+    """A statistic of the data and of each null draw. `exact` draws are all that there are."""
+
+    observed: float
+    null: Floats
+    exact: bool
+
+    @property
+    def p_value(self) -> float:
+        """The probability, with no effect, of a statistic at least as large."""
+        return float(p_value(self.observed, self.null, exact=self.exact))
+
+    @property
+    def p_minimum(self) -> float:
+        """The floor of the p-value: no data could give less with these draws."""
+        if self.exact:
+            return float(p_value(self.null.max(), self.null, exact=True))
+        return 1 / (len(self.null) + 1)
+
+    @property
+    def at_minimum(self) -> bool:
+        """Whether the p-value is at its floor."""
+        return self.p_value <= self.p_minimum
+
+    def floor_remark(self, p: float | None = None) -> str:
+        """Return what to write after the p-value, or after `p`, if that is at the floor."""
+        if not (self.p_value if p is None else p) <= self.p_minimum:
+            return ""
+        limit = "these samples" if self.exact else f"{len(self.null):,} draws"
+        return f", the smallest possible with {limit}"
+
+    @property
+    def p_text(self) -> str:
+        """The p-value in words, which say if it is at its floor."""
+        return f"p = {self.p_value:.3g}{self.floor_remark()}"
+
+
+def min_p(observed: Floats, null: Floats, *, exact: bool, tie: float = 0) -> Floats:
+    """Adjust for trying several statistics, the columns of `null` (Westfall & Young 1993).
+
+    Each draw gets a p-value for every statistic. An observed p-value is then compared with each
+    draw's smallest. Values within `tie` of each other are equal.
+    """
+    every = np.vstack([observed, null])
+    rivals = np.sort(null if exact else every, axis=0)
+    columns = zip(rivals.T, every.T, strict=True)
+    beaten = np.column_stack([np.searchsorted(ordered, own - tie) for ordered, own in columns])
+    best = beaten.max(axis=1, keepdims=True).astype(float)
+    return p_value(beaten[0].astype(float), best[1:] if exact else best, exact=True)

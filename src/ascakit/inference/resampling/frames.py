@@ -9,7 +9,6 @@ import numpy as np
 from ascakit._groups import constant_within
 from ascakit._linalg import complement, extension, joined, squared_norm
 from ascakit._types import Floats, Ints
-from ascakit.factorize.streamed import RowBlocks
 from ascakit.inference.resampling.compression import CellBasis, Gram, Tall, sums_cells
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 from ascakit.inference.resampling.level_sums import squares_by_pairs, squares_of_rows
@@ -70,7 +69,7 @@ class Frame:
             data = Gram(units.gram(kept))
             squares = squares_by_pairs(data.products, self.level)
         else:
-            data = Tall(units.data.keeping(kept))
+            data = Tall(units.data.table.keeping(kept))
             squares = squares_of_rows(data.values, self.level)
         between = np.eye(self.width - 1) - self.weights(self.within)[:-1, :-1]
 
@@ -91,7 +90,7 @@ def frame_of(hypothesis: Hypothesis, strata: Strata, units: UnitData) -> Frame:
     if (
         width < _LEAST_POOLED
         or space.n_rows * width < _LEAST_ENTRIES
-        or isinstance(units.data, RowBlocks)
+        or units.data.rows_are_stored
         or (sums_cells(space.n_rows, len(space.counts)) and not units.uses_gram)
     ):
         return plain

@@ -23,6 +23,8 @@ class TermProblem:
         The share of the term's sum of squares that the corrections have left in `units`.
     least_product_sd : float
         With tied values, a lower bound for the SD of the product of two units' errors.
+    n_variables : int
+        With tied values, over how many variables that product is summed.
     corrections : tuple of str
         The names of those that were applied.
     """
@@ -33,6 +35,7 @@ class TermProblem:
     se_factor: float = 1.0
     effect_share: float = 1.0
     least_product_sd: float = 0.0
+    n_variables: int = 0
     corrections: tuple[str, ...] = ()
 
     @property

@@ -5,24 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ascakit._checks import check_count, listing
+from ascakit._checks import listing
 from ascakit._interrupts import interruptibly
 from ascakit._linalg import compressed, orthonormal_frames, without
-from ascakit._progress import ProgressOption
-from ascakit._types import Floats, Seed
+from ascakit._types import Floats
 from ascakit.factorize import ASCAModel
-from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.resampling.draws import Arrangements, Draws, Permutations, fixed_seed
-from ascakit.inference.resampling.engine import Trial, floor_remark, null_distributions
+from ascakit.factorize.decomposition import InMemory
+from ascakit.inference.resampling.draws import Arrangements, Draws, Permutations
+from ascakit.inference.resampling.engine import NullDistribution, Resampling, Trial
 from ascakit.inference.resampling.hypothesis import Hypothesis, hypothesis_on
 from ascakit.inference.resampling.rotation import Rotations
+from ascakit.inference.resampling.terms import FitUnderTest
 
 _ENOUGH_ARRANGEMENTS = 200
 
 
 @dataclass(frozen=True, eq=False)
 class Redrawn:
-    """Some figures of the data, and of each null draw along the first axis of `null`."""
+    """Some statistics of the data, and of each null draw along the first axis of `null`."""
 
     observed: Floats
     null: Floats
@@ -31,7 +31,8 @@ class Redrawn:
 
     def described(self, p: float) -> str:
         """Say how the draws were made, and whether this p-value is at their floor."""
-        floor = floor_remark(p, self.null.reshape(len(self.null), -1).max(axis=1), exact=self.exact)
+        largest = self.null.reshape(len(self.null), -1).max(axis=1)
+        floor = NullDistribution(np.nan, largest, self.exact).floor_remark(p)
         return self.scheme + (f" (p = {p:.3g}{floor})" if floor else "")
 
 
@@ -65,19 +66,17 @@ def _changes(
 def redraw(
     model: ASCAModel,
     term: str,
-    figures: Callable[[Floats], Floats],
-    n_permutations: int,
-    rng: Seed,
-    progress: ProgressOption,
+    statistics: Callable[[Floats], Floats],
+    resampling: Resampling,
 ) -> Redrawn:
-    """Compute figures of the data, and of data sets in which a term has no effect.
+    """Compute statistics of the data, and of data sets in which a term has no effect.
 
-    `figures` takes a stack of tables, and may depend only on the inner products of their rows.
+    `statistics` takes a stack of tables, and may depend only on the inner products of their rows.
     The term's exchangeable units are permuted within the levels of the other terms where that is
     exact. Otherwise their residuals from the other terms are rotated, which is exact for any
     statistic under normal noise (Langsrud 2005). Either way the other effects stay in the data.
     """
-    wanted, design = check_count("n_permutations", n_permutations), model.design
+    fit, design = FitUnderTest.of(model), model.design
     model.responses.refuse_gaps(
         "Filled values carry the effect that is tested. Drop those variables, or use "
         "permutation_test(model), which allows for them."
@@ -90,19 +89,19 @@ def redraw(
             f"This test needs one error term with degrees of freedom, and {found.name!r} has "
             f"{listing(errors) or 'none'}. Use permutation_test(model), or simplify the formula."
         )
-    values, units = compressed(model.tested.decomposition.values()), hypothesis.units
+    values, units = compressed(fit.data.table.values()), hypothesis.units
     means = values
     if units.means is not None:
-        means = units.means @ Decomposition.of(values.copy(), design.space).coordinates
+        means = units.means @ InMemory.of(values.copy(), design.space).coordinates
         if design.terms[units.name].covariates:
             raise ValueError(
                 f"{found.name!r} is tested against random slopes. Use permutation_test(model)."
             )
-    draws, change, words = _changes(hypothesis, means, wanted, fixed_seed(rng))
+    draws, change, words = _changes(hypothesis, means, resampling.n_permutations, resampling.seed)
 
     def analysed(batch: np.ndarray) -> Floats:
-        return figures(values + change(batch)[:, units.of_sample])
+        return statistics(values + change(batch)[:, units.of_sample])
 
     trial = Trial(np.nan, draws, analysed, np.asarray, values.shape)
-    (null,) = null_distributions([trial], progress=progress)
-    return Redrawn(figures(values[None])[0], null, draws.exact, f"{draws.count:,} {words}")
+    (null,) = resampling.run([trial])
+    return Redrawn(statistics(values[None])[0], null, draws.exact, f"{draws.count:,} {words}")

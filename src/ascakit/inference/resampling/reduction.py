@@ -12,7 +12,7 @@ from ascakit._types import Bools, Floats
 from ascakit.design import Design, Units
 from ascakit.design.memo import once_per_design
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.partition import Partition
 from ascakit.factorize.variances import variance_components
 from ascakit.inference.resampling.corrections.dropout import excess_covariance
 from ascakit.inference.resampling.corrections.imputation_bias import unit_gaps
@@ -52,7 +52,7 @@ def _noise_correction(expected: Floats, shares: Floats) -> Floats | None:
     return correction if exceeds(correction, _NEGLIGIBLE * level) else None
 
 
-def _relative_variances(data: Decomposition, units: Units, unknown: Bools | None) -> Floats:
+def _relative_variances(data: Partition, units: Units, unknown: Bools | None) -> Floats:
     """Return the residual variance of each unit's group, as a multiple of the overall one."""
     noise, group = data.residual_variances, units.space.cell
     of_sample, overall = group[units.of_sample], noise.sum() or 1
@@ -64,16 +64,14 @@ def _relative_variances(data: Decomposition, units: Units, unknown: Bools | None
     return np.asarray((squares + _PRIOR_DF) / (df + _PRIOR_DF))[group]
 
 
-def unit_means(data: Decomposition, units: Units, gaps: Bools | None = None) -> UnitData:
+def unit_means(data: Partition, units: Units, gaps: Bools | None = None) -> UnitData:
     """Reduce the data to the adjusted means of the units, variable by variable."""
     if units.means is None:
         return UnitData(data)
-    return UnitData(data.like(units.means @ data.coordinates, units.space, gaps))
+    return UnitData(data.of_means(units.means, units.space, gaps))
 
 
-def unit_data(
-    design: Design, data: Decomposition, units: Units, *, robust: bool = False
-) -> UnitData:
+def unit_data(design: Design, data: Partition, units: Units, *, robust: bool = False) -> UnitData:
     """Take the units' means, and even out their variances; a mean that is unknown is missing.
 
     With missing values, only the `robust` test allows each unit a covariance of its own.

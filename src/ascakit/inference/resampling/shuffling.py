@@ -92,10 +92,10 @@ def shuffle_data(
 ) -> Trial:
     """Shuffle the units themselves, and refit. Terms whose draws are the same share the work."""
     frame = frame_of(hypothesis, strata, units)
-    key = id(units), frame.movable.tobytes() if frame.level is None else frame
+    key = units, frame.movable.tobytes() if frame.level is None else frame
     if key not in shared:
-        shared[key] = units, *frame.scatterer(hypothesis, units, frame.movable)
-    _, total, scatter = shared[key]
+        shared[key] = frame.scatterer(hypothesis, units, frame.movable)
+    total, scatter = shared[key]
     statistic = _refit(hypothesis, ratio, frame, total, rescale=False)
     return Trial(ratio.observed, draws, scatter, statistic, (len(strata.codes), frame.width))
 

@@ -1,33 +1,32 @@
-"""Testing terms on decomposed data: the path that every resampling test of a term takes."""
+"""From a model to its p-values: the path that every resampling test of a term takes.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+A model reduces itself to a `FitUnderTest`. That plans a `Scheme` for each term from the design, and
+turns each scheme into a `TermProblem`, where storage, missing values, scaling and dropout end. A
+test is then a statistic and a way to draw: a `Trial`, which `Resampling` runs.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
-from ascakit._checks import as_names, check_choice, check_count, listing
-from ascakit._progress import ProgressOption
-from ascakit._types import Floats
-from ascakit.design import Design
-from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.streamed import RowBlocks
+from ascakit._checks import as_names, check_choice, listing
+from ascakit._groups import combine, constant_within
+from ascakit._types import Floats, Ints
+from ascakit.design import Design, Term
+from ascakit.factorize.effect_model import EffectModel
+from ascakit.factorize.partition import Partition
 from ascakit.inference.resampling.choice import METHODS, Scheme, choose, read_blocks
 from ascakit.inference.resampling.corrections.crossed import correct_crossed_terms
-from ascakit.inference.resampling.corrections.dropout import shared_noise_spread
+from ascakit.inference.resampling.corrections.dropout import correct_dropout
 from ascakit.inference.resampling.corrections.imputation import correct_imputation
-from ascakit.inference.resampling.corrections.ranks import rank_correction
-from ascakit.inference.resampling.corrections.scaling import correct_scaling, is_scaled
+from ascakit.inference.resampling.corrections.ranks import correct_ranks, rank_correction
+from ascakit.inference.resampling.corrections.scaling import correct_scaling
 from ascakit.inference.resampling.corrections.ties import correct_ties, least_draws
 from ascakit.inference.resampling.draws import Permutations
-from ascakit.inference.resampling.engine import (
-    Trial,
-    floor_remark,
-    null_distributions,
-    p_value,
-    smallest_p_value,
-)
-from ascakit.inference.resampling.hypothesis import hypothesis_on
+from ascakit.inference.resampling.engine import NullDistribution, Resampling, Trial
+from ascakit.inference.resampling.hypothesis import Hypothesis, Strata, hypothesis_on
 from ascakit.inference.resampling.passes import PassTrial
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.reduction import unit_data
@@ -48,36 +47,13 @@ _PLACES_PER_PASS, _COLUMNS_PER_PASS = 1 << 24, 512
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Outcome(NullDistribution):
     """The test of one term."""
 
     method: str
     statistic: str
-    observed: float
-    null: Floats
-    exact: bool
     scheme: str
     corrections: tuple[str, ...] = ()
-
-    @property
-    def p_value(self) -> float:
-        """The probability, with no effect, of a statistic at least as large."""
-        return float(p_value(self.observed, self.null, exact=self.exact))
-
-    @property
-    def p_minimum(self) -> float:
-        """The smallest p-value that these draws allow."""
-        return smallest_p_value(self.null, exact=self.exact)
-
-    @property
-    def at_minimum(self) -> bool:
-        """Whether the p-value is that."""
-        return self.p_value <= self.p_minimum
-
-    @property
-    def p_text(self) -> str:
-        """The p-value in words, which say if it is at its floor."""
-        return f"p = {self.p_value:.3g}{floor_remark(self.p_value, self.null, exact=self.exact)}"
 
 
 def _no_error_df(names: Sequence[str]) -> ValueError:
@@ -86,6 +62,12 @@ def _no_error_df(names: Sequence[str]) -> ValueError:
         "as when there are no replicates. Leave the highest interaction out of the formula, so "
         "that it serves as the error, or add replicates."
     )
+
+
+def _hypotheses(design: Design, term: Term) -> list[Hypothesis]:
+    """State a term's hypothesis on each set of its units; on none if any leaves no error."""
+    stated = [hypothesis_on(design, term, units) for units in design.error_terms[term.name].units]
+    return stated if all(own.space.residual_df and own.df for own in stated) else []
 
 
 def plan_tests(
@@ -107,16 +89,9 @@ def plan_tests(
         raise ValueError("terms= is empty. Name some terms, or leave it out to test them all.")
     strata, schemes, untestable = read_blocks(design, blocks), [], []
     for term in map(design.term, dict.fromkeys(asked or design.terms)):
-        stated = [
-            hypothesis_on(design, term, units) for units in design.error_terms[term.name].units
-        ]
-        if all(hypothesis.space.residual_df and hypothesis.df for hypothesis in stated):
-            schemes += [
-                choose(hypothesis, method, strata, exchangeable=exchangeable)
-                for hypothesis in stated
-            ]
-        else:
+        if not (stated := _hypotheses(design, term)):
             untestable.append(term.name)
+        schemes += [choose(own, method, strata, exchangeable=exchangeable) for own in stated]
     if untestable and (asked or not schemes):
         raise _no_error_df(untestable)
     if method == "robust" and all(scheme.form is None for scheme in schemes):
@@ -126,46 +101,6 @@ def plan_tests(
             "term both. Use method='auto'."
         )
     return schemes
-
-
-def is_exchangeable(data: Decomposition) -> bool:
-    """Tell whether rows are as they were measured, so that shuffling them can be exact."""
-    ranked = data.rank_step is not None and data.shape[1] > 1
-    return data.gaps is None and not ranked and not is_scaled(data)
-
-
-def plan_tests_of(
-    design: Design, data: Decomposition, method: str, terms: Any = None, blocks: Any = None
-) -> list[Scheme]:
-    """Choose the schemes for data of this kind, whatever their values."""
-    return plan_tests(design, method, terms, blocks, exchangeable=is_exchangeable(data))
-
-
-def term_problems(
-    design: Design, whole: Decomposition, schemes: Sequence[Scheme]
-) -> Iterator[TermProblem]:
-    """Prepare the data for each scheme in turn, since that may take a copy of them."""
-    data, kinds = whole.compact, {(s.hypothesis.units, s.form is not None) for s in schemes}
-    reduced = {kind: unit_data(design, data, kind[0], robust=kind[1]) for kind in kinds}
-    of_ranks = {units: rank_correction(data, units) for units, robust in kinds if robust}
-    for scheme in schemes:
-        hypothesis, form = scheme.hypothesis, scheme.form
-        problem = TermProblem(
-            hypothesis,
-            units := reduced[hypothesis.units, form is not None].within(hypothesis.space),
-        )
-        if units.correction is not None:
-            problem = problem.after("unequal subjects")
-        if units.covariance is not None:
-            problem = problem.after("dropout").widened(
-                shared_noise_spread(hypothesis, units.covariance)
-            )
-        problem = correct_crossed_terms(correct_imputation(problem, form), design, data)
-        if form is not None:
-            if (correction := of_ranks[hypothesis.units]) is not None:
-                problem = replace(problem, units=problem.units.corrected(correction)).after("ranks")
-            problem = correct_scaling(problem, form, whole)
-        yield correct_ties(problem, whole) if scheme.without_noise else problem
 
 
 def _in_passes(trial: Trial, scheme: Scheme) -> Trial:
@@ -189,75 +124,146 @@ def _f_trial(
         trial = shuffle_basis(hypothesis, units, strata, draws, ratio)
     else:
         trial = shuffle_data(hypothesis, units, strata, draws, ratio, shared)
-    return _in_passes(trial, scheme) if isinstance(units.data, RowBlocks) else trial
+    return _in_passes(trial, scheme) if units.data.rows_are_stored else trial
 
 
-class _Test(NamedTuple):
-    """A test that awaits its draws.
+def _trial(
+    scheme: Scheme, problem: TermProblem, statistic: str, resampling: Resampling, shared: Shared
+) -> tuple[Trial, Callable[[Floats], Outcome]]:
+    """Set up a term's test. Also return what completes it, given its draws."""
+    wanted, seed, widening, least = resampling.n_permutations, resampling.seed, 1.0, None
+    if scheme.form is None or scheme.resampler is None:
+        trial = _f_trial(scheme, problem.units, statistic, wanted, seed, shared)
+        widening, least = problem.se_factor, least_draws(problem, statistic, wanted)
+    else:
+        trial = robust_trial(problem, scheme.form, scheme.resampler, wanted, seed, shared)
+        statistic = "cross-products" if scheme.resampler == "sign flips" else "studentised"
+    described = scheme.method, statistic, str(scheme), problem.corrections
 
-    `widening` is any standard-error factor that they lack, and `least` bounds them, once sorted.
+    def outcome(null: Floats) -> Outcome:
+        if widening != 1 and (finite := np.isfinite(null)).any():
+            null = null + (widening - 1) * (null - null[finite].mean())
+        if least is not None:
+            null = np.maximum(np.sort(null), least)
+        return Outcome(trial.observed, null, trial.draws.exact, *described)
+
+    return trial, outcome
+
+
+@dataclass(frozen=True, eq=False)
+class FitUnderTest:
+    """All that resampling tests need of a model, whatever its kind.
+
+    Attributes
+    ----------
+    design : Design
+    data : Partition
+    untestable : mapping
+        The terms that the model has no effect for, each with the reason.
+    slopes : tuple of ndarray
+        Each sample's level of the random terms with a slope that `design` lacks.
+    notes : tuple of str
+        What a reader of the p-values should know.
     """
 
-    scheme: Scheme
-    trial: Trial
-    statistic: str
-    widening: float
-    corrections: tuple[str, ...]
-    least: Floats | None = None
+    design: Design
+    data: Partition
+    untestable: Mapping[str, str] = field(default_factory=dict)
+    slopes: tuple[Ints, ...] = ()
+    notes: tuple[str, ...] = ()
 
-    def outcome(self, null: Floats) -> Outcome:
-        """Complete the test."""
-        if self.widening != 1 and (finite := np.isfinite(null)).any():
-            null = null + (self.widening - 1) * (null - null[finite].mean())
-        if self.least is not None:
-            null = np.maximum(np.sort(null), self.least)
-        scheme, trial = self.scheme, self.trial
-        return Outcome(
-            scheme.method,
-            self.statistic,
-            trial.observed,
-            null,
-            trial.draws.exact,
-            str(scheme),
-            self.corrections,
-        )
+    @classmethod
+    def of(cls, model: EffectModel) -> Self:
+        """Take a model's least-squares fit, with a scaling that cannot bias a test."""
+        plain = model.least_squares
+        notes = *model.test_notes, *plain.decomposition.notes
+        data = plain.tested.decomposition
+        return cls(plain.design, data, model._untestable, model._hidden_slopes, notes)
 
+    def of_rows(self, rows: Ints, design: Design) -> "FitUnderTest":
+        """Take some samples, with a design of their own."""
+        slopes = tuple(combine([codes[rows]], len(rows)) for codes in self.slopes)
+        return FitUnderTest(design, self.data.of_rows(rows, design.space), slopes=slopes)
 
-def run_tests(
-    design: Design,
-    data: Decomposition,
-    schemes: Sequence[Scheme],
-    *,
-    n_permutations: int,
-    seed: int,
-    statistic: str = "f",
-    batch: int | None = None,
-    progress: ProgressOption = False,
-) -> dict[str, Outcome]:
-    """Test data by the planned schemes. A term with several keeps its largest p-value."""
-    check_choice("statistic", statistic, ("f", "ss"))
-    wanted = check_count("n_permutations", n_permutations)
-    size = None if batch is None else check_count("batch", batch)
-    tests, shared = [], Shared()
-    for planned, prepared in zip(schemes, term_problems(design, data, schemes), strict=True):
-        scheme, problem = planned, prepared
-        if planned.without_noise and not prepared.units.data.residual_ss:
-            scheme = planned.without_noise
-            (problem,) = term_problems(design, data, [scheme])
-        if scheme.form is None or scheme.resampler is None:
-            trial = _f_trial(scheme, problem.units, statistic, wanted, seed, shared)
-            least = least_draws(problem, statistic, data.shape[1], wanted)
-            tests.append(
-                _Test(scheme, trial, statistic, problem.se_factor, problem.corrections, least)
+    def plan(self, method: str, terms: Any = None, blocks: Any = None) -> list[Scheme]:
+        """Choose the schemes of some terms or all, whatever the values of the data."""
+        every = plan_tests(self.design, method, terms, blocks, exchangeable=self.data.exchangeable)
+        schemes = [scheme for scheme in every if scheme.hypothesis.term.name not in self.untestable]
+        if not schemes or (terms is not None and len(schemes) < len(every)):
+            raise ValueError(
+                next(self.untestable[s.hypothesis.term.name] for s in every if s not in schemes)
             )
-        else:
-            trial = robust_trial(problem, scheme.form, scheme.resampler, wanted, seed, shared)
-            kind = "cross-products" if scheme.resampler == "sign flips" else "studentised"
-            tests.append(_Test(scheme, trial, kind, 1.0, problem.corrections))
-    nulls = null_distributions([test.trial for test in tests], batch=size, progress=progress)
-    outcomes: dict[str, Outcome] = {}
-    for test, null in zip(tests, nulls, strict=True):
-        name, found = test.scheme.hypothesis.term.name, test.outcome(null)
-        if name not in outcomes or found.p_value > outcomes[name].p_value:
-            outcomes[name] = found
-    return outcomes
+        self.check_slopes(schemes)
+        return schemes
+
+    def _ignores_slopes(self, scheme: Scheme) -> bool:
+        """Tell whether a scheme moves samples that a random slope may have made dependent."""
+        if scheme.hypothesis.term.random or (scheme.form and scheme.form.rows.clustered):
+            return False
+        unit = scheme.hypothesis.units.of_sample
+        # A subject's two samples have one difference, which no slope ties to another.
+        sloped = (codes for codes in self.slopes if np.bincount(codes).max() > 2)
+        return not all(constant_within(unit, codes) for codes in sloped)
+
+    def check_slopes(self, schemes: Sequence[Scheme]) -> None:
+        """Refuse schemes that would ignore random slopes, and name a test that does not."""
+        if not (invalid := [s.hypothesis.term.name for s in schemes if self._ignores_slopes(s)]):
+            return
+        cure = "Use method='robust' of permutation_test or pairwise, which allows for them."
+        unblocked = Strata.none(len(self.design))
+        if any(self._ignores_slopes(choose(s.hypothesis, "robust", unblocked)) for s in schemes):
+            cure = (
+                "The subjects are too few for the robust test, which allows for them. Use anova, "
+                "or gllr_test on a limm_pca model or, if the slope is of one numeric column, name "
+                "that in covariates=."
+            )
+        names = listing(dict.fromkeys(invalid))
+        raise ValueError(f"The test of {names} would ignore the random slopes. {cure}")
+
+    def problems(self, schemes: Sequence[Scheme]) -> Iterator[TermProblem]:
+        """Reduce the data to each scheme's units, and correct them; in turn, to spare memory."""
+        design, data = self.design, self.data.compact
+        kinds = {(scheme.hypothesis.units, scheme.form is not None) for scheme in schemes}
+        reduced = {kind: unit_data(design, data, kind[0], robust=kind[1]) for kind in kinds}
+        of_ranks = {units: rank_correction(data, units) for units, robust in kinds if robust}
+        for scheme in schemes:
+            hypothesis, form = scheme.hypothesis, scheme.form
+            units = reduced[hypothesis.units, form is not None].within(hypothesis.space)
+            problem = correct_dropout(TermProblem(hypothesis, units))
+            problem = correct_imputation(problem, form)
+            problem = correct_crossed_terms(problem, design, data)
+            if form is not None:
+                problem = correct_ranks(problem, of_ranks[hypothesis.units])
+                problem = correct_scaling(problem, form, self.data)
+            yield correct_ties(problem, self.data) if scheme.without_noise else problem
+
+    def run(
+        self, schemes: Sequence[Scheme], resampling: Resampling, statistic: str = "f"
+    ) -> dict[str, Outcome]:
+        """Test by the planned schemes. A term with several keeps its largest p-value."""
+        check_choice("statistic", statistic, ("f", "ss"))
+        tests, shared = [], Shared()
+        for planned, prepared in zip(schemes, self.problems(schemes), strict=True):
+            scheme, problem = planned, prepared
+            if planned.without_noise and not prepared.units.data.residual_ss:
+                scheme = planned.without_noise
+                (problem,) = self.problems([scheme])
+            tests.append(_trial(scheme, problem, statistic, resampling, shared))
+        nulls, outcomes = resampling.run([trial for trial, _ in tests]), dict[str, Outcome]()
+        for scheme, (_, complete), null in zip(schemes, tests, nulls, strict=True):
+            name, outcome = scheme.hypothesis.term.name, complete(null)
+            if name not in outcomes or outcome.p_value > outcomes[name].p_value:
+                outcomes[name] = outcome
+        return outcomes
+
+    def run_robust(
+        self, terms: Iterable[str], resampling: Resampling, blocks: Any = None
+    ) -> dict[str, Outcome]:
+        """Run the robust test for those terms that have one.
+
+        A published test that assumes equal variances reports no p-value below this one.
+        """
+        strata, design = read_blocks(self.design, blocks), self.design
+        stated = (h for name in terms for h in _hypotheses(design, design.terms[name]))
+        schemes = (choose(hypothesis, "robust", strata) for hypothesis in stated)
+        return self.run([scheme for scheme in schemes if scheme.form is not None], resampling)

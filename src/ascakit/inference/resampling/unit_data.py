@@ -10,14 +10,8 @@ from ascakit._linalg import without
 from ascakit._structured import Structured, structure_pays, thin_product
 from ascakit._types import Floats
 from ascakit.design.space import Space
-from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.resampling.compression import (
-    Compressed,
-    Gram,
-    Tall,
-    TallInParts,
-    gram_keeping,
-)
+from ascakit.factorize.partition import Partition
+from ascakit.inference.resampling.compression import Compressed, Gram, Tall, TallInParts
 
 _DENSE_ROWS = 1000
 _DENSE_ROWS_PER_VARIABLE = 10
@@ -34,14 +28,14 @@ class UnitData:
 
     Attributes
     ----------
-    data : Decomposition
+    data : Partition
     correction : ndarray or None
         Units x units: what is added to the inner products of the rows.
     covariance : ndarray or None
         That of the units' means, where dropout or missing values correlate them.
     """
 
-    data: Decomposition
+    data: Partition
     correction: Floats | None = None
     covariance: Floats | None = None
 
@@ -76,10 +70,10 @@ class UnitData:
         """Return the inner products of the residuals plus the fit within a subspace."""
         data = self.data
         if not isinstance(self.correction, np.ndarray) and structure_pays(*data.shape):
-            values = data.keeping(subspace)
+            values = data.table.keeping(subspace)
             gram = thin_product(values, values.T)
         else:
-            gram = gram_keeping(data, subspace)
+            gram = data.gram_keeping(subspace)
         if self.correction is not None:
             # Take the fit outside the subspace from both sides of the correction.
             basis = self.data.space.row_basis
@@ -99,14 +93,14 @@ class UnitData:
         """Compress the residuals plus the fit within an orthonormal subspace."""
         if self.uses_gram:
             return Gram(self.gram(subspace))
-        data = self.data
+        data = self.data.table
         return Tall(data.keeping(subspace)) if data.in_one_block else TallInParts(data, subspace)
 
     def within(self, space: Space) -> Self:
         """Split the same data by another space."""
         if space is self.data.space:
             return self
-        return replace(self, data=self.data.like(self.data.values(), space, self.data.gaps))
+        return replace(self, data=self.data.within(space))
 
     def corrected(self, correction: Floats) -> Self:
         """Add to the correction."""
@@ -115,6 +109,4 @@ class UnitData:
 
     def shrunk(self, hypothesis: Floats, share: float) -> Self:
         """Keep only a share of the sum of squares within an orthonormal subspace."""
-        coordinates = self.data.coordinates
-        removed = (1 - np.sqrt(share)) * hypothesis @ (hypothesis.T @ coordinates)
-        return replace(self, data=replace(self.data, coordinates=coordinates - removed))
+        return replace(self, data=self.data.shrunk(hypothesis, share))

@@ -14,10 +14,11 @@ from ascakit._repetitions import repeated
 from ascakit._result import Section
 from ascakit._types import Floats, Ints, Seed
 from ascakit.factorize.components import Components
+from ascakit.factorize.effect_model import EffectModel
 from ascakit.inference.resampling.draws import fixed_seed
 from ascakit.inference.uncertainty.fold_failure import unreplicated
 from ascakit.inference.uncertainty.intervals import LEAST_COSINE, Intervals, Moments, stretched
-from ascakit.inference.uncertainty.refitting import Model, Refits, fixed_terms
+from ascakit.inference.uncertainty.refitting import Refits, fixed_terms
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.inference.uncertainty.score_intervals import ScoreIntervals
 
@@ -63,7 +64,7 @@ class Bootstrap(Intervals):
 
 
 def bootstrap(
-    model: Model,
+    model: EffectModel,
     term: str,
     n_components: int | None = None,
     *,
@@ -85,7 +86,7 @@ def bootstrap(
 
     Parameters
     ----------
-    model : ASCAModel, RMASCA or LiMMPCA
+    model : EffectModel
     term : str
         A fixed term, or a sum of them.
     n_components : int, optional

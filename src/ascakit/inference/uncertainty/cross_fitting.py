@@ -19,10 +19,11 @@ from ascakit._linalg import column_squares, without
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._types import Floats, Ints
+from ascakit.factorize.effect_model import EffectModel
 from ascakit.factorize.mixed.layout import RandomTerm
 from ascakit.factorize.mixed.model import MixedDesign
 from ascakit.inference.uncertainty.effect_estimator import EffectEstimator
-from ascakit.inference.uncertainty.refitting import Model, fixed_basis, loadings_of
+from ascakit.inference.uncertainty.refitting import fixed_basis
 from ascakit.preprocess.pipeline import FittedPipeline
 
 
@@ -93,7 +94,7 @@ class CrossFitted:
 class CrossFitting:
     """Fits a term's `loadings` again without some rows, and projects those rows on them."""
 
-    model: Model
+    model: EffectModel
     term: str
     loadings: Floats
     estimator: EffectEstimator
@@ -136,9 +137,11 @@ class CrossFitting:
     def trained_without(self, out: Ints) -> tuple[FittedPipeline, Floats]:
         """Return the preprocessing and the aligned loadings of the other rows."""
         try:
-            trained = self.model.refit(np.delete(np.arange(len(self.model.design)), out))
+            trained = self.model._resampled(np.delete(np.arange(len(self.model.design)), out))
             preprocessing = trained.preprocessing
-            loadings = loadings_of(trained, self.term, self.loadings.shape[1])
+            loadings = trained._loadings(
+                self.model.design.resolve(self.term), self.loadings.shape[1]
+            )
         except ValueError as error:
             preprocessing, loadings = self._if_no_refit(out, error)
         return preprocessing, self._aligned(loadings)

@@ -13,11 +13,12 @@ from ascakit._progress import ProgressOption
 from ascakit._result import Section
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Components, Projected
-from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.decomposition import InMemory
+from ascakit.factorize.effect_model import EffectModel
 from ascakit.factorize.effects import Effect, error_parts
 from ascakit.inference.uncertainty.effect_estimator import EffectEstimator
 from ascakit.inference.uncertainty.ellipses import KINDS, Ellipse, LevelSpread
-from ascakit.inference.uncertainty.refitting import Model, fixed_terms
+from ascakit.inference.uncertainty.refitting import fixed_terms
 from ascakit.inference.uncertainty.rotated_folds import RotatedFolds
 from ascakit.inference.uncertainty.shared_training import shared_deviations
 
@@ -109,7 +110,7 @@ class CrossValidatedScores(Projected):
 
 
 def cross_validated_scores(
-    model: Model,
+    model: EffectModel,
     term: str,
     n_components: int | None = None,
     *,
@@ -123,7 +124,7 @@ def cross_validated_scores(
 
     Parameters
     ----------
-    model : ASCAModel, RMASCA or LiMMPCA
+    model : EffectModel
     term : str
         A fixed term, or a sum of them.
     n_components : int, optional
@@ -180,7 +181,7 @@ def cross_validated_scores(
     fitting = RotatedFolds(model, whole.term, whole.loadings.to_numpy(), estimator)
     crossed = fitting.leaving_out(fold, progress, executor)
 
-    split = Decomposition.of(estimator.covariance.power(0.5, crossed.whitened), design.space)
+    split = InMemory.of(estimator.covariance.power(0.5, crossed.whitened), design.space)
     centers, scatter = (Effect.of(design, split, part).matrix() for part in (terms, errors))
     fitted = whole.scores
     centers[fitted.isna().to_numpy()] = np.nan  # not estimable

@@ -12,9 +12,10 @@ from ascakit._linalg import complement, orthonormal, without
 from ascakit._types import Floats, Ints
 from ascakit.design.mixed import MixedLayout, RandomColumns
 from ascakit.design.terms import RESIDUALS
+from ascakit.factorize.effect_model import EffectModel
 from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.factorize.variances import variance_components
-from ascakit.inference.uncertainty.refitting import Model, fixed_basis
+from ascakit.inference.uncertainty.refitting import fixed_basis
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.inference.uncertainty.unit_blocks import UnitBlocks
 
@@ -49,7 +50,7 @@ class EffectEstimator:
     weights: Floats
 
     @classmethod
-    def of(cls, model: Model, terms: tuple[str, ...]) -> Self:
+    def of(cls, model: EffectModel, terms: tuple[str, ...]) -> Self:
         """Estimate as the model does: a mixed one by generalised least squares."""
         if not isinstance(model, MixedModel):
             return cls.by_least_squares(model, terms)
@@ -65,7 +66,7 @@ class EffectEstimator:
         return cls(units, covariance, np.hstack([others, adjusted]), spread, weights)
 
     @classmethod
-    def by_least_squares(cls, model: Model, terms: tuple[str, ...]) -> Self:
+    def by_least_squares(cls, model: EffectModel, terms: tuple[str, ...]) -> Self:
         """Estimate as :func:`asca` does."""
         design = model.design
         units, space = SamplingUnits.of(design, terms), design.space
@@ -93,7 +94,7 @@ class EffectEstimator:
         return np.asarray(np.linalg.lstsq(both, self.whitened(values)[rows], rcond=1e-9)[0])
 
 
-def _random_parts(model: Model, unit: Ints) -> tuple[UnitBlocks, Floats]:
+def _random_parts(model: EffectModel, unit: Ints) -> tuple[UnitBlocks, Floats]:
     """Return the covariance from the random terms within units, and the columns of the others."""
     within, crossed = [np.empty((len(unit), 0))], [np.empty((len(unit), 0))]
     for term, covariance in _relative_covariances(model):
@@ -110,7 +111,7 @@ def _by_level(columns: Floats, level: Ints) -> Floats:
     return (indicator(level)[:, :, None] * columns[:, None]).reshape(len(level), -1)
 
 
-def _relative_covariances(model: Model) -> list[tuple[RandomColumns, Floats]]:
+def _relative_covariances(model: EffectModel) -> list[tuple[RandomColumns, Floats]]:
     """Pair each random term with the covariance of its effects over the residual variance."""
     if isinstance(model, MixedModel):
         fit, random = model.parts.fit, model.layout.random.values()
@@ -122,6 +123,6 @@ def _relative_covariances(model: Model) -> list[tuple[RandomColumns, Floats]]:
     design = model.design
     if not (terms := MixedLayout.of(design.formula, design, {}, {}).random):
         return []
-    variances = variance_components(design, model.decomposition)
+    variances = variance_components(design, model.least_squares.decomposition)
     residual = max(variances[RESIDUALS], _LEAST_RESIDUAL * sum(variances.values())) or 1
     return [(term, np.full((1, 1), variances[name] / residual)) for name, term in terms.items()]

@@ -14,9 +14,10 @@ from ascakit._repetitions import repeated
 from ascakit._result import Section
 from ascakit._types import Floats, Ints
 from ascakit.factorize.components import Components
+from ascakit.factorize.effect_model import EffectModel
 from ascakit.inference.uncertainty.fold_failure import unreplicated
 from ascakit.inference.uncertainty.intervals import LEAST_COSINE, Intervals, Moments, stretched
-from ascakit.inference.uncertainty.refitting import Model, Refits, fixed_terms
+from ascakit.inference.uncertainty.refitting import Refits, fixed_terms
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.inference.uncertainty.score_intervals import ScoreIntervals
 
@@ -67,7 +68,7 @@ def _refit_without(refits: Refits, part: Ints, number: int) -> Floats:
 
 
 def jackknife(
-    model: Model,
+    model: EffectModel,
     term: str,
     n_components: int | None = None,
     *,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
@@ -10,25 +10,17 @@ from ascakit._checks import listing
 from ascakit._linalg import flipped
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
-from ascakit.design.stored import check_loadable
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components
-from ascakit.factorize.mixed.fitted import MixedModel
+from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.inference.uncertainty.sampling_units import MAKE_FIXED
-from ascakit.preprocess.intake import StoredResponses
 
 _ALL = slice(None)
 
-Model: TypeAlias = ASCAModel | MixedModel
 
-
-def fixed_terms(caller: str, model: object, term: str) -> tuple[str, ...]:
+def fixed_terms(caller: str, model: EffectModel, term: str) -> tuple[str, ...]:
     """Find the terms that a text names, refusing those whose levels a refit does not keep."""
-    if not isinstance(model, Model):
-        raise TypeError(
-            f"{caller} takes a fitted model, such as asca(...), not {type(model).__name__}."
-        )
+    check_model(caller, model)
     names, terms = model.design.resolve(term), model.design.terms
     if RESIDUALS in names:
         raise ValueError(f"{caller} needs fixed terms. For the residuals, use model.sca(term).")
@@ -37,8 +29,7 @@ def fixed_terms(caller: str, model: object, term: str) -> tuple[str, ...]:
             f"{caller} needs fixed terms, whose levels recur in every refit, and "
             f"{listing(random)} is random. If its levels are of interest, {MAKE_FIXED}."
         )
-    if isinstance(model.responses, StoredResponses):
-        check_loadable(model.responses.table.shape, caller)  # a refit would blame the design
+    model.responses.check_loadable(caller)  # a refit would blame the design
     return names
 
 
@@ -61,15 +52,6 @@ def fixed_basis(design: Design) -> Floats:
     return np.asarray(space.basis @ span)[space.cell]
 
 
-def loadings_of(model: Model, term: str, count: int) -> Floats:
-    """Return a refit's loadings, without the cost of the rest of its components."""
-    terms = model.design.resolve(term)
-    if isinstance(model, ASCAModel):
-        return model.scores_and_loadings(terms, count)[1]
-    loadings = model.parts.axes(terms, count).loadings
-    return loadings if model.axes is None else model.axes @ loadings
-
-
 @dataclass(frozen=True, eq=False)
 class Refits:
     """Repeats a component analysis on chosen rows, and matches it with that of all rows.
@@ -77,19 +59,21 @@ class Refits:
     `basis` is an orthonormal one of the fixed terms, with a row for each sample.
     """
 
-    model: Model
+    model: EffectModel
     term: str
     loadings: Floats
     basis: Floats
 
     @classmethod
-    def of(cls, model: Model, whole: Components) -> Self:
+    def of(cls, model: EffectModel, whole: Components) -> Self:
         """Prepare for the components of the whole model."""
         return cls(model, whole.term, whole.loadings.to_numpy(), fixed_basis(model.design))
 
     def aligned(self, rows: Ints, relabel: Mapping[str, Ints] | None = None) -> Floats:
         """Return a refit's loadings, after Procrustes rotation."""
-        loadings = loadings_of(self.model.refit(rows, relabel), self.term, self.loadings.shape[1])
+        loadings = self.model._resampled(rows, relabel)._loadings(
+            self.model.design.resolve(self.term), self.loadings.shape[1]
+        )
         own = self.basis[rows]
         if np.linalg.matrix_rank(own.T @ own, 1e-12, hermitian=True) < own.shape[1]:
             raise ValueError("The drawn units lack a level, or the spread of a covariate.")

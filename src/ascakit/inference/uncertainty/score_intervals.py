@@ -17,9 +17,10 @@ from ascakit._linalg import column_squares, row_squares, without
 from ascakit._progress import ProgressOption
 from ascakit._types import Floats, Ints
 from ascakit.factorize.components import Components
+from ascakit.factorize.effect_model import EffectModel
 from ascakit.inference.uncertainty.cross_fitting import CrossFitting
 from ascakit.inference.uncertainty.effect_estimator import EffectEstimator
-from ascakit.inference.uncertainty.refitting import Model, fixed_basis
+from ascakit.inference.uncertainty.refitting import fixed_basis
 from ascakit.inference.uncertainty.shared_training import shared_deviations
 from ascakit.inference.uncertainty.unit_blocks import UnitBlocks
 from ascakit.preprocess.pipeline import FittedPipeline
@@ -83,7 +84,7 @@ class AxisByAxis(CrossFitting):
     """Cross-fitting in which each component stands on its own."""
 
     @classmethod
-    def of(cls, model: Model, whole: Components) -> Self:
+    def of(cls, model: EffectModel, whole: Components) -> Self:
         """Prepare for the components of a model. A sample with no values counts as absent."""
         terms, loadings = model.design.resolve(whole.term), whole.loadings.to_numpy()
         gaps = model.responses.gaps
@@ -136,7 +137,7 @@ class ScoreIntervals:
     @classmethod
     def of(
         cls,
-        model: Model,
+        model: EffectModel,
         whole: Components,
         confidence: float,
         progress: ProgressOption,

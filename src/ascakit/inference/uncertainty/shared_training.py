@@ -46,6 +46,7 @@ def inverse_dimensions(fitting: CrossFitting) -> Floats:
     if loadings.shape[1] == len(loadings):
         return np.zeros(len(loadings))
     values = estimator.whitened(fitting.preprocessed(fitting.model.preprocessing))
+    values /= np.abs(values).max() or 1  # fourth powers follow
     scores = values @ loadings
     # Noise within the loadings' span only turns them, and adds next to no optimism.
     values -= scores @ loadings.T

@@ -5,7 +5,7 @@ They add to the term's expected mean square, but not to that of the units' error
 
 from ascakit._linalg import squared_norm
 from ascakit.design import Design
-from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.partition import Partition
 from ascakit.factorize.variances import variance_components
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.problem import TermProblem
@@ -32,7 +32,7 @@ def crossed_leaks(design: Design, hypothesis: Hypothesis) -> dict[str, float]:
     return leaks
 
 
-def correct_crossed_terms(problem: TermProblem, design: Design, data: Decomposition) -> TermProblem:
+def correct_crossed_terms(problem: TermProblem, design: Design, data: Partition) -> TermProblem:
     """Shrink a term's effect by what random terms that cross its units are expected to add.
 
     This turns the F of the units into the quasi-F of the table.

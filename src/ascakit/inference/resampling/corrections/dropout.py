@@ -18,10 +18,11 @@ from ascakit._types import Floats
 from ascakit.design import Design, Units
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.resampling.compression import gram_keeping
+from ascakit.factorize.partition import Partition
 from ascakit.inference.resampling.corrections.imputation import completed_gram
 from ascakit.inference.resampling.corrections.imputation_bias import covariance_from_gaps
 from ascakit.inference.resampling.hypothesis import Hypothesis
+from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.rows import MOST_PAIRS, Rows
 
 _NEGLIGIBLE = 1e-10
@@ -42,7 +43,7 @@ def _own_products(rows: Rows, data: Decomposition, subspace: Floats) -> Floats:
 
 def excess_covariance(
     design: Design,
-    data: Decomposition,
+    data: Partition,
     units: Units,
     variances: dict[str, float],
     relative: Callable[[], Floats] | None,
@@ -78,11 +79,11 @@ def excess_covariance(
     rows = Rows(order, cluster, nuisance[:, :0], nuisance, order)
     first, second, _ = rows.pairs
     if data.gaps is not None:
-        blocks = completed_gram(data, fixed, rows)[order[first], order[second]]
+        blocks = completed_gram(data.table, fixed, rows)[order[first], order[second]]
     elif data.wide:
-        blocks = gram_keeping(data, complement(fixed))[order[first], order[second]]
+        blocks = data.gram_keeping(complement(fixed))[order[first], order[second]]
     else:
-        blocks = _own_products(rows, data, complement(fixed))
+        blocks = _own_products(rows, data.table, complement(fixed))
     expected = variances[RESIDUALS] * rows.reach((first == second).astype(float))
     for name in inside:
         spread = without(nuisance, design.random_loadings[name][space.cell[order]])
@@ -122,3 +123,15 @@ def shared_noise_spread(hypothesis: Hypothesis, covariance: Floats) -> float:
     own = np.divide(shown, kept, out=covariance.diagonal().copy(), where=kept > _NEGLIGIBLE)
     assumed = variance(diagonal_matrix(own))
     return float(np.sqrt(max(variance(covariance) / assumed, 1))) if assumed > 0 else 1.0
+
+
+def correct_dropout(problem: TermProblem) -> TermProblem:
+    """Name what evened out the units' means, and widen the standard error if they correlate."""
+    units = problem.units
+    if units.correction is not None:
+        problem = problem.after("unequal subjects")
+    if units.covariance is None:
+        return problem
+    return problem.after("dropout").widened(
+        shared_noise_spread(problem.hypothesis, units.covariance)
+    )

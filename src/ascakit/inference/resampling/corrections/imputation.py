@@ -6,10 +6,10 @@ import numpy as np
 
 from ascakit._linalg import column_squares, complement
 from ascakit._types import Floats
-from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.inner_products import GramDecomposition
+from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.missing.patches import Patch, Patches
 from ascakit.factorize.missing.submodel import Submodel
+from ascakit.factorize.partition import GramPartition, Partition
 from ascakit.inference.resampling.corrections.imputation_bias import ImputationBias
 from ascakit.inference.resampling.corrections.imputation_variance import (
     ClusterScores,
@@ -49,7 +49,7 @@ class _Refill:
         values = self.data.values()
         for patch in self.patches:
             values[patch.rows, patch.columns[:, None]] -= self._misfit(patch)[1][..., 0]
-        return Decomposition.of(values, self.data.space)
+        return InMemory.of(values, self.data.space)
 
     def survey(self, scores: Scores | None = None, gram: Floats | None = None) -> ImputationBias:
         """Pass over the residuals once, and add them to any scores and inner products."""
@@ -85,7 +85,7 @@ def _refilled_correction(units: UnitData, nuisance: Floats, sizes: Floats) -> Fl
     if units.correction is None:
         return None
     assert units.data.gaps is not None
-    basis = np.asarray(units.data.rows(nuisance))
+    basis = np.asarray(units.data.table.rows(nuisance))
     observed = (~units.data.gaps @ sizes)[:, None] * basis
     fit = observed @ np.linalg.pinv(basis.T @ observed, rcond=1e-9, hermitian=True)
     once = np.asarray(units.correction - fit @ (basis.T @ units.correction))
@@ -94,7 +94,7 @@ def _refilled_correction(units: UnitData, nuisance: Floats, sizes: Floats) -> Fl
 
 def _for_robust_test(problem: TermProblem, form: ZeroDiagonalForm, model: Submodel) -> TermProblem:
     hypothesis, units, clustered = problem.hypothesis, problem.units, form.rows.clustered
-    data = units.data
+    data = units.data.table
     assert data.gaps is not None
     by_products = _corrects_each_product(units)
     depth = hypothesis.df if clustered else min(hypothesis.df, model.rank)
@@ -107,12 +107,12 @@ def _for_robust_test(problem: TermProblem, form: ZeroDiagonalForm, model: Submod
     if by_products:  # inner products spare a copy of the data
         gram = np.zeros((len(data.gaps), len(data.gaps)))
         bias = refill.survey(scores, gram)
-        filled: Decomposition = GramDecomposition.of_gram(gram, data.space)
+        filled: Partition = GramPartition(data.space, gram)
     else:
         bias = refill.survey(scores)
         filled = refill.table()
     if not data.above_rounding(bias.squares.sum()):
-        nothing = Decomposition.of(np.zeros((len(data.gaps), 1)), data.space)
+        nothing = InMemory.of(np.zeros((len(data.gaps), 1)), data.space)
         return replace(problem, units=UnitData(nothing))
     correction = _refilled_correction(units, hypothesis.nuisance(), bias.squares)
     units = replace(units, data=filled, correction=correction)
@@ -139,6 +139,6 @@ def correct_imputation(problem: TermProblem, form: ZeroDiagonalForm | None = Non
     problem, model = problem.after("imputation"), Submodel.of(data.space, hypothesis.nuisance())
     if form is not None:
         return _for_robust_test(problem, form, model)
-    refill = _Refill(data, hypothesis.basis, Patches(data.gaps, model, square=True))
+    refill = _Refill(data.table, hypothesis.basis, Patches(data.gaps, model, square=True))
     filled = replace(problem.units, data=refill.table())
     return replace(problem, units=filled.corrected(refill.survey().with_equal_noise()))

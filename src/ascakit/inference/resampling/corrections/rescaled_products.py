@@ -62,7 +62,7 @@ class _Block:
     def residuals(self) -> Floats:
         """What the other fixed terms leave of the units, with no effect in imputed values."""
         hypothesis = self.hypothesis
-        units = unit_means(self.data, hypothesis.units).within(hypothesis.space).data
+        units = unit_means(self.data, hypothesis.units).within(hypothesis.space).data.table
         values = units.by_row(
             units.kept_rows(complement(_fixed_nuisance(hypothesis)), lambda _: np.asarray)
         )

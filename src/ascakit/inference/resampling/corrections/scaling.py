@@ -22,7 +22,7 @@ import numpy as np
 from ascakit._groups import combine, first_rows, group_sums
 from ascakit._linalg import orthonormal, without
 from ascakit._types import Bools, Floats, Ints
-from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.partition import Partition
 from ascakit.inference.resampling.corrections.rescaled_products import RescaledProducts
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.problem import TermProblem
@@ -49,11 +49,6 @@ _LEAST_HELD_OUT = 4
 # Two standard errors of T, each of which is sqrt(2) times the root of Z.
 _CLEAR_DIFFERENCE = 2 * np.sqrt(2)
 _MOST_ROUNDS, _SETTLED, _LEAST_VARIANCE = 10, 0.01, 1e-4
-
-
-def is_scaled(data: Decomposition) -> bool:
-    """Tell whether several variables were divided by their own spread."""
-    return data.shape[1] > 1 and bool(np.any(data.scale_power))
 
 
 def _statistic(form: ZeroDiagonalForm) -> Statistic | StripStatistic:
@@ -193,14 +188,12 @@ def _change(
     return float(numerators[0] - numerators[1]), float(new / old) if old and new else 1.0
 
 
-def correct_scaling(
-    problem: TermProblem, form: ZeroDiagonalForm, data: Decomposition
-) -> TermProblem:
+def correct_scaling(problem: TermProblem, form: ZeroDiagonalForm, data: Partition) -> TermProblem:
     """Correct T and its root, given the samples' data."""
     hypothesis, n_outside = problem.hypothesis, 0 if data.outside is None else len(data.outside)
-    if not is_scaled(data) or len(hypothesis.units) > _UNITS_FOR_NO_BIAS * np.sqrt(data.shape[1]):
+    if not data.is_scaled or len(hypothesis.units) > _UNITS_FOR_NO_BIAS * np.sqrt(data.shape[1]):
         return problem
-    products = RescaledProducts(hypothesis, data)
+    products = RescaledProducts(hypothesis, data.table)
     every_fold = _folds(form, problem.units.residual_squares(), n_outside)
     if first := next(every_fold, None):
         if not _spread_differs(products, form):

@@ -12,7 +12,7 @@ import numpy as np
 from ascakit._linalg import row_squares
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.inner_products import GramDecomposition
+from ascakit.factorize.partition import GramPartition, Partition
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.reduction import unit_means
@@ -42,7 +42,7 @@ def rounding_variances(values: Floats) -> Floats:
 def _tied_products(
     hypothesis: Hypothesis, rows: Ints, size: float, block: Decomposition
 ) -> list[Floats]:
-    units = unit_means(block, hypothesis.units).within(hypothesis.space).data
+    units = unit_means(block, hypothesis.units).within(hypothesis.space).data.table
     values = units.space.basis[units.space.cell[rows]] @ units.coordinates
     values += units.residuals_of(rows)
     if units.gaps is not None:
@@ -51,7 +51,7 @@ def _tied_products(
     return [np.asarray(np.minimum(rounding_variances(values), variances) @ (variances / size))]
 
 
-def correct_ties(problem: TermProblem, data: Decomposition) -> TermProblem:
+def correct_ties(problem: TermProblem, data: Partition) -> TermProblem:
     """Find the least that the product of two units' errors can vary, given the variables' ties.
 
     That is the sum, over the variables, of the residual variance times that of rounding.
@@ -59,20 +59,22 @@ def correct_ties(problem: TermProblem, data: Decomposition) -> TermProblem:
     hypothesis, space = problem.hypothesis, problem.hypothesis.space
     # Distances have no variables, and means of imputed values tie only through the imputation.
     imputed_means = data.gaps is not None and hypothesis.units.means is not None
-    if isinstance(data, GramDecomposition) or imputed_means:
+    if isinstance(data, GramPartition) or imputed_means:
         return problem
     leverages = row_squares(space.basis @ hypothesis.basis)[space.cell].round(12)
     rows = np.argsort(-leverages, kind="stable")[:_MOST_ROWS]
-    (least,) = data.summed_over_variables(
+    (least,) = data.table.summed_over_variables(
         partial(_tied_products, hypothesis, rows, data.total_ss or 1)
     )
     sd = float(np.sqrt(least) * np.sqrt(data.total_ss))
-    return replace(problem, least_product_sd=sd).after("ties") if sd else problem
+    return (
+        replace(problem, least_product_sd=sd, n_variables=data.shape[1]).after("ties")
+        if sd
+        else problem
+    )
 
 
-def least_draws(
-    problem: TermProblem, statistic: str, n_variables: int, count: int
-) -> Floats | None:
+def least_draws(problem: TermProblem, statistic: str, count: int) -> Floats | None:
     """Return rising lower bounds for the rotated F or SS of tied data, and None without ties.
 
     Ties can put the observed value at the very end of what the eigenvalues allow. The bounds are
@@ -82,6 +84,7 @@ def least_draws(
         return None
     from scipy.special import betaincinv
 
+    n_variables = problem.n_variables
     df, error_df = problem.hypothesis.df, problem.hypothesis.space.residual_df
     shares = betaincinv(
         n_variables * df / 2, n_variables * error_df / 2, np.arange(1, count + 1) / (count + 1)

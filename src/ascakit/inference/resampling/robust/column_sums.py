@@ -11,9 +11,9 @@ from itertools import pairwise
 import numpy as np
 
 from ascakit._groups import combine
-from ascakit._linalg import orthonormal
+from ascakit._linalg import orthonormal, subtract_product
 from ascakit._types import Floats, Ints
-from ascakit.factorize.decomposition import Decomposition, subtract_product
+from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.passes import Flips, SignBits
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
 from ascakit.inference.resampling.robust.rows import UnitRows

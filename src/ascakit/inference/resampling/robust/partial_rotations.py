@@ -18,7 +18,6 @@ from ascakit._interrupts import interruptibly
 from ascakit._linalg import flipped, orthonormal_frames, row_squares, squared_norm, without
 from ascakit._structured import Structured, thin_product
 from ascakit._types import Floats, Ints
-from ascakit.factorize.streamed import RowBlocks
 from ascakit.inference.resampling.draws import batch_sizes
 from ascakit.inference.resampling.engine import Trial
 from ascakit.inference.resampling.problem import TermProblem
@@ -301,12 +300,8 @@ def partial_rotation_trial(
     spectrum = interruptibly(units.keeping(basis).eigenvalues, min(units.data.shape) ** 3)
     eigenvalues = nonzero(spectrum, problem.hypothesis.df + problem.hypothesis.space.residual_df)
     size, eigenvalues = abs(eigenvalues[0]), eigenvalues / abs(eigenvalues[0])
-    if (
-        isinstance(units.data, RowBlocks)
-        and units.correction is None
-        and isinstance(form.rows, UnitRows)
-    ):
-        parts = statistic.parts_of_rows(units.data, basis, form, size)
+    if units.data.rows_are_stored and units.correction is None and isinstance(form.rows, UnitRows):
+        parts = statistic.parts_of_rows(units.data.table, basis, form, size)
     else:
         parts = statistic.parts(form.rows.take_both(units.gram(basis)) / size)
     between_units = statistic.shares.sum() - squared_norm(statistic.clusters.own_weight)

@@ -15,7 +15,6 @@ import numpy as np
 
 from ascakit._linalg import row_squares
 from ascakit._types import Floats
-from ascakit.factorize.streamed import RowBlocks
 from ascakit.inference.resampling.draws import RARE
 from ascakit.inference.resampling.engine import Trial
 from ascakit.inference.resampling.passes import Flips, PackedSigns, PassTrial
@@ -89,9 +88,9 @@ def _plausible_share(problem: TermProblem, form: ZeroDiagonalForm, error: float)
 
 def _own_products(rows: Rows, units: UnitData, subspace: Floats) -> Floats:
     """Return the diagonal blocks of the inner products of the residuals plus a part of the fit."""
-    data = units.data
     if units.uses_gram:
         return np.asarray(rows.take_both(units.gram(subspace))[rows.pairs[:2]])
+    data = units.data.table
     if isinstance(rows, UnitRows):
         return rows.take(data.by_row(data.kept_rows(subspace, lambda _: row_squares)))
     return rows.own_products(rows.take(data.keeping(subspace)))
@@ -112,13 +111,13 @@ def _kernel(problem: TermProblem, form: ZeroDiagonalForm, damping: float, shared
     if n_rows > _ALWAYS_TILED_ROWS and not units.uses_gram and isinstance(rows, UnitRows):
         own = partial(_own_products, rows, units, np.sqrt(damping) * basis)
         if n_rows >= _ROWS_PER_CELL_FOR_SUMS * len(rows.edges):
-            if isinstance(data, RowBlocks) or len(rows.counts) ** 2 * (width + df) < 2 * n_rows**2:
-                return cell_flips(form, rows, data, damping, own(), shared)
+            if data.rows_are_stored or len(rows.counts) ** 2 * (width + df) < 2 * n_rows**2:
+                return cell_flips(form, rows, data.table, damping, own(), shared)
         elif 4 * (features := width + 2 * (data.space.rank - df)) < n_rows:
             if (key := ("local bases", data.space, rows.selection.tobytes())) not in shared:
                 shared[key] = LocalBases.of(rows)
             if min(2 * shared[key].n_weights, features - width + df) * features < n_rows:
-                return column_flips(form, rows, data, damping, own(), shared[key])
+                return column_flips(form, rows, data.table, damping, own(), shared[key])
     return tile_flips(form, units, basis, damping, shared)
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from ascakit._groups import spans
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.streamed import RowBlocks
 from ascakit.inference.resampling.passes import SignBits
 
 _RUN_ENTRIES, _LEAST_RUN = 1 << 16, 128
@@ -25,7 +24,7 @@ def draws_per_pass(data: Decomposition, sums_per_draw: int) -> int:
     """
     n_rows, width = data.shape
     entries = min(max(n_rows * width // _DATA_PER_SUM, _LEAST_SUMS), _MOST_SUMS)
-    stored = min(8 * width, _MOST_STORED_DRAWS) if isinstance(data, RowBlocks) else 0
+    stored = min(8 * width, _MOST_STORED_DRAWS) if data.rows_are_stored else 0
     return min(max(entries // sums_per_draw, _LEAST_DRAWS), max(stored, _MOST_DRAWS))
 
 
@@ -60,7 +59,7 @@ class GroupedRows:
         self, data: Decomposition, work: "Callable[[GroupedRows, Floats], Floats]"
     ) -> Floats:
         """Add up what `work` makes of these rows and the residuals; if stored, of each block."""
-        if not isinstance(data, RowBlocks):
+        if not data.rows_are_stored:
             return work(self, data.residuals)
         place = np.full(data.shape[0], -1)
         place[self.selection] = np.arange(len(self.selection))

@@ -231,16 +231,15 @@ def _term(
         kept = np.sqrt(damping) * basis
         if units.uses_gram:
             return _Term(form, _HeldProducts(rows, units.gram(kept)), None)
-        return _Term(form, _RowProducts(rows, data.keeping(kept)), None)
+        return _Term(form, _RowProducts(rows, data.table.keeping(kept)), None)
     if (key := ("residual products", data, rows.key)) not in shared:
         shared[key] = (
             _HeldProducts(rows, data.residual_gram)
             if data.wide
-            else _RowProducts(rows, data.residuals)
+            else _RowProducts(rows, data.table.residuals)
         )
-    fit = damping * basis.T @ data.coordinates
-    partners = damping * rows.take(data.with_residuals(basis).T)
-    partners += rows.term @ (0.5 * data.products(fit, fit))
+    partners = damping * rows.take(data.fit_by_residuals(basis).T)
+    partners += rows.term @ (0.5 * damping**2 * data.fit_gram(basis))
     return _Term(form, shared[key], partners)
 
 

@@ -9,23 +9,26 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from ascakit._groups import spans
 from ascakit._linalg import RANK_TOLERANCE, column_squares, extension, flipped
 from ascakit._structured import Structured
+from ascakit._tolerances import ROUNDING
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
-from ascakit.design.ems import matching_weights
+from ascakit.design.design import SS_TYPES
+from ascakit.design.ems import ErrorTerm, matching_weights
 from ascakit.design.estimability import is_estimable
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.missing.lost_levels import lost_rows
+from ascakit.factorize.model import ASCAModel
+from ascakit.inference.follow_up.contrasts import Estimates, blanks, ratio
 from ascakit.inference.follow_up.differences import Differences
 
 _BATCH_ENTRIES = 1 << 20
 _NEGLIGIBLE = 1e-9
-# Of a variable's length: what least squares can leave by rounding alone.
-ROUNDING = 64 * np.finfo(float).eps
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +94,7 @@ def _padded_bases(stack: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Fits:
+class _Batch:
     """Some variables, as coordinates in bases that are orthonormal on their observed rows.
 
     Attributes
@@ -226,14 +229,14 @@ class Fits:
         return np.where(known, estimates, np.nan), combination(variances * known, self._strata)
 
 
-def _complete(design: Design, columns: Ints, coordinates: Floats, residual_ss: Floats) -> Fits:
+def _complete(design: Design, columns: Ints, coordinates: Floats, residual_ss: Floats) -> _Batch:
     df = np.full((1, 1), float(design.space.residual_df))
-    return Fits(design, columns, coordinates[None], residual_ss[None] * (df > 0), df)
+    return _Batch(design, columns, coordinates[None], residual_ss[None] * (df > 0), df)
 
 
-def _with_gaps(design: Design, values: Floats, seen: Bools, columns: Ints) -> Iterator[Fits]:
+def _with_gaps(design: Design, values: Floats, seen: Bools, columns: Ints) -> Iterator[_Batch]:
     if seen.all():
-        split = Decomposition.of(values, design.space)
+        split = InMemory.of(values, design.space)
         yield _complete(design, columns, split.coordinates, split.residual_column_squares)
         return
     basis = np.asarray(design.space.row_basis)
@@ -247,7 +250,7 @@ def _with_gaps(design: Design, values: Floats, seen: Bools, columns: Ints) -> It
         coordinates = axes @ (basis.T @ data) / divisor
         ss = _squares(data - observed @ (axes.swapaxes(1, 2) @ (coordinates / divisor)))
         df = (seen[:, part].sum(axis=0)[:, None] - kept.sum(axis=1)).astype(float)
-        yield Fits(design, columns[part], coordinates, ss * (df > 0), df, axes, lengths)
+        yield _Batch(design, columns[part], coordinates, ss * (df > 0), df, axes, lengths)
 
 
 def _by_lost_levels(design: Design, seen: Bools) -> Iterator[tuple[Design, Ints, Ints]]:
@@ -269,7 +272,7 @@ def _by_lost_levels(design: Design, seen: Bools) -> Iterator[tuple[Design, Ints,
             yield design, np.arange(len(design)), members
 
 
-def variable_fits(design: Design, data: Decomposition, chosen: Ints | None = None) -> list[Fits]:
+def _batches(design: Design, data: Decomposition, chosen: Ints | None = None) -> list[_Batch]:
     """Fit each variable, or the chosen ones, on its own observed rows."""
     part = slice(None) if chosen is None else chosen
     coordinates, residuals = data.coordinates[:, part], data.residuals[:, part]
@@ -285,7 +288,7 @@ def variable_fits(design: Design, data: Decomposition, chosen: Ints | None = Non
     return [batch for batch in fits if len(batch.columns)]
 
 
-def gathered(fits: list[Fits], parts: Iterable[Floats]) -> Floats:
+def _gathered(fits: list[_Batch], parts: Iterable[Floats]) -> Floats:
     """Put each batch's numbers in the order of the variables, keeping any leading axes."""
     by_batch = []
     for batch, part in zip(fits, parts, strict=True):
@@ -296,7 +299,63 @@ def gathered(fits: list[Fits], parts: Iterable[Floats]) -> Floats:
     return np.concatenate(by_batch, axis=-1, dtype=float)[..., order]
 
 
-def ratio(above: Floats, below: Floats) -> Floats:
-    """Divide an effect by its error. No effect gives zero, even with no noise."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where((above == 0) & (below == 0), 0.0, above / below)
+class LeastSquaresFits:
+    """F-tests and contrasts whose errors follow from the expected mean squares."""
+
+    def __init__(self, model: ASCAModel, columns: Ints | None = None) -> None:
+        self._design = model.design
+        self._batches = _batches(model.design, model.decomposition, columns)
+
+    @property
+    def description(self) -> list[str]:
+        """Sentences that say how the tests are made."""
+        ss_type = self._design.ss_type
+        lines = [f"{SS_TYPES[3 if ss_type == 'simultaneous' else ss_type]} sums of squares."]
+        incomplete = any(batch.lengths is not None for batch in self._batches)
+        return lines + ["Each variable is tested on its own observed rows."] * incomplete
+
+    def f_tests(self) -> dict[str, dict[str, Floats]]:
+        """Return each term's ``ss``, ``df``, ``ms``, and if it has one ``f`` and ``error_df``."""
+        batches, tests = self._batches, {}
+        for name in batches[0].table:
+            df = _gathered(batches, (batch.table[name].df for batch in batches))
+            ms = _gathered(batches, (batch.table[name].value for batch in batches))
+            tests[name] = {"ss": ms * df, "df": df, "ms": np.where(df > 0, ms, np.nan)}
+            if name != RESIDUALS:
+                errors = [batch.error(name) for batch in batches]
+                f = ratio(tests[name]["ms"], _gathered(batches, (error.value for error in errors)))
+                tests[name] |= {"f": f, "error_df": _gathered(batches, (e.df for e in errors))}
+        return tests
+
+    def error_term(self, name: str, column: int | None = None) -> str:
+        """Name the denominator of a term's F, in one variable or in complete data."""
+        if column is None:
+            return str(self._design.error_terms[name])
+        batch = next(batch for batch in self._batches if column in batch.columns)
+        weights = batch.error(name).weights
+        own = weights[np.flatnonzero(batch.columns == column)[0] % len(weights)]
+        used = (i for i in np.argsort(-own.round(9), kind="stable") if abs(own[i]) > 0)
+        return str(ErrorTerm({batch.sources[i]: float(own[i]) for i in used}, ()))
+
+    def variance_components(self) -> dict[str, Floats]:
+        """Return moment estimates, of which negative ones are zero."""
+        parts = [batch.variance_components() for batch in self._batches]
+        return {n: _gathered(self._batches, (part[n] for part in parts)).clip(0) for n in parts[0]}
+
+    def estimate(
+        self, levels: pd.Index, weights: Floats, differences: Differences | None = None
+    ) -> Estimates:
+        """Estimate each row of contrasts x levels, or their `differences`, for every variable."""
+        batches, found, marks = self._batches, [], []
+        for batch in batches:
+            means, present = batch.design.mean_map(levels.names)  # type: ignore[arg-type]
+            own = means.combined(weights[:, levels.get_indexer(present)])
+            found.append(batch.contrasts(own.estimator.T, differences))
+            # A level that these variables lack is one more direction of their null space.
+            null_part = np.hstack([own.null_part, np.sign(weights[:, ~levels.isin(present)])])
+            marks.append(blanks(null_part, differences)[:, None, None])
+        blank = _gathered(batches, marks)
+        value = _gathered(batches, (value for value, _ in found))
+        variance = _gathered(batches, (error.value for _, error in found))
+        df = _gathered(batches, (error.df for _, error in found))
+        return Estimates(value + blank, np.sqrt(variance) + blank, df + blank)

@@ -1,0 +1,96 @@
+"""Each variable's own mixed model: Type III F-tests and contrasts, with Satterthwaite's df."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ascakit._checks import counted, listing
+from ascakit._groups import spans
+from ascakit._types import Floats, Ints
+from ascakit.design.terms import RESIDUALS
+from ascakit.factorize.mixed.effects import engine
+from ascakit.factorize.mixed.fitted import MixedModel
+from ascakit.factorize.mixed.model import Sampling
+from ascakit.inference.follow_up.contrasts import Estimates, blanks
+from ascakit.inference.follow_up.differences import Differences
+
+_BATCH_ENTRIES = 1 << 19
+
+
+class MixedFits:
+    """The tests of lmerTest (Kuznetsova, Brockhoff & Christensen 2017), for many variables.
+
+    The variables of a LiMM-PCA are fitted one by one too, and not through its scores.
+    """
+
+    def __init__(self, model: MixedModel, columns: Ints | None = None) -> None:
+        self._layout, self._reml = model.layout, model.parts.reml
+        self._engine = engine(model.layout)
+        if model.axes is None and columns is None:
+            self._values, self._fit = model.parts.values, model.parts.fit
+        else:
+            values = model.preprocessing.apply(model.responses)
+            self._values = values if columns is None else values[:, columns]
+            self._fit = self._engine.fit(self._values, reml=self._reml)
+
+    def _samplings(self) -> Iterator[Sampling]:
+        step = max(_BATCH_ENTRIES // self._layout.matrix.shape[1] ** 2, 1)
+        for part in spans(self._values.shape[1], step):
+            yield self._engine.sampling(
+                self._values[:, part], self._fit, reml=self._reml, first=part.start
+            )
+
+    @property
+    def description(self) -> list[str]:
+        """Sentences that say how the tests are made."""
+        lines = ["Type III F-tests in each variable's own mixed model, with Satterthwaite's df."]
+        if lacking := int((~self._fit.fitted).sum()):
+            lines.append(
+                f"{counted(lacking, 'variable')} are constant or have no fit, and are NaN."
+            )
+        layout = self._layout
+        if unknown := [name for name in layout.fixed if layout.hypothesis(name) is None]:
+            lines.append(
+                f"An empty cell leaves {listing(unknown)} no Type III hypothesis, and no test."
+            )
+        return lines
+
+    def f_tests(self) -> dict[str, dict[str, Floats]]:
+        """Test each fixed term. Its mean square is F times the residual variance."""
+        layout, width = self._layout, self._values.shape[1]
+        stated = {name: L for name in layout.fixed if (L := layout.hypothesis(name)) is not None}
+        parts = [
+            {name: own.f_test(L) for name, L in stated.items() if name not in layout.absent}
+            for own in self._samplings()
+        ]
+        tests = {}
+        for name, columns in layout.fixed.items():
+            f, error_df = (
+                np.hstack([part[name] for part in parts])
+                if name in parts[0]
+                else np.full((2, width), np.nan)
+            )
+            df, ms = np.full(width, float(columns.shape[1])), f * self._fit.residual_variance
+            tests[name] = {"ss": ms * df, "df": df, "ms": ms, "f": f, "error_df": error_df}
+        return tests
+
+    def error_term(self, name: str, column: int | None = None) -> str:
+        """Say that no single mean square is the denominator."""
+        return "Satterthwaite"
+
+    def variance_components(self) -> dict[str, Floats]:
+        """Return the likelihood's estimates."""
+        names = [name for term in self._layout.random.values() for name in term.names]
+        rows = np.vstack([*self._fit.variances, self._fit.residual_variance])
+        return dict(zip([*names, RESIDUALS], rows, strict=True))
+
+    def estimate(
+        self, levels: pd.Index, weights: Floats, differences: Differences | None = None
+    ) -> Estimates:
+        """Estimate each row of contrasts x levels, or their `differences`, for every variable."""
+        functions = self._layout.mean_map(levels.names)[0].combined(weights)  # type: ignore[arg-type]
+        rows = functions.estimator if differences is None else differences.of(functions.estimator)
+        parts = np.concatenate([own.estimate(rows) for own in self._samplings()], axis=1)
+        value, variance, df = (parts + blanks(functions.null_part, differences)).swapaxes(1, 2)
+        return Estimates(value, np.sqrt(variance), df)
