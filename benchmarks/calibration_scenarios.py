@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import ascakit as ak
+from ascakit._structured import dense
 from ascakit._types import Floats
 from ascakit.datasets import factorial
 from ascakit.inference.resampling.hypothesis import hypothesis_on
@@ -190,7 +191,7 @@ class Scenario:
         spreads = []
         for name, loadings in design.random_loadings.items():
             if name != self.term:
-                rows = loadings[design.space.cell]
+                rows = dense(loadings)[design.space.cell]
                 spreads.append(size * rows * (self.spread @ rows / rows.sum(axis=0)))
         return spreads
 

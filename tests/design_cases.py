@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ascakit._structured import dense
 from ascakit.datasets.simulation import factorial
 
 
@@ -36,7 +37,7 @@ def projector(*blocks):
 
 
 def hypothesis(design, term):
-    basis = design.space.row_basis @ design.space.hypotheses[term]
+    basis = dense(design.space.row_basis @ design.space.hypotheses[term])
     return basis @ basis.T
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import ascakit as ak
-from ascakit import viz
+from ascakit import _structured, viz
 from small_models import factorial
 
 TABLE = factorial(1, A=2, S=6, B=3).assign(S=lambda table: table["A"] + table["S"])[:-1]
@@ -99,6 +99,24 @@ def test_a_call_takes_the_model_or_names_what_to_use(call, kind_and_model):
     if isinstance(result, pd.DataFrame | pd.Series) and call != "table":
         assert np.isfinite(result).all(axis=None)
     assert "nan" not in repr(result).split()
+
+
+@pytest.mark.parametrize("kind", ["least squares", "imputed", "rm_asca, missing"])
+def test_structured_matrices_change_no_call(kind, monkeypatch):
+    def results():
+        model = MODELS[kind]()
+        calls = (call for call in CALLS if not call.startswith(("viz", "parafasca")))
+        return {call: CALLS[call](model) for call in calls if (call, kind) not in REFUSED}
+
+    plain = results()
+    monkeypatch.setattr(_structured, "_LEAST_SIZE", 3)
+    monkeypatch.setattr(_structured, "_SIZE_PER_RANK", 0)
+    for call, result in results().items():
+        for part in ("f", "scores", "coefficients"):
+            if isinstance(found := getattr(result, part, None), pd.DataFrame):
+                pd.testing.assert_frame_equal(found, getattr(plain[call], part), obj=call)
+        if isinstance(result, pd.DataFrame):
+            pd.testing.assert_frame_equal(result, plain[call], obj=call)
 
 
 def test_the_report_takes_every_model(kind_and_model, tmp_path):

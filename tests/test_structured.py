@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from ascakit import _linalg as linalg
 from ascakit import _structured
-from ascakit._structured import Structured, exceeds, side_by_side, structured, thinned
+from ascakit._structured import Structured, dense, exceeds, side_by_side, structured, thinned
 
 ROWS, COLUMNS = 230, 170
 RNG = np.random.default_rng(0)
@@ -53,21 +53,17 @@ GIVE_ARRAYS = [
     lambda a, b: STACK.swapaxes(1, 2) @ a.T,
     lambda a, b: a @ np.empty((COLUMNS, 0)),
     lambda a, b: a * b + WHOLE - a * WHOLE,
-    lambda a, b: 1 / a,
-    lambda a, b: in_place(WHOLE, a),
-    lambda a, b: a[3, 4] + a[-1] + a[:COLUMNS, 2],
+    lambda a, b: WHOLE - a,
+    lambda a, b: a[3, 4] + a[-1] + dense(a[:COLUMNS, 2:3])[:, 0],
     lambda a, b: a[PICKED, PICKED[::-1]],
     lambda a, b: a[PICKED[:0], PICKED[:0]],
     lambda a, b: _structured.squares_times(a)(VECTOR),
     lambda a, b: _structured.tile_of(a, slice(3, 200), slice(9, 20)),
-    lambda a, b: a[PICKED.reshape(2, -1)],
-    lambda a, b: a[:, None],
     lambda a, b: a[:5],
-    lambda a, b: a.diagonal() + a.trace() + a.sum(axis=0),
-    lambda a, b: np.hstack([np.abs(a), b]),
+    lambda a, b: a.diagonal() + a.trace(),
     lambda a, b: linalg.row_squares(a) + linalg.squared_norm(b),
     lambda a, b: linalg.trace_of_square(a @ b.T),
-    lambda a, b: [exceeds(a, np.abs(a).max() * share) for share in (0.999, 1.001)],
+    lambda a, b: [exceeds(a, np.abs(dense(a)).max() * share) for share in (0.999, 1.001)],
 ]
 
 
@@ -76,9 +72,25 @@ def test_an_operation_gives_what_it_gives_for_arrays(operation):
     (a, dense_a), (b, dense_b) = example(1), example(2)
     found, expected = operation(a, b), operation(dense_a, dense_b)
     assert isinstance(found, Structured) == (operation in KEEP_THE_FORM)
-    assert np.shape(found) == np.shape(expected)
-    np.testing.assert_allclose(np.asarray(found), expected, rtol=1e-9, atol=1e-11)
-    np.testing.assert_allclose(np.asarray(a), dense_a, atol=1e-14)
+    assert np.shape(dense(found)) == np.shape(expected)
+    np.testing.assert_allclose(dense(found), expected, rtol=1e-9, atol=1e-11)
+    np.testing.assert_allclose(dense(a), dense_a, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        np.asarray,
+        np.abs,
+        np.sum,
+        lambda a: np.hstack([a, a]),
+        lambda a: in_place(WHOLE, a),
+        lambda a: 1 / a,
+    ],
+)
+def test_nothing_but_dense_expands_a_matrix(misuse):
+    with pytest.raises(TypeError):
+        misuse(example(1)[0])
 
 
 def test_thinning_leaves_the_rank():
@@ -115,6 +127,6 @@ def test_subspaces_of_a_large_complement(operation, monkeypatch):
     plain, expected = found()
     assert isinstance(large, Structured)
     assert isinstance(plain, np.ndarray)
-    basis = np.asarray(basis)
+    basis = dense(basis)
     np.testing.assert_allclose(basis.T @ basis, np.eye(expected.shape[1]), atol=1e-13)
     np.testing.assert_allclose(basis @ basis.T, expected @ expected.T, atol=1e-12)

@@ -7,13 +7,13 @@ slow each other down.
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
-from typing import cast
+from typing import overload
 
 import numpy as np
 
 from ascakit._groups import spans
 from ascakit._interrupts import interruptibly
-from ascakit._structured import Structured, structure_pays, thin_product
+from ascakit._structured import Matrix, Structured, dense, structure_pays, thin_product
 from ascakit._types import Floats
 
 RANK_TOLERANCE = 1e-7
@@ -49,8 +49,9 @@ def _span(columns: Floats) -> Floats:
     return left[:, singular > RANK_TOLERANCE]
 
 
-def orthonormal(columns: Floats) -> Floats:
+def orthonormal(matrix: Matrix) -> Floats:
     """Return an orthonormal basis of the columns' span, whatever their units."""
+    columns = dense(matrix)
     lengths = np.linalg.norm(columns, axis=0)
     return _span(columns / np.where(lengths > 0, lengths, 1))
 
@@ -64,14 +65,18 @@ def orthonormal_frames(frames: Floats) -> Floats:
     return np.asarray(basis * np.sign(triangle.diagonal(axis1=-2, axis2=-1))[..., None, :])
 
 
-def without(basis: Floats, columns: Floats) -> Floats:
+@overload
+def without(basis: Matrix, columns: Floats) -> Floats: ...
+@overload
+def without(basis: Matrix, columns: Structured) -> Matrix: ...
+def without(basis: Matrix, columns: Matrix) -> Matrix:
     """Project the span of an orthonormal basis out of the columns."""
     if isinstance(columns, Structured):
         return columns - thin_product(basis, basis.T @ columns)
     return columns - basis @ (basis.T @ columns)
 
 
-def _touched(few: Floats, bases: Sequence[Floats]) -> tuple[Floats, Floats]:
+def _touched(few: Floats, bases: Sequence[Matrix]) -> tuple[Floats, Floats]:
     """Split the coordinates of a few columns: what some bases reach, and what they do not."""
     overlaps = np.vstack([np.empty((0, few.shape[1])), *(basis.T @ few for basis in bases)])
     _, singular, axes = np.linalg.svd(np.linalg.qr(overlaps, mode="r"))
@@ -79,37 +84,45 @@ def _touched(few: Floats, bases: Sequence[Floats]) -> tuple[Floats, Floats]:
     return axes[:count].T, axes[count:].T
 
 
-def joined(bases: Sequence[Floats]) -> Floats:
+def joined(bases: Sequence[Matrix]) -> Matrix:
     """Return an orthonormal basis of all that some orthonormal bases span."""
     for basis in bases:
         if isinstance(basis, _Complement):
             others = [other for other in bases if other is not basis]
             return complement(basis.few @ _touched(basis.few, others)[1])
-    return orthonormal(np.hstack(bases))
+    return orthonormal(np.hstack([*map(dense, bases)]))
 
 
-def extension(basis: Floats, other: Floats) -> Floats:
+@overload
+def extension(basis: Matrix, other: Floats) -> Floats: ...
+@overload
+def extension(basis: Matrix, other: Structured) -> Matrix: ...
+def extension(basis: Matrix, other: Matrix) -> Matrix:
     """Return an orthonormal basis of what one orthonormal basis adds to another."""
     if isinstance(basis, _Complement):
         return basis.few @ _touched(basis.few, [other])[0]
     if isinstance(other, _Complement):
-        return complement(np.hstack([basis, complement(joined([basis, other]))]))
+        return complement(np.hstack([dense(basis), dense(complement(joined([basis, other])))]))
     # The second projection removes what rounding left of the first.
-    return _span(without(basis, without(basis, other)))
+    return _span(dense(without(basis, without(basis, other))))
 
 
-def complement(basis: Floats) -> Floats:
+def complement(basis: Matrix) -> Matrix:
     """Return an orthonormal basis of everything orthogonal to an orthonormal basis."""
     if isinstance(basis, _Complement):
         return basis.few
     if structure_pays(*basis.shape):
-        return cast("Floats", _Complement(np.asarray(basis)))
-    return np.linalg.qr(basis, mode="complete")[0][:, basis.shape[1] :]
+        return _Complement(dense(basis))
+    return np.linalg.qr(dense(basis), mode="complete")[0][:, basis.shape[1] :]
 
 
-def flipped(matrices: Floats) -> Floats:
+@overload
+def flipped(matrices: Floats) -> Floats: ...
+@overload
+def flipped(matrices: Structured) -> Structured: ...
+def flipped(matrices: Matrix) -> Matrix:
     """Transpose a matrix, or each matrix of a stack."""
-    return matrices.T if matrices.ndim == 2 else matrices.swapaxes(-1, -2)
+    return matrices.T if isinstance(matrices, Structured) else matrices.swapaxes(-1, -2)
 
 
 def row_products(matrix: Floats) -> Floats:
@@ -136,7 +149,7 @@ def symmetric_eigen(matrix: Floats) -> tuple[Floats, Floats]:
     return np.asarray(values), np.asarray(vectors)
 
 
-def squared_norm(matrix: Floats) -> float:
+def squared_norm(matrix: Matrix) -> float:
     """Return the sum of the squared entries."""
     if isinstance(matrix, Structured):
         return float(matrix.row_squares().sum())
@@ -144,14 +157,14 @@ def squared_norm(matrix: Floats) -> float:
     return float(flat @ flat)
 
 
-def trace_of_square(matrix: Floats) -> float:
+def trace_of_square(matrix: Matrix) -> float:
     """Return ``trace(matrix @ matrix)``."""
     if isinstance(matrix, Structured):
         return float((matrix @ matrix).trace())
     return float(np.vdot(matrix, matrix.T))
 
 
-def row_squares(matrix: Floats) -> Floats:
+def row_squares(matrix: Matrix) -> Floats:
     """Return each row's sum of squares."""
     if isinstance(matrix, Structured):
         return matrix.row_squares()
@@ -159,17 +172,21 @@ def row_squares(matrix: Floats) -> Floats:
     return squares
 
 
-def column_squares(matrix: Floats) -> Floats:
+def column_squares(matrix: Matrix) -> Floats:
     """Return each column's sum of squares."""
     return row_squares(matrix.T)
 
 
-def subtract_product(target: Floats, left: Floats, right: Floats) -> None:
+def subtract_product(target: Floats, left: Matrix, right: Floats) -> None:
     """Do ``target -= left @ right`` in tiles that stay in the cache, with no large temporary."""
     if target.strides[0] < target.strides[1]:
-        target, left, right = target.T, right.T, left.T
+        return _subtract_tiles(target.T, right.T, left.T)
+    return _subtract_tiles(target, left, right)
+
+
+def _subtract_tiles(target: Floats, left: Matrix, right: Matrix) -> None:
     width = min(target.shape[1], _TILE // min(len(target), 128))
     height = max(_TILE // width, len(right))
     for row, column in product(range(0, len(target), height), range(0, target.shape[1], width)):
         rows, columns = slice(row, row + height), slice(column, column + width)
-        target[rows, columns] -= left[rows] @ right[:, columns]
+        target[rows, columns] -= dense(left[rows] @ right[:, columns])

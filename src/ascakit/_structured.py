@@ -1,24 +1,27 @@
-"""Large matrices that are a sparse one plus a thin product, and stand in for arrays.
+"""Large matrices that are kept as a sparse one plus a product of two thin ones.
 
 With many subjects, every large matrix of a model has this form: indicators of the subjects, changed
 in the few directions that the other terms take. Products, sums, transposes, scalings and choices of
-rows keep the form, at a cost that is linear in the subjects. Any other use expands the matrix, so
-code that was written for arrays is never wrong with one, only slower.
+rows keep the form, at a cost that is linear in the subjects.
+
+A `Matrix` is an array or such a `Structured` matrix. NumPy's functions refuse the latter, so only
+`dense` expands one, and the type checker shows where that is needed.
 """
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast, overload
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ascakit._groups import spans
-from ascakit._types import Floats, Ints
+from ascakit._types import Bools, Floats, Ints
 
 _LEAST_SIZE, _SIZE_PER_RANK = 150, 3
 _BLOCK_ENTRIES = 1 << 18
 _ROUNDING = 4 * np.finfo(float).eps
+
+_Index: TypeAlias = slice | Ints | Bools | list[int]
 
 
 def structure_pays(size: int, rank: int) -> bool:
@@ -26,49 +29,54 @@ def structure_pays(size: int, rank: int) -> bool:
     return size >= max(_LEAST_SIZE, _SIZE_PER_RANK * rank)
 
 
-class Structured(NDArrayOperatorsMixin):
+class Structured:
     """The matrix ``sparse + left @ right``. It is never changed in place."""
 
-    ndim, dtype = 2, np.dtype(float)
+    ndim = 2
+    __array_ufunc__ = None  # so that an array leaves ``array @ structured`` to this class
 
     def __init__(self, sparse: Any, left: Floats, right: Floats) -> None:
         self.sparse, self.left, self.right = sparse, left, right
         self.shape: tuple[int, int] = len(left), right.shape[1]
         self.size = self.shape[0] * self.shape[1]
 
+    if not TYPE_CHECKING:  # a type checker would take this for an array
+
+        def __array__(self, *_: object, **__: object) -> None:
+            raise TypeError("A Structured matrix is no array. Expand it with dense().")
+
+    def toarray(self) -> Floats:
+        """Expand the matrix."""
+        matrix: Floats = self.left @ self.right
+        entries = self.sparse.tocoo()
+        matrix[entries.row, entries.col] += entries.data
+        return matrix
+
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
-        return _expanded(self.sparse, self.left, self.right).astype(dtype or float, copy=False)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        return getattr(np.asarray(self), name)
-
-    def __getitem__(self, key: Any) -> Any:
-        keys: list[Any] = list(key) if isinstance(key, tuple) else [key]
-        if [(np.ndim(k), np.asarray(k).dtype.kind) for k in keys] == [(1, "i")] * 2:
-            thin = np.einsum("ij,ij->i", self.left[keys[0]], self.right.T[keys[1]])
-            return thin + np.ravel(self.sparse.tocsr()[keys[0], keys[1]]) if len(thin) else thin
-        if len(keys) > 2 or sum(map(np.ndim, keys)) > 1 or any(k is None or k is ... for k in keys):
-            return np.asarray(self)[key]
-        if isinstance(keys[0], int | np.integer):
-            return np.asarray(self[[keys[0]]])[0, *keys[1:]]
-        rows, sparse = keys[0], self.sparse.tocsr()[keys[0]]
-        part = structured(sparse, self.left[rows], self.right)
-        return part.T[keys[1]].T if len(keys) == 2 else part
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(target, Structured) for target in options.get("out", ())):
-            del options["out"]
-        if method == "__call__" and not options and ufunc in _KEEPING_THE_FORM:
-            result = _KEEPING_THE_FORM[ufunc](*inputs)
-            if result is not None:
-                return result
-        arrays = (np.asarray(x) if isinstance(x, Structured) else x for x in inputs)
-        return getattr(ufunc, method)(*arrays, **options)
+    @overload
+    def __getitem__(self, key: tuple[int, int]) -> float: ...
+    @overload
+    def __getitem__(self, key: int | tuple[Ints, Ints]) -> Floats: ...
+    @overload
+    def __getitem__(
+        self, key: _Index | tuple[_Index, slice] | tuple[slice, _Index]
+    ) -> "Matrix": ...
+    def __getitem__(self, key: Any) -> "Matrix | float":
+        """Take rows, columns or a rectangle; or, for two arrays of positions, single entries."""
+        if isinstance(key, int | np.integer):
+            return np.asarray(dense(self[[int(key)]])[0])
+        if not isinstance(key, tuple):
+            return structured(self.sparse.tocsr()[key], self.left[key], self.right)
+        rows, columns = key
+        if isinstance(rows, slice) or isinstance(columns, slice):
+            part: Any = self[rows]
+            return cast("Matrix", part.T[columns].T)
+        if not np.ndim(rows):
+            return float(self[int(rows)][columns])
+        thin: Floats = np.einsum("ij,ij->i", self.left[rows], self.right.T[columns])
+        return thin + np.ravel(self.sparse.tocsr()[rows, columns]) if len(thin) else thin
 
     @cached_property
     def T(self) -> "Structured":  # noqa: N802
@@ -91,35 +99,97 @@ class Structured(NDArrayOperatorsMixin):
         own = self.sparse.multiply(self.sparse) @ np.ones(self.shape[1])
         return np.asarray(np.maximum(own + np.einsum("ij,ij->i", self.left, partners), 0))
 
-    def times(self, other: Floats) -> Floats:
-        """Multiply by an array, as ``@`` does."""
+    @overload
+    def __matmul__(self, other: Floats) -> Floats: ...
+    @overload
+    def __matmul__(self, other: "Structured") -> "Matrix": ...
+    def __matmul__(self, other: "Matrix") -> "Matrix":
+        if isinstance(other, Structured):
+            left = np.hstack([self @ other.left, self.left])
+            right = np.vstack([other.right, self.right @ other.sparse])
+            return structured(self.sparse @ other.sparse, left, right)
         if other.ndim > 2:
             flat = np.moveaxis(other, -2, 0)
-            product = self.times(flat.reshape(len(flat), flat[:1].size))
+            product = self @ flat.reshape(len(flat), flat[:1].size)
             return np.moveaxis(product.reshape(len(self), *flat.shape[1:]), 0, -2)
         result: Floats = self.sparse @ other
         if len(self.right):
             result += self.left @ (self.right @ other)
         return result
 
+    def __rmatmul__(self, other: Floats) -> Floats:
+        if other.ndim == 1:
+            return self.T @ other
+        return (self.T @ other.swapaxes(-1, -2)).swapaxes(-1, -2)
 
-def _expanded(sparse: Any, left: Floats, right: Floats) -> Floats:
-    matrix: Floats = left @ right
-    entries = sparse.tocoo()
-    matrix[entries.row, entries.col] += entries.data
-    return matrix
+    def _as_line(self, value: "Matrix | Ints | float") -> Floats | None:
+        """Return a number, a row or a column as a matrix that broadcasts to this one, or None."""
+        if isinstance(value, Structured):
+            return None
+        line = np.atleast_2d(np.asarray(value, dtype=float))
+        return line if line.shape in ((1, 1), (self.shape[0], 1), (1, self.shape[1])) else None
+
+    def __mul__(self, other: "Matrix | Ints | float") -> "Matrix":
+        if (line := self._as_line(other)) is None:
+            factor = other.toarray() if isinstance(other, Structured) else other
+            return np.asarray(self.toarray() * factor)
+        if line.size == 1:
+            return Structured(self.sparse * line.item(), self.left * line, self.right)
+        factors = (
+            (self.left * line, self.right) if len(line) > 1 else (self.left, self.right * line)
+        )
+        return Structured(self.sparse.multiply(line).tocsr(), *factors)
+
+    def __add__(self, other: "Matrix | float") -> "Matrix":
+        sparse, (n_rows, width) = self.sparse, self.shape
+        if isinstance(other, Structured):
+            sparse, left, right = sparse + other.sparse, other.left, other.right
+        elif (line := self._as_line(other)) is None:
+            return self.toarray() + other
+        elif not line.any():
+            return self
+        elif len(line) > 1:
+            left, right = line, np.ones((1, width))
+        else:
+            left, right = np.ones((n_rows, 1)), np.broadcast_to(line, (1, width))
+        return structured(sparse, np.hstack([self.left, left]), np.vstack([self.right, right]))
+
+    def __rmul__(self, other: Floats | Ints | float) -> "Matrix":
+        return self * other
+
+    def __radd__(self, other: Floats | float) -> "Matrix":
+        return self + other
+
+    def __truediv__(self, other: Floats | float) -> "Matrix":
+        return self * (1 / other)
+
+    def __neg__(self) -> "Matrix":
+        return self * -1
+
+    def __sub__(self, other: "Matrix | float") -> "Matrix":
+        return self + -1.0 * other
+
+    def __rsub__(self, other: Floats | float) -> "Matrix":
+        return -self + other
 
 
-def structured(sparse: Any, left: Floats | None = None, right: Floats | None = None) -> Floats:
+Matrix: TypeAlias = Floats | Structured
+
+
+def dense(matrix: Matrix) -> Floats:
+    """Return any matrix as an array."""
+    return matrix.toarray() if isinstance(matrix, Structured) else matrix
+
+
+def structured(sparse: Any, left: Floats | None = None, right: Floats | None = None) -> Matrix:
     """Return ``sparse + left @ right``, expanded only if that is the better form."""
     if left is None or right is None:
         left, right = np.empty((sparse.shape[0], 0)), np.empty((0, sparse.shape[1]))
-    if structure_pays(min(sparse.shape), len(right)):
-        return cast("Floats", Structured(sparse, left, right))
-    return _expanded(sparse, left, right)
+    matrix = Structured(sparse, left, right)
+    return matrix if structure_pays(min(sparse.shape), len(right)) else matrix.toarray()
 
 
-def one_in_each_row(values: Floats, columns: Ints, width: int) -> Floats:
+def one_in_each_row(values: Floats, columns: Ints, width: int) -> Matrix:
     """Return the matrix whose rows each hold one value, in the given columns."""
     if not structure_pays(min(len(values), width), 0):
         matrix = np.zeros((len(values), width))
@@ -131,26 +201,29 @@ def one_in_each_row(values: Floats, columns: Ints, width: int) -> Floats:
     return structured(csr_array((values, columns, starts), shape=(len(values), width)))
 
 
-def diagonal_matrix(values: Floats) -> Floats:
+def diagonal_matrix(values: Floats) -> Matrix:
     """Return the matrix with this diagonal."""
     return one_in_each_row(values, np.arange(len(values)), len(values))
 
 
-def thin_product(left: Floats, right: Floats) -> Floats:
+def thin_product(left: Matrix, right: Matrix) -> Matrix:
     """Return ``left @ right``, left unexpanded if it is large beside its factors."""
     shape = len(left), right.shape[1]
-    large = isinstance(left, Structured) or isinstance(right, Structured)
-    if large or not structure_pays(min(shape), len(right)):
+    if (
+        isinstance(left, Structured)
+        or isinstance(right, Structured)
+        or not structure_pays(min(shape), len(right))
+    ):
         return left @ right
     from scipy.sparse import csr_array
 
     return structured(csr_array(shape), left, right)
 
 
-def side_by_side(*blocks: Floats) -> Floats:
+def side_by_side(*blocks: Matrix) -> Matrix:
     """Do as ``hstack`` does. Arrays beside a structured block join its thin part."""
     if not any(isinstance(block, Structured) for block in blocks):
-        return np.hstack(blocks)
+        return np.hstack([*map(dense, blocks)])
     from scipy.linalg import block_diag
     from scipy.sparse import csr_array, hstack
 
@@ -164,7 +237,7 @@ def side_by_side(*blocks: Floats) -> Floats:
     return structured(hstack([part.sparse for part in parts], format="csr"), left, right)
 
 
-def thinned(matrix: Floats) -> Floats:
+def thinned(matrix: Matrix) -> Matrix:
     """Return the same matrix, with no more factors than its thin part's rank."""
     if not isinstance(matrix, Structured) or not len(matrix.right):
         return matrix
@@ -176,15 +249,15 @@ def thinned(matrix: Floats) -> Floats:
     )
 
 
-def tile_of(matrix: Floats, rows: slice, columns: slice) -> Floats:
+def tile_of(matrix: Matrix, rows: slice, columns: slice) -> Floats:
     """Return a rectangle of any matrix as an array."""
     if not isinstance(matrix, Structured):
         return matrix[rows, columns]
     sparse = matrix.sparse.tocsr()[rows, columns]
-    return _expanded(sparse, matrix.left[rows], matrix.right[:, columns])
+    return Structured(sparse, matrix.left[rows], matrix.right[:, columns]).toarray()
 
 
-def squares_times(matrix: Floats) -> Callable[[Floats], Floats]:
+def squares_times(matrix: Matrix) -> Callable[[Floats], Floats]:
     """Return what multiplies a vector by the squares of a matrix's entries."""
     if not isinstance(matrix, Structured):
         return np.square(matrix).dot
@@ -198,66 +271,9 @@ def squares_times(matrix: Floats) -> Callable[[Floats], Floats]:
     return times
 
 
-def exceeds(matrix: Floats, bound: float) -> bool:
+def exceeds(matrix: Matrix, bound: float) -> bool:
     """Tell whether any entry is larger in size than a bound, without expanding all at once."""
     step = max(_BLOCK_ENTRIES // max(matrix.shape[1], 1), 1)
-    return any(np.abs(matrix[rows]).max(initial=0) > bound for rows in spans(len(matrix), step))
-
-
-def _product(a: Any, b: Any) -> Any:
-    if not isinstance(b, Structured):
-        return a.times(np.asarray(b))
-    if not isinstance(a, Structured):
-        a = np.asarray(a)
-        return b.T.times(a) if a.ndim == 1 else b.T.times(a.swapaxes(-1, -2)).swapaxes(-1, -2)
-    left, right = np.hstack([a.times(b.left), a.left]), np.vstack([b.right, a.right @ b.sparse])
-    return structured(a.sparse @ b.sparse, left, right)
-
-
-def _as_line(value: Any, shape: tuple[int, int]) -> Floats | None:
-    """Return a number, a row or a column as a matrix that broadcasts to the shape, or None."""
-    if isinstance(value, Structured) or np.ndim(value) > 2:
-        return None
-    line = np.atleast_2d(np.asarray(value, dtype=float))
-    return line if line.shape in ((1, 1), (shape[0], 1), (1, shape[1])) else None
-
-
-def _scaled(a: Any, b: Any) -> Any:
-    matrix, other = (a, b) if isinstance(a, Structured) else (b, a)
-    if (line := _as_line(other, matrix.shape)) is None:
-        return None
-    left, right = matrix.left, matrix.right
-    if line.size == 1:
-        return Structured(matrix.sparse * line.item(), left * line, right)
-    factors = (left * line, right) if len(line) > 1 else (left, right * line)
-    return Structured(matrix.sparse.multiply(line).tocsr(), *factors)
-
-
-def _divided(a: Any, b: Any) -> Any:
-    return None if isinstance(b, Structured) or np.ndim(b) > 2 else _scaled(a, 1 / np.asarray(b))
-
-
-def _added(a: Any, b: Any) -> Any:
-    matrix, other = (a, b) if isinstance(a, Structured) else (b, a)
-    sparse, (n_rows, width) = matrix.sparse, matrix.shape
-    if isinstance(other, Structured):
-        sparse, left, right = sparse + other.sparse, other.left, other.right
-    elif (line := _as_line(other, matrix.shape)) is None:
-        return None
-    elif not line.any():
-        return matrix
-    elif len(line) > 1:
-        left, right = line, np.ones((1, width))
-    else:
-        left, right = np.ones((n_rows, 1)), np.broadcast_to(line, (1, width))
-    return structured(sparse, np.hstack([matrix.left, left]), np.vstack([matrix.right, right]))
-
-
-_KEEPING_THE_FORM: dict[Any, Any] = {
-    np.matmul: _product,
-    np.multiply: _scaled,
-    np.true_divide: _divided,
-    np.negative: lambda a: _scaled(a, -1),
-    np.add: _added,
-    np.subtract: lambda a, b: _added(a, -1.0 * b),
-}
+    return any(
+        np.abs(dense(matrix[rows])).max(initial=0) > bound for rows in spans(len(matrix), step)
+    )

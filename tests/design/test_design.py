@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from ascakit import Design
+from ascakit._structured import dense
 from design_cases import crossed, errors, hypothesis, thinned, visits
 
 FORMULA = "group*time + (1|subject)"
@@ -64,7 +65,7 @@ def test_a_used_design_survives_pickling():
     means = design.units("subject").means
     loaded = pickle.loads(pickle.dumps(design))
     assert (repr(loaded), errors(loaded)) == (repr(design), errors(design))
-    np.testing.assert_array_equal(loaded.units("subject").means, means)
+    np.testing.assert_array_equal(dense(loaded.units("subject").means), dense(means))
 
 
 def test_a_design_neither_changes_nor_follows_its_table():

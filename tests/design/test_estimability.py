@@ -301,3 +301,14 @@ def test_a_term_that_missing_values_leave_no_df_has_no_p_value():
     assert model.table["df"].loc["A"] == 0
     assert list(ak.permutation_test(model, n_permutations=19).p_values) == ["B", "A:B"]
     assert "miss an effect of a level with an empty cell" in repr(model)
+
+
+def test_a_variable_that_lacks_a_subject_holds_the_covariate_where_the_model_does():
+    table = factorial({"A": 2, "S": 4, "B": 3}).astype(str).assign(S=lambda t: t["A"] + t["S"])
+    rng = np.random.default_rng(0)
+    table["x"], values = rng.normal(size=24), rng.normal(size=(24, 2))
+    values[:3, 0] = np.nan
+    model = ak.asca(values, "A * B + x + (1|S)", table, missing="impute")
+    np.testing.assert_allclose(
+        ak.mean_intervals(model, "B", 0)["mean"], model.marginal_means("B")[0]
+    )

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
 
 import ascakit as ak
+from ascakit._structured import dense
 from ascakit.factorize.decomposition import InMemory
 from ascakit.factorize.partition import GramPartition
 from ascakit.factorize.variances import variance_components
@@ -133,7 +134,7 @@ def test_the_negative_part_reaches_unit_means_and_variances():
     def linear_parts(data):
         means = unit_data(design, data, design.units("S"))
         gram = means.gram(np.eye(means.data.space.rank))
-        return np.r_[[*variance_components(design, data).values()], gram.ravel()]
+        return np.r_[[*variance_components(design, data).values()], dense(gram).ravel()]
 
     positive, negative = (linear_parts(InMemory.of(v, design.space)) for v in (plus, minus))
     assert_close(linear_parts(signed), positive - negative)

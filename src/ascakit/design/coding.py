@@ -10,7 +10,7 @@ import numpy as np
 
 from ascakit._groups import combine, first_rows, indicator
 from ascakit._linalg import column_squares, complement, orthonormal, without
-from ascakit._structured import one_in_each_row, structure_pays
+from ascakit._structured import Matrix, dense, one_in_each_row, structure_pays
 from ascakit._types import Floats, Ints
 from ascakit.design.contrasts import Contrast
 from ascakit.design.level_coding import level_coding
@@ -32,7 +32,7 @@ class Coder:
     variables: Variables
     contrasts: Mapping[str, Contrast]
     cell: Ints
-    _built: dict[str, Floats] = field(default_factory=dict)
+    _built: dict[str, Matrix] = field(default_factory=dict)
     _units: dict[tuple[str, ...], Ints] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -52,11 +52,10 @@ class Coder:
         return possible - int(self.units(term.factors).max()) - 1
 
     def _slopes(self, term: Term) -> Floats:
-        columns = (self.variables[name].values for name in term.covariates)
-        centred = [x[self.rows] - x.mean(axis=0) for x in columns if x is not None]
+        centred = [self.variables[name].centred[self.rows] for name in term.covariates]
         return _interaction_columns(centred, len(self.rows))
 
-    def loadings(self, term: Term) -> Floats:
+    def loadings(self, term: Term) -> Matrix:
         """Return a column for each of the term's levels, with no constraint."""
         units, slopes = self.units(term.factors), self._slopes(term)
         if slopes.shape[1] == 1:
@@ -83,13 +82,13 @@ class Coder:
             and (not same_slopes or set(term.covariates) <= other.variables)
         ]
         intercept = [] if same_slopes and term.covariates else [np.ones((len(self.rows), 1))]
-        return np.hstack([np.empty((len(self.rows), 0)), *intercept, *margins])
+        return np.hstack([np.empty((len(self.rows), 0)), *intercept, *map(dense, margins)])
 
-    def unit_coordinates(self, term: Term, columns: Floats) -> Floats:
+    def unit_coordinates(self, term: Term, columns: Matrix) -> Matrix:
         """Express columns that are constant within the term's levels as one row a level."""
         loadings = self.loadings(term)
         lengths = column_squares(loadings)
-        coordinates: Floats = loadings.T @ columns / np.where(lengths > 0, lengths, 1)[:, None]
+        coordinates: Matrix = loadings.T @ columns / np.where(lengths > 0, lengths, 1)[:, None]
         return coordinates
 
     def _estimable_units(self, term: Term) -> Ints:
@@ -101,7 +100,7 @@ class Coder:
         slope = self._slopes(term)[:, 0]
         return np.unique(units[slope != slope[first_rows(units)][units]])
 
-    def _complement(self, term: Term) -> Floats:
+    def _complement(self, term: Term) -> Matrix:
         if term.covariates and self._slopes(term).shape[1] > 1:
             raise ValueError(
                 f"The nested or random term {term.name!r} has a covariate of several columns. "
@@ -116,7 +115,7 @@ class Coder:
         coded = self._estimable_units(term)
         contrasts = complement(orthonormal(margins[coded]))
         by_unit = np.zeros((len(margins), contrasts.shape[1]))
-        by_unit[coded] = contrasts
+        by_unit[coded] = dense(contrasts)
         return by_unit[self.units(term.factors)] * self._slopes(term)
 
     def _product(self, term: Term) -> Floats:
@@ -147,7 +146,7 @@ class Coder:
         weighted: Floats = signs * np.maximum(self.counts @ own_cell, 1) / sizes[:, None]
         return weighted
 
-    def matrix(self, name: str) -> Floats:
+    def matrix(self, name: str) -> Matrix:
         """Return the term's cells x columns coding."""
         if name not in self._built:
             term = self.terms[name]
@@ -155,7 +154,7 @@ class Coder:
             self._built[name] = build(term)
         return self._built[name]
 
-    def spanning(self, name: str) -> Floats:
+    def spanning(self, name: str) -> Matrix:
         """Return columns that span the term's coding, in a form that a `Space` can absorb."""
         term = self.terms[name]
         if len(term.variables) > 1 or term.covariates or self.by_complement(term):
@@ -167,12 +166,12 @@ class Coder:
         in_order = weights[factor.codes[self.rows[first_rows(level)]], None]
         return level_coding(level, orthonormal(in_order))
 
-    def labelled(self, name: str) -> Floats:
+    def labelled(self, name: str) -> Matrix:
         """Return a coding whose columns have names. A complement gets a column for each level."""
         term = self.terms[name]
         return self.loadings(term) if self.by_complement(term) else self.matrix(name)
 
-    def coefficients(self, name: str, effects: Floats) -> Floats:
+    def coefficients(self, name: str, effects: Matrix) -> Matrix:
         """Express columns that lie in a term's span as multiples of its labelled columns."""
         term = self.terms[name]
         if self.by_complement(term):
@@ -181,9 +180,9 @@ class Coder:
             factor = self.variables[term.factors[0]]
             cells = self.cell[first_rows(factor.codes)]
             return effects[np.delete(cells, self.contrasts[factor.name].omitted(factor))]
-        lengths = np.linalg.norm(self.matrix(name), axis=0)
+        lengths = np.linalg.norm(columns := dense(self.matrix(name)), axis=0)
         lengths[lengths == 0] = 1
-        multiples = np.linalg.lstsq(self.matrix(name) / lengths, effects, rcond=None)[0]
+        multiples = np.linalg.lstsq(columns / lengths, dense(effects), rcond=None)[0]
         return np.asarray(multiples / lengths[:, None])
 
     def labels(self, name: str) -> list[str]:

@@ -12,7 +12,8 @@ import pandas as pd
 from ascakit._checks import as_names, check_choice, counted, suggestion
 from ascakit._groups import first_rows
 from ascakit._result import Result, Section
-from ascakit._types import Bools, Floats, Ints
+from ascakit._structured import Matrix, dense
+from ascakit._types import Bools, Ints
 from ascakit.design import ems, summary
 from ascakit.design.coding import Coder
 from ascakit.design.contrasts import Contrast, read_contrasts
@@ -216,6 +217,12 @@ class Design(Result):
         taken._build(self.table.iloc[rows], variables)
         return taken
 
+    def _observed_in(self, rows: Ints) -> Self:
+        """Do as `take` does, but hold the covariates at the means of all samples."""
+        twin = copy(self)
+        vars(twin).update(variables={name: own.pinned() for name, own in self.variables.items()})
+        return twin.take(rows)
+
     def with_samples(self, samples: pd.Index) -> Self:
         """Return the same design with other row labels."""
         return self._with_table(self.table.set_axis(samples))
@@ -308,10 +315,10 @@ class Design(Result):
         return terms | {RESIDUALS: self.space.residual_df}
 
     @cached_property
-    def random_loadings(self) -> dict[str, Floats]:
+    def random_loadings(self) -> dict[str, Matrix]:
         """For each random term, the cells x levels matrix that spreads its effects.
 
-        With many levels it is sparse, and ``numpy.asarray`` expands it.
+        With many levels it is sparse, and its ``toarray`` expands it.
         """
         return {name: self._coder.loadings(t) for name, t in self.terms.items() if t.random}
 
@@ -423,7 +430,7 @@ class Design(Result):
         if term is None:
             blocks.insert(0, (np.ones((len(self.space.basis), 1)), ["Intercept"]))
         return pd.DataFrame(
-            np.hstack([columns for columns, _ in blocks])[self.space.cell],
+            np.hstack([dense(columns) for columns, _ in blocks])[self.space.cell],
             index=self.table.index,
             columns=[label for _, labels in blocks for label in labels],
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ascakit._linalg import RANK_TOLERANCE, joined, without
-from ascakit._structured import Structured, thin_product
+from ascakit._structured import Matrix, Structured, dense, thin_product
 from ascakit._types import Floats
 from ascakit.design.space import Space
 from ascakit.design.subspaces import Subspaces
@@ -16,9 +16,9 @@ from ascakit.design.subspaces import Subspaces
 class EffectMap:
     """The effect of data with coordinates Z has the coordinates ``span @ (estimator @ Z)``."""
 
-    span: Floats
+    span: Matrix
     """Rank x k, orthonormal."""
-    estimator: Floats
+    estimator: Matrix
     """k x rank."""
     origin: Floats
     """Gives the intercept that the effect deviates from, as ``origin @ Z``."""
@@ -29,11 +29,11 @@ class EffectMap:
         return EffectMap(span, parts[0] + parts[1], other.origin)
 
 
-def coefficients_of(span: Floats, others: Floats) -> Floats:
+def coefficients_of(span: Matrix, others: Matrix) -> Matrix:
     """Estimate the coefficients of one orthonormal span beside another."""
     if isinstance(span, Structured):
         # All but a few of its directions are orthogonal to the others, and are just projected on.
-        axes = np.linalg.qr(span.T @ others)[0]
+        axes = np.linalg.qr(dense(span.T @ others))[0]
         few = span @ axes
         return span.T + thin_product(axes, coefficients_of(few, others) - few.T)
     left, singular, right = np.linalg.svd(without(others, span), full_matrices=False)
@@ -60,7 +60,7 @@ def adjusted_effect(model: Subspaces, name: str, others: Sequence[str], level: f
     return EffectMap(span, coefficients_of(span, model.span(others)), origin)
 
 
-def regression_effect(spans: dict[str, Floats], name: str, level: float) -> EffectMap:
+def regression_effect(spans: dict[str, Matrix], name: str, level: float) -> EffectMap:
     """Do as `adjusted_effect` does, in the model of an intercept and all of the given spans."""
     model = Subspaces(np.eye(len(spans[name]), 1), spans)
     return adjusted_effect(model, name, [other for other in spans if other != name], level)

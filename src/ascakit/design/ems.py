@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ascakit._linalg import column_squares, squared_norm
-from ascakit._structured import side_by_side
+from ascakit._structured import Matrix, side_by_side
 from ascakit._types import Floats
 from ascakit.design.space import Space
 from ascakit.design.terms import RESIDUALS, Term
@@ -65,7 +65,7 @@ class ErrorTerm:
 
 
 def expected_mean_squares(
-    space: Space, random_loadings: Mapping[str, Floats]
+    space: Space, random_loadings: Mapping[str, Matrix]
 ) -> dict[str, Coefficients]:
     """Give each mean square's coefficient for each variance, by Hartley's synthesis.
 

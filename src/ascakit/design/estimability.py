@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ascakit._linalg import row_squares
+from ascakit._structured import Matrix
 from ascakit._types import Bools, Floats, Ints
 
 # Of a squared length. Rounding leaves about 1e-28, and a real null part about 1 / samples.
@@ -51,7 +52,7 @@ class Estimands:
         Why it leaves anything unknown.
     """
 
-    estimator: Floats
+    estimator: Matrix
     null_part: Floats
     cause: str = ""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ascakit._checks import listing
 from ascakit._linalg import row_squares, squared_norm
-from ascakit._structured import side_by_side, thin_product
+from ascakit._structured import Matrix, dense, side_by_side, thin_product
 from ascakit._types import Floats, Ints
 from ascakit.design.coding import Coder
 from ascakit.design.contrasts import Contrast
@@ -48,10 +48,10 @@ class Estimation:
         self._effects: dict[tuple[str, tuple[str, ...], bool], EffectMap] = {}
         self._units = {RESIDUALS: Units(RESIDUALS, np.arange(space.n_rows), space)}
 
-    def _chosen_span(self, name: str) -> Floats:
+    def _chosen_span(self, name: str) -> Matrix:
         space, coding = self.space, self.chosen_coder.spanning(name)
         if not space.absorbs(coding):
-            outside = np.asarray(space.basis @ space.coordinates(coding) - coding)
+            outside = dense(space.basis @ space.coordinates(coding) - coding)
             if squared_norm(outside) > _OUTSIDE_THE_MODEL * squared_norm(coding):
                 raise ValueError(
                     f"Reference coding of {name!r} needs its main effects in the formula. Add "
@@ -104,7 +104,7 @@ class Estimation:
     def null_part(self, effect: EffectMap) -> Floats:
         """Return cells x any: how the effect can change with no change in the fit."""
         span = effect.span
-        moved = np.asarray(self.space.basis @ (span - span @ (effect.estimator @ span)))
+        moved = dense(self.space.basis @ (span - span @ (effect.estimator @ span)))
         return np.asarray(moved * np.sqrt(self.space.n_rows))
 
     def _is_identified(self, effect: EffectMap) -> bool:
@@ -141,7 +141,7 @@ class Estimation:
                 names.update(compress(coder.labels(term.name), unused))
         return names
 
-    def _summed_effects(self, names: list[str], cells: Ints) -> tuple[Floats, Floats]:
+    def _summed_effects(self, names: list[str], cells: Ints) -> tuple[Matrix, Floats]:
         """Return the estimator and the null part of the intercept plus some effects."""
         space, basis = self.space, self.space.basis[cells]
         if self._confounded:  # the sum can be estimable although its terms are not

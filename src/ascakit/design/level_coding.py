@@ -1,9 +1,7 @@
 """A coding that gives each level of a term an effect of its own, under a few constraints."""
 
-from typing import cast
-
 from ascakit._linalg import complement
-from ascakit._structured import Structured
+from ascakit._structured import Matrix, Structured
 from ascakit._types import Floats, Ints
 
 
@@ -25,15 +23,15 @@ class LevelCoding(Structured):
         self.level, self.constraints = level, constraints
 
 
-def level_coding(level: Ints, constraints: Floats) -> Floats:
+def level_coding(level: Ints, constraints: Floats) -> Matrix:
     """Code the levels of some rows by all contrasts that are orthogonal to the constraints."""
     rows = complement(constraints)[level]
     if not isinstance(rows, Structured):
         return rows
-    return cast("Floats", LevelCoding(rows, level, constraints))
+    return LevelCoding(rows, level, constraints)
 
 
-def coding_rows(coding: Floats, rows: Ints) -> Floats:
+def coding_rows(coding: Matrix, rows: Ints) -> Matrix:
     """Take rows of any coding, among which all of its levels remain."""
     if isinstance(coding, LevelCoding):
         return level_coding(coding.level[rows], coding.constraints)

@@ -11,6 +11,7 @@ import pandas as pd
 from ascakit._checks import as_names
 from ascakit._groups import first_rows
 from ascakit._linalg import orthonormal, without
+from ascakit._structured import dense
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import summary
 from ascakit.design.coding import Coder
@@ -98,7 +99,7 @@ class MixedLayout:
         """Each fixed term's samples x columns coding. An absent term has no columns."""
         coder = self._coder
         return {
-            name: coder.matrix(name)[coder.cell, : 0 if name in self.absent else None]
+            name: dense(coder.matrix(name))[coder.cell, : 0 if name in self.absent else None]
             for name in coder.terms
         }
 
@@ -131,8 +132,7 @@ class MixedLayout:
                 continue
             first = np.ones((len(design), 1))
             for covariate in term.covariates:
-                values = np.asarray(design.variables[covariate].values)
-                first = first * (values - values.mean(axis=0))
+                first = first * design.variables[covariate].centred
             slopes, own = self.slopes.get(name, ()), slice(name in self.no_intercept, None)
             found[name] = RandomColumns(
                 design.levels(term.factors),
@@ -183,8 +183,11 @@ class MixedLayout:
         coder = replace(self._coder, contrasts=first, _built={})
         if term.within or coder.matrix(name).shape[1] != len(functions):
             return functions
-        lower = [np.ones((len(space.basis), 1)), *map(coder.matrix, term.contains)]
-        own = without(orthonormal(np.hstack(lower)), coder.matrix(name))
+        lower = [
+            np.ones((len(space.basis), 1)),
+            *(dense(coder.matrix(other)) for other in term.contains),
+        ]
+        own = without(orthonormal(np.hstack(lower)), dense(coder.matrix(name)))
         return np.asarray(np.linalg.lstsq(own, space.basis @ effect.span @ functions)[0])
 
     def _is_covariate(self, slope: Slope) -> bool:

@@ -14,7 +14,7 @@ from typing import cast
 import numpy as np
 
 from ascakit._linalg import complement, extension, orthonormal, row_squares
-from ascakit._structured import one_in_each_row, side_by_side, structure_pays
+from ascakit._structured import Matrix, one_in_each_row, side_by_side, structure_pays
 from ascakit._types import Floats, Ints
 from ascakit.design.level_coding import LevelCoding
 from ascakit.design.subspaces import MANY_TERMS, Subspaces
@@ -45,7 +45,7 @@ class Space:
     def __init__(
         self,
         cell: Ints,
-        codings: Mapping[str, Floats],
+        codings: Mapping[str, Matrix],
         adjusted_for: Mapping[str, Iterable[str]],
         *,
         intercept: bool = True,
@@ -65,7 +65,7 @@ class Space:
             basis = side_by_side(basis, extension(basis, columns))
             ranks.append(basis.shape[1])
         self._leading_ranks = ranks if absorbed is None else []
-        self.basis: Floats = basis / weights
+        self.basis: Matrix = basis / weights
         self.spans = {
             name: basis.T @ own[name] if name in own else self.span_of(coding)
             for name, coding in codings.items()
@@ -85,17 +85,17 @@ class Space:
         many = structure_pays(widths[widest], sum(widths.values()) - widths[widest])
         return widest if many and isinstance(self.codings[widest], LevelCoding) else None
 
-    def _leading_basis(self) -> Floats:
+    def _leading_basis(self) -> Matrix:
         """Return the constant and any absorbed levels, in cells that are weighted by size."""
         if self._level is None:
             return np.asarray(self._weights[:, : int(self.intercept)] / np.sqrt(self.n_rows))
         roots = np.sqrt(np.bincount(self._level, self.counts))
         levels = one_in_each_row(self._weights[:, 0] / roots[self._level], self._level, len(roots))
         constant = roots[:, None] / np.sqrt(self.n_rows)
-        turned: Floats = levels @ side_by_side(constant, complement(constant))
+        turned: Matrix = levels @ side_by_side(constant, complement(constant))
         return turned
 
-    def span_of(self, coding: Floats) -> Floats:
+    def span_of(self, coding: Matrix) -> Matrix:
         """Return orthonormal coordinates of a coding that lies within the model."""
         if not self.absorbs(coding):
             return orthonormal(self.coordinates(coding))
@@ -105,9 +105,13 @@ class Space:
         within = np.eye(self.rank, self.rank - len(sizes), -len(sizes))
         return complement(np.hstack([ruled_out, within]))
 
-    def absorbs(self, coding: Floats) -> bool:
+    def absorbs(self, coding: Matrix) -> bool:
         """Tell whether a coding is one of the absorbed levels."""
-        return isinstance(coding, LevelCoding) and np.array_equal(coding.level, self._level)
+        return (
+            isinstance(coding, LevelCoding)
+            and self._level is not None
+            and np.array_equal(coding.level, self._level)
+        )
 
     @property
     def n_rows(self) -> int:
@@ -125,11 +129,11 @@ class Space:
         return self.n_rows - self.rank
 
     @cached_property
-    def row_basis(self) -> Floats:
+    def row_basis(self) -> Matrix:
         """The orthonormal basis, rows x rank."""
         return self.basis[self.cell]
 
-    def rows(self, block: slice) -> Floats:
+    def rows(self, block: slice) -> Matrix:
         """Return a block of `row_basis`, which for tall data can weigh as much as they do."""
         cells = self.cell[block]
         return self.row_basis if len(cells) == self.n_rows else self.basis[cells]
@@ -139,7 +143,7 @@ class Space:
         """The leverage of a row in each cell."""
         return row_squares(self.basis)
 
-    def span(self, terms: Iterable[str]) -> Floats:
+    def span(self, terms: Iterable[str]) -> Matrix:
         """Return orthonormal coordinates of the intercept and some terms."""
         names = list(terms)
         count = len(names)
@@ -148,7 +152,6 @@ class Space:
             return np.eye(self.rank, self._leading_ranks[count - 1])
         return self.subspaces.span(names)
 
-    def coordinates(self, columns: Floats) -> Floats:
+    def coordinates(self, columns: Matrix) -> Matrix:
         """Project columns that have a row for each cell on the model."""
-        coordinates: Floats = self.basis.T @ (self.counts[:, None] * columns)
-        return coordinates
+        return self.basis.T @ (self.counts[:, None] * columns)

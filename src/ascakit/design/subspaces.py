@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from ascakit._linalg import RANK_TOLERANCE, complement, joined, orthonormal
-from ascakit._structured import Structured, exceeds, side_by_side, structure_pays
+from ascakit._structured import Matrix, Structured, dense, exceeds, side_by_side, structure_pays
 from ascakit._types import Floats
 
 MANY_TERMS = 16
@@ -23,7 +23,7 @@ _LARGEST_DUAL = 1e4
 class Subspaces:
     """Orthonormal coordinates of the intercept, which may have no column, and of each term."""
 
-    def __init__(self, intercept: Floats, terms: Mapping[str, Floats]) -> None:
+    def __init__(self, intercept: Floats, terms: Mapping[str, Matrix]) -> None:
         self.intercept, self.terms = intercept, dict(terms)
         self._bases = [intercept, *terms.values()]
         self._widths = [basis.shape[1] for basis in self._bases]
@@ -34,13 +34,13 @@ class Subspaces:
         if any(isinstance(basis, Structured) for basis in self._bases):
             return None
         size = len(self.intercept)
-        Q, R = np.linalg.qr(np.hstack(self._bases).T, mode="complete")
+        Q, R = np.linalg.qr(np.hstack([*map(dense, self._bases)]).T, mode="complete")
         if len(R) < size or _LARGEST_DUAL * np.abs(R.diagonal()).min() < 1:
             return None
         duals = np.linalg.solve(R[:size], Q[:, :size].T)
         return None if exceeds(duals, _LARGEST_DUAL) else (duals, Q[:, size:].copy())
 
-    def span(self, names: Iterable[str], *, intercept: bool = True) -> Floats:
+    def span(self, names: Iterable[str], *, intercept: bool = True) -> Matrix:
         """Return an orthonormal basis of what some terms span, with the intercept or without."""
         kept = dict.fromkeys(names)
         if len(kept) >= MANY_TERMS:
@@ -54,7 +54,7 @@ class Subspaces:
         return joined([self.intercept] * intercept + [self.terms[name] for name in kept])
 
 
-def are_orthogonal(bases: list[Floats]) -> bool:
+def are_orthogonal(bases: list[Matrix]) -> bool:
     """Tell whether each basis is orthogonal to every other. Halving needs few products."""
     if len(bases) < 2:
         return True

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 from ascakit._groups import combine, constant_within, first_rows
-from ascakit._structured import thin_product, thinned
-from ascakit._types import Floats, Ints
+from ascakit._structured import Matrix, thin_product, thinned
+from ascakit._types import Ints
 from ascakit.design.coding import Coder
 from ascakit.design.effects import EffectMap
 from ascakit.design.space import Space
@@ -32,7 +34,7 @@ class Units:
     name: str
     of_sample: Ints
     space: Space
-    means: Floats | None = None
+    means: Matrix | None = None
 
     def __len__(self) -> int:
         return self.space.n_rows
@@ -61,7 +63,9 @@ def reduce_to_units(
     rows = coder.rows[first_rows(unit_of_cell)]
 
     unit_basis = coder.unit_coordinates(term, space.basis)
-    means = unit_basis @ sum(thin_product(e.span, e.estimator) for e in full_model.values())
+    means = unit_basis @ reduce(
+        add, (thin_product(e.span, e.estimator) for e in full_model.values())
+    )
     if not term.covariates:
         means = means + full_model[name].origin
 

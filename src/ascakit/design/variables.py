@@ -60,6 +60,8 @@ class Variable:
     """Whether only its numbers said if it is a factor."""
     multiplicands: Floats | None = None
     """The columns whose centred product it is, if it is a power or a product of variables."""
+    centre: Floats | None = None
+    """Where a covariate is held, if that is not at its mean."""
 
     @property
     def is_factor(self) -> bool:
@@ -74,6 +76,18 @@ class Variable:
         if self.values is not None:
             return replace(self, codes=codes, values=self.values[rows])
         return replace(self, codes=codes, levels=tuple(self.levels[i] for i in used))
+
+    def pinned(self) -> Self:
+        """Keep a covariate's centre where it is, whichever rows are taken."""
+        if self.values is None:
+            return self
+        return replace(self, centre=self.values.mean(axis=0), multiplicands=None)
+
+    @property
+    def centred(self) -> Floats:
+        """A covariate's columns, less its centre."""
+        assert self.values is not None
+        return self.values - (self.values.mean(axis=0) if self.centre is None else self.centre)
 
     def as_product(self, multiplicands: Floats) -> Self:
         """Make a covariate the product of some columns' deviations from their means."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial, reduce
 from operator import iadd
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ascakit._linalg import (
     squared_norm,
     subtract_product,
 )
+from ascakit._structured import Matrix, Structured
 from ascakit._tolerances import ROUNDING
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
@@ -47,7 +48,7 @@ def add_each(left: list[Floats], right: list[Floats]) -> list[Floats]:
     return [a + b for a, b in zip(left, right, strict=True)]
 
 
-def _with_fit(work: Callable[[Floats], T], basis: Floats, kept: Floats, residuals: Floats) -> T:
+def _with_fit(work: Callable[[Floats], T], basis: Matrix, kept: Floats, residuals: Floats) -> T:
     values = basis @ kept
     values += residuals
     return work(values)
@@ -83,11 +84,11 @@ class Decomposition(Partition):
         """Return a sum of squares, or zero if rounding alone could give it."""
         return ss if ss > ROUNDING**2 * self.total_ss else 0.0
 
-    def variable_ss(self, directions: Floats) -> Floats:
+    def variable_ss(self, directions: Matrix) -> Floats:
         """Return each variable's sum of squares along columns of coordinates."""
         return column_squares(directions.T @ self.coordinates)
 
-    def fit_gram(self, subspace: Floats) -> Floats:
+    def fit_gram(self, subspace: Matrix) -> Floats:
         """Return ``S' Z Z' S``."""
         fit = subspace.T @ self.coordinates
         return fit @ fit.T
@@ -96,7 +97,7 @@ class Decomposition(Partition):
     def _fit_by_residuals(self) -> Floats:
         return self.coordinates @ self.residuals.T
 
-    def fit_by_residuals(self, subspace: Floats) -> Floats:
+    def fit_by_residuals(self, subspace: Matrix) -> Floats:
         """Return ``S' Z E'``."""
         if self.space.rank <= _FEW_COORDINATES:  # one pass over the data then serves every term
             return subspace.T @ self._fit_by_residuals
@@ -202,10 +203,13 @@ class Decomposition(Partition):
         """The inner products of the residuals' rows."""
         return row_products(self.residuals)
 
-    def rows(self, coordinates: Floats) -> Floats:
+    @overload
+    def rows(self, coordinates: Floats) -> Floats: ...
+    @overload
+    def rows(self, coordinates: Structured) -> Matrix: ...
+    def rows(self, coordinates: Matrix) -> Matrix:
         """Return the rows of a part of the fit, given its coordinates."""
-        expanded: Floats = (self.space.basis @ coordinates)[self.space.cell]
-        return expanded
+        return (self.space.basis @ coordinates)[self.space.cell]
 
     def values(self) -> Floats:
         """Put the data back together."""
@@ -214,13 +218,13 @@ class Decomposition(Partition):
         values += self.residuals
         return values
 
-    def kept_rows(self, subspace: Floats, task: Task[T]) -> Task[T]:
+    def kept_rows(self, subspace: Matrix, task: Task[T]) -> Task[T]:
         """Make a task on the rows of `keeping` one on the rows of the residuals."""
         space, kept = self.space, subspace.T @ self.coordinates
         basis = space.basis @ subspace
         return lambda rows: partial(_with_fit, task(rows), basis[space.cell[rows]], kept)
 
-    def keeping(self, subspace: Floats) -> Floats:
+    def keeping(self, subspace: Matrix) -> Floats:
         """Return the residuals plus the part of the fit that lies in an orthonormal subspace."""
         self.check_loadable()
         values = self.rows(subspace) @ (subspace.T @ self.coordinates)
@@ -249,7 +253,7 @@ class Decomposition(Partition):
         treated = {"scale_power": self.scale_power, "rank_step": self.rank_step, "outside": outside}
         return InMemory.of(values, space, gaps, **treated)
 
-    def of_means(self, means: Floats, space: Space, gaps: Bools | None = None) -> "InMemory":
+    def of_means(self, means: Matrix, space: Space, gaps: Bools | None = None) -> "InMemory":
         """Split the rows of ``means @ Z`` by a model of their own."""
         return InMemory.of(means @ self.coordinates, space, gaps)
 
@@ -257,7 +261,7 @@ class Decomposition(Partition):
         """Split ``linear_map(E)``, which combines rows, by a model of their own."""
         return InMemory.of(linear_map(self.residuals), space)
 
-    def shrunk(self, subspace: Floats, share: float) -> "InMemory":
+    def shrunk(self, subspace: Matrix, share: float) -> "InMemory":
         """Keep only a share of the sum of squares within a subspace."""
         removed = (1 - np.sqrt(share)) * subspace @ (subspace.T @ self.coordinates)
         return replace(self.columns(slice(None)), _coordinates=self.coordinates - removed)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ascakit._groups import spans
 from ascakit._linalg import row_squares, subtract_product
-from ascakit._structured import side_by_side
+from ascakit._structured import Matrix, side_by_side
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
@@ -18,7 +18,7 @@ _BLOCK_ENTRIES = 1 << 17
 _LEAST_BLOCK_SIDE = 32
 
 
-def _squares(right: Floats, left: Floats, residuals: Floats) -> Floats:
+def _squares(right: Floats, left: Matrix, residuals: Floats) -> Floats:
     """Return the squared length of each row of ``left @ right + residuals``."""
     squares = np.empty(len(left))
     for rows in spans(len(left), max(_BLOCK_ENTRIES // right.shape[1], _LEAST_BLOCK_SIDE)):
@@ -35,7 +35,7 @@ class Effect:
     `spread` is samples x k and orthonormal, and `core` is k x variables.
     """
 
-    spread: Floats
+    spread: Matrix
     core: Floats
     residuals_of: Decomposition | None
 

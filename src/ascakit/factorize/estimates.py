@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ascakit._linalg import row_squares
+from ascakit._structured import Matrix
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.estimability import Estimands, is_estimable
@@ -36,7 +37,7 @@ def rank_deficient(
         yield columns, fits[..., 0].T, null
 
 
-def estimable_in(estimator: Floats, null: Floats) -> Bools:
+def estimable_in(estimator: Matrix, null: Floats) -> Bools:
     """Mark functions x variables, given variables x rank x any null vectors."""
     squares = np.square(in_cells(estimator, null)).sum(axis=2)
     return is_estimable(squares, row_squares(estimator)[:, None])

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from ascakit._linalg import subtract_product
+from ascakit._structured import Matrix, dense
 from ascakit._tolerances import ROUNDING
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.space import Space
@@ -106,10 +107,10 @@ class Partition(ABC):
         """Return a sum of squares, or zero if rounding alone could give it."""
 
     @abstractmethod
-    def variable_ss(self, directions: Floats) -> Floats:
+    def variable_ss(self, directions: Matrix) -> Floats:
         """Return each variable's sum of squares along columns of coordinates."""
 
-    def ss(self, directions: Floats) -> float:
+    def ss(self, directions: Matrix) -> float:
         """Return the sum of squares along columns of coordinates."""
         return self.above_rounding(float(self.variable_ss(directions).sum()))
 
@@ -129,14 +130,14 @@ class Partition(ABC):
         """The Gram matrix ``E E'``."""
 
     @abstractmethod
-    def fit_gram(self, subspace: Floats) -> Floats:
+    def fit_gram(self, subspace: Matrix) -> Floats:
         """Return ``S' Z Z' S``."""
 
     @abstractmethod
-    def fit_by_residuals(self, subspace: Floats) -> Floats:
+    def fit_by_residuals(self, subspace: Matrix) -> Floats:
         """Return ``S' Z E'``."""
 
-    def gram_keeping(self, subspace: Floats) -> Floats:
+    def gram_keeping(self, subspace: Matrix) -> Floats:
         """Return the Gram matrix of ``B S S' Z + E``: the residuals, and the fit in a subspace.
 
         The rest of the fit is left out before anything is squared, so it may be of any size.
@@ -155,7 +156,7 @@ class Partition(ABC):
         """Split some samples by a model of their own, which has an intercept."""
 
     @abstractmethod
-    def of_means(self, means: Floats, space: Space, gaps: Bools | None = None) -> "Partition":
+    def of_means(self, means: Matrix, space: Space, gaps: Bools | None = None) -> "Partition":
         """Split the rows of ``means @ Z`` by a model of their own."""
 
     @abstractmethod
@@ -163,7 +164,7 @@ class Partition(ABC):
         """Split ``linear_map(E)``, which combines rows, by a model of their own."""
 
     @abstractmethod
-    def shrunk(self, subspace: Floats, share: float) -> "Partition":
+    def shrunk(self, subspace: Matrix, share: float) -> "Partition":
         """Keep only a share of the sum of squares within a subspace."""
 
 
@@ -204,7 +205,7 @@ class GramPartition(Partition):
         """Return a sum of squares, which may be negative, or zero if rounding could give it."""
         return ss if abs(ss) > ROUNDING * abs(self.total_ss) else 0.0
 
-    def variable_ss(self, directions: Floats) -> Floats:
+    def variable_ss(self, directions: Matrix) -> Floats:
         """Return the sum of squares along columns of coordinates, as the only entry."""
         return np.array([self.fit_gram(directions).trace()])
 
@@ -216,7 +217,7 @@ class GramPartition(Partition):
     @cached_property
     def residual_squares(self) -> Floats:
         """The diagonal of ``E E'``."""
-        fitted = np.einsum("ij,ji->i", self.space.row_basis, self._products[1])
+        fitted = np.einsum("ij,ji->i", dense(self.space.row_basis), self._products[1])
         return np.asarray(self.gram.diagonal() - 2 * fitted)
 
     @property
@@ -227,11 +228,11 @@ class GramPartition(Partition):
         subtract_product(products.T, basis, self._products[1])
         return products
 
-    def fit_gram(self, subspace: Floats) -> Floats:
+    def fit_gram(self, subspace: Matrix) -> Floats:
         """Return ``S' Z Z' S``."""
         return subspace.T @ self._products[0] @ subspace
 
-    def fit_by_residuals(self, subspace: Floats) -> Floats:
+    def fit_by_residuals(self, subspace: Matrix) -> Floats:
         """Return ``S' Z E'``."""
         fit, image = self._products
         return subspace.T @ image - 0.5 * (subspace.T @ fit) @ self.space.row_basis.T
@@ -246,7 +247,7 @@ class GramPartition(Partition):
         gram -= gram[0].copy()
         return GramPartition(space, gram - gram[:, :1])
 
-    def of_means(self, means: Floats, space: Space, gaps: Bools | None = None) -> Partition:
+    def of_means(self, means: Matrix, space: Space, gaps: Bools | None = None) -> Partition:
         """Split the rows of ``means @ Z`` by a model of their own."""
         return GramPartition(space, self.fit_gram(means.T))
 
@@ -254,7 +255,7 @@ class GramPartition(Partition):
         """Split ``linear_map(E)``, which combines rows, by a model of their own."""
         return GramPartition(space, linear_map(linear_map(self.residual_gram).T))
 
-    def shrunk(self, subspace: Floats, share: float) -> Partition:
+    def shrunk(self, subspace: Matrix, share: float) -> Partition:
         """Keep only a share of the sum of squares within a subspace."""
         rows, lost = self.space.row_basis @ subspace, 1 - np.sqrt(share)
         once = self.gram - lost * rows @ (rows.T @ self.gram)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ascakit._structured import dense
 from ascakit._types import Floats
 from ascakit.design.design import Names
 from ascakit.design.formula import parse
@@ -25,7 +26,7 @@ class RebalancedModel(ASCAModel):
             return None
         # A padded effect repeats each cell's row equally often, so one row for each will do.
         cells, effect = self.design.space.basis, self.design.effect_map(terms)
-        triangle = np.linalg.qr(cells @ effect.span, mode="r")
+        triangle = np.asarray(np.linalg.qr(dense(cells @ effect.span), mode="r"))
         core = triangle @ effect.estimator @ self.decomposition.coordinates
         return np.asarray(core * np.sqrt(len(self.design) / len(cells)))
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._linalg import column_squares, row_squares, squared_norm, subtract_product, without
+from ascakit._structured import Matrix
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.space import Space
@@ -162,7 +163,7 @@ class ColumnBlocks(Streamed):
     def _squares(self) -> tuple[float, float]:
         return self.rotated._squares
 
-    def ss(self, directions: Floats) -> float:
+    def ss(self, directions: Matrix) -> float:
         """Return the sum of squares along directions that are given as columns of coordinates."""
         return self.rotated.ss(directions)
 
@@ -179,7 +180,7 @@ class _RowFit:
         """Make a task on residuals one on the values."""
         return lambda rows: partial(self._run, task(rows), *_basis_of(space, rows))
 
-    def _run(self, work: Callable[[Floats], T], basis: Floats, cell: Ints, values: Floats) -> T:
+    def _run(self, work: Callable[[Floats], T], basis: Matrix, cell: Ints, values: Floats) -> T:
         residuals = values - self.origin
         subtract_product(residuals, basis[cell], self.coordinates)
         if self.divisor is not None:
@@ -187,13 +188,13 @@ class _RowFit:
         return work(residuals)
 
 
-def _basis_of(space: Space, rows: slice) -> tuple[Floats, Ints]:
+def _basis_of(space: Space, rows: slice) -> tuple[Matrix, Ints]:
     """Return no more of the basis than some rows need, since it may travel to a worker."""
     cells, cell = np.unique(space.cell[rows], return_inverse=True)
     return space.basis[cells], cell.astype(np.int32)
 
 
-def _project(origin: Floats, rows: slice, basis: Floats, cell: Ints, values: Floats) -> Floats:
+def _project(origin: Floats, rows: slice, basis: Matrix, cell: Ints, values: Floats) -> Floats:
     checked = _complete(values, rows, slice(0, values.shape[1]))
     return np.asarray(basis[cell].T @ (checked.values - origin))
 

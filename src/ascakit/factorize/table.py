@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._linalg import complement
-from ascakit._types import Floats
+from ascakit._structured import Matrix
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS, TOTAL
 from ascakit.factorize.decomposition import Decomposition
@@ -17,7 +17,7 @@ from ascakit.factorize.missing.observed import gain_over_observed_levels, observ
 from ascakit.factorize.partition import Partition
 
 
-def ss_directions(design: Design, term: str) -> Floats:
+def ss_directions(design: Design, term: str) -> Matrix:
     """Return the coordinates along which a term's sum of squares is taken, as columns."""
     if design.ss_type == "simultaneous":
         return design.effect_map([term]).estimator.T

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ascakit._linalg import complement, extension, squared_norm
+from ascakit._structured import Matrix, dense
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.memo import once_per_design
@@ -19,7 +20,7 @@ def _within(patch: Patch, basis: Floats) -> Floats:
     return np.array([part.sum(axis=(1, 2)) for part in parts])
 
 
-def _as_if_complete(data: Partition, subspace: Floats) -> Floats:
+def _as_if_complete(data: Partition, subspace: Matrix) -> Floats:
     """Return each variable's sum of squares in a subspace, less what filling gaps did to it."""
     squares = data.variable_ss(subspace)
     if data.gaps is None:
@@ -27,7 +28,7 @@ def _as_if_complete(data: Partition, subspace: Floats) -> Floats:
     space, noise, df = data.space, data.residual_variances, subspace.shape[1]
     # The subjects take most of a model, so it is quicker to subtract the rest from the whole.
     by_rest = 2 * df > space.rank
-    basis = np.asarray(space.basis @ (complement(subspace) if by_rest else subspace))
+    basis = dense(space.basis @ (complement(subspace) if by_rest else subspace))
     for patch in Patches(data.gaps, Submodel.of(space), basis.shape[1]):
         (added, hidden), columns = _within(patch, basis), patch.columns
         if by_rest:
@@ -40,11 +41,11 @@ def _as_if_complete(data: Partition, subspace: Floats) -> Floats:
 
 
 @once_per_design
-def _moment_equations(design: Design) -> tuple[dict[str, Floats], Floats]:
+def _moment_equations(design: Design) -> tuple[dict[str, Matrix], Floats]:
     """Return each random term's subspace, and the map from sums of squares to variances."""
     space, terms = design.space, design.terms
     spreads = {name: space.coordinates(part) for name, part in design.random_loadings.items()}
-    bases, expected = {}, []
+    bases, expected = dict[str, Matrix](), []
     for name in spreads:
         others = (other for other in terms if other != name and name not in terms[other].contains)
         basis = bases[name] = extension(space.span(others), space.spans[name])

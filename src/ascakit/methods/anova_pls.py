@@ -12,7 +12,7 @@ from ascakit._checks import check_count, listing
 from ascakit._groups import first_rows, indicator
 from ascakit._linalg import flipped, squared_norm
 from ascakit._result import Section
-from ascakit._structured import thin_product
+from ascakit._structured import Matrix, dense, thin_product
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.effects import EffectMap, regression_effect
@@ -211,7 +211,7 @@ def cells_like(design: Design, table: pd.DataFrame, terms: tuple[str, ...]) -> I
     return np.asarray(design.space.cell[rows[found]])
 
 
-def _in_cells(design: Design, effect: EffectMap) -> Floats:
+def _in_cells(design: Design, effect: EffectMap) -> Matrix:
     return thin_product(design.space.basis @ effect.span, effect.estimator)
 
 
@@ -240,7 +240,7 @@ def _to_all_cells(
     known, space = design.terms, design.space
     names = [n for n in known if n in terms or any(n in known[t].contains for t in terms)]
     ones = np.ones((len(space.basis), 1))
-    columns = np.hstack([ones[:, :0], *(space.basis @ space.spans[n] for n in names)])
+    columns = np.hstack([ones[:, :0], *(dense(space.basis @ space.spans[n]) for n in names)])
     columns -= columns[known_cells].mean(axis=0)
     mean = ones[known_cells].T / len(known_cells)
     effects = np.linalg.pinv(columns[known_cells], 1e-10)
@@ -263,9 +263,9 @@ class Training:
         The centred effect is ``spread @ estimator``; the effect's mean is ``mean @ estimator``.
     """
 
-    basis: Floats
-    removed: Floats
-    baseline: Floats
+    basis: Matrix
+    removed: Matrix
+    baseline: Matrix
     spread: Floats
     estimator: Floats
     mean: Floats
@@ -282,10 +282,10 @@ class Training:
         place, present = np.zeros((2, len(design.space.basis)), dtype=np.intp)
         place[cells], present[cells] = np.arange(len(cells)), 1
 
-        def placed(values: Floats) -> Floats:
+        def placed(values: Matrix) -> Matrix:
             return values[place] * present[:, None]
 
-        def extended(values: Floats, names: tuple[str, ...]) -> Floats:
+        def extended(values: Matrix, names: tuple[str, ...]) -> Matrix:
             columns, solver = _to_all_cells(design, names, cells)
             return thin_product(columns, solver @ values)
 
@@ -299,14 +299,14 @@ class Training:
         # A sequential effect is what the term adds to those before it, so it depends on them.
         earlier = [n for t in terms for n in space.adjusted_for[t] if design.ss_type == 1]
         shaping = (*terms, *(name for name in earlier if not design.terms[name].random))
-        centred = np.asarray(extended(spread - shares @ spread, shaping))
-        centred[cells] = spread - shares @ spread
+        centred = dense(extended(spread - shares @ spread, shaping))
+        centred[cells] = dense(spread - shares @ spread)
         return cls(
             placed(space.basis),
             placed(space.basis - kept + shares @ kept),
             extended(baseline, other),
             centred,
-            effect.estimator,
+            dense(effect.estimator),
             shares @ spread,
         )
 
@@ -401,7 +401,7 @@ class AnovaPLS(Components):
         else:
             # Every level of the other factors counts equally, so that their effects cancel.
             typical = first_rows(model.design.levels(variables_of(model.design, other)))
-            baseline = self._maps.baseline[model.design.space.cell[typical]].mean(axis=0)
+            baseline = dense(self._maps.baseline[model.design.space.cell[typical]]).mean(axis=0)
         scores = values @ self._rotations - baseline @ (self._coordinates @ self._rotations)
         return pd.DataFrame(scores, samples, self.scores.columns)
 

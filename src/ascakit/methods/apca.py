@@ -12,6 +12,7 @@ from ascakit._interrupts import interruptibly
 from ascakit._linalg import flipped
 from ascakit._progress import ProgressOption
 from ascakit._result import Section
+from ascakit._structured import Matrix
 from ascakit._types import Floats, Seed
 from ascakit.design.effects import EffectMap
 from ascakit.factorize import ASCAModel
@@ -43,7 +44,7 @@ def _share(effect: Floats, noise: Floats, count: int) -> Floats:
 
 
 def _separations(
-    basis: Floats, own: EffectMap, error: EffectMap | None, count: int, most: int, values: Floats
+    basis: Matrix, own: EffectMap, error: EffectMap | None, count: int, most: int, values: Floats
 ) -> Floats:
     """Return the effect's share of the leading scores, for each table and each reduction."""
     coordinates = basis.T @ values

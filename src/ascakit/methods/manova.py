@@ -15,7 +15,7 @@ from ascakit._interrupts import interruptibly
 from ascakit._linalg import column_squares, row_products, row_squares, squared_norm, symmetric_eigen
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
-from ascakit._structured import Structured
+from ascakit._structured import Matrix, Structured, dense
 from ascakit._types import Floats, Ints, Seed
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components, component_fields
@@ -95,7 +95,7 @@ def varying(data: Decomposition, squares: Floats) -> Floats:
 
 
 def canonical_variates(
-    data: Decomposition, basis: Floats, shrinkage: float | None, target: str
+    data: Decomposition, basis: Matrix, shrinkage: float | None, target: str
 ) -> Variates | None:
     """Set the effect in an orthonormal subspace against the residuals; None if they are singular.
 
@@ -212,14 +212,14 @@ class _Criterion:
         return criteria(eigenvalues)[self.name]
 
 
-def _structured_times(rows: Floats, matrix: Floats, permutations: Ints) -> Floats:
+def _structured_times(rows: Matrix, matrix: Floats, permutations: Ints) -> Floats:
     return rows.T @ matrix[permutations]
 
 
 def _shuffled_cosines(scheme: Scheme, vectors: Floats) -> Callable[[Ints], Floats]:
     hypothesis, space = scheme.hypothesis, scheme.hypothesis.space
     columns, nuisance = space.basis @ hypothesis.basis, hypothesis.nuisance(scheme.strata)
-    both, width = np.hstack([space.row_basis @ nuisance, vectors]), nuisance.shape[1]
+    both, width = np.hstack([dense(space.row_basis @ nuisance), vectors]), nuisance.shape[1]
     times: Callable[[Ints], Floats]
     if isinstance(columns, Structured):
         times = partial(_structured_times, columns[space.cell], both)

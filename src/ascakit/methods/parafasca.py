@@ -14,6 +14,7 @@ from ascakit._groups import group_means
 from ascakit._linalg import RANK_TOLERANCE, column_squares, squared_norm
 from ascakit._progress import Progress, ProgressOption
 from ascakit._result import Section
+from ascakit._structured import dense
 from ascakit._types import Floats, Ints, Seed
 from ascakit.design.summary import levels_of
 from ascakit.design.variables import Variable
@@ -291,7 +292,7 @@ def parafasca(
     count, tries = check_count("n_components", n_components), check_count("n_starts", n_starts)
     factors, cell = _grid(model, terms)
     effect, named = Effect.of(model.design, model.decomposition, terms), term_fields(model, terms)
-    cells = group_means(effect.spread, cell) @ effect.core
+    cells = group_means(dense(effect.spread), cell) @ effect.core
     if (total := squared_norm(cells)) <= rounding_ss(model) * len(cells):
         raise ValueError(f"{named['term']!r} is zero in every variable, so it has no components.")
     array = cells.reshape(*(len(factor.levels) for factor in factors), -1)

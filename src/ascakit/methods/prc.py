@@ -12,6 +12,7 @@ from ascakit._groups import combine, constant_within, first_rows, group_means
 from ascakit._linalg import compressed, row_squares, squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._result import Section
+from ascakit._structured import dense
 from ascakit._types import Floats, Ints, Seed
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.svd import leading_axes
@@ -107,7 +108,7 @@ def _first_axis_test(
 
 def _series_form(hypothesis: Hypothesis, unit: Ints) -> ZeroDiagonalForm | None:
     """Take whole subjects as the clusters, with any covariance within them."""
-    basis = np.asarray(hypothesis.space.row_basis)
+    basis = dense(hypothesis.space.row_basis)
     rows = Rows.in_clusters(unit, basis @ hypothesis.basis, basis @ hypothesis.nuisance())
     return form_on(rows.with_exact_fits_apart(), hypothesis)
 

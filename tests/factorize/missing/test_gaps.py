@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import ascakit as ak
+from ascakit._structured import dense
 from ascakit.factorize.variances import variance_components
 
 CELLS = pd.DataFrame(
@@ -144,7 +145,7 @@ def test_the_table_of_many_subjects_is_that_of_the_observed_rows(ss_type):
     def of_variable(column, terms):
         seen = np.flatnonzero(~np.isnan(column))
         space = model.design.take(seen).space
-        codings = (np.asarray(space.codings[term])[space.cell] for term in terms)
+        codings = (dense(space.codings[term])[space.cell] for term in terms)
         return observed_fit(np.hstack([np.ones((len(seen), 1)), *codings]), column[seen])[1:]
 
     def left(terms):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import ascakit as ak
+from ascakit._structured import dense
 from ascakit.factorize.missing.patches import Patches
 from ascakit.factorize.missing.submodel import Submodel
 
@@ -29,7 +30,7 @@ def many_subjects():
 def test_a_patch_is_the_pseudo_inverse(study, left_out):
     space, gaps = study()
     subspace = space.span(name for name in space.spans if name != left_out)
-    model, basis = Submodel.of(space, subspace), np.asarray(space.row_basis @ subspace)
+    model, basis = Submodel.of(space, subspace), dense(space.row_basis @ subspace)
     assert (model.group is not None) == (study is many_subjects)
     fit, seen = basis @ basis.T, []
     np.testing.assert_allclose(model.residuals(fit), 0, atol=1e-9)

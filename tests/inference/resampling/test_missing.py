@@ -8,6 +8,7 @@ import pytest
 
 import ascakit as ak
 from ascakit._linalg import orthonormal
+from ascakit._structured import dense
 from ascakit.factorize.decomposition import InMemory
 from ascakit.factorize.missing.patches import Patches
 from ascakit.factorize.missing.submodel import Submodel
@@ -130,10 +131,10 @@ def test_the_noise_that_gaps_add_to_subjects_means(n_subjects):
     model, means, variances = design.space.row_basis, design.units("S").means, np.arange(1.0, 6)
     unknown, added = unit_gaps(gaps, model, means, variances, intercept=True)
     assert unknown[[1, 8], 0].all()
-    model, expected = np.asarray(model), 0
+    model, expected = dense(model), 0
     for lacking, absent, variance in zip(gaps.T, unknown.T, variances, strict=True):
         block = np.eye(lacking.sum()) - model[lacking] @ model[lacking].T
-        reach = model[lacking] @ np.asarray(means).T * ~absent
+        reach = model[lacking] @ dense(means).T * ~absent
         expected += variance * reach.T @ np.linalg.pinv(block, rcond=1e-9) @ reach
     np.testing.assert_allclose(added, expected, atol=1e-9)
 

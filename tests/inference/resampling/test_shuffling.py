@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ascakit as ak
+from ascakit._structured import dense
 from ascakit.inference.resampling.draws import Permutations
 from ascakit.inference.resampling.frames import frame_of
 from ascakit.inference.resampling.terms import plan_tests
@@ -15,7 +16,7 @@ DRAWS = 12
 
 
 def projector(*blocks):
-    columns = np.column_stack(blocks)
+    columns = np.column_stack([*map(dense, blocks)])
     return columns @ np.linalg.pinv(columns, rcond=1e-10)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ascakit._groups import spans
 from ascakit._linalg import extension
+from ascakit._structured import Matrix
 from ascakit._types import Bools, Floats
 from ascakit.design.space import Space
 from ascakit.design.stored import MOST_BLOCK_ROWS
@@ -12,14 +13,14 @@ from ascakit.factorize.missing.patches import Patch, Patches
 from ascakit.factorize.missing.submodel import Submodel
 
 
-def _layers(space: Space) -> list[Floats]:
+def _layers(space: Space) -> list[Matrix]:
     """Split the model into what each term adds to those before it, last term first."""
     names = list(space.spans)
     return [extension(space.span(names[:i]), space.spans[n]) for i, n in enumerate(names)][::-1]
 
 
 def _plainest(
-    patch: Patch, filled: Floats, fit: Floats, space: Space, layers: list[Floats]
+    patch: Patch, filled: Floats, fit: Floats, space: Space, layers: list[Matrix]
 ) -> Floats:
     """Return the blind change of a fill that leaves least to the highest terms.
 

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ascakit._groups import first_rows, group_sums
+from ascakit._structured import Matrix
 from ascakit._types import Bools, Floats
 from ascakit.design import Design
 from ascakit.factorize.missing.inverses import pseudo_inverse
@@ -65,7 +66,7 @@ class LostLevels:
         both = both - null @ (_inverse(on_null) @ broken)
         return both[..., :1], both[..., 1:]
 
-    def _conditions(self, patch: Patch, columns: Floats) -> list[tuple[Floats, Floats]]:
+    def _conditions(self, patch: Patch, columns: Floats) -> list[tuple[Matrix, Floats]]:
         """Return each term's effect map on the cells, and C times some coordinates."""
         found = []
         for name, lost in self._lost.items():
@@ -76,5 +77,5 @@ class LostLevels:
         return found
 
 
-def _inverse(conditions: list[tuple[Floats, Floats]]) -> Floats:
+def _inverse(conditions: list[tuple[Matrix, Floats]]) -> Floats:
     return pseudo_inverse(np.sum([CN.swapaxes(1, 2) @ CN for _, CN in conditions], axis=0))[0]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ascakit._linalg import joined, squared_norm, without
-from ascakit._structured import Structured
+from ascakit._structured import Matrix, Structured, dense
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.missing.inverses import pseudo_inverse
@@ -12,7 +12,7 @@ from ascakit.factorize.missing.patches import Patch, Patches, in_cells
 from ascakit.factorize.missing.submodel import Submodel
 
 
-def _effect_within(data: Decomposition, model: Floats, term: Floats) -> tuple[Floats, float]:
+def _effect_within(data: Decomposition, model: Matrix, term: Matrix) -> tuple[Floats, float]:
     """Fill the gaps from a part of the model; return a term's coordinates, and the residual df."""
     assert data.gaps is not None
     assert data.observed_df is not None
@@ -40,11 +40,11 @@ def _wald(patch: Patch, reach: Floats, effect: Floats) -> Floats:
 
 
 def gain_over_observed_levels(
-    data: Decomposition, hypothesis: Floats, lost: LostLevels
+    data: Decomposition, hypothesis: Matrix, lost: LostLevels
 ) -> tuple[float, float]:
     """Return a Type III sum of squares over the random levels that each variable has, and df."""
     assert data.gaps is not None
-    total, space, hypothesis = np.zeros(2), data.space, np.asarray(hypothesis)
+    total, space, hypothesis = np.zeros(2), data.space, dense(hypothesis)
     for patch in Patches(data.gaps, Submodel.of(space), hypothesis.shape[1]):
         basis = np.linalg.qr(lost.constrained(patch, hypothesis))[0]
         effect = basis.swapaxes(1, 2) @ data.coordinates.T[patch.columns, :, None]
@@ -52,7 +52,7 @@ def gain_over_observed_levels(
     return data.above_rounding(total[0]), total[1] / data.shape[1]
 
 
-def observed_gain(data: Decomposition, before: Floats, added: Floats) -> tuple[float, float]:
+def observed_gain(data: Decomposition, before: Matrix, added: Matrix) -> tuple[float, float]:
     """Return the sum of squares that one subspace adds to another, and its mean df."""
     assert data.gaps is not None
     space, larger = data.space, joined([before, added])

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ascakit._groups import spans
-from ascakit._structured import Structured, structured
+from ascakit._structured import Matrix, Structured, dense, structured
 from ascakit._types import Bools, Floats, Ints
 from ascakit.factorize.missing.inverses import invert
 from ascakit.factorize.missing.submodel import Submodel
@@ -24,7 +24,7 @@ _BATCH_ENTRIES, _LEAST_BATCHES = 1 << 17, 64
 _KEPT_ENTRIES, _KEPT_SHARE = 1 << 19, 0.3
 
 
-def in_cells(basis: Floats, coordinates: Floats) -> Floats:
+def in_cells(basis: Matrix, coordinates: Floats) -> Floats:
     """Multiply a cells x k basis by variables x k x any; return cells x variables x any."""
     count, width, depth = coordinates.shape
     flat = coordinates.swapaxes(0, 1).reshape(width, count * depth)
@@ -76,15 +76,15 @@ class Patch(ABC):
         """The variables' places in the batch, as a column."""
         return np.arange(len(self.columns))[:, None]
 
-    def at_gaps(self, basis: Floats) -> Floats:
+    def at_gaps(self, basis: Matrix) -> Floats:
         """Return the rows of a thin cells x any matrix at each variable's gaps."""
-        return np.asarray(basis).take(self.cells, axis=0)
+        return dense(basis).take(self.cells, axis=0)
 
     def own(self, by_cell: Floats) -> Floats:
         """Return each variable's own column of a cells x variables matrix, at its gaps."""
         return by_cell[self.cells, self.owner, None]
 
-    def along(self, basis: Floats, values: Floats) -> Floats:
+    def along(self, basis: Matrix, values: Floats) -> Floats:
         """Return the inner products of a cells x any basis with values in the gaps."""
         if not isinstance(basis, Structured):
             return self.at_gaps(basis).swapaxes(1, 2) @ values
@@ -219,7 +219,7 @@ class _Grouped(_Factored):
         means = self._run_sums(values) / self.model.group_sizes[self._run_group, None]
         return super().fitted(values) + self._by_cell(means)
 
-    def pooled_parts(self, basis: Floats, weights: Floats) -> tuple[Any, Floats]:
+    def pooled_parts(self, basis: Matrix, weights: Floats) -> tuple[Any, Floats]:
         """Return the weighted sum of B, as sparse cells x cells, and the rest of `pooled`."""
         from scipy.sparse import csr_array, diags_array
 
@@ -289,7 +289,7 @@ class Patches:
                 rows = self._rows.take(starts[alike[batch], None] + np.arange(count))
                 yield self._kind(count)(self.model, alike[batch], rows.astype(np.intp))
 
-    def pooled(self, basis: Floats, weights: Floats) -> Floats:
+    def pooled(self, basis: Matrix, weights: Floats) -> Floats:
         """Add up ``basis[m].T @ S @ basis[m]`` over the variables, with weights."""
         total = np.zeros((basis.shape[1], basis.shape[1]))
         of_groups: Any = 0
@@ -304,5 +304,5 @@ class Patches:
                 weighted = patch.solve(reach) * own[:, None, None]
                 total += np.tensordot(reach, weighted, ((0, 1), (0, 1)))
         if not np.isscalar(of_groups):
-            total += np.asarray(basis.T @ structured(of_groups.tocsr()) @ basis)
+            total += dense(basis.T @ structured(of_groups.tocsr()) @ basis)
         return total

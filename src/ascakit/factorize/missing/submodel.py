@@ -8,7 +8,7 @@ import numpy as np
 
 from ascakit._groups import combine, group_means, group_sums
 from ascakit._linalg import RANK_TOLERANCE, row_squares
-from ascakit._structured import Structured
+from ascakit._structured import Matrix, Structured, dense
 from ascakit._types import Floats, Ints
 from ascakit.design.space import Space
 
@@ -32,27 +32,27 @@ class Submodel:
     group: Ints | None = None
 
     @classmethod
-    def of(cls, space: Space, subspace: Floats | None = None) -> Self:
+    def of(cls, space: Space, subspace: Matrix | None = None) -> Self:
         """Take a whole model, or an orthonormal subspace of it."""
         part = None if subspace is None else space.basis @ subspace
         return cls.within(space.basis, space.cell, part)
 
     @classmethod
-    def within(cls, model: Floats, cell: Ints, part: Floats | None = None) -> Self:
+    def within(cls, model: Matrix, cell: Ints, part: Matrix | None = None) -> Self:
         """Take a model's basis or a part of it, and split off any groups whose means it fits.
 
         The groups are the levels that the model absorbs: each has its own sparse column.
         """
         basis = model if part is None else part
         if not (isinstance(model, Structured) and isinstance(basis, Structured)):
-            return cls(cell, np.asarray(basis))
+            return cls(cell, dense(basis))
         labels = model.sparse.astype(bool) @ np.arange(1, model.shape[1] + 1)
         counts, group = np.bincount(cell)[:, None], combine([labels], len(labels))
-        means = group_sums(counts * basis.left, group) / group_sums(1.0 * counts, group)
+        means = group_sums(counts * basis.left, group) / group_sums(counts.astype(float), group)
         centred = (basis.left - means[group]) @ np.linalg.qr(basis.right.T)[1].T
         axes, singular, _ = np.linalg.svd(np.sqrt(counts) * centred, full_matrices=False)
         found = cls(cell, axes[:, singular > RANK_TOLERANCE] / np.sqrt(counts), group)
-        return found if found.rank == basis.shape[1] else cls(cell, np.asarray(basis))
+        return found if found.rank == basis.shape[1] else cls(cell, dense(basis))
 
     @cached_property
     def group_sizes(self) -> Ints:

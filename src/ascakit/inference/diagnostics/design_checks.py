@@ -7,6 +7,7 @@ import numpy as np
 from ascakit._checks import counted, listing
 from ascakit._groups import constant_within
 from ascakit._linalg import extension
+from ascakit._structured import dense
 from ascakit.design import Design
 from ascakit.design.formula import quoted
 from ascakit.design.terms import Term
@@ -55,8 +56,11 @@ def _overlaps(design: Design) -> Iterator[str]:
         own = extension(margins, space.spans[term.name])
         others = [t.name for t in terms if t is not term and term.name not in t.contains]
         shared = extension(margins, space.span([*others, *term.contains])).T @ own
-        if shared.size and (overlap := np.linalg.norm(shared, 2) ** 2) > _MOST_OVERLAP + 1e-9:
-            partner = max(others, key=lambda name: np.linalg.norm(space.spans[name].T @ own))
+        if (
+            shared.size
+            and (overlap := np.linalg.norm(dense(shared), 2) ** 2) > _MOST_OVERLAP + 1e-9
+        ):
+            partner = max(others, key=lambda name: np.linalg.norm(dense(space.spans[name].T @ own)))
             yield (
                 f"{term.name} is partly confounded with {partner}: other terms explain "
                 f"{overlap:.0%} of one of its contrasts. Interpret them together; a large p-value "

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ascakit._groups import constant_within, group_sums
 from ascakit._linalg import extension, orthonormal, squared_norm, symmetric_eigen, without
-from ascakit._structured import Structured, one_in_each_row
+from ascakit._structured import Matrix, Structured, dense, one_in_each_row
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.formula import quoted
@@ -133,7 +133,7 @@ def candidates(design: Design, order: str | None) -> list[Candidate]:
     return [*unused, *_term_candidates(design)]
 
 
-def _shortfall(columns: Floats) -> tuple[Floats, Floats]:
+def _shortfall(columns: Matrix) -> tuple[Floats, Floats]:
     """Return the eigenvalues of ``I - columns.T @ columns`` but its zeros, and their vectors."""
     size = columns.shape[1]
     if size > 2 * _PROBES:  # as a rule, a grouping of this size holds the subjects, and few remain
@@ -142,7 +142,7 @@ def _shortfall(columns: Floats) -> tuple[Floats, Floats]:
         if lengths[-1] < NO_ROOM:
             values, vectors = _shortfall(columns @ axes)
             return values, axes @ vectors
-    values, vectors = symmetric_eigen(np.eye(size) - columns.T @ columns)
+    values, vectors = symmetric_eigen(dense(np.eye(size) - columns.T @ columns))
     return values[values > NO_ROOM], vectors[:, values > NO_ROOM]
 
 

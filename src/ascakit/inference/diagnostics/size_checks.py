@@ -10,7 +10,8 @@ import pandas as pd
 from ascakit._checks import listing
 from ascakit._groups import first_rows
 from ascakit._linalg import row_squares
-from ascakit._types import Floats, Ints
+from ascakit._structured import Matrix
+from ascakit._types import Ints
 from ascakit.design import Design
 from ascakit.design.summary import crossed_factors, joined_labels, level_index
 from ascakit.inference.diagnostics.cures import Cures
@@ -113,7 +114,7 @@ def check_outliers(
     return Verdict("outliers", smallest, finding), units, clean
 
 
-def _residual_traces(rows: Floats) -> list[float]:
+def _residual_traces(rows: Matrix) -> list[float]:
     """Return the traces of the first three powers of ``I - rows @ rows.T``."""
     hat = rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows
     square, count = hat @ hat, len(rows)
@@ -131,7 +132,9 @@ def _level_spreads(stratum: Stratum, grouping: Grouping) -> Iterator[tuple[float
         own_df, share = stratum.room[rows].sum(), float(shares[rows].sum())
         if min(own_df, df - own_df) < 1 - NO_ROOM:
             continue
-        tail = share_tail(share, stratum.spectrum, df, _residual_traces(stratum.basis[rows]))
+        tail = share_tail(
+            share, stratum.spectrum, df, _residual_traces(stratum.basis[np.asarray(rows)])
+        )
         ratio = (share / own_df) / (max(1 - share, NO_ROOM) / (df - own_df))
         yield tail, ratio, f"{grouping.name} is {grouping.levels[int(str(code))]!r}"
 

@@ -18,7 +18,7 @@ from ascakit._linalg import (
     symmetric_eigen,
     without,
 )
-from ascakit._structured import thin_product
+from ascakit._structured import Matrix, thin_product
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel
@@ -60,7 +60,7 @@ class Stratum:
     labels: pd.Index
     of_sample: Ints
     kept: Ints
-    basis: Floats
+    basis: Matrix
     values: Floats
     columns: Floats
     observed: Bools
@@ -160,7 +160,7 @@ class Stratum:
         return self.df >= LEAST_DF and bool(self.values.any())
 
 
-def _left(basis: Floats, columns: Floats, totals: Floats | float) -> Floats:
+def _left(basis: Matrix, columns: Floats, totals: Floats | float) -> Floats:
     """Take a model out, and clear the columns of which only rounding remains."""
     residuals = without(basis, columns)
     residuals[:, column_squares(residuals) <= _ROUNDING * totals] = 0

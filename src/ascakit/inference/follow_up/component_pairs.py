@@ -18,7 +18,7 @@ from ascakit._linalg import (
     row_squares,
     without,
 )
-from ascakit._structured import Structured
+from ascakit._structured import Matrix, Structured, dense
 from ascakit._tolerances import ROUNDING
 from ascakit._types import Floats
 from ascakit.design import Units
@@ -80,7 +80,7 @@ def arrowhead_vectors(corner: Floats, border: Floats, diagonal: Floats, number: 
 class _Component:
     """One principal axis of the effect ``core = estimator @ coordinates``, counted from 0."""
 
-    estimator: Floats
+    estimator: Matrix
     core: Floats
     number: int
     loadings: Floats
@@ -133,7 +133,7 @@ def _errors(model: ASCAModel, units: Units, pairs: Pairs, pair: int) -> tuple[Fl
     if many_levels and (own := design_of_pair(design, PairLayout.of(design, pairs, rows))):
         fitted = own.space.row_basis
     else:
-        left, singular, _ = np.linalg.svd(space.row_basis[rows], full_matrices=False)
+        left, singular, _ = np.linalg.svd(dense(space.row_basis[rows]), full_matrices=False)
         fitted = left[:, singular > RANK_TOLERANCE]
     if (df := len(rows) - fitted.shape[1]) >= _LEAST_OWN_DF:
         return without(fitted, residuals[rows]), df

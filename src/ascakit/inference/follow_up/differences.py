@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ascakit._groups import first_rows
+from ascakit._structured import Matrix, Structured, dense
 from ascakit._types import Floats, Ints
 
 
@@ -24,16 +25,17 @@ class Differences:
         """The first and the second level of each pair, as two rows."""
         return np.hstack([own[np.array(np.triu_indices(len(own), 1))] for own in self._families])
 
-    def of(self, by_level: Floats | Ints) -> Floats:
+    def of(self, by_level: Matrix | Ints) -> Floats:
         """Subtract along the first axis, which has a place for each level."""
         first, second = self.ends
-        return np.asarray(by_level[first] - by_level[second])
+        values = by_level.toarray() if isinstance(by_level, Structured) else by_level
+        return np.asarray(values[first] - values[second])
 
-    def squares(self, columns: Floats) -> Floats:
+    def squares(self, columns: Matrix) -> Floats:
         """Return matrices x pairs: the squared distances between the columns of each matrix."""
         from scipy.spatial.distance import pdist
 
-        stack = np.asarray(columns)[None] if columns.ndim == 2 else columns
+        stack = dense(columns).reshape(-1, *columns.shape[-2:])
         return np.array(
             [
                 np.concatenate([pdist(matrix.T[own], "sqeuclidean") for own in self._families])

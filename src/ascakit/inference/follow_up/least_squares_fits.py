@@ -13,7 +13,7 @@ import pandas as pd
 
 from ascakit._groups import spans
 from ascakit._linalg import RANK_TOLERANCE, column_squares, extension, flipped
-from ascakit._structured import Structured
+from ascakit._structured import Matrix, Structured, dense
 from ascakit._tolerances import ROUNDING
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
@@ -81,10 +81,10 @@ def combination(wanted: Floats, squares: list[MeanSquare], used: Bools | bool = 
     return Error(total, np.where(np.isnan(total), np.nan, own_df), weights)
 
 
-def _squares(stack: Floats) -> Floats:
-    return (
-        column_squares(stack)[None] if stack.ndim == 2 else np.einsum("ijk,ijk->ik", stack, stack)
-    )
+def _squares(stack: Matrix) -> Floats:
+    if stack.ndim == 2:
+        return column_squares(stack)[None]
+    return np.asarray(np.einsum("ijk,ijk->ik", dense(stack), dense(stack)))
 
 
 def _padded_bases(stack: Floats) -> Floats:
@@ -121,15 +121,15 @@ class _Batch:
     def _rounding(self) -> Floats:
         return np.asarray(ROUNDING**2 * (_squares(self.coordinates) + self.residual_ss))
 
-    def _observed(self, columns: Floats) -> Floats:
+    def _observed(self, columns: Matrix) -> Matrix:
         """Restate columns of the design's coordinates on the observed rows."""
         if self.axes is None or self.lengths is None:
             return columns
         return self.lengths * (self.axes @ columns)
 
     def _estimators(
-        self, contrasts: Floats, squares: Callable[[Floats], Floats] = _squares
-    ) -> tuple[Floats, Bools]:
+        self, contrasts: Matrix, squares: Callable[[Matrix], Floats] = _squares
+    ) -> tuple[Matrix, Bools]:
         """Return the weights that estimate contrasts, given as columns, and whether any do."""
         if self.axes is None or self.lengths is None:
             return contrasts, np.ones((1, 1), dtype=bool)
@@ -137,7 +137,7 @@ class _Batch:
         estimable = is_estimable(squares(turned * ~seen), squares(contrasts))
         return turned / np.where(seen, self.lengths, np.inf), estimable
 
-    def _hypothesis(self, name: str, adjusted_for: tuple[str, ...]) -> Floats:
+    def _hypothesis(self, name: str, adjusted_for: tuple[str, ...]) -> Matrix:
         space = self.design.space
         if {*adjusted_for} == {*space.adjusted_for[name]}:
             basis = space.hypotheses[name]
@@ -146,16 +146,17 @@ class _Batch:
         if self.lengths is None:
             return basis
         if len(adjusted_for) == len(space.spans) - 1 and self.lengths.all():
-            return np.asarray(np.linalg.qr(self._estimators(basis)[0])[0])
-        before, own = _padded_bases(self._observed(space.span(adjusted_for))), self._observed(basis)
+            return np.asarray(np.linalg.qr(dense(self._estimators(basis)[0]))[0])
+        before = _padded_bases(dense(self._observed(space.span(adjusted_for))))
+        own = dense(self._observed(basis))
         return _padded_bases(own - before @ (before.swapaxes(1, 2) @ own))
 
     @cached_property
-    def _spreads(self) -> list[Floats]:
+    def _spreads(self) -> list[Matrix]:
         loadings = self.design.random_loadings.values()
         return [self._observed(self.design.space.coordinates(part)) for part in loadings]
 
-    def _variances(self, weights: Floats, squares: Callable[[Floats], Floats] = _squares) -> Floats:
+    def _variances(self, weights: Matrix, squares: Callable[[Matrix], Floats] = _squares) -> Floats:
         """Return what each source adds to the variance along each column of weights."""
         parts = [squares(flipped(spread) @ weights) for spread in self._spreads]
         of_residuals = squares(weights)
@@ -212,7 +213,7 @@ class _Batch:
         }
 
     def contrasts(
-        self, contrasts: Floats, differences: Differences | None = None
+        self, contrasts: Matrix, differences: Differences | None = None
     ) -> tuple[Floats, Error]:
         """Estimate each column's function of the coordinates, or the `differences` of these.
 
@@ -239,7 +240,7 @@ def _with_gaps(design: Design, values: Floats, seen: Bools, columns: Ints) -> It
         split = InMemory.of(values, design.space)
         yield _complete(design, columns, split.coordinates, split.residual_column_squares)
         return
-    basis = np.asarray(design.space.row_basis)
+    basis = dense(design.space.row_basis)
     for part in spans(len(columns), max(_BATCH_ENTRIES // basis.size, 1)):
         observed = seen.T[part, :, None] * basis
         squares, axes = np.linalg.eigh(basis.T @ observed)
@@ -267,7 +268,7 @@ def _by_lost_levels(design: Design, seen: Bools) -> Iterator[tuple[Design, Ints,
         members = np.flatnonzero(keys == key)
         rows = np.flatnonzero(kept[:, members[0]])
         try:
-            yield design.take(rows) if len(rows) < len(design) else design, rows, members
+            yield design._observed_in(rows) if len(rows) < len(design) else design, rows, members
         except ValueError:  # too little is left for the formula: test what can still be estimated
             yield design, np.arange(len(design)), members
 

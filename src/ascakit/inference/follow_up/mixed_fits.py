@@ -7,6 +7,7 @@ import pandas as pd
 
 from ascakit._checks import counted, listing
 from ascakit._groups import spans
+from ascakit._structured import dense
 from ascakit._types import Floats, Ints
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.mixed.effects import engine
@@ -91,6 +92,6 @@ class MixedFits:
         """Estimate each row of contrasts x levels, or their `differences`, for every variable."""
         functions = self._layout.mean_map(levels.names)[0].combined(weights)  # type: ignore[arg-type]
         rows = functions.estimator if differences is None else differences.of(functions.estimator)
-        parts = np.concatenate([own.estimate(rows) for own in self._samplings()], axis=1)
+        parts = np.concatenate([own.estimate(dense(rows)) for own in self._samplings()], axis=1)
         value, variance, df = (parts + blanks(functions.null_part, differences)).swapaxes(1, 2)
         return Estimates(value, np.sqrt(variance), df)

@@ -17,6 +17,7 @@ from ascakit._linalg import (
     squared_norm,
 )
 from ascakit._progress import Progress
+from ascakit._structured import Matrix, dense
 from ascakit._types import Floats, Ints
 from ascakit.design import Design, Term, Units
 from ascakit.design.formula import quoted
@@ -118,7 +119,7 @@ def exact_solution(system: Floats, target: Floats) -> Floats | None:
 
 
 @once_per_design
-def fixed_span(design: Design, *beside: str) -> Floats:
+def fixed_span(design: Design, *beside: str) -> Matrix:
     """Return orthonormal coordinates of the intercept, the fixed terms and some others."""
     terms = design.terms.items()
     return design.space.span(name for name, term in terms if not term.random or name in beside)
@@ -137,7 +138,7 @@ def unit_contrast(design: Design, units: Units, contrast: Floats) -> Floats | No
     if units.means is None:
         return contrast
     span = fixed_span(design, *units.space.spans)
-    return exact_solution(span.T @ units.means.T @ units.space.row_basis, contrast @ span)
+    return exact_solution(dense(span.T @ units.means.T @ units.space.row_basis), contrast @ span)
 
 
 def _contrast_on(design: Design, term: Term, contrast: Floats, error: str) -> Hypothesis | None:
@@ -192,7 +193,7 @@ def _own_contrast(design: Design, contrast: Floats, own: Design, rows: Ints) -> 
     seen = own.space.row_basis.T @ (design.space.row_basis[rows] @ fixed)
     random = [own.space.spans[name] for name in own.random_loadings]
     free = complement(joined(random)) if random else np.eye(len(seen))
-    solution = exact_solution(seen.T @ free, contrast @ fixed)
+    solution = exact_solution(dense(seen.T @ free), contrast @ fixed)
     return None if solution is None else free @ solution
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ascakit._groups import first_rows, group_sums, spans
 from ascakit._linalg import column_squares, complement, orthonormal, row_squares, without
+from ascakit._structured import Matrix, dense
 from ascakit._types import Bools, Floats, Ints
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.compression import CellBasis
@@ -53,7 +54,7 @@ def observed_shares(
     hypothesis: Hypothesis, values: Floats, least_variances: Floats | float = 0
 ) -> Floats:
     """Return each variable's statistic, for a table or a stack of them."""
-    basis = np.asarray(hypothesis.space.row_basis)
+    basis = dense(hypothesis.space.row_basis)
     coordinates = basis.T @ values
     ss = np.square(hypothesis.basis.T @ coordinates).sum(axis=-2)
     squares = np.square(values - basis @ coordinates)
@@ -76,7 +77,7 @@ class Shares:
     weights: CellBasis
 
     @classmethod
-    def of(cls, hypothesis: Hypothesis, movable: Floats) -> Self:
+    def of(cls, hypothesis: Hypothesis, movable: Matrix) -> Self:
         """Prepare for data that have no part in the model outside the movable coordinates."""
         space, weights = hypothesis.space, _error_weights(hypothesis)[:, None]
         root = np.sqrt(space.counts)[:, None]
@@ -87,7 +88,7 @@ class Shares:
         left = np.eye(len(weighted)) - (span.T @ model) @ (model.T @ span)
         values, axes = np.linalg.eigh(left @ weighted @ left - weighted + tested @ tested.T)
         needed = np.abs(values) > NEGLIGIBLE
-        basis = CellBasis(np.hstack([term, span @ axes[:, needed] / root]), space.cell)
+        basis = CellBasis(np.hstack([dense(term), span @ axes[:, needed] / root]), space.cell)
         corrections = np.pad(values[needed], (hypothesis.df, 0))
         return cls(basis, hypothesis.df, corrections, CellBasis(weights, space.cell))
 
@@ -96,8 +97,8 @@ class Shares:
         basis, weights = self.basis, self.weights
         return replace(
             self,
-            basis=replace(basis, columns=basis.columns * levels[:, None]),
-            weights=replace(weights, columns=weights.columns * np.square(levels)[:, None]),
+            basis=CellBasis(basis.columns * levels[:, None], basis.cell),
+            weights=CellBasis(weights.columns * np.square(levels)[:, None], weights.cell),
         )
 
     def _from_sums(self, sums: Floats, weighted_total: Floats, out: Floats) -> None:
@@ -192,7 +193,7 @@ def _rotation_trial(
     hypothesis: Hypothesis, values: Floats, sizes: Ints, wanted: int, seed: int
 ) -> Trial:
     """Rotate each variable within what the other terms leave, which is exact for normal errors."""
-    model = np.asarray(hypothesis.space.row_basis)
+    model = dense(hypothesis.space.row_basis)
     basis = complement(model @ hypothesis.nuisance())
     coordinates, rank = basis.T @ values, basis.shape[1]
     if values.shape[1] < rank:

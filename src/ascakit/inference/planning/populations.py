@@ -7,6 +7,7 @@ import numpy as np
 
 from ascakit._interrupts import interruptibly
 from ascakit._linalg import column_squares, row_products, squared_norm, symmetric_eigen
+from ascakit._structured import Matrix
 from ascakit._types import Floats, Ints
 from ascakit.datasets.simulation import draw_effect, draw_noise
 from ascakit.design import Design
@@ -86,7 +87,7 @@ class Pilot:
 
     sizes: dict[str, float]
     n_variables: int
-    effects: dict[str, tuple[Floats, Floats]]
+    effects: dict[str, tuple[Matrix, Floats]]
     covariances: dict[str, Covariance]
 
     @classmethod

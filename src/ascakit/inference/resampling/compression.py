@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ascakit._linalg import squared_norm
+from ascakit._structured import Matrix, dense
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.level_sums import level_adder
@@ -26,16 +27,12 @@ def sums_cells(n_rows: int, n_cells: int) -> bool:
     return n_rows >= _ROWS_PER_CELL_FOR_SUMS * n_cells
 
 
-@dataclass(frozen=True, eq=False)
 class CellBasis:
     """Columns whose rows are the same within each cell of a design."""
 
-    columns: Floats
-    cell: Ints
-
-    def __post_init__(self) -> None:
+    def __init__(self, columns: Matrix, cell: Ints) -> None:
         # Every batch gathers from the columns, so a structured matrix is expanded once.
-        object.__setattr__(self, "columns", np.asarray(self.columns))
+        self.columns, self.cell = dense(columns), cell
 
     @property
     def width(self) -> int:
@@ -112,14 +109,14 @@ class TallInParts:
     """Large tall data, as residuals and a part of the fit that are never added up in full."""
 
     data: Decomposition
-    subspace: Floats
+    subspace: Matrix
 
     @cached_property
     def _kept(self) -> Floats:
         return self.subspace.T @ self.data.coordinates
 
     @cached_property
-    def _rows(self) -> Floats:
+    def _rows(self) -> Matrix:
         return self.data.rows(self.subspace)
 
     @cached_property
@@ -143,7 +140,7 @@ class TallInParts:
             products: Floats = data.over_rows(task, np.add)
         else:
             times = basis.multiplier(permutations)
-            products = times(data.residuals) + times(self._rows) @ self._kept
+            products = times(data.residuals) + times(dense(self._rows)) @ self._kept
         return products @ products.transpose(0, 2, 1)
 
 
@@ -151,7 +148,7 @@ class TallInParts:
 class Gram:
     """Data as the inner products of their rows."""
 
-    products: Floats
+    products: Matrix
 
     @cached_property
     def ss(self) -> float:
@@ -160,7 +157,7 @@ class Gram:
 
     def eigenvalues(self) -> Floats:
         """Return the eigenvalues of Y Y'."""
-        return np.asarray(np.linalg.eigvalsh(self.products))
+        return np.asarray(np.linalg.eigvalsh(dense(self.products)))
 
     def scatter(self, basis: CellBasis, permutations: Ints) -> Floats:
         """Return ``V' Y* Y*' V`` for the basis V and each shuffled Y*."""

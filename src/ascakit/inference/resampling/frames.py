@@ -8,6 +8,7 @@ import numpy as np
 
 from ascakit._groups import constant_within
 from ascakit._linalg import complement, extension, joined, squared_norm
+from ascakit._structured import Matrix, dense
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.compression import CellBasis, Gram, Tall, sums_cells
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
@@ -37,19 +38,19 @@ class Frame:
         The coordinates of what the model fits within those levels.
     """
 
-    movable: Floats
-    single: Floats
+    movable: Matrix
+    single: Matrix
     level: Ints | None = None
-    within: Floats | None = None
+    within: Matrix | None = None
 
     @property
     def width(self) -> int:
         """The size of a draw's scatter matrix, in which the pool comes last."""
         return int(self.single.shape[1]) + (self.level is not None)
 
-    def weights(self, directions: Floats) -> Floats:
+    def weights(self, directions: Matrix) -> Floats:
         """Return the weights that turn a scatter matrix into the SS along some directions."""
-        own = np.asarray(self.single.T @ directions)
+        own = dense(self.single.T @ directions)
         weights = np.zeros((self.width, self.width))
         weights[: len(own), : len(own)] = own @ own.T
         if self.level is not None:
@@ -58,7 +59,7 @@ class Frame:
         return weights
 
     def scatterer(
-        self, hypothesis: Hypothesis, units: UnitData, kept: Floats
+        self, hypothesis: Hypothesis, units: UnitData, kept: Matrix
     ) -> tuple[float, Callable[[Ints], Floats]]:
         """Return the SS of the residuals plus a `kept` part of the fit, and their scatter."""
         basis = CellBasis(hypothesis.space.basis @ self.single, hypothesis.space.cell)
@@ -67,7 +68,7 @@ class Frame:
             return data.ss, partial(data.scatter, basis)
         if units.uses_gram:
             data = Gram(units.gram(kept))
-            squares = squares_by_pairs(data.products, self.level)
+            squares = squares_by_pairs(dense(data.products), self.level)
         else:
             data = Tall(units.data.table.keeping(kept))
             squares = squares_of_rows(data.values, self.level)

@@ -7,7 +7,8 @@ import numpy as np
 
 from ascakit._groups import combine, constant_within, first_rows
 from ascakit._linalg import complement, extension, joined, row_squares, squared_norm
-from ascakit._types import Floats, Ints
+from ascakit._structured import Matrix
+from ascakit._types import Ints
 from ascakit.design import Design, Term, Units
 from ascakit.design.level_coding import coding_rows, level_coding
 from ascakit.design.memo import once_per_design
@@ -61,8 +62,8 @@ class Hypothesis:
     term: Term
     units: Units
     space: Space
-    basis: Floats
-    directions: Floats
+    basis: Matrix
+    directions: Matrix
     adjusted_for: tuple[str, ...]
     levels: dict[str, Ints]
     others: dict[str, Term]
@@ -115,16 +116,16 @@ class Hypothesis:
         subjects = self.random_strata
         return bool(subjects.names) and bool(np.bincount(subjects.codes).max() > 2)
 
-    def still(self, strata: Strata) -> Floats:
+    def still(self, strata: Strata) -> Matrix:
         """Return the coordinates of the nuisance terms that no shuffle within strata disturbs."""
         still = (n for n in self.adjusted_for if constant_within(self.levels[n], strata.codes))
         return self.space.span(still)
 
-    def movable(self, strata: Strata) -> Floats:
+    def movable(self, strata: Strata) -> Matrix:
         """Return the rest of the model's coordinates."""
         return complement(self.still(strata))
 
-    def nuisance(self, strata: Strata | None = None) -> Floats:
+    def nuisance(self, strata: Strata | None = None) -> Matrix:
         """Return the coordinates of the model beside the term; with strata, its movable part."""
         return complement(
             self.basis if strata is None else joined([self.still(strata), self.basis])

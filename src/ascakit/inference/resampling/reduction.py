@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 from ascakit._groups import constant_within
-from ascakit._structured import diagonal_matrix, exceeds, thinned
+from ascakit._structured import Matrix, diagonal_matrix, exceeds, thinned
 from ascakit._types import Bools, Floats
 from ascakit.design import Design, Units
 from ascakit.design.memo import once_per_design
@@ -26,11 +26,11 @@ _PRIOR_DF = 0.1
 @once_per_design
 def random_effects_on_units(
     design: Design, units: Units
-) -> tuple[dict[str, Floats], dict[str, Floats]]:
+) -> tuple[dict[str, Matrix], dict[str, Matrix]]:
     """Map other random effects onto the unit means: those within units, then those across."""
     assert units.means is not None
-    inside: dict[str, Floats] = {RESIDUALS: units.means}
-    across: dict[str, Floats] = {}
+    inside: dict[str, Matrix] = {RESIDUALS: units.means}
+    across: dict[str, Matrix] = {}
     terms = design.terms
     for name, loadings in design.random_loadings.items():
         if name != units.name:
@@ -40,7 +40,7 @@ def random_effects_on_units(
     return inside, across
 
 
-def _noise_correction(expected: Floats, shares: Floats) -> Floats | None:
+def _noise_correction(expected: Matrix, shares: Floats) -> Matrix | None:
     """Even out what the noise within units is expected to add to their inner products.
 
     A unit with few samples has a noisier mean, and under dropout the adjusted means are
@@ -48,7 +48,7 @@ def _noise_correction(expected: Floats, shares: Floats) -> Floats | None:
     of the variables' noise each unit has a mean for.
     """
     level = expected.trace() / (shares.sum() or 1)
-    correction: Floats = diagonal_matrix(level * shares) - expected
+    correction: Matrix = diagonal_matrix(level * shares) - expected
     return correction if exceeds(correction, _NEGLIGIBLE * level) else None
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ascakit._structured import Matrix, dense
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.draws import Permutations
@@ -62,9 +63,9 @@ class Ratio:
         return np.where(tied, self.observed, self._value(ss, error))
 
 
-def weighted_trace(scatter: Floats, weights: Floats) -> Floats:
+def weighted_trace(scatter: Floats, weights: Matrix) -> Floats:
     """Return ``trace(weights @ scatter)`` for each draw's symmetric matrix."""
-    return scatter.reshape(len(scatter), -1) @ weights.ravel()
+    return scatter.reshape(len(scatter), -1) @ dense(weights).ravel()
 
 
 def _refit(
@@ -92,7 +93,7 @@ def shuffle_data(
 ) -> Trial:
     """Shuffle the units themselves, and refit. Terms whose draws are the same share the work."""
     frame = frame_of(hypothesis, strata, units)
-    key = units, frame.movable.tobytes() if frame.level is None else frame
+    key = units, dense(frame.movable).tobytes() if frame.level is None else frame
     if key not in shared:
         shared[key] = frame.scatterer(hypothesis, units, frame.movable)
     total, scatter = shared[key]
@@ -152,7 +153,7 @@ def shuffle_basis(
     data = units.keeping(hypothesis.basis)
 
     def moments(permutations: Ints) -> tuple[Floats, Ints]:
-        whiten, rank = whitening(basis.times(permutations, nuisance))
+        whiten, rank = whitening(basis.times(permutations, dense(nuisance)))
         scatter = data.scatter(basis, permutations)
         return whiten @ scatter @ whiten if nuisance.size else scatter, rank
 

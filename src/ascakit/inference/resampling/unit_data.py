@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ascakit._linalg import without
-from ascakit._structured import Structured, structure_pays, thin_product
+from ascakit._structured import Matrix, Structured, dense, structure_pays, thin_product
 from ascakit._types import Floats
 from ascakit.design.space import Space
 from ascakit.factorize.partition import Partition
@@ -36,15 +36,15 @@ class UnitData:
     """
 
     data: Partition
-    correction: Floats | None = None
-    covariance: Floats | None = None
+    correction: Matrix | None = None
+    covariance: Matrix | None = None
 
-    def ss(self, directions: Floats) -> float:
+    def ss(self, directions: Matrix) -> float:
         """Return the sum of squares along directions that are given as columns of coordinates."""
         if self.correction is None:
             return self.data.ss(directions)
         rows = self.data.space.row_basis @ directions
-        return self.data.ss(directions) + float(np.vdot(rows, self.correction @ rows))
+        return self.data.ss(directions) + float(np.vdot(dense(rows), dense(self.correction @ rows)))
 
     @cached_property
     def residual_ss(self) -> float:
@@ -52,7 +52,7 @@ class UnitData:
         if self.correction is None:
             return self.data.residual_ss
         basis = self.data.space.row_basis
-        outside = self.correction.trace() - np.vdot(basis, self.correction @ basis)
+        outside = self.correction.trace() - np.vdot(dense(basis), dense(self.correction @ basis))
         return self.data.residual_ss + float(outside)
 
     @property
@@ -66,10 +66,12 @@ class UnitData:
             return self.data.residual_squares
         return self.gram(np.empty((self.data.space.rank, 0))).diagonal()
 
-    def gram(self, subspace: Floats) -> Floats:
+    def gram(self, subspace: Matrix) -> Matrix:
         """Return the inner products of the residuals plus the fit within a subspace."""
         data = self.data
-        if not isinstance(self.correction, np.ndarray) and structure_pays(*data.shape):
+        if not (data.wide or isinstance(self.correction, np.ndarray)) and structure_pays(
+            *data.shape
+        ):
             values = data.table.keeping(subspace)
             gram = thin_product(values, values.T)
         else:
@@ -79,17 +81,16 @@ class UnitData:
             basis = self.data.space.row_basis
             fitted = without(subspace, basis.T @ self.correction)
             fitted = fitted - 0.5 * without(subspace, (fitted @ basis).T).T @ basis.T
-            half = (
-                thin_product(basis, fitted)
-                if isinstance(gram, Structured)
-                else np.asarray(basis @ fitted)
-            )
-            gram += self.correction
+            if isinstance(gram, Structured):
+                half = thin_product(basis, fitted)
+                return gram + self.correction - half - half.T
+            half = dense(basis @ fitted)
+            gram += dense(self.correction)
             gram -= half
             gram -= half.T
         return gram
 
-    def keeping(self, subspace: Floats) -> Compressed:
+    def keeping(self, subspace: Matrix) -> Compressed:
         """Compress the residuals plus the fit within an orthonormal subspace."""
         if self.uses_gram:
             return Gram(self.gram(subspace))
@@ -102,11 +103,11 @@ class UnitData:
             return self
         return replace(self, data=self.data.within(space))
 
-    def corrected(self, correction: Floats) -> Self:
+    def corrected(self, correction: Matrix) -> Self:
         """Add to the correction."""
         earlier = 0 if self.correction is None else self.correction
         return replace(self, correction=earlier + correction)
 
-    def shrunk(self, hypothesis: Floats, share: float) -> Self:
+    def shrunk(self, hypothesis: Matrix, share: float) -> Self:
         """Keep only a share of the sum of squares within an orthonormal subspace."""
         return replace(self, data=self.data.shrunk(hypothesis, share))

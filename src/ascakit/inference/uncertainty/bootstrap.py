@@ -12,6 +12,7 @@ from ascakit._checks import check_count, check_share, counted
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._result import Section
+from ascakit._structured import dense
 from ascakit._types import Floats, Ints, Seed
 from ascakit.factorize.components import Components
 from ascakit.factorize.effect_model import EffectModel
@@ -151,7 +152,9 @@ def bootstrap(
     loadings = _gathered(outcomes, refits, units)
 
     effect = design.effect_map(terms)
-    small_cells = _SmallCells.of(design.space.row_basis @ effect.estimator.T, units, confidence)
+    small_cells = _SmallCells.of(
+        dense(design.space.row_basis @ effect.estimator.T), units, confidence
+    )
     spread, cell = design.space.basis @ effect.span, design.space.cell
     variance, axis_width = small_cells.factors(whole.scores.to_numpy().T @ spread[cell])
     # A draw is to the estimate as the estimate is to the truth, but for the cells' smallness.

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ascakit._groups import constant_within, indicator
 from ascakit._linalg import complement, orthonormal, without
+from ascakit._structured import dense
 from ascakit._types import Floats, Ints
 from ascakit.design.mixed import MixedLayout, RandomColumns
 from ascakit.design.terms import RESIDUALS
@@ -73,7 +74,7 @@ class EffectEstimator:
         covariance, crossed = _random_parts(model, units.of_sample)
         effect = design.effect_map(terms)
         spread, weights = (
-            np.asarray(space.basis @ part)[space.cell] for part in (effect.span, effect.estimator.T)
+            dense(space.basis @ part)[space.cell] for part in (effect.span, effect.estimator.T)
         )
         basis = orthonormal(covariance.power(-0.5, np.hstack([fixed_basis(design), crossed])))
         return cls(units, covariance, basis, spread, covariance.power(0.5, weights))

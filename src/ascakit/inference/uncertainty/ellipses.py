@@ -8,6 +8,7 @@ import numpy as np
 
 from ascakit._groups import first_rows
 from ascakit._linalg import RANK_TOLERANCE, row_squares
+from ascakit._structured import dense
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
@@ -70,7 +71,7 @@ class LevelSpread:
         rows, errors, cell = first_rows(level), error_parts(design, terms), design.space.cell
         pooled, noise = _scatter(design, scores, errors)
         # A level that is noisier than the rest gets wider regions; none gets narrower ones.
-        influence = (effect_weights(design, terms, cell[rows]) @ design.space.basis.T) ** 2
+        influence = dense(effect_weights(design, terms, cell[rows]) @ design.space.basis.T) ** 2
         in_mean = _excess(influence @ np.bincount(cell, noise), influence @ design.space.counts)
         in_level = _excess(np.bincount(level, noise), np.bincount(level))
         of_means = in_mean * _pooled_covariances(design, scores, terms, rows)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ascakit._checks import listing
 from ascakit._linalg import flipped
+from ascakit._structured import Matrix, dense
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
@@ -39,7 +40,7 @@ def procrustes(loadings: Floats, target: Floats) -> Floats:
     return np.asarray(left @ right)
 
 
-def effect_weights(design: Design, terms: tuple[str, ...], cells: Ints | slice = _ALL) -> Floats:
+def effect_weights(design: Design, terms: tuple[str, ...], cells: Ints | slice = _ALL) -> Matrix:
     """Return the map from a fit's coordinates to the effect in each cell, or in some."""
     effect = design.effect_map(terms)
     return (design.space.basis @ effect.span)[cells] @ effect.estimator
@@ -49,7 +50,7 @@ def fixed_basis(design: Design) -> Floats:
     """Return an orthonormal basis of the intercept and the fixed terms, samples x rank."""
     space = design.space
     span = space.span(name for name, term in design.terms.items() if not term.random)
-    return np.asarray(space.basis @ span)[space.cell]
+    return dense(space.basis @ span)[space.cell]
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,8 @@ import numpy as np
 from ascakit._groups import constant_within, spans
 from ascakit._linalg import complement, row_squares, trace_of_square, without
 from ascakit._structured import (
+    Matrix,
+    dense,
     diagonal_matrix,
     exceeds,
     one_in_each_row,
@@ -32,7 +34,7 @@ _RIDGE = 1e-3
 _BLOCK_ENTRIES, _LEAST_COLUMNS = 1 << 17, 16
 
 
-def _own_products(rows: Rows, data: Decomposition, subspace: Floats) -> Floats:
+def _own_products(rows: Rows, data: Decomposition, subspace: Matrix) -> Floats:
     """Return the diagonal blocks of `gram_keeping` for tall data, a few variables at a time."""
     basis, blocks = (data.space.row_basis @ subspace)[rows.selection], np.zeros(len(rows.pairs[0]))
     for part in spans(data.shape[1], max(_BLOCK_ENTRIES // len(basis), _LEAST_COLUMNS)):
@@ -47,7 +49,7 @@ def excess_covariance(
     units: Units,
     variances: dict[str, float],
     relative: Callable[[], Floats] | None,
-) -> Floats | None:
+) -> Matrix | None:
     """Estimate the covariance of the units' means beyond what the given variances account for.
 
     Under dropout, a unit's adjusted mean borrows from the other units' samples. How much that
@@ -99,11 +101,11 @@ def excess_covariance(
     if data.gaps is None:
         return products
     shares = data.residual_variances / (data.residual_variances.sum() or 1)
-    sorted_data = data.gaps[order], np.asarray(basis), np.asarray(weights), np.asarray(covariances)
-    return np.asarray(products + covariance_from_gaps(*sorted_data, shares))
+    sorted_data = data.gaps[order], dense(basis), dense(weights), dense(covariances)
+    return dense(products + covariance_from_gaps(*sorted_data, shares))
 
 
-def shared_noise_spread(hypothesis: Hypothesis, covariance: Floats) -> float:
+def shared_noise_spread(hypothesis: Hypothesis, covariance: Matrix) -> float:
     """Return how much wider the statistic varies than draws that take the units as independent.
 
     All units of a group share the error of its estimated time course. Removing the mean of that
@@ -115,7 +117,7 @@ def shared_noise_spread(hypothesis: Hypothesis, covariance: Floats) -> float:
     # The variances are squared, so take their unit out. A power of two changes no digit.
     covariance = covariance * 2.0 ** -int(np.frexp(np.abs(covariance.diagonal()).max())[1])
 
-    def variance(of_units: Floats) -> float:
+    def variance(of_units: Matrix) -> float:
         in_term = thin_product(term, term.T @ of_units)
         return trace_of_square(in_term - share * without(model, of_units))
 

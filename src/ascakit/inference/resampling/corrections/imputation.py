@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ascakit._linalg import column_squares, complement
+from ascakit._structured import Matrix, dense
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.missing.patches import Patch, Patches
@@ -25,7 +26,7 @@ from ascakit.inference.resampling.unit_data import UnitData, can_hold_products
 class _Refill:
     """The data, fitted without the term that has this subspace, by that model's patches."""
 
-    def __init__(self, data: Decomposition, subspace: Floats, patches: Patches) -> None:
+    def __init__(self, data: Decomposition, subspace: Matrix, patches: Patches) -> None:
         self.data, self.subspace, self.patches = data, subspace, patches
         patches.keep()
         self.term, self.effect = data.space.basis @ subspace, subspace.T @ data.coordinates
@@ -66,7 +67,7 @@ class _Refill:
         return ImputationBias(self.patches, squares, df)
 
 
-def completed_gram(data: Decomposition, model: Floats, rows: Rows) -> Floats:
+def completed_gram(data: Decomposition, model: Matrix, rows: Rows) -> Floats:
     """Estimate the inner products that a part of the model would leave of the complete data."""
     assert data.gaps is not None
     patches = Patches(data.gaps, Submodel.of(data.space, model), square=True)
@@ -80,15 +81,15 @@ def _corrects_each_product(units: UnitData) -> bool:
     return units.correction is not None or can_hold_products(*units.data.shape)
 
 
-def _refilled_correction(units: UnitData, nuisance: Floats, sizes: Floats) -> Floats | None:
+def _refilled_correction(units: UnitData, nuisance: Matrix, sizes: Floats) -> Floats | None:
     """Do to a correction for the observed units' noise what the fill does to it on average."""
     if units.correction is None:
         return None
     assert units.data.gaps is not None
-    basis = np.asarray(units.data.table.rows(nuisance))
+    basis = dense(units.data.table.rows(nuisance))
     observed = (~units.data.gaps @ sizes)[:, None] * basis
     fit = observed @ np.linalg.pinv(basis.T @ observed, rcond=1e-9, hermitian=True)
-    once = np.asarray(units.correction - fit @ (basis.T @ units.correction))
+    once = dense(units.correction - fit @ (basis.T @ units.correction))
     return np.asarray(once - (once @ basis) @ fit.T)
 
 
@@ -117,7 +118,7 @@ def _for_robust_test(problem: TermProblem, form: ZeroDiagonalForm, model: Submod
     correction = _refilled_correction(units, hypothesis.nuisance(), bias.squares)
     units = replace(units, data=filled, correction=correction)
     if by_products:
-        lost = bias.with_unequal_noise(form.rows, units.gram(hypothesis.basis))
+        lost = bias.with_unequal_noise(form.rows, dense(units.gram(hypothesis.basis)))
         return replace(problem, units=units.corrected(lost)).widened(scores.spread)
     share = scores.share
     return replace(problem, units=units).shrunk(share).widened(share * scores.spread)

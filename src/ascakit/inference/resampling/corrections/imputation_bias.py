@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ascakit._linalg import row_squares
+from ascakit._structured import Matrix
 from ascakit._types import Bools, Floats, Ints
 from ascakit.factorize.missing.patches import Patch, Patches, in_cells
 from ascakit.factorize.missing.submodel import Submodel
@@ -140,7 +141,7 @@ def _unknown_means(moves: Floats, *, intercept: bool) -> Bools:
     return np.where((apart.sum(axis=1) < unknown.sum(axis=1))[:, None], apart, unknown)
 
 
-def _leave_out(added: Floats, patch: Patch, weights: Floats, absent: Bools, noise: Floats) -> None:
+def _leave_out(added: Floats, patch: Patch, weights: Matrix, absent: Bools, noise: Floats) -> None:
     """Take from the pooled noise the rows and columns of units that have no mean for a variable."""
     units = np.argsort(~absent, axis=1, kind="stable")[:, : absent.sum(axis=1).max()]
     chosen = (np.arange(absent.shape[1])[:, None] == units[:, None]) & absent[..., None]
@@ -153,7 +154,7 @@ def _leave_out(added: Floats, patch: Patch, weights: Floats, absent: Bools, nois
 
 
 def unit_gaps(
-    gaps: Bools, model: Floats, means: Floats, variances: Floats, *, intercept: bool
+    gaps: Bools, model: Matrix, means: Matrix, variances: Floats, *, intercept: bool
 ) -> tuple[Bools, Floats]:
     """Return where units have no mean, and the noise that gaps add to the other units' means.
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ascakit._groups import group_sums
 from ascakit._linalg import row_squares
+from ascakit._structured import Matrix, dense
 from ascakit._types import Floats, Ints
 from ascakit.factorize.missing.patches import Patch, in_cells
 from ascakit.factorize.missing.submodel import Submodel
@@ -43,7 +44,7 @@ class Scores(ABC):
         Cells x df: the term's basis.
     """
 
-    def __init__(self, model: Submodel, term: Floats) -> None:
+    def __init__(self, model: Submodel, term: Matrix) -> None:
         self.model, self.term = model, term
         self._kept = np.maximum(1 - model.leverages, _TINY)[:, None]
         self._means = np.zeros(2)
@@ -68,7 +69,7 @@ class Scores(ABC):
     def _weights(self, patch: Patch) -> Floats:
         """Return ``R_j H`` at the observed rows, as cells x variables x df."""
         weights = patch.fitted(patch.solve(patch.at_gaps(self.term)))
-        weights += np.asarray(self.term)[:, None]
+        weights += dense(self.term)[:, None]
         return weights
 
     def add(self, patch: Patch, residuals: Floats, sizes: Floats) -> None:
@@ -102,7 +103,7 @@ class Scores(ABC):
 class RowScores(Scores):
     """Independent rows. A row's second moments are a number, times the direction of its H."""
 
-    def __init__(self, model: Submodel, term: Floats) -> None:
+    def __init__(self, model: Submodel, term: Matrix) -> None:
         super().__init__(model, term)
         self._lengths = row_squares(term)[:, None]
 
@@ -153,8 +154,8 @@ class RowScores(Scores):
 class ClusterScores(Scores):
     """Clusters of rows whose means the model fits. Their second moments are df x df."""
 
-    def __init__(self, model: Submodel, term: Floats, cluster: Ints) -> None:
-        super().__init__(model, np.asarray(term))
+    def __init__(self, model: Submodel, term: Matrix, cluster: Ints) -> None:
+        super().__init__(model, dense(term))
         self._cluster = cluster
         self._cluster_kept = self._kept_share(self._kept, np.ones((len(cluster), 1)))
 
@@ -171,7 +172,7 @@ class ClusterScores(Scores):
         observed[patch.rows, patch.owner] = 0
         kept = self._kept_share(1 - patch.leverages(), observed)
         inflation = _inflation(kept, self._cluster_kept)
-        assumed = self._by_cluster(residuals[..., None] * self.term[cell, None])
+        assumed = self._by_cluster(residuals[..., None] * dense(self.term[cell])[:, None])
         actual = self._by_cluster(residuals[..., None] * self._weights(patch).take(cell, axis=0))
         means, moments = [], []
         for scores, factor in (assumed, np.ones_like(kept)), (actual, inflation):

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from ascakit._linalg import column_squares, complement, row_products, without
+from ascakit._structured import Matrix, dense
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.memo import once_per_design
 from ascakit.design.stored import Task
@@ -21,7 +22,7 @@ _INSEPARABLE = 1e-2
 
 
 @once_per_design
-def _fixed_nuisance(hypothesis: Hypothesis) -> Floats:
+def _fixed_nuisance(hypothesis: Hypothesis) -> Matrix:
     """Return the coordinates of the intercept and the other fixed terms."""
     random = {name for name, term in hypothesis.others.items() if term.random}
     return hypothesis.space.span(name for name in hypothesis.adjusted_for if name not in random)
@@ -30,7 +31,7 @@ def _fixed_nuisance(hypothesis: Hypothesis) -> Floats:
 @once_per_design
 def _unmixing(hypothesis: Hypothesis) -> Floats:
     """Return the inverse of R * R, which turns squared residuals into unbiased variances."""
-    fixed = np.asarray(hypothesis.space.row_basis @ _fixed_nuisance(hypothesis))
+    fixed = dense(hypothesis.space.row_basis @ _fixed_nuisance(hypothesis))
     squares = np.square(np.eye(len(fixed)) - fixed @ fixed.T)
     return np.asarray(np.linalg.pinv(squares, _INSEPARABLE, hermitian=True))
 

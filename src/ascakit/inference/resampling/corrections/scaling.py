@@ -21,6 +21,7 @@ import numpy as np
 
 from ascakit._groups import combine, first_rows, group_sums
 from ascakit._linalg import orthonormal, without
+from ascakit._structured import Matrix, dense
 from ascakit._types import Bools, Floats, Ints
 from ascakit.factorize.partition import Partition
 from ascakit.inference.resampling.corrections.rescaled_products import RescaledProducts
@@ -56,7 +57,7 @@ def _statistic(form: ZeroDiagonalForm) -> Statistic | StripStatistic:
     return Statistic.of(form) if small else StripStatistic(form)
 
 
-def _projected(nuisance: Floats, gram: Floats) -> Floats:
+def _projected(nuisance: Matrix, gram: Floats) -> Floats:
     return without(nuisance, without(nuisance, gram).T)
 
 
@@ -65,7 +66,7 @@ class _Fold:
     """Some rows with a form of their own, and the samples that are held out from them."""
 
     rows: Ints
-    nuisance: Floats
+    nuisance: Matrix
     statistic: Statistic | StripStatistic
     weight: float
     held_out: Bools
@@ -76,7 +77,7 @@ class _Fold:
     ) -> "_Fold | None":
         """Restate the test on some rows. Folds with the same design share what is `known`."""
         rows, picked = form.rows, np.flatnonzero(chosen)
-        effects, others = np.asarray(rows.term)[picked], np.asarray(rows.nuisance)[picked]
+        effects, others = dense(rows.term)[picked], dense(rows.nuisance)[picked]
         cluster = combine([rows.cluster[picked]], len(picked))
         if (key := effects.tobytes() + others.tobytes() + cluster.tobytes()) not in known:
             nuisance = orthonormal(others)
@@ -114,8 +115,8 @@ class _Fold:
     def parts(self, gram: Floats) -> tuple[float, Floats]:
         """Return T and the pairs' terms of its root, given the inner products of these rows."""
         statistic, G = self.statistic, _projected(self.nuisance, gram)
-        A, X = self.weight * np.asarray(statistic.A), statistic.products(G)
-        of_unreplicated = A.trace() * np.vdot(statistic.M, G) / statistic.M.trace()
+        A, X = self.weight * dense(statistic.A), statistic.products(G)
+        of_unreplicated = A.trace() * np.vdot(dense(statistic.M), G) / statistic.M.trace()
         return float(np.vdot(A, G) - of_unreplicated), A * X
 
 

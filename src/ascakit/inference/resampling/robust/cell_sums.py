@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ascakit._structured import dense
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.passes import Flips, SignBits
@@ -74,7 +75,7 @@ def cell_flips(
 ) -> Flips:
     """Prepare the flips, given each row's `own` square. A draw costs a step for each value."""
     basis, noise = rows.hypothesis.basis, rows.solve(own)
-    term, nuisance = rows.in_cells(basis), rows.in_cells(rows.nuisance_coordinates)
+    term, nuisance = (rows.in_cells(dense(part)) for part in (basis, rows.nuisance_coordinates))
     overlap = nuisance @ nuisance.T
 
     def projected(cell_sums: Floats) -> Floats:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ascakit._groups import combine
 from ascakit._linalg import orthonormal, subtract_product
+from ascakit._structured import dense
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.passes import Flips, SignBits
@@ -55,7 +56,7 @@ class LocalBases:
         order, edges = np.argsort(group, kind="stable"), np.r_[0, np.bincount(group).cumsum()]
         selection, groups = rows.selection[order], [slice(*ends) for ends in pairwise(edges)]
         cells = [space.cell[selection[members]] for members in groups]
-        found = [orthonormal(np.asarray(space.basis[np.unique(own)]).T).T for own in cells]
+        found = [orthonormal(dense(space.basis[np.unique(own)]).T).T for own in cells]
         axes = np.zeros((len(found), max(map(len, found)), space.rank))
         local = np.empty((n_rows, axes.shape[1]))
         for padded, own_axes, own, members in zip(axes, found, cells, groups, strict=True):
@@ -143,7 +144,7 @@ def column_flips(
 ) -> Flips:
     """Prepare the flips, given each row's `own` square. A draw costs a few steps for each value."""
     basis, entries, noise = rows.hypothesis.basis, form.entries, rows.solve(own)
-    nuisance = rows.in_cells(rows.nuisance_coordinates)
+    nuisance = rows.in_cells(dense(rows.nuisance_coordinates))
     df, width = basis.shape[1], nuisance.shape[1]
     halves = (0.5 * nuisance.T @ (rows.cell_sums(v)[:, None] * nuisance) for v in (entries, noise))
     local = bases.axes @ basis, bases.axes @ rows.nuisance_coordinates

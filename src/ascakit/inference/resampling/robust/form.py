@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from ascakit._groups import combine
+from ascakit._structured import dense
 from ascakit._types import Bools, Floats, Ints
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.robust.rows import UNINFORMATIVE, Rows, UnitRows
@@ -81,7 +82,7 @@ class ZeroDiagonalForm:
             return True
         if rows.largest_eigenvalues(entries).max() < 1 - _BLIND:
             return False
-        term = np.asarray(rows.term)
+        term = dense(rows.term)
         return bool(np.linalg.eigvalsh(term.T @ rows.times(entries, term))[-1] > 1 - _BLIND)
 
 

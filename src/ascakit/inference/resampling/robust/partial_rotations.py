@@ -16,7 +16,7 @@ import numpy as np
 
 from ascakit._interrupts import interruptibly
 from ascakit._linalg import flipped, orthonormal_frames, row_squares, squared_norm, without
-from ascakit._structured import Structured, thin_product
+from ascakit._structured import Structured, dense, thin_product
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.draws import batch_sizes
 from ascakit.inference.resampling.engine import Trial
@@ -145,7 +145,7 @@ class _Prediction:
     def _take_block(self, statistic: StripStatistic, chosen: Ints) -> None:
         rows, clusters = statistic.rows, statistic.clusters
         picked = np.flatnonzero(np.isin(rows.cluster, chosen))
-        A, R, M = (np.asarray(matrix[picked]) for matrix in (statistic.A, statistic.R, statistic.M))
+        A, R, M = (dense(matrix[picked]) for matrix in (statistic.A, statistic.R, statistic.M))
         of_term, cluster = _span((R - M).T), chosen.searchsorted(rows.cluster[picked])
         self.directions, self.n_term = np.hstack([of_term, _span(M.T)]), of_term.shape[1]
         own = Clusters(*(getattr(clusters, field.name)[chosen] for field in fields(clusters)))

@@ -10,13 +10,13 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 
 from ascakit._groups import combine, first_rows, members_by_size
 from ascakit._linalg import row_squares
-from ascakit._structured import Structured, squares_times, structured, thinned
+from ascakit._structured import Matrix, Structured, dense, squares_times, structured, thinned
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.memo import once_per_design
 from ascakit.design.space import Space
@@ -103,8 +103,8 @@ class Rows:
 
     selection: Any
     cluster: Ints
-    term: Floats
-    nuisance: Floats
+    term: Matrix
+    nuisance: Matrix
     subject: Ints
 
     @classmethod
@@ -123,7 +123,7 @@ class Rows:
             return None
         contrasts, owner = _contrasts_within(clusters.codes)
         term, nuisance = (
-            contrasts @ np.asarray(space.basis @ part)[space.cell]
+            contrasts @ dense(space.basis @ part)[space.cell]
             for part in (hypothesis.basis, nuisance)
         )
         cluster, subject = combine([owner], len(owner)), first_rows(clusters.codes)[owner]
@@ -177,13 +177,21 @@ class Rows:
         parts = [self.selection] if picked else [self.selection.indices, self.selection.data]
         return tuple(part.tobytes() for part in (*parts, self.cluster))
 
-    def take(self, matrix: Floats) -> Floats:
+    @overload
+    def take(self, matrix: Floats) -> Floats: ...
+    @overload
+    def take(self, matrix: Structured) -> Matrix: ...
+    def take(self, matrix: Matrix) -> Matrix:
         """Turn a matrix with a row for each unit into one with these rows."""
         if isinstance(self.selection, np.ndarray):
             return matrix[self.selection]
-        return np.asarray(self.selection @ np.asarray(matrix))
+        return np.asarray(self.selection @ dense(matrix))
 
-    def take_both(self, matrix: Floats) -> Floats:
+    @overload
+    def take_both(self, matrix: Floats) -> Floats: ...
+    @overload
+    def take_both(self, matrix: Structured) -> Matrix: ...
+    def take_both(self, matrix: Matrix) -> Matrix:
         """Turn a symmetric units x units matrix into one with these rows and columns."""
         if isinstance(matrix, Structured) and not isinstance(self.selection, np.ndarray):
             return structured(self.selection) @ matrix @ structured(self.selection).T
@@ -226,9 +234,9 @@ class Rows:
     def _with_transpose(self, entries: Floats) -> Floats:
         return entries + entries[self._transposed]
 
-    def both_ways(self, left: Floats, right: Floats) -> Floats:
+    def both_ways(self, left: Matrix, right: Floats) -> Floats:
         """Return the diagonal blocks of ``left @ right.T + right @ left.T``."""
-        return self._with_transpose(self.on_blocks(left, right))
+        return self._with_transpose(self.on_blocks(dense(left), right))
 
     @cached_property
     def _by_size(self) -> list[tuple[Ints, Ints]]:
@@ -245,7 +253,7 @@ class Rows:
             entries[places] = (stack @ other.transpose(0, 2, 1)).reshape(places.shape)
         return entries
 
-    def own_products(self, matrix: Floats) -> Floats:
+    def own_products(self, matrix: Matrix) -> Floats:
         """Return the diagonal blocks of ``matrix @ matrix.T``, for a matrix of any width."""
         if not self.clustered:
             return row_squares(matrix)
@@ -286,14 +294,14 @@ class Rows:
     def spill(self, entries: Floats) -> Floats:
         """Return Z with ``R V R = V - Z N' - N Z'``, for the V of these entries."""
         nuisance = self.nuisance
-        image = self.times(entries, nuisance)
+        image = self.times(entries, dense(nuisance))
         return np.asarray(image - nuisance @ (0.5 * (nuisance.T @ image)))
 
     def reach(self, entries: Floats) -> Floats:
         """Return the diagonal blocks of ``R V R``."""
         # Rounding would otherwise grow an asymmetric part, and stall `solve`.
         entries = 0.5 * self._with_transpose(entries)
-        return entries - self.both_ways(self.spill(entries), self.nuisance)
+        return entries - self.both_ways(self.spill(entries), dense(self.nuisance))
 
     def solve(self, blocks: Floats, free: Bools | bool = True, ridge: float = 0.0) -> Floats:
         """Find the V for which ``R V R`` has these diagonal blocks, in the free entries.
@@ -401,20 +409,20 @@ class UnitRows(Rows):
 
     def in_cells(self, coordinates: Floats) -> Floats:
         """Return a row for each cell of the columns that have these coordinates."""
-        return np.asarray(self.hypothesis.space.basis @ coordinates)[self.cells]
+        return dense(self.hypothesis.space.basis @ coordinates)[self.cells]
 
-    def _in_rows(self, coordinates: Floats) -> Floats:
+    def _in_rows(self, coordinates: Matrix) -> Matrix:
         space = self.hypothesis.space
-        columns: Floats = (space.basis @ coordinates)[space.cell[self.selection]]
+        columns: Matrix = (space.basis @ coordinates)[space.cell[self.selection]]
         return columns
 
     @property
-    def term(self) -> Floats:
+    def term(self) -> Matrix:
         """A basis of the term, made anew."""
         return self._in_rows(self.hypothesis.basis)
 
     @property
-    def nuisance(self) -> Floats:
+    def nuisance(self) -> Matrix:
         """A basis of what R takes out, made anew."""
         return self._in_rows(self.nuisance_coordinates)
 
@@ -456,9 +464,9 @@ class UnitRows(Rows):
         """Add up the entries of each cell."""
         return np.add.reduceat(entries, self.edges[:-1])
 
-    def both_ways(self, left: Floats, right: Floats) -> Floats:
+    def both_ways(self, left: Matrix, right: Floats) -> Floats:
         """Return the diagonal of ``left @ right.T + right @ left.T``."""
-        return np.asarray(2 * np.einsum("ij,ij->i", left, right))
+        return np.asarray(2 * np.einsum("ij,ij->i", dense(left), right))
 
     # The diagonal of R V R is ``(2 kept - 1) V`` plus a part that is the same within a cell.
 

@@ -14,6 +14,7 @@ from statistics import NormalDist
 import numpy as np
 
 from ascakit._linalg import row_squares
+from ascakit._structured import Matrix
 from ascakit._types import Floats
 from ascakit.inference.resampling.draws import RARE
 from ascakit.inference.resampling.engine import Trial
@@ -86,7 +87,7 @@ def _plausible_share(problem: TermProblem, form: ZeroDiagonalForm, error: float)
     return float(min(largest_f * expected / ss, 1))
 
 
-def _own_products(rows: Rows, units: UnitData, subspace: Floats) -> Floats:
+def _own_products(rows: Rows, units: UnitData, subspace: Matrix) -> Floats:
     """Return the diagonal blocks of the inner products of the residuals plus a part of the fit."""
     if units.uses_gram:
         return np.asarray(rows.take_both(units.gram(subspace))[rows.pairs[:2]])

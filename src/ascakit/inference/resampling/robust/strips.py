@@ -9,6 +9,8 @@ import numpy as np
 from ascakit._groups import spans
 from ascakit._linalg import row_squares, without
 from ascakit._structured import (
+    Matrix,
+    dense,
     squares_times,
     structured,
     thin_product,
@@ -82,7 +84,7 @@ class StripStatistic:
         ]
         self._kept = list(self._strips()) if n_rows**2 <= _KEPT_ENTRIES else None
 
-    def _blocks(self, entries: Floats) -> Floats:
+    def _blocks(self, entries: Floats) -> Matrix:
         return structured(self.rows.block_matrix(entries))
 
     def _strips(self) -> Iterator[Strip]:
@@ -101,16 +103,16 @@ class StripStatistic:
         if not rows.clustered:  # R * M, from the squares of R, M and their difference
             of_r, of_m, of_h = map(squares_times, (self.R, self.M, self.H))
             return lambda entries: (of_r(entries) + of_m(entries) - of_h(entries)) / 2
-        model = np.hstack([self.term, nuisance])
+        model = np.hstack([dense(self.term), dense(nuisance)])
 
         def reach(entries: Floats) -> Floats:
             V = rows.block_matrix(entries)
-            left = rows.on_blocks(nuisance, V.T @ nuisance)
+            left = rows.on_blocks(dense(nuisance), V.T @ nuisance)
             return entries - left - rows.on_blocks(without(nuisance, V @ model), model)
 
         return reach
 
-    def _expectation(self, blocks: Floats) -> tuple[Floats, Floats]:
+    def _expectation(self, blocks: Floats) -> tuple[Matrix, Floats]:
         """Return the ``R V M`` that has these diagonal blocks, and v."""
         rows, (first, second, _) = self.rows, self.rows.pairs
         shares = rows.kept[first] * rows.residual_share[second]
@@ -121,9 +123,9 @@ class StripStatistic:
     def products(self, G: Floats) -> Floats:
         """Return X."""
         GM = without(self.term, G).T
-        return np.asarray(GM - self._expectation(GM[self.rows.pairs[:2]])[0])
+        return dense(GM - self._expectation(GM[self.rows.pairs[:2]])[0])
 
-    def cross_products(self, GM: Floats) -> CrossProducts:
+    def cross_products(self, GM: Matrix) -> CrossProducts:
         """Take a whole matrix G M."""
         return CrossProducts(GM[self.rows.pairs[:2]], lambda rows: tile_of(GM, rows, slice(None)))
 
@@ -143,17 +145,17 @@ class StripStatistic:
         (square,), (borrowed,) = self.roots([GM])
         return in_form - self.clusters.own_weight.sum() * borrowed, square
 
-    def parts(self, G: Floats) -> tuple[Floats, Floats]:
+    def parts(self, G: Matrix) -> tuple[Floats, Floats]:
         """Return T, and the square of its root."""
-        in_form = np.vdot(self.A, G) if isinstance(G, np.ndarray) else (self.A @ G).trace()
+        in_form = np.vdot(dense(self.A), G) if isinstance(G, np.ndarray) else (self.A @ G).trace()
         return self._parts(float(in_form), self.cross_products(without(self.term, G).T))
 
     def parts_of_rows(
-        self, data: Decomposition, basis: Floats, form: ZeroDiagonalForm, size: float
+        self, data: Decomposition, basis: Matrix, form: ZeroDiagonalForm, size: float
     ) -> tuple[Floats, Floats]:
         """Do as `parts` does for G / size, in a few passes over tall data of independent units."""
         rows, effect = self.rows, basis.T @ data.coordinates
-        fit, own = np.asarray(self.term), rows.take(data.residual_squares)
+        fit, own = dense(self.term), rows.take(data.residual_squares)
         across = np.einsum("ij,ij->i", fit, rows.take(data.residuals_times(effect.T)))
         squares = own + 2 * across + np.einsum("ij,ij->i", fit @ (effect @ effect.T), fit)
         wanted = np.concatenate([np.arange(run.start, run.stop) for _, run, _ in self._runs])

@@ -19,6 +19,7 @@ import numpy as np
 
 from ascakit._groups import combine, indicator
 from ascakit._linalg import orthonormal_frames, without
+from ascakit._structured import dense
 from ascakit._types import Bools, Floats, Ints
 from ascakit.inference.resampling.draws import Signs
 from ascakit.inference.resampling.engine import Trial
@@ -187,7 +188,7 @@ class Statistic:
     def of(cls, form: ZeroDiagonalForm) -> Self:
         """Expand a form."""
         rows = form.rows
-        term, nuisance = np.asarray(rows.term), np.asarray(rows.nuisance)
+        term, nuisance = dense(rows.term), dense(rows.nuisance)
         H, R = term @ term.T, np.eye(len(term)) - nuisance @ nuisance.T
         A = H - R @ rows.times(form.entries, R)
         return cls(A, R, R - H, rows.cluster, Clusters.of(form))
@@ -272,7 +273,7 @@ def studentised_trial(
     A rotated G is ``Q diag(eigenvalues) Q'`` for a uniformly random orthonormal Q in that range.
     """
     statistic, rows = Statistic.of(form), form.rows
-    G = rows.take_both(np.asarray(problem.units.gram(problem.hypothesis.basis)))
+    G = rows.take_both(dense(problem.units.gram(problem.hypothesis.basis)))
     size = np.abs(G).max()
     observed = observed_z(problem, statistic.parts(G / size), size, statistic.weights.whole.sum())
     if observed == -np.inf:
@@ -281,7 +282,7 @@ def studentised_trial(
     eigenvalues = nonzero(np.linalg.eigvalsh(G / size), rank)
     # Any basis of the range would do. This one does not jump when rounding changes the design.
     start = np.random.default_rng(seed).standard_normal((len(G), rank))
-    basis = orthonormal_frames(without(np.asarray(rows.nuisance), start))
+    basis = orthonormal_frames(without(dense(rows.nuisance), start))
 
     def rotated(frames: Floats) -> Floats:
         Q = basis @ frames

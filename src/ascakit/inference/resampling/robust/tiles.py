@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ascakit._structured import Structured, thinned, tile_of
+from ascakit._structured import Matrix, Structured, dense, thinned, tile_of
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.passes import Flips, SignBits
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
@@ -59,7 +59,7 @@ class _Tile:
         """Return this tile of ``left @ left.T``."""
         return np.asarray(left[self.down.rows] @ left[self.across.rows].T)
 
-    def of(self, matrix: Floats) -> Floats:
+    def of(self, matrix: Matrix) -> Floats:
         """Return this tile of a rows x rows matrix."""
         return tile_of(matrix, self.down.rows, self.across.rows)
 
@@ -103,7 +103,7 @@ def _panels(rows: Rows) -> list[tuple[slice, list[_Tile]]]:
 class _HeldProducts:
     """The inner products of rows, given those of the units."""
 
-    def __init__(self, rows: Rows, gram: Floats) -> None:
+    def __init__(self, rows: Rows, gram: Matrix) -> None:
         self._gram = rows.take_both(gram)
         self.own: Floats = self._gram[rows.pairs[:2]]
 
@@ -133,7 +133,7 @@ class _RowProducts:
 _Products = _HeldProducts | _RowProducts
 
 
-def _projector_tiles(basis: Floats) -> Callable[[_Tile], Floats]:
+def _projector_tiles(basis: Matrix) -> Callable[[_Tile], Floats]:
     """Return what makes the tiles of the projector on a basis of any width."""
     if not isinstance(basis, Structured):
         return lambda tile: tile.product(basis)
@@ -141,7 +141,7 @@ def _projector_tiles(basis: Floats) -> Callable[[_Tile], Floats]:
     return lambda tile: tile.of(projector)
 
 
-def _spill(nuisance: Floats, entries: Floats) -> Floats:
+def _spill(nuisance: Matrix, entries: Floats) -> Matrix:
     """Return ``V - R V R`` for a diagonal V, where the nuisance has a column for each subject."""
     projector = thinned(nuisance @ nuisance.T)
     weighted = projector * entries
@@ -157,15 +157,17 @@ class _Term:
 
     def __init__(self, form: ZeroDiagonalForm, shared: _Products, partners: Floats | None) -> None:
         rows, self.shared, self._clustered = form.rows, shared, form.rows.clustered
-        term, nuisance, kept = rows.term, rows.nuisance, rows.kept
-        self._projector = _projector_tiles(term) if partners is None else None
+        nuisance, kept = rows.nuisance, rows.kept
+        self._projector = _projector_tiles(rows.term) if partners is None else None
         if partners is None:
             term = partners = np.empty((len(kept), 0))
+        else:
+            term = dense(rows.term)
         self.own = shared.own + rows.both_ways(term, partners)
         entries = form.entries, rows.solve(self.own)
         # Both matrices add ``X W' + W X'``, with the same X, or else a spill of their own.
         self._bases, self._of_form, self._of_products = term, 0.5 * term, partners
-        self._spills: list[Floats] = []
+        self._spills: list[Matrix] = []
         if isinstance(nuisance, Structured):
             self._spills = [_spill(nuisance, part) for part in entries]
         else:
@@ -223,7 +225,7 @@ class _Pass:
 
 
 def _term(
-    form: ZeroDiagonalForm, units: UnitData, basis: Floats, damping: float, shared: Shared
+    form: ZeroDiagonalForm, units: UnitData, basis: Matrix, damping: float, shared: Shared
 ) -> _Term:
     """Share the residuals' products with other terms, if this one's fit is thin beside them."""
     rows, data = form.rows, units.data
@@ -244,7 +246,7 @@ def _term(
 
 
 def tile_flips(
-    form: ZeroDiagonalForm, units: UnitData, basis: Floats, damping: float, shared: Shared
+    form: ZeroDiagonalForm, units: UnitData, basis: Matrix, damping: float, shared: Shared
 ) -> Flips:
     """Prepare the flips of the term with this basis. A draw costs a step for each pair."""
     term = _term(form, units, basis, damping, shared)
