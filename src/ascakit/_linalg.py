@@ -14,9 +14,9 @@ import numpy as np
 from ascakit._groups import spans
 from ascakit._interrupts import interruptibly
 from ascakit._structured import Matrix, Structured, dense, structure_pays, thin_product
+from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats
 
-RANK_TOLERANCE = 1e-7
 _BLOCK_ENTRIES = _TILE = 1 << 17
 _CLEARLY_INDEPENDENT = 1e-4
 

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast, overload
 import numpy as np
 
 from ascakit._groups import spans
+from ascakit._tolerances import FEW_ULPS
 from ascakit._types import Bools, Floats, Ints
 
 _LEAST_SIZE, _SIZE_PER_RANK = 150, 3
 _BLOCK_ENTRIES = 1 << 18
-_ROUNDING = 4 * np.finfo(float).eps
 
 _Index: TypeAlias = slice | Ints | Bools | list[int]
 
@@ -243,7 +243,7 @@ def thinned(matrix: Matrix) -> Matrix:
         return matrix
     (left, one), (right, other) = np.linalg.qr(matrix.left), np.linalg.qr(matrix.right.T)
     first, singular, second = np.linalg.svd(one @ other.T, full_matrices=False)
-    kept = singular > _ROUNDING * max(singular[0], np.abs(matrix.sparse.data).max(initial=0))
+    kept = singular > FEW_ULPS * max(singular[0], np.abs(matrix.sparse.data).max(initial=0))
     return structured(
         matrix.sparse.tocsr(), left @ (first * singular)[:, kept], second[kept] @ right.T
     )

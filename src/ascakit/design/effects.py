@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ascakit._linalg import RANK_TOLERANCE, joined, without
+from ascakit._linalg import joined, without
 from ascakit._structured import Matrix, Structured, dense, thin_product
+from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats
 from ascakit.design.space import Space
 from ascakit.design.subspaces import Subspaces

@@ -7,11 +7,10 @@ import numpy as np
 
 from ascakit._linalg import column_squares, squared_norm
 from ascakit._structured import Matrix, side_by_side
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats
 from ascakit.design.space import Space
 from ascakit.design.terms import RESIDUALS, Term
-
-_NEGLIGIBLE = 1e-9
 
 Coefficients = dict[str, float]
 
@@ -38,7 +37,7 @@ class ErrorTerm:
     def __str__(self) -> str:
         parts = (
             f"{'-' if weight < 0 else '+'} "
-            + ("" if abs(abs(weight) - 1) < _NEGLIGIBLE else f"{abs(weight):.4g}*")
+            + ("" if abs(abs(weight) - 1) < NEGLIGIBLE else f"{abs(weight):.4g}*")
             + name
             for name, weight in self.weights.items()
         )
@@ -77,7 +76,7 @@ def expected_mean_squares(
         row = {}
         for source, columns in coordinates.items():
             share = squared_norm(hypothesis.T @ columns)
-            negligible = share < _NEGLIGIBLE**2 * squared_norm(columns)
+            negligible = share < NEGLIGIBLE**2 * squared_norm(columns)
             row[source] = 0.0 if negligible else share / hypothesis.shape[1]
         table[name] = row | {RESIDUALS: 1.0}
     if space.residual_df:
@@ -93,7 +92,7 @@ def fixed_parts(space: Space, fixed: Iterable[str]) -> dict[str, list[str]]:
     owner = np.repeat(np.arange(len(spans)), [span.shape[1] for span in spans.values()])
     for name, hypothesis in space.hypotheses.items():
         shares = np.bincount(owner, column_squares(hypothesis.T @ columns))
-        parts[name] = [names[i] for i in np.flatnonzero(shares > _NEGLIGIBLE)]
+        parts[name] = [names[i] for i in np.flatnonzero(shares > NEGLIGIBLE)]
     return parts
 
 
@@ -138,6 +137,6 @@ def matching_weights(offered: Floats, wanted: Floats) -> Floats:
     sizes[sizes == 0] = 1
     offered, target = offered / sizes, wanted[..., None] / sizes
     weights = np.linalg.pinv(offered, rcond=1e-12) @ target
-    slack = _NEGLIGIBLE * np.abs(target).max(axis=-2)
+    slack = NEGLIGIBLE * np.abs(target).max(axis=-2)
     solved = np.abs(offered @ weights - target).max(axis=-2) < slack
     return np.where(solved, weights[..., 0] * (np.abs(weights[..., 0]) > slack), np.nan)

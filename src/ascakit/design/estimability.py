@@ -11,15 +11,13 @@ import numpy as np
 
 from ascakit._linalg import row_squares
 from ascakit._structured import Matrix
+from ascakit._tolerances import IN_NULL_SPACE
 from ascakit._types import Bools, Floats, Ints
-
-# Of a squared length. Rounding leaves about 1e-28, and a real null part about 1 / samples.
-_NEGLIGIBLE = 1e-12
 
 
 def is_estimable(in_null_space: Floats, whole: Floats | float = 1.0) -> Bools:
     """Compare the squared length of functions' parts in the null space with their own."""
-    return np.asarray(in_null_space <= _NEGLIGIBLE * whole)
+    return np.asarray(in_null_space <= IN_NULL_SPACE * whole)
 
 
 def comparable_sets(null_part: Floats) -> Ints:

@@ -9,6 +9,7 @@ import numpy as np
 from ascakit._checks import listing
 from ascakit._linalg import row_squares, squared_norm
 from ascakit._structured import Matrix, dense, side_by_side, thin_product
+from ascakit._tolerances import OUTSIDE_SPAN
 from ascakit._types import Floats, Ints
 from ascakit.design.coding import Coder
 from ascakit.design.contrasts import Contrast
@@ -19,8 +20,6 @@ from ascakit.design.space import Space
 from ascakit.design.subspaces import Subspaces
 from ascakit.design.terms import RESIDUALS
 from ascakit.design.units import Units, reduce_to_units
-
-_OUTSIDE_THE_MODEL = 1e-14
 
 
 class Estimation:
@@ -52,7 +51,7 @@ class Estimation:
         space, coding = self.space, self.chosen_coder.spanning(name)
         if not space.absorbs(coding):
             outside = dense(space.basis @ space.coordinates(coding) - coding)
-            if squared_norm(outside) > _OUTSIDE_THE_MODEL * squared_norm(coding):
+            if squared_norm(outside) > OUTSIDE_SPAN * squared_norm(coding):
                 raise ValueError(
                     f"Reference coding of {name!r} needs its main effects in the formula. Add "
                     "them, or leave out coding= and reference=."

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import counted, listing
+from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Bools, Floats, Ints
 
 # A minus is a sign only at the start of a word: "day -4" but not "T-4".
 _NUMBER = re.compile(r"((?:(?<![^\s(=])-)?\d+(?:\.\d+)?)")
-_SAME_NUMBER = 1e-12
 _FEW_NUMBERS = 4096
 # What astype(str) makes of a gap. "None" and "NA" are often real levels.
 _GAPS_AS_TEXT = ("nan", "<NA>", "NaT")
@@ -42,7 +42,7 @@ def count_numbers(values: Floats) -> tuple[Floats, Ints]:
     first = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
     distinct = ordered[first]
     size = np.abs(distinct)
-    rounding = np.maximum(_SAME_NUMBER * size[1:], 2 * np.finfo(float).eps * size.max())
+    rounding = np.maximum(SAME_VALUE * size[1:], 2 * np.finfo(float).eps * size.max())
     whole = distinct == np.round(distinct)
     starts = np.r_[True, (np.diff(distinct) > rounding) | (whole[1:] & whole[:-1])]
     return distinct[starts], np.diff(first[starts], append=len(values))

@@ -11,8 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ascakit._linalg import RANK_TOLERANCE, complement, joined, orthonormal
+from ascakit._linalg import complement, joined, orthonormal
 from ascakit._structured import Matrix, Structured, dense, exceeds, side_by_side, structure_pays
+from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats
 
 MANY_TERMS = 16

@@ -24,7 +24,7 @@ from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.space import Space
 from ascakit.design.stored import MOST_BLOCK_ROWS, Task
-from ascakit.factorize.missing.gaps import fill
+from ascakit.factorize.missing.imputation import fill
 from ascakit.factorize.partition import GramPartition, Partition
 from ascakit.preprocess.distances import Distances
 from ascakit.preprocess.intake import Responses

@@ -10,8 +10,8 @@ from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.estimability import Estimands, is_estimable
 from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.missing.downdates import Patches, in_cells
 from ascakit.factorize.missing.lost_levels import LostLevels
-from ascakit.factorize.missing.patches import Patches, in_cells
 from ascakit.factorize.missing.submodel import Submodel
 from ascakit.factorize.partition import Partition
 

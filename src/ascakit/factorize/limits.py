@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ascakit._groups import first_rows
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats, Ints
 
 _SD_PER_MAD = 1.4826
@@ -22,7 +23,6 @@ _FENCE_QUARTILES = 8.0
 _READMITTED_TAIL = 1e-7
 _LEAST_SKEW = 0.05
 _MOST_CENTRES = 512
-_ROUNDING = 1e-9
 
 Mask = NDArray[np.bool_]
 
@@ -50,8 +50,8 @@ def _moments(values: Floats) -> tuple[float, float, float]:
     """Return the mean, the standard deviation and the skewness."""
     mean, unit = float(values.mean()), float(np.abs(values).max()) or 1
     sd = unit * float((values / unit).std(ddof=min(1, len(values) - 1)))
-    if sd <= _ROUNDING * mean:
-        return mean, _ROUNDING * mean, _LEAST_SKEW
+    if sd <= NEGLIGIBLE * mean:
+        return mean, NEGLIGIBLE * mean, _LEAST_SKEW
     standard = (values - mean) / sd
     # A negative skewness would put an end to the upper tail, on the word of a few samples.
     return mean, sd, max(float((standard * standard) @ standard) / len(values), _LEAST_SKEW)
@@ -64,7 +64,7 @@ def _mixture_quantile(moments: Floats, shares: Floats, tail: float) -> float:
     mean, sd, skew = moments.T
     if not mean.any():
         return 0.0
-    shape, scale = 4 / skew**2, np.maximum(sd, _ROUNDING * mean.max()) * skew / 2
+    shape, scale = 4 / skew**2, np.maximum(sd, NEGLIGIBLE * mean.max()) * skew / 2
     start = mean - shape * scale
     own = start + scale * gammainccinv(shape, tail)
     low, high = float(own.min()), float(own.max())
@@ -79,7 +79,7 @@ def _near_median(squares: Floats) -> Mask:
     """Find the squared lengths that belong with the majority."""
     roots = np.cbrt(squares)  # nearly normal, for anything like a chi-square
     median = float(np.median(roots))
-    if median <= _ROUNDING * roots.max():  # sparse counts: most errors are zero but for rounding
+    if median <= NEGLIGIBLE * roots.max():  # sparse counts: most errors are zero but for rounding
         return np.ones(len(squares), dtype=bool)
     spread = _SD_PER_MAD * float(np.median(np.abs(roots - median)))
     fence = max((median + _FENCE_SDS * spread) ** 3, _FENCE_MEDIANS * median**3)
@@ -131,7 +131,7 @@ class Scatter:
 
     def limits(self, confidence: float) -> list[float]:
         """Return the limit of each statistic; NaN if no sample has an error."""
-        rows = np.flatnonzero(self.variances > _ROUNDING * self.variances.max())
+        rows = np.flatnonzero(self.variances > NEGLIGIBLE * self.variances.max())
         if not len(rows):
             return [np.nan] * len(self.statistics)
         measures = [self.error_squares, *(s.error_squares for s in self.statistics)]

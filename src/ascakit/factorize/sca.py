@@ -11,6 +11,7 @@ import pandas as pd
 from ascakit._checks import check_share
 from ascakit._linalg import row_squares, squared_norm, without
 from ascakit._result import Section
+from ascakit._tolerances import GRAM_RESOLUTION, ZERO_SS
 from ascakit._types import Bools, Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS, TOTAL
@@ -28,10 +29,6 @@ from ascakit.factorize.svd import Axes, leading_axes, signs
 from ascakit.preprocess.intake import Responses
 
 _RESIDUAL_COMPONENTS = 2
-# A share of the total sum of squares that least squares and an SVD can leave by rounding alone.
-ROUNDING_SHARE = 1e-26
-# Stored wide residuals are known by their inner products, which blur a share smaller than this.
-_RESOLVED = 1e-10
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -130,7 +127,7 @@ def _for_every_variable(
     design: Design, data: ColumnBlocks, terms: tuple[str, ...], axes: Axes
 ) -> Axes:
     """Turn axes of the compact form into loadings, in one pass."""
-    if RESIDUALS in terms and axes.ss[-1] < _RESOLVED * data.residual_ss:
+    if RESIDUALS in terms and axes.ss[-1] < GRAM_RESOLUTION * data.residual_ss:
         raise ValueError(
             f"Component {len(axes.ss)} is too small beside the first to be found from blocks. "
             "Ask for fewer components, or scale the variables."
@@ -159,7 +156,7 @@ def effect_axes(
         gram = data.residual_gram if terms == (RESIDUALS,) and data.wide else None
     # With every component of the residuals Q would be zero, and could show no outlier.
     default = _RESIDUAL_COMPONENTS if RESIDUALS in terms else None
-    name, rounding = repr(" + ".join(terms)), ROUNDING_SHARE * data.total_ss
+    name, rounding = repr(" + ".join(terms)), ZERO_SS * data.total_ss
     df = sum(design.df[term] for term in terms)
     return leading_axes(core, n_components, name, rounding, default, most=df, row_gram=gram)
 
@@ -260,7 +257,7 @@ def sca(design: Design, responses: Responses, parts: AugmentedEffect) -> SCA:
     inner = axes.loadings if axes.compact is None else axes.compact
     centres, error_scores = effect.times(inner), error.times(inner)
     d = _within_components(centres, error_scores, axes)
-    q = _beside_components(effect, error, error_scores, inner, ROUNDING_SHARE * parts.total_ss)
+    q = _beside_components(effect, error, error_scores, inner, ZERO_SS * parts.total_ss)
     errors = parts.errors + (RESIDUALS,) * (RESIDUALS in terms)
     squares, variances = (
         row_squares(error_scores) + q.error_squares,

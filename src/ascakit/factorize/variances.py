@@ -8,7 +8,7 @@ from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.memo import once_per_design
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.missing.patches import Patch, Patches
+from ascakit.factorize.missing.downdates import Patch, Patches
 from ascakit.factorize.missing.submodel import Submodel
 from ascakit.factorize.partition import Partition
 

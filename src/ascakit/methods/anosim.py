@@ -9,14 +9,13 @@ import numpy as np
 from ascakit._interrupts import interruptibly
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
+from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Floats, Ints, Seed
 from ascakit.inference.resampling.compression import CellBasis, Gram
 from ascakit.inference.resampling.draws import Permutations
 from ascakit.inference.resampling.engine import NullDistribution, Resampling, Trial
 from ascakit.inference.resampling.terms import plan_tests
 from ascakit.preprocess.distances import take_in_groups
-
-_TIE = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,7 +69,7 @@ def _centred_ranks(distances: Floats) -> Floats:
     """Rank the distances about zero. Those that differ by rounding alone share their mean rank."""
     order = interruptibly(distances.argsort, 100 * len(distances))
     ranks = distances[order]
-    starts = np.r_[True, ranks[:-1] < (1 - _TIE) * ranks[1:]]
+    starts = np.r_[True, ranks[:-1] < (1 - SAME_VALUE) * ranks[1:]]
     # A tie's mean rank is that of its first and last place. One array serves each step in turn.
     ranks[:] = np.arange(len(ranks))
     first = np.where(starts, ranks, 0)

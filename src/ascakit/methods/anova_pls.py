@@ -13,6 +13,7 @@ from ascakit._groups import first_rows, indicator
 from ascakit._linalg import flipped, squared_norm
 from ascakit._result import Section
 from ascakit._structured import Matrix, dense, thin_product
+from ascakit._tolerances import ZERO_SS_AFTER_STEPS
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.effects import EffectMap, regression_effect
@@ -26,8 +27,6 @@ from ascakit.inference.uncertainty.refitting import fixed_terms
 from ascakit.methods.shared_steps import check_estimable, check_least_squares, rounding_ss
 from ascakit.preprocess.new_samples import new_samples
 
-# A squared covariance this small beside the first component's is rounding.
-_EXHAUSTED = 1e-24
 # Keeps the pooled covariance invertible where the scores separate the classes perfectly.
 _RIDGE = 1e-12
 
@@ -81,7 +80,7 @@ class PLS:
         covariance = flipped(targets) @ predictors
         # With targets in the units of the data, the covariance's square could overflow.
         per_unit = _inverse(np.abs(covariance).max(axis=(-2, -1), keepdims=True))
-        rounding = _EXHAUSTED * squares(covariance * per_unit)
+        rounding = ZERO_SS_AFTER_STEPS * squares(covariance * per_unit)
         for a in range(count):
             weight = _leading_row(covariance * per_unit)
             size = squares(weight)

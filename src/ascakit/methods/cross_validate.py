@@ -17,24 +17,24 @@ from ascakit._linalg import column_squares, compressed, flipped, row_products, s
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._result import Result, Section
+from ascakit._tolerances import ROUNDING
 from ascakit._types import Floats, Ints, Seed
 from ascakit.design import Design
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.effects import variables_of
 from ascakit.inference.resampling.engine import Resampling, p_value
 from ascakit.inference.resampling.redrawing import redraw
-from ascakit.inference.uncertainty.downdates import (
+from ascakit.inference.uncertainty.fold_failure import fold_failure
+from ascakit.inference.uncertainty.leave_one_out import (
     BATCH_ENTRIES,
     SAFE_SHARE,
     Downdates,
     downdating_pays,
     only_rescales,
 )
-from ascakit.inference.uncertainty.fold_failure import fold_failure
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.methods.anova_pls import LDA, PLS, AnovaPLS, Training, squares
 
-_ROUNDING = 1e-28
 _RIDGE = 1e-14  # of the trace; it lets rows repeat
 _BLOCK_ENTRIES = 1 << 15
 _LEAST_SHARING = 16
@@ -241,7 +241,7 @@ def _rescaled(values: Floats, power: float | Floats, folds: Sequence[Fold]) -> I
         shifted = values[:, unsafe] - values[train[0], unsafe]
         left[unsafe] = size * shifted[train].var(axis=0)
         # A variable that is constant in the training rows counts for nothing.
-        left[left <= _ROUNDING * total] = np.inf
+        left[left <= ROUNDING**2 * total] = np.inf
         weight[:] = (total / left * ((size - 1) / (len(values) - 1))) ** power
         apart.append(shifted * np.sqrt(weight[unsafe]))
         weight[unsafe] = 0

@@ -12,6 +12,7 @@ from ascakit._checks import listing
 from ascakit._groups import constant_within, first_rows, group_means
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
+from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Floats, Ints, Seed
 from ascakit.design import Design
 from ascakit.design.formula import has_random_part, parse, quoted, spelling
@@ -28,7 +29,6 @@ from ascakit.preprocess.distances import Distances, take_in_distances, take_in_g
 
 _LEAST_SIZE = 3
 _LARGEST_VARIANCE = 1e100
-_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -222,7 +222,7 @@ def dispersion(
         tested = _Replicates(read, groups, _obrien(_squares(split), groups.codes), blocks)
     values, resampling = tested.variances, Resampling.of(n_permutations, rng, progress)
     # Groups with the same pattern of distances must tie, whatever rounding did to them.
-    if np.ptp(values) <= _ROUNDING * np.abs(values).max():
+    if np.ptp(values) <= SAME_VALUE * np.abs(values).max():
         raise ValueError("Every sample is equally far from its centroid, so nothing can be tested.")
     if not 1 / _LARGEST_VARIANCE < (unit := np.abs(values).max()) < _LARGEST_VARIANCE:
         values = values / unit

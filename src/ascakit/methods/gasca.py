@@ -20,6 +20,7 @@ from ascakit._checks import check_count, counted, listing
 from ascakit._linalg import column_squares, squared_norm, without
 from ascakit._progress import Progress, ProgressOption
 from ascakit._result import Section
+from ascakit._tolerances import GRAM_RESOLUTION
 from ascakit._types import Floats, Ints
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Projected, component_fields
@@ -37,8 +38,6 @@ MOST_VARIABLES = 10_000
 _MOST_PAIRS, _MOST_WORK = 2_000_000, 3e10
 _BLOCK_ROWS, _SEEDS_AT_ONCE = 256, 128
 _NEVER = np.iinfo(np.int32).max
-_NOTHING_NEW = 1e-10
-_ROUNDING = 1e-20
 
 
 def _too_many_links(threshold: float) -> ValueError:
@@ -132,7 +131,7 @@ def _best_group(core: Floats, used: Floats, groups: list[Ints]) -> tuple[float, 
     for group in groups:
         _, singular, right = np.linalg.svd(core[:, group], full_matrices=False)
         new = 1 - squared_norm(right[0] @ used[group])
-        if new > _NOTHING_NEW and (ss := singular[0] ** 2 / new) > best[0]:
+        if new > GRAM_RESOLUTION and (ss := singular[0] ** 2 / new) > best[0]:
             best = ss, group, right[0]
     return best
 
@@ -200,7 +199,7 @@ def _correlated_groups(
     squares = column_squares(columns)
     # Rounding is judged by the variable's own size, since units may differ by any factor.
     data = model.decomposition
-    varies = squares > _ROUNDING * (column_squares(data.coordinates) + squares)
+    varies = squares > GRAM_RESOLUTION**2 * (column_squares(data.coordinates) + squares)
     columns /= np.sqrt(np.where(varies, squares, np.inf))
     return find_groups(columns, float(threshold), progress)
 

@@ -9,6 +9,7 @@ import numpy as np
 from ascakit._checks import check_count, counted
 from ascakit._linalg import squared_norm
 from ascakit._result import Section
+from ascakit._tolerances import ZERO_SS_AFTER_STEPS
 from ascakit._types import Floats
 from ascakit.design.design import Names, SSType
 from ascakit.design.mixed import MixedLayout
@@ -20,7 +21,6 @@ from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.pipeline import Pipeline
 
 _DEFAULT_COMPONENTS = 10
-_ROUNDING = 1e-24
 _AUGMENTATION_QUANTILE = 0.95
 
 
@@ -49,7 +49,9 @@ class LiMMPCA(MixedModel):
         preprocessing, values = pipeline.fit(responses, layout.design)
         if not (total := squared_norm(values)):
             raise ValueError("The responses do not vary: every variable is the same throughout.")
-        axes = leading_axes(values, count, "the table", _ROUNDING * total, _DEFAULT_COMPONENTS)
+        axes = leading_axes(
+            values, count, "the table", ZERO_SS_AFTER_STEPS * total, _DEFAULT_COMPONENTS
+        )
         fields = pca_fields(responses, values, axes)
         pca = Components(
             method="PCA",

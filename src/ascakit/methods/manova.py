@@ -16,6 +16,7 @@ from ascakit._linalg import column_squares, row_products, row_squares, squared_n
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._structured import Matrix, Structured, dense
+from ascakit._tolerances import CANCELLATION, NEGLIGIBLE, ZERO_SS
 from ascakit._types import Floats, Ints, Seed
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components, component_fields
@@ -36,12 +37,7 @@ from ascakit.inference.resampling.unit_data import UnitData
 CRITERIA = ("wilks", "pillai", "hotelling_lawley", "roy")
 TARGETS = ("diagonal", "scalar")
 
-# Both are shares of a sum of squares.
-_ROUNDING = 1e-26
-_COLLINEAR = 1e-16
-# Inner products resolve eigenvalues down to this share of the largest.
-_RESOLVED = 1e-13
-_TIE = 1e-9
+_COLLINEAR = 1e-16  # of a sum of squares
 _SUSPICIOUS_T = 1.0
 _NO_SINGLE_ERROR = (
     "its error combines crossed random terms, which no one covariance matrix stands for. Use "
@@ -91,7 +87,7 @@ def ledoit_wolf(standardised: Floats) -> float:
 def varying(data: Decomposition, squares: Floats) -> Floats:
     """Return each variable's sum of squares, or infinity where rounding alone could give it."""
     whole = column_squares(data.coordinates) + column_squares(data.residuals)
-    return np.where(squares > _ROUNDING * whole, squares, np.inf)
+    return np.where(squares > ZERO_SS * whole, squares, np.inf)
 
 
 def canonical_variates(
@@ -124,7 +120,7 @@ def canonical_variates(
     if not weight and outside > 1e-12 * (squared_norm(effect) + live.sum()):
         return None
     count = min(len(effect), int(live.sum()) if weight else len(squares))
-    eigenvalues, directions = principal_axes(whiten(effect), count, _ROUNDING)
+    eigenvalues, directions = principal_axes(whiten(effect), count, ZERO_SS)
     weights = (whiten(directions.T) * np.sqrt(error_df) / lengths).T
     return Variates(eigenvalues, weights * signs(weights), weight, len(squares))
 
@@ -156,11 +152,11 @@ def _spectrum(values: Floats, dimension: int) -> tuple[Floats, Floats]:
     """Return the eigenvalues of the rows' inner products that are not zero, and their vectors."""
     if values.shape[1] > len(values):
         squares, vectors = symmetric_eigen(row_products(values))
-        squares, vectors, least = squares[::-1], vectors[:, ::-1], _RESOLVED
+        squares, vectors, least = squares[::-1], vectors[:, ::-1], CANCELLATION
     else:
         cost = values.size * values.shape[1]
         vectors, singular, _ = interruptibly(lambda: np.linalg.svd(values, False), cost)
-        squares, least = singular**2, _RESOLVED * 1e-3
+        squares, least = singular**2, CANCELLATION * 1e-3
     count = min(int((squares > least * squares[0]).sum()), dimension)
     return squares[:count] / squares[0], np.ascontiguousarray(vectors[:, :count])
 
@@ -197,16 +193,18 @@ class _Criterion:
         norm = squared_norm(self.squares) - 2 * np.square(image).sum(axis=(1, 2))
         norm += np.square(effect).sum(axis=(1, 2))
         above, below = (df - 2) / df * norm + error**2, (df + 2) * (norm - error**2 / self.width)
-        return np.where(below > above, above / np.where(below > 0, below, 1), 1).clip(_TIE, 1)
+        return np.where(below > above, above / np.where(below > 0, below, 1), 1).clip(NEGLIGIBLE, 1)
 
     def __call__(self, cosines: Floats) -> Floats:
         total, cosines = self.squares.sum(), _few_rows(cosines)
-        error = np.maximum(total - np.square(cosines).sum(axis=1) @ self.squares, _RESOLVED * total)
+        error = np.maximum(
+            total - np.square(cosines).sum(axis=1) @ self.squares, CANCELLATION * total
+        )
         weight = self._estimate(cosines, error) if self.shrinkage is None else self.shrinkage
         kept = np.reshape(1 - weight, (-1, 1))
         gain = self.squares / (kept * self.squares + (weight * error / self.width)[:, None])
         shares = np.linalg.eigvalsh((cosines * gain[:, None]) @ cosines.transpose(0, 2, 1))
-        eigenvalues = shares / np.maximum(1 - kept * shares, _RESOLVED)
+        eigenvalues = shares / np.maximum(1 - kept * shares, CANCELLATION)
         if self.name == "wilks":  # so that large values are extreme, and none underflows
             return np.asarray(np.log1p(eigenvalues).sum(axis=1))
         return criteria(eigenvalues)[self.name]
@@ -260,7 +258,7 @@ def canonical_trial(
     # A draw's error is a difference, so between distant groups its statistic keeps few digits.
     effect = column_squares(hypothesis.basis.T @ data.coordinates)
     ratio = (effect / total).sum() / (column_squares(data.residuals) / total).sum()
-    slack = min(_TIE + _RESOLVED * ratio, 0.5)
+    slack = min(NEGLIGIBLE + CANCELLATION * ratio, 0.5)
 
     def null(cosines: Floats) -> Floats:
         found = criterion(cosines)
@@ -278,15 +276,15 @@ def noise_follows_leverage(hypothesis: Hypothesis, data: Decomposition, target: 
     """Tell whether the units that weigh most in a term look noisier, which inflates its size."""
     space = hypothesis.space
     left = 1 - space.leverages[space.cell]
-    weights = row_squares(space.row_basis @ hypothesis.basis)[left > _TIE]
+    weights = row_squares(space.row_basis @ hypothesis.basis)[left > NEGLIGIBLE]
     if hypothesis.equal_leverages or len(weights) < 3:
         return False
     spread = varying(data, column_squares(data.keeping(hypothesis.basis)))
     squares = np.square(data.residuals) @ (
         np.isfinite(spread) if target == "scalar" else 1 / spread
     )
-    noise = squares[left > _TIE] / left[left > _TIE]
-    excess = weights / weights.sum() - left[left > _TIE] / left.sum()
+    noise = squares[left > NEGLIGIBLE] / left[left > NEGLIGIBLE]
+    excess = weights / weights.sum() - left[left > NEGLIGIBLE] / left.sum()
     noise = (noise - noise.mean()) / (noise.max() or 1)
     return bool(excess @ noise > _SUSPICIOUS_T * np.linalg.norm(excess) * noise.std())
 

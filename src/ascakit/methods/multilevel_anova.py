@@ -12,6 +12,7 @@ from ascakit._checks import as_names, check_count, check_share, counted, listing
 from ascakit._extras import require
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
+from ascakit._tolerances import OUTSIDE_SPAN
 from ascakit._types import Floats, Seed
 from ascakit.design import Design
 from ascakit.design.design import Names
@@ -24,7 +25,6 @@ from ascakit.inference.bayes.priors import INTERCEPT, Prior, StudentT, read_prio
 from ascakit.inference.bayes.sampler import Projections
 from ascakit.preprocess.intake import Responses, take_in
 
-_EXACT_FIT = 1e-14  # of the total sum of squares
 _MOST_STORED = 2**29  # numbers: 4 GiB
 
 
@@ -324,7 +324,7 @@ def _projected(taken: Responses, layout: Layout, intercept: StudentT) -> Project
     if (constant := np.ptp(taken.values, axis=0) == 0).any():
         raise ValueError(f"The responses {listing(names[constant])} do not vary. Drop them.")
     data = Projections.of(taken.values, layout, intercept.location)
-    exact = data.residual_ss < _EXACT_FIT * len(taken.samples)
+    exact = data.residual_ss < OUTSIDE_SPAN * len(taken.samples)
     if layout.residual_df and exact.any():
         raise ValueError(
             f"The model fits {listing(names[exact])} exactly, so there is no noise to estimate. "

@@ -11,10 +11,11 @@ import pandas as pd
 from ascakit._checks import check_count, counted, listing
 from ascakit._extras import require
 from ascakit._groups import group_means
-from ascakit._linalg import RANK_TOLERANCE, column_squares, squared_norm
+from ascakit._linalg import column_squares, squared_norm
 from ascakit._progress import Progress, ProgressOption
 from ascakit._result import Section
 from ascakit._structured import dense
+from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats, Ints, Seed
 from ascakit.design.summary import levels_of
 from ascakit.design.variables import Variable

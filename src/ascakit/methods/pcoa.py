@@ -10,15 +10,13 @@ import pandas as pd
 from ascakit._checks import check_count
 from ascakit._linalg import column_squares, symmetric_eigen
 from ascakit._result import Section
+from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.design import Names
 from ascakit.factorize.components import Components, component_names
 from ascakit.factorize.svd import principal_axes, signs
 from ascakit.preprocess.distances import Distances, take_in_distances
-
-# Of the largest eigenvalue.
-_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,11 +47,11 @@ def _axes(distances: Distances) -> tuple[Floats, Floats]:
     if (points := distances.points) is not None:
         count = min(len(points) - 1, points.shape[1])
         values, loadings = principal_axes(
-            points, count, _ROUNDING**2 * column_squares(points).sum()
+            points, count, SAME_VALUE**2 * column_squares(points).sum()
         )
         return values, points @ loadings
     values, vectors = symmetric_eigen(distances.gram())
-    kept = np.flatnonzero(np.abs(values) > _ROUNDING * values[-1])[::-1]
+    kept = np.flatnonzero(np.abs(values) > SAME_VALUE * values[-1])[::-1]
     positive = kept[values[kept] > 0]
     return values[kept], vectors[:, positive] * np.sqrt(values[positive])
 

@@ -10,6 +10,7 @@ from ascakit._checks import check_count, counted
 from ascakit._groups import group_means
 from ascakit._linalg import squared_norm
 from ascakit._result import Section
+from ascakit._tolerances import ZERO_SS
 from ascakit._types import Floats, Ints
 from ascakit.factorize import ASCAModel, asca
 from ascakit.factorize.components import Components, component_fields
@@ -20,7 +21,6 @@ from ascakit.preprocess.pipeline import Pipeline
 from ascakit.preprocess.step import Step
 
 _SHOWN_COMPONENTS = 10
-_ROUNDING = 1e-26
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ def rep_asca(
     errors = again.values - group_means(again.values, codes)[codes]
     # One variable's worth of directions must stay, or nothing would be left to analyse.
     most = min(max(reduce, _SHOWN_COMPONENTS), len(plain.variables) - 1, len(codes) - len(names))
-    ss, axes = principal_axes(errors, max(most, 1), _ROUNDING * squared_norm(again.values))
+    ss, axes = principal_axes(errors, max(most, 1), ZERO_SS * squared_norm(again.values))
     if (most := min(most, len(ss))) < max(reduce, 1):
         raise ValueError(
             f"reduce={reduce} cannot be met: the repeats have {counted(most, 'component')} to "

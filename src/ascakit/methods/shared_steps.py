@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from ascakit._tolerances import ZERO_SS
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Origin
 from ascakit.factorize.effect_model import check_model
 from ascakit.factorize.effects import Effect, error_parts
 from ascakit.factorize.model import ASCAModel
-from ascakit.factorize.sca import ROUNDING_SHARE, term_labels
+from ascakit.factorize.sca import term_labels
 
 
 def check_least_squares(caller: str, model: object) -> None:
@@ -34,7 +35,7 @@ def model_terms(caller: str, model: ASCAModel, term: str) -> tuple[str, ...]:
 
 def rounding_ss(model: ASCAModel) -> float:
     """Return the sum of squares that rounding alone can leave in a part of the data."""
-    return ROUNDING_SHARE * model.decomposition.total_ss
+    return ZERO_SS * model.decomposition.total_ss
 
 
 def term_fields(model: ASCAModel, terms: tuple[str, ...]) -> dict[str, Any]:

@@ -9,17 +9,15 @@ import pandas as pd
 from ascakit._checks import listing, suggestion
 from ascakit._groups import first_rows, group_sums, indicator
 from ascakit._linalg import squared_norm
+from ascakit._tolerances import CANCELLATION, NEGLIGIBLE
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.expressions import find_column
 from ascakit.design.formula import quoted
 from ascakit.design.levels import read_levels
 from ascakit.design.variables import column_labels, read_column
-from ascakit.preprocess.columns import CANCELLATION
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.step import Labels, Step
-
-_NEGLIGIBLE = 1e-9
 
 
 def column_levels(table: pd.DataFrame, name: str) -> tuple[Ints, Labels]:
@@ -60,7 +58,7 @@ class WithinLevels(Step):
         reached = [
             name
             for name, basis in space.hypotheses.items()
-            if name != found[0] and squared_norm(basis.T @ means) > _NEGLIGIBLE
+            if name != found[0] and squared_norm(basis.T @ means) > NEGLIGIBLE
         ]
         if reached:
             raise ValueError(

@@ -5,16 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from ascakit._groups import spans
+from ascakit._tolerances import CANCELLATION, FEW_ULPS
 from ascakit._types import Bools, Floats, Ints
-
-ROUNDING = 8 * np.finfo(float).eps
-"""A spread this small beside the values themselves is rounding, not variation."""
-CANCELLATION = 1e-13
-"""What rounding may leave of a difference that is zero, as a share of the numbers subtracted."""
 
 _CACHED_ENTRIES = 1 << 15
 _LONGEST_SORTED = 1000
-_NEGLIGIBLE_MEAN = 1e-13
 
 
 def by_columns(work: Callable[..., Floats], *tables: Floats) -> Floats:
@@ -71,7 +66,7 @@ def centre(
     # constant exactly zero.
     left = ones @ centred / np.maximum(counts, 1)
     spread = np.abs(centred[0]) + np.abs(centred[-1])  # at most twice the column's length
-    rough = np.flatnonzero(np.abs(left) > _NEGLIGIBLE_MEAN * spread)
+    rough = np.flatnonzero(np.abs(left) > CANCELLATION * spread)
     own = rough if 16 * len(rough) < len(left) else slice(None)
     centred[:, own] -= left[own] if gaps is None else np.where(gaps[:, own], 0, left[own])
     means[own] += left[own]
@@ -85,10 +80,10 @@ def levelled(values: Floats, error: Floats | float = 0) -> Floats:
     """
     first, last = values[0], values[-1]
     error = np.broadcast_to(error, first.shape)
-    suspects = np.flatnonzero(~(np.abs(first - last) > 8 * ROUNDING * np.abs(first) + error))
+    suspects = np.flatnonzero(~(np.abs(first - last) > 8 * FEW_ULPS * np.abs(first) + error))
     part = values[:, suspects]
     low, high = np.fmin.reduce(part, axis=0), np.fmax.reduce(part, axis=0)
-    flat = (low < high) & (high - low <= 4 * ROUNDING * np.abs(high) + error[suspects])
+    flat = (low < high) & (high - low <= 4 * FEW_ULPS * np.abs(high) + error[suspects])
     if flat.any():
         values = values if values.flags.writeable else values.copy()
         values[:, suspects[flat]] = np.where(np.isnan(part[:, flat]), np.nan, high[flat])

@@ -12,7 +12,7 @@ _GOLDEN = (np.sqrt(5) - 1) / 2
 _SECTIONS, _PARABOLAS = 32, 5
 _REACHES = (0.2, 0.01, 0.01)
 _PRECISION = 2e-6
-_ROUNDING = 1e-14
+_STALLED = 1e-14
 
 
 def _by_sections(loss: Loss, count: int, bound: float) -> Floats:
@@ -55,7 +55,7 @@ def minimise(losses: Callable[[Ints], Loss], start: Floats, bound: float) -> Flo
             found, least = _by_parabolas(loss, best[astray], reach, bound)
             beside = (np.clip(found + step, -bound, bound) for step in (-_PRECISION, _PRECISION))
             best[astray] = found
-            astray = astray[~(np.minimum(*map(loss, beside)) - least >= -_ROUNDING)]
+            astray = astray[~(np.minimum(*map(loss, beside)) - least >= -_STALLED)]
             if not len(astray):
                 return best
         best[astray] = _by_sections(losses(astray), len(astray), bound)

@@ -16,7 +16,7 @@ from ascakit.preprocess.numbers import as_frame, describe_cells
 MOST_SAMPLES = 20_000
 _BLOCK_ENTRIES = 1 << 17
 # Of the largest distance. Matrices often pass through single precision or a text file.
-_ROUNDING = 1e-6
+_SINGLE_PRECISION = 1e-6
 _OF_AMOUNTS = ("braycurtis", "jensenshannon")
 _OF_PRESENCE = (
     "dice",
@@ -161,7 +161,7 @@ def checked(matrix: Floats, samples: pd.Index) -> Floats:
     _fill_triangle(upper, lower)
     for half in (upper, lower):
         _refuse_undefined(half, samples, "Every pair needs a distance: drop one of these samples.")
-    slack = _ROUNDING * max(upper.max(initial=0), -upper.min(initial=0))
+    slack = _SINGLE_PRECISION * max(upper.max(initial=0), -upper.min(initial=0))
     if (own := np.abs(matrix.diagonal()) > slack).any():
         raise ValueError(
             f"The diagonal of the distance matrix is not zero, for {listing(samples[own])}. If it "

@@ -8,9 +8,10 @@ import pandas as pd
 
 from ascakit._checks import check_count, counted, listing
 from ascakit._linalg import column_squares
+from ascakit._tolerances import CANCELLATION, FEW_ULPS
 from ascakit._types import Bools, Floats
 from ascakit.design import Design
-from ascakit.preprocess.columns import CANCELLATION, ROUNDING, centre, medians
+from ascakit.preprocess.columns import centre, medians
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.spectral_axis import bands, channels
 from ascakit.preprocess.step import Step, after_adding, find_variables
@@ -206,7 +207,7 @@ class SNV(Step):
             raise ValueError("SNV needs a spectrum, and has 1 variable. Leave the step out.")
         centred, mean, count = centre(block.values.T, None)
         sd = np.sqrt(column_squares(centred) / (count - 1))
-        sd[sd <= ROUNDING * np.abs(mean)] = 0
+        sd[sd <= FEW_ULPS * np.abs(mean)] = 0
         return _divided(block, sd, "standard deviation", centred.T)
 
     def rounding_error(self, block: Responses, learned: Any) -> float:

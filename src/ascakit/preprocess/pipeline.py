@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from ascakit._linalg import column_squares
+from ascakit._tolerances import FEW_ULPS
 from ascakit._types import Bools, Floats
 from ascakit.design import Design
 from ascakit.preprocess import normalisation, transforms
 from ascakit.preprocess.batches import WithinLevels
-from ascakit.preprocess.columns import ROUNDING, centre, levelled
+from ascakit.preprocess.columns import centre, levelled
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.ranks import Rank
 from ascakit.preprocess.scaling import (
@@ -227,7 +228,7 @@ class Pipeline:
         """Scale centred columns in place, and return what they were divided by."""
         if not self.scalings:
             return None
-        sd = np.where(sd <= ROUNDING * np.abs(center), 0, sd)
+        sd = np.where(sd <= FEW_ULPS * np.abs(center), 0, sd)
         divisor = np.ones(len(sd))
         for scaling in self.scalings:
             own = scaling.columns(responses.variables)

@@ -9,13 +9,11 @@ import pandas as pd
 
 from ascakit._checks import counted, listing
 from ascakit._linalg import column_squares
+from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Bools, Floats
 from ascakit.design import Design
 from ascakit.preprocess.batches import column_levels
 from ascakit.preprocess.step import Operation, as_labels, find_variables
-
-# A spread this small beside the variable's own is rounding.
-_NO_SPREAD = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +32,7 @@ class Centred:
 
     def checked(self, spread: Floats, where: str) -> Floats:
         """Refuse a spread of zero in a variable that does vary."""
-        if (flat := (self.sd > 0) & ~(spread > _NO_SPREAD * self.sd)).any():
+        if (flat := (self.sd > 0) & ~(spread > SAME_VALUE * self.sd)).any():
             raise ValueError(
                 f"There is no spread to scale by in {where} for "
                 f"{counted(int(flat.sum()), 'variable')} ({listing(self.variables[flat])}). "

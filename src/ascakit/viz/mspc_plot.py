@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ascakit._checks import check_count, counted
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats, Ints
 from ascakit.factorize.sca import SCA
 from ascakit.viz import style
@@ -13,8 +14,6 @@ from ascakit.viz.options import check_result, result_title
 from ascakit.viz.panel import Panel
 from ascakit.viz.places import distinct_rows, place_numbers
 from ascakit.viz.point_names import name_points
-
-_ROUNDING = 1e-9
 
 
 def mspc(sca: SCA, *, confidence: float = 0.95, top: int = 10, ax: Axes | None = None) -> Axes:
@@ -93,12 +92,12 @@ def _one_row_per_place(distances: Floats, sca: SCA) -> tuple[Floats, pd.Index]:
 
 def _beyond(distances: Floats, limits: Floats) -> Ints:
     """Return the samples beyond a limit: the farthest in D and in Q, then the next, and so on."""
-    beyond = distances > limits * (1 + _ROUNDING)
+    beyond = distances > limits * (1 + NEGLIGIBLE)
     ranks = np.argsort(np.argsort(-distances, axis=0, kind="stable"), axis=0)
     rows = np.flatnonzero(beyond.any(axis=1))
     best_rank = np.where(beyond, ranks, len(ranks))[rows].min(axis=1)
     # D and Q spread differently, so the ratio to the limit only settles ties.
-    excess = (distances[rows] / np.fmax(limits, _ROUNDING * distances.max(axis=0))).max(axis=1)
+    excess = (distances[rows] / np.fmax(limits, NEGLIGIBLE * distances.max(axis=0))).max(axis=1)
     return np.asarray(rows[np.lexsort([-excess, best_rank])])
 
 

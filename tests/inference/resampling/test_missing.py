@@ -10,7 +10,7 @@ import ascakit as ak
 from ascakit._linalg import orthonormal
 from ascakit._structured import dense
 from ascakit.factorize.decomposition import InMemory
-from ascakit.factorize.missing.patches import Patches
+from ascakit.factorize.missing.downdates import Patches
 from ascakit.factorize.missing.submodel import Submodel
 from ascakit.inference.resampling.corrections import imputation
 from ascakit.inference.resampling.corrections.imputation_bias import ImputationBias, unit_gaps

@@ -16,8 +16,8 @@ from ascakit._groups import first_rows, group_sums
 from ascakit._structured import Matrix
 from ascakit._types import Bools, Floats
 from ascakit.design import Design
-from ascakit.factorize.missing.inverses import pseudo_inverse
-from ascakit.factorize.missing.patches import Patch, in_cells
+from ascakit.factorize.missing.downdates import Patch, in_cells
+from ascakit.factorize.weighted_least_squares import pseudo_inverse
 
 
 def lost_rows(design: Design, gaps: Bools, name: str) -> Bools:

@@ -6,10 +6,10 @@ from ascakit._linalg import joined, squared_norm, without
 from ascakit._structured import Matrix, Structured, dense
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.missing.inverses import pseudo_inverse
+from ascakit.factorize.missing.downdates import Patch, Patches, in_cells
 from ascakit.factorize.missing.lost_levels import LostLevels
-from ascakit.factorize.missing.patches import Patch, Patches, in_cells
 from ascakit.factorize.missing.submodel import Submodel
+from ascakit.factorize.weighted_least_squares import pseudo_inverse
 
 
 def _effect_within(data: Decomposition, model: Matrix, term: Matrix) -> tuple[Floats, float]:

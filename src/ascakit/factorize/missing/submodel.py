@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from ascakit._groups import combine, group_means, group_sums
-from ascakit._linalg import RANK_TOLERANCE, row_squares
+from ascakit._linalg import row_squares
 from ascakit._structured import Matrix, Structured, dense
+from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats, Ints
 from ascakit.design.space import Space
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ascakit._checks import listing
 from ascakit._linalg import orthonormal, squared_norm
+from ascakit._tolerances import ZERO_SS_AFTER_STEPS
 from ascakit._types import Bools, Floats
 from ascakit.design.mixed import MixedLayout
 from ascakit.design.terms import RESIDUALS
@@ -17,7 +18,6 @@ from ascakit.factorize.mixed.model import MixedDesign, MixedFit
 from ascakit.factorize.svd import Axes, leading_axes
 
 _RESIDUAL_COMPONENTS = 2
-_ROUNDING = 1e-24
 
 
 def engine(layout: MixedLayout, without: str | None = None) -> MixedDesign:
@@ -135,7 +135,11 @@ class MixedEffects:
             )
         default = _RESIDUAL_COMPONENTS if RESIDUALS in terms else None
         return leading_axes(
-            self.effect(terms).core, n_components, what, _ROUNDING * self.total_ss, default
+            self.effect(terms).core,
+            n_components,
+            what,
+            ZERO_SS_AFTER_STEPS * self.total_ss,
+            default,
         )
 
     @cached_property

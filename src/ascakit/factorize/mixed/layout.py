@@ -13,6 +13,7 @@ import numpy as np
 
 from ascakit._groups import group_sums
 from ascakit._types import Bools, Floats, Ints
+from ascakit.factorize.weighted_least_squares import WeightedLeastSquares
 
 # Beyond this ratio to the residual variance, rounding hides the residual.
 LARGEST_RATIO = 1e11
@@ -95,45 +96,25 @@ def whitened(term: RandomTerm) -> Term:
     return Term(codes, basis * size, np.linalg.inv(triangle) * size, int(codes.max()) + 1)
 
 
-class Samples:
-    """The samples that variables were observed at: one row of `seen` for each, or one for all."""
+def identified(samples: WeightedLeastSquares, terms: Sequence[Term]) -> Bools:
+    """Tell whether the samples determine every fixed effect, variance and covariance.
 
-    def __init__(self, basis: Floats, seen: Floats) -> None:
-        self.basis, self.seen = basis, seen
-        gram = (basis.T * seen[:, None, :]) @ basis
-        self.full_rank = _regular(gram)
-        gram[~self.full_rank] = np.eye(basis.shape[1])
-        self.inverse: Floats = np.asarray(np.linalg.inv(gram))
-
-    def regress(self, values: Floats) -> tuple[Floats, Floats]:
-        """Return least-squares coefficients and residuals of variables x vectors x samples."""
-        values = values * self.seen[:, None, :]
-        coefficients = values @ self.basis @ self.inverse
-        return coefficients, (values - coefficients @ self.basis.T) * self.seen[:, None, :]
-
-    def identify(self, terms: Sequence[Term]) -> Bools:
-        """Tell whether the samples determine every fixed effect, variance and covariance.
-
-        The variances are determined if the n x n matrices that they multiply stay independent
-        once the fixed effects are projected out. Their products with a few irregular vectors
-        show this without forming them.
-        """
-        n_patterns, n = self.seen.shape
-        n_probes = 1 + max((term.width for term in terms), default=0)
-        irregular = np.sin(np.arange(1.0, n_probes * n + 1) ** 2).reshape(1, n_probes, n)
-        probes = self.regress(irregular)[1]
-        images = [probes]
-        for term in terms:
-            sums, columns = term.sums(probes.T)[term.codes].T, term.columns.T
-            for i, j in zip(*np.triu_indices(term.width), strict=True):
-                images.append(sums[:, :, i] * columns[j] + sums[:, :, j] * columns[i])
-        stacked = np.stack(images, axis=1)
-        lengths = np.sqrt(np.einsum("vipn,vipn->vi", stacked, stacked))[..., None]
-        left = self.regress(stacked.reshape(n_patterns, -1, n))[1]
-        left = left.reshape(n_patterns, len(images), -1) / np.maximum(lengths, 1e-6)
-        identified: Bools = self.full_rank & _regular(left @ left.swapaxes(1, 2))
-        return identified
-
-
-def _regular(grams: Floats) -> Bools:
-    return np.asarray((np.linalg.eigvalsh(grams) > _SINGULAR).all(axis=1))
+    The variances are determined if the n x n matrices that they multiply stay independent
+    once the fixed effects are projected out. Their products with a few irregular vectors
+    show this without forming them.
+    """
+    n_patterns, n = samples.weights.shape
+    n_probes = 1 + max((term.width for term in terms), default=0)
+    irregular = np.sin(np.arange(1.0, n_probes * n + 1) ** 2).reshape(1, n_probes, n)
+    probes = samples.regress(irregular)[1]
+    images = [probes]
+    for term in terms:
+        sums, columns = term.sums(probes.T)[term.codes].T, term.columns.T
+        for i, j in zip(*np.triu_indices(term.width), strict=True):
+            images.append(sums[:, :, i] * columns[j] + sums[:, :, j] * columns[i])
+    stacked = np.stack(images, axis=1)
+    lengths = np.sqrt(np.einsum("vipn,vipn->vi", stacked, stacked))[..., None]
+    left = samples.regress(stacked.reshape(n_patterns, -1, n))[1]
+    left = left.reshape(n_patterns, len(images), -1) / np.maximum(lengths, 1e-6)
+    independent = (np.linalg.eigvalsh(left @ left.swapaxes(1, 2)) > _SINGULAR).all(axis=1)
+    return np.asarray(samples.full_rank & independent)

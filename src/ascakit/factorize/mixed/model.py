@@ -7,17 +7,12 @@ import numpy as np
 
 from ascakit._groups import spans
 from ascakit._linalg import orthonormal, row_squares
+from ascakit._tolerances import CANCELLATION
 from ascakit._types import Bools, Floats, Ints
-from ascakit.factorize.mixed.layout import (
-    LARGEST_RATIO,
-    RandomTerm,
-    Samples,
-    Solution,
-    whitened,
-)
+from ascakit.factorize.mixed.layout import LARGEST_RATIO, RandomTerm, Solution, identified, whitened
 from ascakit.factorize.mixed.solver import Solver
+from ascakit.factorize.weighted_least_squares import WeightedLeastSquares
 
-_ROUNDING = 1e-13
 _SAME_DF = 1e-5
 
 
@@ -193,8 +188,8 @@ class MixedDesign:
             raise ValueError("Y holds infinite values. Mark a missing value with NaN.")
         fit = self._blank(Y)
         for columns, solver, samples, start, residuals, size in self._regressions(Y, ~fit.constant):
-            solution = solver.solve(residuals, samples.seen, reml)
-            self._store(fit, columns, solution, start, size, samples.seen, reml)
+            solution = solver.solve(residuals, samples.weights, reml)
+            self._store(fit, columns, solution, start, size, samples.weights, reml)
         if covariance:
             sampling = self.sampling(Y, fit, reml=reml)
             fit = replace(fit, coefficient_covariance=np.moveaxis(sampling.covariance, 0, -1))
@@ -219,7 +214,7 @@ class MixedDesign:
                 relative.append(root @ (G / variance) @ root.T)
             C = samples.inverse
             if relative:
-                C, dC = solver.search(residuals, samples.seen, reml).coefficient_covariance(
+                C, dC = solver.search(residuals, samples.weights, reml).coefficient_covariance(
                     relative
                 )
                 derivatives[columns] = variance[:, None] * (B @ dC @ B.T)
@@ -230,17 +225,17 @@ class MixedDesign:
 
     def _regressions(
         self, Y: Floats, wanted: Bools
-    ) -> Iterator[tuple[Ints, Solver, Samples, Floats, Floats, Floats]]:
+    ) -> Iterator[tuple[Ints, Solver, WeightedLeastSquares, Floats, Floats, Floats]]:
         """Yield `_chunks` with least-squares coefficients, unit residuals, and their lengths."""
         for columns, solver, samples in self._chunks(~np.isnan(Y), wanted):
             values = np.nan_to_num(Y.T[columns][:, solver.rows])
             start, residuals = (part[:, 0] for part in samples.regress(values[:, None]))
             size = np.sqrt(row_squares(residuals))
-            if (kept := size > _ROUNDING * np.sqrt(row_squares(values))).any():
+            if (kept := size > CANCELLATION * np.sqrt(row_squares(values))).any():
                 own = (
                     samples
-                    if kept.all() or len(samples.seen) == 1
-                    else Samples(solver.basis, samples.seen[kept])
+                    if kept.all() or len(samples.weights) == 1
+                    else WeightedLeastSquares(solver.basis, samples.weights[kept])
                 )
                 yield (
                     columns[kept],
@@ -260,7 +255,9 @@ class MixedDesign:
                 total += np.einsum("nq,nqv->nv", columns, effects[:, own][term.codes])
         return total
 
-    def _chunks(self, seen: Bools, wanted: Bools) -> Iterator[tuple[Ints, Solver, Samples]]:
+    def _chunks(
+        self, seen: Bools, wanted: Bools
+    ) -> Iterator[tuple[Ints, Solver, WeightedLeastSquares]]:
         """Yield the variables that their samples identify, a few at a time."""
         rows = np.asarray(seen[:, wanted].any(axis=1))
         if not rows.any():
@@ -273,8 +270,10 @@ class MixedDesign:
             yield columns, solver, solver.samples
         for columns in _split(np.flatnonzero(wanted & ~whole), solver.at_once(gaps=True)):
             pattern = seen.T[columns][:, rows].astype(float)
-            if (kept := Samples(solver.basis, pattern).identify(solver.terms)).any():
-                yield columns[kept], solver, Samples(solver.basis, pattern[kept])
+            if (
+                kept := identified(WeightedLeastSquares(solver.basis, pattern), solver.terms)
+            ).any():
+                yield columns[kept], solver, WeightedLeastSquares(solver.basis, pattern[kept])
 
     def _blank(self, Y: Floats) -> MixedFit:
         def missing(*shape: int) -> Floats:

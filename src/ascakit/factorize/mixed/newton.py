@@ -14,7 +14,7 @@ from ascakit.factorize.mixed.stacks import stack_first
 _MOST_STEPS = 100
 _MOST_HALVINGS = 20
 _SETTLED = 1e-9  # the fall in deviance that a further step promises
-_ROUNDING = 1e-6  # the same, where rounding lets no step succeed
+_STALLED = 1e-6  # the same, where rounding lets no step succeed
 _NEAR = 1e-2  # the same, below which the Hessian is kept for another step
 _RIVAL = 3.0  # a boundary whose deviance is within this of the best may hold a better optimum
 _ZERO = 1e-4
@@ -151,7 +151,7 @@ class Search:
         if len(which):
             found, lowest, ended = self._descend(start[which], which, known=x[which])
             better = lowest < deviance[which] + np.where(converged[which] | ~ended, -1e-8, 1e-8)
-            better &= ended | (lowest < deviance[which] - _ROUNDING)
+            better &= ended | (lowest < deviance[which] - _STALLED)
             for kept, new in zip((x, deviance, converged), (found, lowest, ended), strict=True):
                 kept[which[better]] = new[better]
 
@@ -178,7 +178,7 @@ class Search:
                 going &= ~convex | (distance > 0.03) | (np.abs(step).max(axis=1) > 0.3)
             active, step, promise = active[going], step[going], promise[going]
             moved = self._line_search(x, deviance, gradient, step, active, which)
-            converged[active[~moved]] = promise[~moved] < _ROUNDING
+            converged[active[~moved]] = promise[~moved] < _STALLED
             retry = ~moved & ~stale[active] & ~converged[active]
             stale[active] = ~stale[active] | (promise > _NEAR) | ~convex[going]
             active = active[moved | retry]

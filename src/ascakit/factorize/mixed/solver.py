@@ -7,15 +7,12 @@ import numpy as np
 
 from ascakit._linalg import row_squares
 from ascakit._types import Bools, Floats
-from ascakit.factorize.mixed.layout import (
-    Samples,
-    Solution,
-    Term,
-)
+from ascakit.factorize.mixed.layout import Solution, Term, identified
 from ascakit.factorize.mixed.level_sums import Blocks, ByKind
 from ascakit.factorize.mixed.likelihood import Likelihood
 from ascakit.factorize.mixed.newton import Search
 from ascakit.factorize.mixed.spectral import Spectral
+from ascakit.factorize.weighted_least_squares import WeightedLeastSquares
 
 _CHUNK_ENTRIES = 2**18
 _MOST_SPECTRAL_LEVELS = 500  # the eigendecomposition is cubic in the levels
@@ -27,14 +24,14 @@ class Solver:
     def __init__(self, basis: Floats, terms: Sequence[Term], rows: Bools) -> None:
         self.rows, self.basis = rows, basis[rows]
         self.terms = [t._replace(codes=t.codes[rows], columns=t.columns[rows]) for t in terms]
-        self.samples = Samples(self.basis, np.ones((1, len(self.basis))))
+        self.samples = WeightedLeastSquares(self.basis, np.ones((1, len(self.basis))))
         one_variance = len(terms) == 1 and terms[0].width == 1
         self._is_spectral = one_variance and terms[0].n_levels <= _MOST_SPECTRAL_LEVELS
 
     @cached_property
     def identified(self) -> bool:
         """Whether these rows determine every fixed effect, variance and covariance."""
-        return bool(self.samples.identify(self.terms)[0])
+        return bool(identified(self.samples, self.terms)[0])
 
     @cached_property
     def _spectral(self) -> Spectral:
@@ -72,7 +69,7 @@ class Solver:
 
 
 def _least_squares(basis: Floats, residuals: Floats, seen: Floats, reml: bool) -> Solution:
-    v, samples = len(residuals), Samples(basis, seen)
+    v, samples = len(residuals), WeightedLeastSquares(basis, seen)
     log_determinant = -np.linalg.slogdet(samples.inverse)[1] * reml
     zeros, ss = np.zeros((v, basis.shape[1])), row_squares(residuals)
     return Solution([], [], np.zeros((v, 0)), zeros, ss, log_determinant, np.ones(v, bool))

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ascakit._tolerances import GRAM_RESOLUTION
 from ascakit._types import Floats
 
 _LEAST_SKEW = 0.05
-_FLAT = 1e-20
 
 
 def share_tail(share: float, spectrum: Floats, df: int, traces: Sequence[float]) -> float:
@@ -28,7 +28,7 @@ def share_tail(share: float, spectrum: Floats, df: int, traces: Sequence[float])
     deviations = np.pad(spectrum, (0, df - len(spectrum))) - spectrum.sum() / df
     b2, b3 = float(deviations @ deviations), float(deviations**2 @ deviations)
     variance = 2 * a2 * b2 / ((df - 1) * (df + 2))
-    if variance <= _FLAT * (total / df) ** 2:
+    if variance <= GRAM_RESOLUTION**2 * (total / df) ** 2:
         return 1.0
     third = 8 * df * a3 * b3 / ((df - 1) * (df - 2) * (df + 2) * (df + 4))
     shape = 4 / max(third / variance**1.5, _LEAST_SKEW) ** 2

@@ -19,6 +19,7 @@ from ascakit._linalg import (
     without,
 )
 from ascakit._structured import Matrix, thin_product
+from ascakit._tolerances import ZERO_SS_AFTER_STEPS
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel
@@ -27,7 +28,6 @@ from ascakit.factorize.svd import signs
 
 LEAST_DF = 4
 NO_ROOM = 1e-8
-_ROUNDING = 1e-24
 _MOST_VARIABLES = 300
 _NULL_DRAWS, _MOST_SIMULATED_ROWS = 1999, 600
 
@@ -163,7 +163,7 @@ class Stratum:
 def _left(basis: Matrix, columns: Floats, totals: Floats | float) -> Floats:
     """Take a model out, and clear the columns of which only rounding remains."""
     residuals = without(basis, columns)
-    residuals[:, column_squares(residuals) <= _ROUNDING * totals] = 0
+    residuals[:, column_squares(residuals) <= ZERO_SS_AFTER_STEPS * totals] = 0
     return residuals
 
 
@@ -214,7 +214,7 @@ def strata(model: ASCAModel) -> Iterator[Stratum]:
         else:
             of_sample, basis, residuals = _unit_residuals(model, name)
             labels = pd.Index(design.unit_labels([name]))[first_rows(of_sample)]
-        varying = np.flatnonzero(column_squares(residuals) > _ROUNDING * totals)
+        varying = np.flatnonzero(column_squares(residuals) > ZERO_SS_AFTER_STEPS * totals)
         values = _narrow(residuals) if len(varying) else residuals[:, :0]
         some = varying[:: max(-(-len(varying) // _MOST_VARIABLES), 1)]
         observed = np.ones((len(basis), len(some)), dtype=bool)

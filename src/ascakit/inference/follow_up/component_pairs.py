@@ -12,14 +12,9 @@ from typing import Any
 import numpy as np
 
 from ascakit._checks import component_name, listing
-from ascakit._linalg import (
-    RANK_TOLERANCE,
-    column_squares,
-    row_squares,
-    without,
-)
+from ascakit._linalg import column_squares, row_squares, without
 from ascakit._structured import Matrix, Structured, dense
-from ascakit._tolerances import ROUNDING
+from ascakit._tolerances import RANK_TOLERANCE, ROUNDING
 from ascakit._types import Floats
 from ascakit.design import Units
 from ascakit.factorize import ASCAModel

@@ -9,12 +9,11 @@ import pandas as pd
 
 from ascakit._checks import AS_FIXED, listing, suggestion
 from ascakit._linalg import row_squares
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.estimability import comparable_sets, is_estimable
 from ascakit.inference.follow_up.differences import Differences
-
-_NEGLIGIBLE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +106,7 @@ def read_weights(weights: Any, levels: pd.Index) -> Floats:
             f"weights needs a number for each of the {len(levels)} levels ({listing(levels, 12)}), "
             "or a mapping from levels to numbers."
         )
-    if not abs(vector.sum()) < _NEGLIGIBLE * np.abs(vector).sum():
+    if not abs(vector.sum()) < NEGLIGIBLE * np.abs(vector).sum():
         raise ValueError(
             "The weights of a contrast must add up to zero, and not all be zero; these add up to "
             f"{vector.sum():g}. For one level against the mean of three, use 1, -1/3, -1/3, -1/3."

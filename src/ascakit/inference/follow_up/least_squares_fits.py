@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from ascakit._groups import spans
-from ascakit._linalg import RANK_TOLERANCE, column_squares, extension, flipped
+from ascakit._linalg import column_squares, extension, flipped
 from ascakit._structured import Matrix, Structured, dense
-from ascakit._tolerances import ROUNDING
+from ascakit._tolerances import NEGLIGIBLE, RANK_TOLERANCE, ROUNDING
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.design import SS_TYPES
@@ -24,11 +24,11 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.missing.lost_levels import lost_rows
 from ascakit.factorize.model import ASCAModel
+from ascakit.factorize.weighted_least_squares import WeightedLeastSquares
 from ascakit.inference.follow_up.contrasts import Estimates, blanks, ratio
 from ascakit.inference.follow_up.differences import Differences
 
 _BATCH_ENTRIES = 1 << 20
-_NEGLIGIBLE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +162,7 @@ class _Batch:
         of_residuals = squares(weights)
         for part, spread in zip(parts, self._spreads, strict=True):
             size = _squares(spread).sum(axis=1, keepdims=True) * of_residuals
-            part[part < _NEGLIGIBLE**2 * size] = 0
+            part[part < NEGLIGIBLE**2 * size] = 0
         return np.stack([*parts, of_residuals], axis=-1)
 
     def _mean_square(self, ss: Floats, df: Floats, expected: Floats) -> MeanSquare:
@@ -242,15 +242,13 @@ def _with_gaps(design: Design, values: Floats, seen: Bools, columns: Ints) -> It
         return
     basis = dense(design.space.row_basis)
     for part in spans(len(columns), max(_BATCH_ENTRIES // basis.size, 1)):
-        observed = seen.T[part, :, None] * basis
-        squares, axes = np.linalg.eigh(basis.T @ observed)
-        axes, kept = axes.swapaxes(1, 2), (squares > _NEGLIGIBLE)[..., None]
-        lengths = np.sqrt(np.abs(squares))[..., None] * kept
-        divisor = np.where(kept, lengths, np.inf)
-        data = (values[:, part] * seen[:, part]).T[..., None]
-        coordinates = axes @ (basis.T @ data) / divisor
-        ss = _squares(data - observed @ (axes.swapaxes(1, 2) @ (coordinates / divisor)))
-        df = (seen[:, part].sum(axis=0)[:, None] - kept.sum(axis=1)).astype(float)
+        fit = WeightedLeastSquares(basis, seen.T[part].astype(float))
+        (axes, lengths), (coordinates, residuals) = fit.root, fit.regress(values.T[part, None])
+        coordinates, ss = (
+            lengths * (axes @ coordinates.swapaxes(1, 2)),
+            _squares(residuals.swapaxes(1, 2)),
+        )
+        df = fit.weights.sum(axis=1, keepdims=True) - np.count_nonzero(lengths, axis=1)
         yield _Batch(design, columns[part], coordinates, ss * (df > 0), df, axes, lengths)
 
 

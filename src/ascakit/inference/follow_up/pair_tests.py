@@ -9,15 +9,10 @@ import pandas as pd
 
 from ascakit._checks import as_names
 from ascakit._groups import combine, constant_within
-from ascakit._linalg import (
-    RANK_TOLERANCE,
-    complement,
-    joined,
-    row_squares,
-    squared_norm,
-)
+from ascakit._linalg import complement, joined, row_squares, squared_norm
 from ascakit._progress import Progress
 from ascakit._structured import Matrix, dense
+from ascakit._tolerances import OUTSIDE_SPAN, RANK_TOLERANCE
 from ascakit._types import Floats, Ints
 from ascakit.design import Design, Term, Units
 from ascakit.design.formula import quoted
@@ -32,8 +27,6 @@ from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata, hypothesis_on
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 
-# Of a squared length.
-_NEGLIGIBLE = 1e-14
 # No term can have this name.
 _REST = "Total"
 DETAILS = ["p_minimum", "n_permutations", "exact", "scheme", "corrections"]
@@ -114,7 +107,7 @@ def design_of_pair(design: Design, layout: PairLayout) -> Design | None:
 def exact_solution(system: Floats, target: Floats) -> Floats | None:
     """Return the shortest solution of a linear system, or None if it has none."""
     solution = np.asarray(np.linalg.lstsq(system, target, rcond=RANK_TOLERANCE)[0])
-    solved = squared_norm(system @ solution - target) < _NEGLIGIBLE * squared_norm(target)
+    solved = squared_norm(system @ solution - target) < OUTSIDE_SPAN * squared_norm(target)
     return solution if solved else None
 
 
@@ -128,7 +121,7 @@ def fixed_span(design: Design, *beside: str) -> Matrix:
 def replicating_terms(design: Design, contrast: Floats) -> list[str]:
     """Name the coarsest random terms whose effects do not cancel from a contrast."""
     spreads = {n: design.space.coordinates(part) for n, part in design.random_loadings.items()}
-    least = _NEGLIGIBLE * squared_norm(contrast)
+    least = OUTSIDE_SPAN * squared_norm(contrast)
     felt = [n for n, s in spreads.items() if squared_norm(contrast @ s) > least * squared_norm(s)]
     return [name for name in felt if not design.terms[name].contains & {*felt}] or [RESIDUALS]
 
@@ -149,7 +142,7 @@ def _contrast_on(design: Design, term: Term, contrast: Floats, error: str) -> Hy
     others = {
         name: other
         for name, other in whole.others.items()
-        if squared_norm(direction.T @ space.spans[name]) < _NEGLIGIBLE
+        if squared_norm(direction.T @ space.spans[name]) < OUTSIDE_SPAN
     }
     codings = {name: space.codings[name] for name in others}
     rest = complement(joined([space.span(others), direction]))
@@ -177,7 +170,9 @@ def contrast_hypotheses(
     There are none if it is no function of those units' means, or if they leave no error.
     """
     fixed = (t for t in design.terms.values() if not (t.random or t.covariates))
-    moving = [t for t in fixed if squared_norm(contrast @ design.space.spans[t.name]) > _NEGLIGIBLE]
+    moving = [
+        t for t in fixed if squared_norm(contrast @ design.space.spans[t.name]) > OUTSIDE_SPAN
+    ]
     if not moving:
         return []
     term = max(moving, key=lambda term: len({*term.factors} & {*factors}))

@@ -13,6 +13,7 @@ from ascakit._groups import combine
 from ascakit._linalg import column_squares
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
+from ascakit._tolerances import ZERO_SS_AFTER_STEPS
 from ascakit._types import Bools, Floats, Ints, Seed
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effect_model import EffectModel, check_model
@@ -31,7 +32,6 @@ from ascakit.inference.resampling.engine import NullDistribution, Resampling, p_
 from ascakit.inference.resampling.reduction import unit_means
 from ascakit.inference.resampling.terms import FitUnderTest
 
-_ROUNDING = 1e-24
 # With fewer arrangements, p-values are too coarse to split alpha between several tests.
 _ENOUGH_FOR_SETS = 200
 _ROWS_SHOWN = 20
@@ -131,7 +131,7 @@ def _standardised(data: Decomposition, scheme: Scheme) -> tuple[Floats, Floats, 
     units = unit_means(data, hypothesis.units).within(hypothesis.space).data.table
     values = units.keeping(hypothesis.basis)
     squares = column_squares(values)
-    varies = squares > _ROUNDING * (squares + column_squares(data.coordinates))
+    varies = squares > ZERO_SS_AFTER_STEPS * (squares + column_squares(data.coordinates))
     factors = np.where(varies, squares, np.inf) ** -0.5
     values *= factors
     return values, factors, units.values()

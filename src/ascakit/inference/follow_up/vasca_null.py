@@ -13,6 +13,7 @@ import numpy as np
 from ascakit._groups import first_rows, group_sums, spans
 from ascakit._linalg import column_squares, complement, orthonormal, row_squares, without
 from ascakit._structured import Matrix, dense
+from ascakit._tolerances import GRAM_RESOLUTION, NEGLIGIBLE
 from ascakit._types import Bools, Floats, Ints
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.compression import CellBasis
@@ -21,14 +22,12 @@ from ascakit.inference.resampling.engine import Trial, min_p, p_value
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 from ascakit.inference.resampling.rotation import Rotations
 
-NEGLIGIBLE = 1e-9
 # A batch of draws for this many variables stays in the cache.
 BLOCK_WIDTH = 512
 RESCALED, ROTATIONS = "rescaled shuffles", "rotations"
 
 # With fewer, flips of single variables are too coarse, and variances too uncertain to rescale by.
 _LEAST_ERROR_DF = 8
-_TIE = 1e-10
 _VARIABLES_AT_ONCE = 2048
 _GROUP_SIZE, _MANY = 16, 10_000
 # Noise levels closer than this ratio are served by plain shuffles.
@@ -346,9 +345,9 @@ class TopSetNull:
 
     def p_value(self, observed: Floats) -> float:
         """Test the most surprising size of set against each draw's own most surprising one."""
-        return float(min_p(observed, self.sums, exact=self.exact, tie=_TIE).min())
+        return float(min_p(observed, self.sums, exact=self.exact, tie=GRAM_RESOLUTION).min())
 
     def familywise(self, shares: Floats) -> Floats:
         """Test each variable against the draws' largest statistic."""
-        parts = np.array_split(shares - _TIE, -(-len(shares) // _VARIABLES_AT_ONCE))
+        parts = np.array_split(shares - GRAM_RESOLUTION, -(-len(shares) // _VARIABLES_AT_ONCE))
         return np.concatenate([p_value(part, self.sums[:, :1], exact=self.exact) for part in parts])

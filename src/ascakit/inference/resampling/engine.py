@@ -10,10 +10,10 @@ import numpy as np
 
 from ascakit._checks import check_choice, check_count
 from ascakit._progress import Progress, ProgressOption
+from ascakit._tolerances import SAME_STATISTIC
 from ascakit._types import Floats, Seed
 from ascakit.inference.resampling.draws import Draws, fixed_seed
 
-_TIE = 1e-11
 _CACHED_ENTRIES = 1 << 18
 _MOST_ENTRIES = 1 << 22
 _EFFICIENT_COLUMNS = 256
@@ -116,7 +116,7 @@ def p_value(observed: float | Floats, null: Floats, *, exact: bool = False) -> F
     """
     if np.isnan(observed).any() or np.isnan(null).any():
         raise FloatingPointError("The test statistic is not a number, so there is no p-value.")
-    threshold = observed * (1 - _TIE * np.sign(observed))
+    threshold = observed * (1 - SAME_STATISTIC * np.sign(observed))
     added = 0 if exact else 1
     return np.asarray(((null >= threshold).sum(axis=0) + added) / (len(null) + added))
 

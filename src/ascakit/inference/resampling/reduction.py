@@ -8,6 +8,7 @@ import numpy as np
 
 from ascakit._groups import constant_within
 from ascakit._structured import Matrix, diagonal_matrix, exceeds, thinned
+from ascakit._tolerances import GRAM_RESOLUTION
 from ascakit._types import Bools, Floats
 from ascakit.design import Design, Units
 from ascakit.design.memo import once_per_design
@@ -18,7 +19,6 @@ from ascakit.inference.resampling.corrections.dropout import excess_covariance
 from ascakit.inference.resampling.corrections.imputation_bias import unit_gaps
 from ascakit.inference.resampling.unit_data import UnitData
 
-_NEGLIGIBLE = 1e-10
 # A group without residual df gets the overall variance. Any small weight would do that.
 _PRIOR_DF = 0.1
 
@@ -49,7 +49,7 @@ def _noise_correction(expected: Matrix, shares: Floats) -> Matrix | None:
     """
     level = expected.trace() / (shares.sum() or 1)
     correction: Matrix = diagonal_matrix(level * shares) - expected
-    return correction if exceeds(correction, _NEGLIGIBLE * level) else None
+    return correction if exceeds(correction, GRAM_RESOLUTION * level) else None
 
 
 def _relative_variances(data: Partition, units: Units, unknown: Bools | None) -> Floats:
@@ -102,7 +102,7 @@ def unit_data(design: Design, data: Partition, units: Units, *, robust: bool = F
     inner = thinned(reduce(add, parts.values()))
     reduced = replace(unit_means(data, units, gaps), correction=_noise_correction(inner, shares))
     own = inner.diagonal()
-    if exceeds(inner - diagonal_matrix(own), _NEGLIGIBLE * np.abs(own).max()):
+    if exceeds(inner - diagonal_matrix(own), GRAM_RESOLUTION * np.abs(own).max()):
         covariance = inner + diagonal_matrix(variances[units.name] * shares)
         if robust and uneven is not None:
             covariance = covariance + uneven

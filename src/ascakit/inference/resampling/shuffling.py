@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ascakit._structured import Matrix, dense
+from ascakit._tolerances import CANCELLATION, NEGLIGIBLE
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.draws import Permutations
@@ -14,9 +15,6 @@ from ascakit.inference.resampling.engine import Trial
 from ascakit.inference.resampling.frames import Frame, frame_of
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 from ascakit.inference.resampling.unit_data import UnitData
-
-_ROUNDING = 1e-13
-_LOST_DIRECTION = 1e-9
 
 Shared = dict[Hashable, Any]
 
@@ -53,7 +51,7 @@ class Ratio:
         """Return the statistic of draws that were computed from data with this total SS."""
         # A draw's error is a difference, so ties are judged on the scale of the total: between
         # distant groups, F itself would keep too few digits.
-        slack = _ROUNDING * abs(total)
+        slack = CANCELLATION * abs(total)
         if self.kind == "ss":
             tied = np.abs(ss - self.ss) <= slack
         else:
@@ -77,7 +75,7 @@ def _refit(
         ss, error = weighted_trace(scatter, weights), total - scatter.trace(axis1=1, axis2=2)
         if rescale:
             left = weighted_trace(scatter, own) + error
-            ss *= total / np.where(left > _ROUNDING * total, left, np.inf)
+            ss *= total / np.where(left > CANCELLATION * total, left, np.inf)
         return ratio.null(ss, error, total)
 
     return statistic
@@ -122,7 +120,7 @@ def whitening(overlap: Floats) -> tuple[Floats, Ints]:
     else:
         axes, singular, _ = np.linalg.svd(overlap, full_matrices=False)
         inside = singular**2
-    lost = 1 - inside < _LOST_DIRECTION
+    lost = 1 - inside < NEGLIGIBLE
     stretch = np.where(lost, np.inf, 1 - inside) ** -0.5
     whiten = np.eye(df) + (axes * (stretch - 1)[:, None, :]) @ axes.transpose(0, 2, 1)
     return whiten, df - lost.sum(axis=1)

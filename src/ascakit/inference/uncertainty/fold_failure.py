@@ -3,7 +3,8 @@
 import numpy as np
 
 from ascakit._checks import listing
-from ascakit._linalg import RANK_TOLERANCE, row_squares
+from ascakit._linalg import row_squares
+from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Ints
 from ascakit.design import Design
 from ascakit.inference.uncertainty.refitting import fixed_basis

@@ -13,8 +13,8 @@ from ascakit._progress import ProgressOption
 from ascakit._types import Bools, Floats, Ints
 from ascakit.factorize import ASCAModel
 from ascakit.inference.uncertainty.cross_fitting import CrossFitted, CrossFitting
-from ascakit.inference.uncertainty.downdates import Downdates, downdating_pays, only_rescales
 from ascakit.inference.uncertainty.fold_failure import fold_failure
+from ascakit.inference.uncertainty.leave_one_out import Downdates, downdating_pays, only_rescales
 from ascakit.inference.uncertainty.refitting import procrustes
 
 

@@ -14,7 +14,8 @@ where f is the effective number of noise dimensions (Box 1954).
 import numpy as np
 
 from ascakit._groups import group_sums
-from ascakit._linalg import RANK_TOLERANCE, compressed, orthonormal, squared_norm, without
+from ascakit._linalg import compressed, orthonormal, squared_norm, without
+from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats
 from ascakit.inference.uncertainty.cross_fitting import CrossFitted, CrossFitting
 

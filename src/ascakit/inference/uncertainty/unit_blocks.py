@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from ascakit._groups import members_by_size
-from ascakit._linalg import RANK_TOLERANCE, flipped
+from ascakit._linalg import flipped
+from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats, Ints
 
 

@@ -4,14 +4,13 @@ They add to the term's expected mean square, but not to that of the units' error
 """
 
 from ascakit._linalg import squared_norm
+from ascakit._tolerances import GRAM_RESOLUTION
 from ascakit.design import Design
 from ascakit.factorize.partition import Partition
 from ascakit.factorize.variances import variance_components
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.reduction import random_effects_on_units
-
-_NEGLIGIBLE = 1e-10
 
 
 def crossed_leaks(design: Design, hypothesis: Hypothesis) -> dict[str, float]:
@@ -27,7 +26,7 @@ def crossed_leaks(design: Design, hypothesis: Hypothesis) -> dict[str, float]:
         coordinates = space.row_basis.T @ spread
         in_term = squared_norm(basis.T @ coordinates) / basis.shape[1]
         in_error = (squared_norm(spread) - squared_norm(coordinates)) / space.residual_df
-        if name != term and in_term - in_error > _NEGLIGIBLE * squared_norm(spread):
+        if name != term and in_term - in_error > GRAM_RESOLUTION * squared_norm(spread):
             leaks[name] = in_term - in_error
     return leaks
 

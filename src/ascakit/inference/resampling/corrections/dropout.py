@@ -16,6 +16,7 @@ from ascakit._structured import (
     thin_product,
     thinned,
 )
+from ascakit._tolerances import GRAM_RESOLUTION
 from ascakit._types import Floats
 from ascakit.design import Design, Units
 from ascakit.design.terms import RESIDUALS
@@ -27,7 +28,6 @@ from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.rows import MOST_PAIRS, Rows
 
-_NEGLIGIBLE = 1e-10
 _MOST_DENSE_ROWS = 4000
 # Part of the definition of the permutation methods. The robust test needs none.
 _RIDGE = 1e-3
@@ -66,7 +66,7 @@ def excess_covariance(
     weights = units.means @ basis.T
     own = weights[cluster, np.arange(len(cluster))]
     borrowed = weights - one_in_each_row(own, cluster, len(units)).T
-    if not exceeds(borrowed, _NEGLIGIBLE * np.abs(own).max()):
+    if not exceeds(borrowed, GRAM_RESOLUTION * np.abs(own).max()):
         return None
     inside = [
         name
@@ -122,7 +122,7 @@ def shared_noise_spread(hypothesis: Hypothesis, covariance: Matrix) -> float:
         return trace_of_square(in_term - share * without(model, of_units))
 
     shown = without(model, without(model, covariance).T).diagonal()
-    own = np.divide(shown, kept, out=covariance.diagonal().copy(), where=kept > _NEGLIGIBLE)
+    own = np.divide(shown, kept, out=covariance.diagonal().copy(), where=kept > GRAM_RESOLUTION)
     assumed = variance(diagonal_matrix(own))
     return float(np.sqrt(max(variance(covariance) / assumed, 1))) if assumed > 0 else 1.0
 

@@ -8,7 +8,7 @@ from ascakit._linalg import column_squares, complement
 from ascakit._structured import Matrix, dense
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition, InMemory
-from ascakit.factorize.missing.patches import Patch, Patches
+from ascakit.factorize.missing.downdates import Patch, Patches
 from ascakit.factorize.missing.submodel import Submodel
 from ascakit.factorize.partition import GramPartition, Partition
 from ascakit.inference.resampling.corrections.imputation_bias import ImputationBias

@@ -12,12 +12,12 @@ import numpy as np
 
 from ascakit._linalg import row_squares
 from ascakit._structured import Matrix
+from ascakit._tolerances import NEGLIGIBLE, RANK_TOLERANCE
 from ascakit._types import Bools, Floats, Ints
-from ascakit.factorize.missing.patches import Patch, Patches, in_cells
+from ascakit.factorize.missing.downdates import Patch, Patches, in_cells
 from ascakit.factorize.missing.submodel import Submodel
-from ascakit.inference.resampling.robust.rows import UNINFORMATIVE, Rows
+from ascakit.inference.resampling.robust.rows import Rows
 
-_MOVED = 1e-7
 _MOST_ROUNDS, _SETTLED = 8, 0.005
 # A row or a variable that is hardly observed must not magnify the error of an estimate.
 _LEAST_SHARE = 0.25
@@ -98,7 +98,7 @@ class ImputationBias:
 
         lost, size = self._residual_part(self.with_equal_noise()), float(self._variances.sum())
         entries, diagonal = (first == second).astype(float), first == second
-        lacking = blocks(lost)[diagonal] / (size * np.maximum(rows.kept, UNINFORMATIVE))
+        lacking = blocks(lost)[diagonal] / (size * np.maximum(rows.kept, NEGLIGIBLE))
         seen = np.maximum(1 - lacking, _LEAST_SHARE)
         for _ in range(_MOST_ROUNDS):
             step = rows.solve(blocks(gram + lost)) / size - entries
@@ -133,11 +133,11 @@ def covariance_from_gaps(
 
 def _unknown_means(moves: Floats, *, intercept: bool) -> Bools:
     """Mark the units whose means can be moved without changing the fit to any observed value."""
-    unknown = np.asarray((np.abs(moves) > _MOVED).any(axis=2))
+    unknown = np.asarray((np.abs(moves) > RANK_TOLERANCE).any(axis=2))
     if not (intercept and unknown.any()):
         return unknown
     # A shift of all units alike, as when one visit is missing throughout, spoils no comparison.
-    apart = (np.abs(moves - np.median(moves, axis=1, keepdims=True)) > _MOVED).any(axis=2)
+    apart = (np.abs(moves - np.median(moves, axis=1, keepdims=True)) > RANK_TOLERANCE).any(axis=2)
     return np.where((apart.sum(axis=1) < unknown.sum(axis=1))[:, None], apart, unknown)
 
 

@@ -12,11 +12,11 @@ import numpy as np
 from ascakit._groups import group_sums
 from ascakit._linalg import row_squares
 from ascakit._structured import Matrix, dense
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats, Ints
-from ascakit.factorize.missing.patches import Patch, in_cells
+from ascakit.factorize.missing.downdates import Patch, in_cells
 from ascakit.factorize.missing.submodel import Submodel
 
-_TINY = 1e-9
 # A row that is hardly observed must not magnify the error of an estimate.
 _LEAST_SHARE = 0.25
 
@@ -46,7 +46,7 @@ class Scores(ABC):
 
     def __init__(self, model: Submodel, term: Matrix) -> None:
         self.model, self.term = model, term
-        self._kept = np.maximum(1 - model.leverages, _TINY)[:, None]
+        self._kept = np.maximum(1 - model.leverages, NEGLIGIBLE)[:, None]
         self._means = np.zeros(2)
         self._sums = np.zeros(1)
 
@@ -84,7 +84,7 @@ class Scores(ABC):
         assumed, actual = (
             self._with_others(m / (np.abs(moments[0]).max() or 1)).sum() for m in moments
         )
-        return 1.0 if min(assumed, actual) < _TINY**2 else float(np.sqrt(actual / assumed))
+        return 1.0 if min(assumed, actual) < NEGLIGIBLE**2 else float(np.sqrt(actual / assumed))
 
     @property
     def share(self) -> float:
@@ -136,15 +136,15 @@ class RowScores(Scores):
         # A row's noise is pooled over the variables, since one variable may leave it no residual.
         squares, *pooled, every = self._sums
         weights, kept, observed = pooled / np.where(every > 0, every, 1)
-        kept, observed = np.maximum([kept, observed], _TINY)
+        kept, observed = np.maximum([kept, observed], NEGLIGIBLE)
         lengths, complete = self._lengths[self.model.cell, 0], self._kept[self.model.cell, 0]
         actual = np.maximum(weights, 0) / kept * _inflation(kept / observed, complete)
         return np.asarray(squares * np.array([lengths / complete, actual]))
 
     def _with_others(self, moments: Floats) -> Floats:
         cell, lengths = self.model.cell, self._lengths
-        directions = self.term / np.sqrt(np.where(lengths > _TINY**2, lengths, np.inf))
-        moments = moments * (lengths[cell, 0] > _TINY**2)
+        directions = self.term / np.sqrt(np.where(lengths > NEGLIGIBLE**2, lengths, np.inf))
+        moments = moments * (lengths[cell, 0] > NEGLIGIBLE**2)
         image = directions @ (directions.T @ (np.bincount(cell, moments)[:, None] * directions))
         # Unlike a product of entries, this never expands a structured matrix.
         overlap = (row_squares(image + directions) - row_squares(image - directions)) / 4

@@ -8,6 +8,7 @@ import numpy as np
 
 from ascakit._linalg import column_squares, complement, row_products, without
 from ascakit._structured import Matrix, dense
+from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.memo import once_per_design
 from ascakit.design.stored import Task
@@ -16,7 +17,6 @@ from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.reduction import unit_means
 from ascakit.inference.resampling.robust.rows import Rows
 
-_ROUNDING = 1e-12
 # Two units with a mean of their own have equal squares, which no unmixing can tell apart.
 _INSEPARABLE = 1e-2
 
@@ -89,9 +89,9 @@ class _Block:
         sums: Floats = data.over_rows(on_values, np.add)
         if data.outside is not None:
             sums += _moments(np.ones((1, len(data.outside))), np.isnan(data.outside), data.outside)
-        count, (mean, square) = sums[0], sums[2:] / np.maximum(sums[1], _ROUNDING)
+        count, (mean, square) = sums[0], sums[2:] / np.maximum(sums[1], SAME_VALUE)
         variances = (square - mean**2) * count / np.maximum(count - 1, 1)
-        varies = variances[1:] > _ROUNDING * square[1:].clip(square[0])
+        varies = variances[1:] > SAME_VALUE * square[1:].clip(square[0])
         ratios = np.maximum(variances[0], 0) / np.where(varies, variances[1:], np.inf)
         return variances[0], ratios**self.power
 
@@ -99,7 +99,7 @@ class _Block:
 def _of_squares(block: _Block) -> list[Floats]:
     squares = np.square(block.residuals)
     means = squares.sum(axis=0) / (len(squares) - _fixed_nuisance(block.hypothesis).shape[1])
-    varies = (means > _ROUNDING**2 * column_squares(block.data.coordinates)) & (block.power > 0)
+    varies = (means > SAME_VALUE**2 * column_squares(block.data.coordinates)) & (block.power > 0)
     squares /= np.where(varies, means, np.inf)
     return [row_products(squares), varies.sum()]
 

@@ -22,13 +22,14 @@ import numpy as np
 from ascakit._groups import combine, first_rows, group_sums
 from ascakit._linalg import orthonormal, without
 from ascakit._structured import Matrix, dense
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Bools, Floats, Ints
 from ascakit.factorize.partition import Partition
 from ascakit.inference.resampling.corrections.rescaled_products import RescaledProducts
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.rows import UNINFORMATIVE, Rows
+from ascakit.inference.resampling.robust.rows import Rows
 from ascakit.inference.resampling.robust.strips import StripStatistic
 from ascakit.inference.resampling.robust.studentised import Statistic, studentised
 from ascakit.inference.resampling.robust.trial import MOST_ROTATED_ROWS
@@ -95,7 +96,7 @@ class _Fold:
     ) -> "_Fold | None":
         """Weight a fold's own form so that an effect adds to it what it adds to T."""
         if (
-            own.error_df < 1 - UNINFORMATIVE
+            own.error_df < 1 - NEGLIGIBLE
             or own.is_blind
             or own.unreplicated.sum() > form.unreplicated.sum()
         ):
@@ -162,7 +163,7 @@ def _inverse_variances(products: RescaledProducts, hypothesis: Hypothesis) -> Fl
     if np.bincount(groups).max() == 1:
         groups = combine([hypothesis.levels[hypothesis.term.name]], len(groups))
     df = np.bincount(groups, 1 - space.leverages[space.cell])
-    known, variances = df > UNINFORMATIVE, np.ones(len(df))
+    known, variances = df > NEGLIGIBLE, np.ones(len(df))
     for _ in range(_MOST_ROUNDS):
         squares = np.bincount(groups, products.residual_squares(1 / variances[groups][of_sample]))
         earlier, variances = variances, np.ones(len(df))

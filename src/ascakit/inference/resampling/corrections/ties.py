@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from ascakit._linalg import row_squares
+from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.partition import GramPartition, Partition
@@ -17,13 +18,12 @@ from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.reduction import unit_means
 
-_ROUNDING = 1e-12
 _MOST_ROWS = 512
 
 
 def tie_tolerance(values: Floats) -> Floats:
     """Return the difference, in each variable, that rounding alone can make."""
-    return np.asarray(_ROUNDING * (np.fmax.reduce(values) - np.fmin.reduce(values)))
+    return np.asarray(SAME_VALUE * (np.fmax.reduce(values) - np.fmin.reduce(values)))
 
 
 def rounding_variances(values: Floats) -> Floats:

@@ -13,9 +13,10 @@ import numpy as np
 
 from ascakit._groups import combine
 from ascakit._structured import dense
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Bools, Floats, Ints
 from ascakit.inference.resampling.hypothesis import Hypothesis
-from ascakit.inference.resampling.robust.rows import UNINFORMATIVE, Rows, UnitRows
+from ascakit.inference.resampling.robust.rows import Rows, UnitRows
 
 # With two, as in 2 + 2 samples, the standard error rests on a single product of residuals. That
 # can vanish by coincidence, and did cost two thirds of the F-test's power.
@@ -49,7 +50,7 @@ class ZeroDiagonalForm:
 
         Their variance cannot be told from their effect, so they stay on A's diagonal.
         """
-        return self.rows.residual_share <= UNINFORMATIVE
+        return self.rows.residual_share <= NEGLIGIBLE
 
     @cached_property
     def cell_entries(self) -> Floats:

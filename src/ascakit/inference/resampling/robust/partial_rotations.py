@@ -17,12 +17,13 @@ import numpy as np
 from ascakit._interrupts import interruptibly
 from ascakit._linalg import flipped, orthonormal_frames, row_squares, squared_norm, without
 from ascakit._structured import Structured, dense, thin_product
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.draws import batch_sizes
 from ascakit.inference.resampling.engine import Trial
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.rows import UNINFORMATIVE, UnitRows
+from ascakit.inference.resampling.robust.rows import UnitRows
 from ascakit.inference.resampling.robust.strips import StripStatistic
 from ascakit.inference.resampling.robust.studentised import (
     Clusters,
@@ -86,7 +87,7 @@ def _influential(shares: Floats, sizes: Ints) -> Ints:
 def _span(columns: Floats) -> Floats:
     """Return a basis of some columns of a projector, which rounding cannot turn."""
     left, singular, _ = np.linalg.svd(columns, full_matrices=False)
-    left = left[:, singular**2 > UNINFORMATIVE]
+    left = left[:, singular**2 > NEGLIGIBLE]
     start = np.random.default_rng(0).standard_normal(left.shape)
     return left @ orthonormal_frames(left.T @ start) if left.size else left
 
@@ -128,7 +129,7 @@ class _Prediction:
         )
         self._split_form(statistic, statistic.shares.sum())
         in_term = rows.cluster_means(row_squares(statistic.term)) / clusters.reduced
-        others = np.delete([in_term, seen_down + UNINFORMATIVE * whole.mean()], chosen, axis=1)
+        others = np.delete([in_term, seen_down + NEGLIGIBLE * whole.mean()], chosen, axis=1)
         self.term_share = np.average(others[0], weights=others[1])
 
     def _centre(self, eigenvalues: Floats) -> None:
@@ -185,7 +186,7 @@ class _Prediction:
         error_df, usual = self.rank - self.df, self.ss / self.rank
         mean_square = self.mean + traces[1] / error_df
         # E X_ij^2 is the product of the i-th and j-th diagonal entries of G^2, over its trace.
-        full = np.maximum(traces2[1] / error_df, UNINFORMATIVE * usual)
+        full = np.maximum(traces2[1] / error_df, NEGLIGIBLE * usual)
         reduced = self.term_share * traces2[0] / self.df + (1 - self.term_share) * full
         v, down, across = mean_square[:, None], reduced[:, None], full[:, None]
         shown, seen = np.zeros(len(G)), self.seen.copy()
@@ -255,7 +256,7 @@ class _Pilots:
         centred = log_spread - log_spread.mean()
         slope = np.clip(centred @ np.log(ratios) / (centred @ centred or 1), -1, 1)
         ratios /= np.exp(slope * log_spread)
-        df = 2 * ratios.mean() ** 2 / max(ratios.var(ddof=1), UNINFORMATIVE)
+        df = 2 * ratios.mean() ** 2 / max(ratios.var(ddof=1), NEGLIGIBLE)
         return cls(slope, ratios.mean(), df, (excess.mean(), excess.std(ddof=1)))
 
 
@@ -286,7 +287,7 @@ class _PartialRotations:
         for frames in self.frames.batches(size):
             noise, in_term = normals.standard_normal((len(frames), 3)), np.zeros(frames.shape[:2])
             if df:
-                in_term = betas.beta(df / 2, max(error_df, UNINFORMATIVE) / 2, frames.shape[:2])
+                in_term = betas.beta(df / 2, max(error_df, NEGLIGIBLE) / 2, frames.shape[:2])
                 in_term *= 1 - np.square(frames).sum(axis=2)
             rotated = _Rotated(frames, np.column_stack([in_term, mean + sd * noise[:, 0]]))
             yield rotated, noise[:, 1:], squares.chisquare(self.chi2_df, len(frames)) / self.chi2_df

@@ -17,6 +17,7 @@ import numpy as np
 from ascakit._groups import combine, first_rows, members_by_size
 from ascakit._linalg import row_squares
 from ascakit._structured import Matrix, Structured, dense, squares_times, structured, thinned
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.memo import once_per_design
 from ascakit.design.space import Space
@@ -24,8 +25,7 @@ from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 
 MOST_PAIRS = 8_000_000
 _MOST_OVERLAPS = 1 << 22
-UNINFORMATIVE = 1e-9
-_ROUNDING, _TOLERANCE, _TOLERABLE = 1e-14, 1e-11, 1e-5
+_STALLED, _TOLERANCE, _TOLERABLE = 1e-14, 1e-11, 1e-5
 _MOST_STEPS = 2000
 
 
@@ -53,7 +53,7 @@ def _contrasts_within(cluster: Ints) -> tuple[Any, Ints]:
 
 def preconditioner(kept_products: Floats, ridge: float) -> Floats:
     """Return the scale of each equation, without which rows that R nearly removes are slow."""
-    return np.asarray(1 / np.sqrt(np.maximum(kept_products, max(ridge, UNINFORMATIVE))))
+    return np.asarray(1 / np.sqrt(np.maximum(kept_products, max(ridge, NEGLIGIBLE))))
 
 
 def conjugate_gradients(
@@ -65,7 +65,7 @@ def conjugate_gradients(
     """
     size, solution = np.abs(target).max() or 1, np.zeros(len(target))
     # The map may be singular. A ridge the size of its rounding keeps it from being indefinite.
-    diagonal = ridge + _ROUNDING * balance * balance
+    diagonal = ridge + _STALLED * balance * balance
     direction = residual = balance * target / size
     error = residual @ residual
     initial, best = error, (error, solution)
@@ -136,20 +136,20 @@ class Rows:
         """
         of_nuisance = self.own_products(self.nuisance)
         fitted = of_nuisance + self.term_blocks
-        if self.largest_eigenvalues(fitted).max() < 1 - UNINFORMATIVE:
+        if self.largest_eigenvalues(fitted).max() < 1 - NEGLIGIBLE:
             return self
         axes, kept = np.empty(len(fitted)), np.empty(len(self.cluster))
         for rows, places in self._by_size:
             shape, identity = (*rows.shape, -1), np.eye(rows.shape[1])
             leverages, vectors = np.linalg.eigh(fitted[places].reshape(shape))
-            exact = (vectors * (leverages >= 1 - UNINFORMATIVE)[:, None]) @ vectors.swapaxes(1, 2)
+            exact = (vectors * (leverages >= 1 - NEGLIGIBLE)[:, None]) @ vectors.swapaxes(1, 2)
             # R's eigenvalues within the exact fits, and 2 for all other contrasts.
             within = exact @ (identity - of_nuisance[places].reshape(shape)) @ exact
             kept[rows], vectors = np.linalg.eigh(within + 2 * (identity - exact))
             axes[places] = vectors.swapaxes(1, 2).reshape(places.shape)
         cluster = np.where(kept > 1.5, self.cluster, self.n_clusters + np.arange(len(kept)))
         order = np.argsort(cluster, kind="stable")
-        order = order[kept[order] > UNINFORMATIVE]
+        order = order[kept[order] > NEGLIGIBLE]
         change = self.block_matrix(axes)[order]
         return replace(
             self,
@@ -311,7 +311,7 @@ class Rows:
         first, second, _ = self.pairs
         # A row that R removes wholly holds only rounding, which no solution could match.
         kept = self.kept
-        kept = np.where(kept > UNINFORMATIVE, kept, np.inf)
+        kept = np.where(kept > NEGLIGIBLE, kept, np.inf)
         return conjugate_gradients(
             self.reach, blocks, free * preconditioner(kept[first] * kept[second], ridge), ridge
         )
@@ -381,7 +381,7 @@ class UnitRows(Rows):
         space, self.hypothesis = hypothesis.space, hypothesis
         self.nuisance_coordinates = hypothesis.nuisance()
         kept = 1 - row_squares(space.basis @ self.nuisance_coordinates)
-        informative = kept > UNINFORMATIVE
+        informative = kept > NEGLIGIBLE
         self.cells = slice(None) if informative.all() else np.flatnonzero(informative)
         self.cell_kept, self.counts = kept[self.cells], space.counts[self.cells]
         order, self.edges = _in_order_of_cells(space)
@@ -500,7 +500,7 @@ class UnitRows(Rows):
 
         levels = conjugate_gradients(reach, roots * means, free * scale, ridge) / roots
         # Two rows with a mean of their own have equal residuals, so their noise is taken as equal.
-        slopes = free / np.where(direct > UNINFORMATIVE, direct + ridge / scale**2, np.inf)
+        slopes = free / np.where(direct > NEGLIGIBLE, direct + ridge / scale**2, np.inf)
         entries = blocks - self.by_row(means)
         entries *= self.by_row(slopes)
         entries += self.by_row(levels)

@@ -15,6 +15,7 @@ import numpy as np
 
 from ascakit._linalg import row_squares
 from ascakit._structured import Matrix
+from ascakit._tolerances import CANCELLATION, NEGLIGIBLE
 from ascakit._types import Floats
 from ascakit.inference.resampling.draws import RARE
 from ascakit.inference.resampling.engine import Trial
@@ -23,7 +24,7 @@ from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.cell_sums import cell_flips
 from ascakit.inference.resampling.robust.column_sums import LocalBases, column_flips
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.rows import UNINFORMATIVE, Rows, UnitRows
+from ascakit.inference.resampling.robust.rows import Rows, UnitRows
 from ascakit.inference.resampling.robust.tiles import tile_flips
 from ascakit.inference.resampling.shuffling import Shared
 from ascakit.inference.resampling.unit_data import UnitData
@@ -35,7 +36,6 @@ _LEAST_UNITS_PER_EFFECT = 8
 _MOST_SHORTFALL = 0.1
 _ALWAYS_TILED_ROWS = 300
 _ROWS_PER_CELL_FOR_SUMS = 8
-_ROUNDING = 1e-13
 
 
 def variance_shortfall(form: ZeroDiagonalForm) -> float:
@@ -61,7 +61,7 @@ def flips_suffice(form: ZeroDiagonalForm) -> bool:
     return bool(
         2.0 ** (1 - form.rows.n_clusters) < RARE
         and not form.unreplicated.any()
-        and _units_per_effect(form) > _LEAST_UNITS_PER_EFFECT - UNINFORMATIVE
+        and _units_per_effect(form) > _LEAST_UNITS_PER_EFFECT - NEGLIGIBLE
         and variance_shortfall(form) <= _MOST_SHORTFALL
     )
 
@@ -81,7 +81,7 @@ def _plausible_share(problem: TermProblem, form: ZeroDiagonalForm, error: float)
     # The heteroscedasticity-consistent (HC2) expectation of the sum of squares.
     space = problem.hypothesis.space
     in_term = row_squares(space.basis @ problem.hypothesis.basis)
-    weights = (in_term / np.maximum(1 - space.leverages, UNINFORMATIVE))[space.cell]
+    weights = (in_term / np.maximum(1 - space.leverages, NEGLIGIBLE))[space.cell]
     expected = max(float(weights @ problem.units.residual_squares()), expected)
     largest_f = stdtrit(max(_units_per_effect(form) - 1, 1), RARE / 2) ** 2
     return float(min(largest_f * expected / ss, 1))
@@ -127,7 +127,7 @@ def sign_flip_trial(
 ) -> Trial:
     """Set up the test. Its statistic is ``T / (df * error mean square)``, which is about F - 1."""
     hypothesis, units, rows, ss = problem.hypothesis, problem.units, form.rows, problem.ss
-    rounding = _ROUNDING * abs(ss + units.residual_ss)
+    rounding = CANCELLATION * abs(ss + units.residual_ss)
     error = max(units.data.residual_ss, rounding) / hypothesis.space.residual_df
     share = _plausible_share(problem, form, error)
     own, step, finish, room = _kernel(problem, form, np.sqrt(share), shared)

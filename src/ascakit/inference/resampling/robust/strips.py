@@ -17,14 +17,11 @@ from ascakit._structured import (
     thinned,
     tile_of,
 )
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.rows import (
-    UNINFORMATIVE,
-    conjugate_gradients,
-    preconditioner,
-)
+from ascakit.inference.resampling.robust.rows import conjugate_gradients, preconditioner
 from ascakit.inference.resampling.robust.studentised import Clusters, PairWeights, squared_root
 
 _STRIP_ENTRIES, _KEPT_ENTRIES, _MOST_ENTRIES = 1 << 18, 1 << 22, 1 << 25
@@ -116,7 +113,7 @@ class StripStatistic:
         """Return the ``R V M`` that has these diagonal blocks, and v."""
         rows, (first, second, _) = self.rows, self.rows.pairs
         shares = rows.kept[first] * rows.residual_share[second]
-        balance = preconditioner(np.where(shares > UNINFORMATIVE, shares, np.inf), 0)
+        balance = preconditioner(np.where(shares > NEGLIGIBLE, shares, np.inf), 0)
         entries = conjugate_gradients(self._reach, blocks, balance, 0)
         return self.R @ self._blocks(entries) @ self.M, rows.cluster_means(entries[first == second])
 

@@ -20,18 +20,15 @@ import numpy as np
 from ascakit._groups import combine, indicator
 from ascakit._linalg import orthonormal_frames, without
 from ascakit._structured import dense
+from ascakit._tolerances import CANCELLATION, GRAM_RESOLUTION, NEGLIGIBLE
 from ascakit._types import Bools, Floats, Ints
 from ascakit.inference.resampling.draws import Signs
 from ascakit.inference.resampling.engine import Trial
 from ascakit.inference.resampling.passes import PassTrial
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.rows import UNINFORMATIVE
 from ascakit.inference.resampling.rotation import Frames
 
-# Beside inner products that were divided by their trace, anything smaller is rounding.
-_ROUNDING = 1e-13
-_ZERO_EIGENVALUE = 1e-10
 _CACHED_ENTRIES = 1 << 14
 
 
@@ -103,13 +100,15 @@ class Clusters:
         within = np.square(v - means[..., group]).sum(-1, keepdims=True) / (len(group) - len(sizes))
         between = np.mean(np.square(means - overall) - within / sizes, axis=-1, keepdims=True)
         between = np.maximum(between, 0)
-        trust = between / np.maximum(between + within / sizes, _ROUNDING**2)
+        trust = between / np.maximum(between + within / sizes, CANCELLATION**2)
         shrunk = overall + trust * (means - overall)
         top, level = shrunk.argmax(axis=-1)[..., None], shrunk.max(axis=-1)
         of_level = np.take_along_axis(trust / sizes + (1 - trust) / len(group), top, -1)[..., 0]
         weights = self.own_weight @ self.own_weight + self.own_weight.sum() ** 2 * of_level
         # A noisier group's squares vary more in proportion.
-        growth = np.square(level) / np.maximum(np.square(shrunk) @ sizes / len(group), _ROUNDING**2)
+        growth = np.square(level) / np.maximum(
+            np.square(shrunk) @ sizes / len(group), CANCELLATION**2
+        )
         return level, weights * growth * within[..., 0] / 2
 
 
@@ -163,15 +162,15 @@ def squared_root(sums: Floats) -> Floats:
     If no product is seen, c takes its upper bound of 1, which holds for a single variable.
     """
     shown, whole, seen = sums
-    visible = seen > _ROUNDING * whole
+    visible = seen > CANCELLATION * whole
     return np.asarray(np.where(visible, shown * whole / np.where(visible, seen, 1), whole))
 
 
 def studentised(numerator: Floats, square: Floats) -> Floats:
     """Divide T by its root. Where both are rounding the data hold no evidence, and Z is -inf."""
-    root = np.sqrt(np.maximum(square, _ROUNDING**2))
-    without_effect = np.where(root > _ROUNDING, 0, -np.inf)
-    return np.asarray(np.where(np.abs(numerator) > _ROUNDING, numerator / root, without_effect))
+    root = np.sqrt(np.maximum(square, CANCELLATION**2))
+    without_effect = np.where(root > CANCELLATION, 0, -np.inf)
+    return np.asarray(np.where(np.abs(numerator) > CANCELLATION, numerator / root, without_effect))
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +207,7 @@ class Statistic:
         return (
             first,
             second,
-            np.asarray(np.linalg.pinv(system, UNINFORMATIVE, hermitian=True)),
+            np.asarray(np.linalg.pinv(system, NEGLIGIBLE, hermitian=True)),
             means,
         )
 
@@ -242,7 +241,7 @@ class Statistic:
 def nonzero(eigenvalues: Floats, rank: int) -> Floats:
     """Sort eigenvalues by falling size, and drop those that are rounding."""
     ordered = eigenvalues[np.argsort(-np.abs(eigenvalues), kind="stable")][:rank]
-    return np.asarray(ordered[np.abs(ordered) > _ZERO_EIGENVALUE * np.abs(ordered[0])])
+    return np.asarray(ordered[np.abs(ordered) > GRAM_RESOLUTION * np.abs(ordered[0])])
 
 
 def observed_z(

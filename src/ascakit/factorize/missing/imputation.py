@@ -8,9 +8,9 @@ from ascakit._structured import Matrix
 from ascakit._types import Bools, Floats
 from ascakit.design.space import Space
 from ascakit.design.stored import MOST_BLOCK_ROWS
-from ascakit.factorize.missing.inverses import pseudo_inverse
-from ascakit.factorize.missing.patches import Patch, Patches
+from ascakit.factorize.missing.downdates import Patch, Patches
 from ascakit.factorize.missing.submodel import Submodel
+from ascakit.factorize.weighted_least_squares import pseudo_inverse
 
 
 def _layers(space: Space) -> list[Matrix]:

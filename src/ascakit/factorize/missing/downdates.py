@@ -17,8 +17,8 @@ import numpy as np
 from ascakit._groups import spans
 from ascakit._structured import Matrix, Structured, dense, structured
 from ascakit._types import Bools, Floats, Ints
-from ascakit.factorize.missing.inverses import invert
 from ascakit.factorize.missing.submodel import Submodel
+from ascakit.factorize.weighted_least_squares import invert
 
 _BATCH_ENTRIES, _LEAST_BATCHES = 1 << 17, 64
 _KEPT_ENTRIES, _KEPT_SHARE = 1 << 19, 0.3

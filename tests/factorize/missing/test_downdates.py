@@ -6,7 +6,7 @@ import pytest
 
 import ascakit as ak
 from ascakit._structured import dense
-from ascakit.factorize.missing.patches import Patches
+from ascakit.factorize.missing.downdates import Patches
 from ascakit.factorize.missing.submodel import Submodel
 
 

@@ -1,0 +1,105 @@
+"""Weighted least squares for many variables at once, each with weights of its own.
+
+A missing value is a weight of zero. For an orthonormal basis B and a variable's weights W, the
+coordinates solve the normal equations ``B'WB z = B'W y``. Their null space is what the observed
+rows cannot estimate. `missing/downdates.py` solves the same equations from the complete fit.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from ascakit._tolerances import NEGLIGIBLE
+from ascakit._types import Bools, Floats
+
+# The nudge keeps a singular matrix from stopping the batch; its inverse is then huge.
+_NUDGE = 1e-13
+_SURELY_REGULAR = 1e4
+# LAPACK takes one matrix at a time, which is slow for many small ones.
+_MOST_SWEPT, _SWEPT_PER_ROW = 12, 8
+
+
+def pseudo_inverse(matrices: Floats) -> tuple[Floats, Floats]:
+    """Invert symmetric matrices with eigenvalues in [0, 1]; also give their null vectors.
+
+    Each matrix gets as many null vectors as any has, some of which are then zero.
+    """
+    values, vectors = np.linalg.eigh(matrices)
+    null = values < NEGLIGIBLE
+    inverse = (vectors / np.where(null, np.inf, values)[:, None]) @ vectors.swapaxes(1, 2)
+    return inverse, (vectors * null[:, None])[..., : null.sum(axis=1).max(initial=0)]
+
+
+def _swept(matrices: Floats) -> Floats:
+    """Invert positive definite matrices by Gauss-Jordan steps on all of them at once."""
+    work = np.moveaxis(matrices, 0, -1).copy()
+    for i in range(len(work)):
+        pivot = np.maximum(work[i, i], NEGLIGIBLE)
+        row = work[i] / pivot
+        work -= work[i, :, None] * row
+        work[i] = work[:, i] = row
+        work[i, i] = -1 / pivot
+    return np.negative(np.moveaxis(work, -1, 0), order="C")
+
+
+def invert(matrices: Floats) -> tuple[Floats, Floats]:
+    """Do as `pseudo_inverse` does, but spare regular matrices the eigenvectors."""
+    count, size, _ = matrices.shape
+    if size <= _MOST_SWEPT and count >= _SWEPT_PER_ROW * size:
+        inverse = _swept(matrices)
+    else:
+        inverse = np.asarray(np.linalg.inv(matrices + _NUDGE * np.eye(size)))
+        inverse += _NUDGE * inverse @ inverse  # undoes the nudge, to first order
+    doubtful = np.abs(np.einsum("ijj->i", inverse)) > _SURELY_REGULAR
+    if not doubtful.any():
+        return inverse, np.empty((count, size, 0))
+    inverse[doubtful], found = pseudo_inverse(matrices[doubtful])
+    null = np.zeros((count, *found.shape[1:]))
+    null[doubtful] = found
+    return inverse, null
+
+
+class WeightedLeastSquares:
+    """The normal equations of some variables.
+
+    Parameters
+    ----------
+    basis : ndarray
+        Samples x k: orthonormal columns, or some of their rows.
+    weights : ndarray
+        Variables x samples, from 0 to 1. A single row serves all variables.
+    """
+
+    def __init__(self, basis: Floats, weights: Floats) -> None:
+        self.basis, self.weights = basis, weights
+        self._gram = (basis.T * weights[:, None, :]) @ basis
+
+    @cached_property
+    def _solution(self) -> tuple[Floats, Floats]:
+        return invert(self._gram)
+
+    @property
+    def inverse(self) -> Floats:
+        """Each variable's pseudo-inverse of ``B'WB``."""
+        return self._solution[0]
+
+    @property
+    def full_rank(self) -> Bools:
+        """Marks the variables whose weights leave no null space."""
+        return np.asarray(~self._solution[1].any(axis=(1, 2)))
+
+    @cached_property
+    def root(self) -> tuple[Floats, Floats]:
+        """The eigenvectors of ``B'WB``, as rows, and a column of the roots of their eigenvalues."""
+        squares, axes = np.linalg.eigh(self._gram)
+        return axes.swapaxes(1, 2), np.sqrt(np.where(squares < NEGLIGIBLE, 0, squares))[..., None]
+
+    def regress(self, values: Floats) -> tuple[Floats, Floats]:
+        """Fit variables x vectors x samples. Return the coordinates, and the weighted residuals.
+
+        The residuals are multiplied by the roots of the weights, so their squares add up to the
+        residual sum of squares.
+        """
+        weights = self.weights[:, None, :]
+        coordinates = (values * weights) @ self.basis @ self.inverse
+        return coordinates, (values - coordinates @ self.basis.T) * np.sqrt(weights)
