@@ -112,12 +112,12 @@ SWITCHES = {
         _study(_DROPOUT, "random walk", drifting(normal(300))),
     ),
     "Dropout: standard error": Switch(
-        "corrections.dropout.shared_noise_spread",
+        "corrections.dropout.dropout_se_factor",
         lambda *_: 1.0,
         _study(subjects(8, 12, 6, "A", 5), "random walk", drifting(normal(30))),
     ),
     "Imputation: bias": Switch(
-        "corrections.imputation_bias.ImputationBias.with_unequal_noise",
+        "corrections.imputation_bias.ImputationBias.heteroscedastic",
         lambda _, rows, gram: 0 * gram,
         _study(
             crossed(2, 3, 4),

@@ -123,12 +123,12 @@ def drifting(draw: Draw) -> Draw:
 def missing(draw: Draw) -> Draw:
     """Lose 30% of the first level's values and 10% of the others, but no whole variable."""
 
-    def with_gaps(table: pd.DataFrame, rng: np.random.Generator) -> Floats:
+    def with_missing(table: pd.DataFrame, rng: np.random.Generator) -> Floats:
         values = draw(table, rng)
         lost = rng.random(values.shape) < np.where(_first(table, "A"), 0.3, 0.1)
         return np.where(lost & ~lost.all(axis=0), np.nan, values)
 
-    return with_gaps
+    return with_missing
 
 
 IMPUTED, SCALED = {"missing": "impute"}, {"scale": "auto"}

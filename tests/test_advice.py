@@ -38,7 +38,7 @@ manova = partial(ak.manova, n_permutations=99, rng=0)
 vasca = partial(ak.vasca, n_permutations=99, rng=0)
 permanova = partial(ak.permanova, Y.abs(), "A", TABLE, "braycurtis", n_permutations=9)
 power = partial(ak.power_curve, replicates=[2], n_repetitions=2, n_permutations=19, rng=0)
-gappy = partial(fit, y=GAPPY, missing="impute")
+incomplete = partial(fit, y=GAPPY, missing="impute")
 centred = partial(fit, preprocess=WithinLevels("A"))
 quasi = partial(fit, CROSSED, random=["B", "S"])
 lsd = partial(pairwise, method="lsd")
@@ -83,9 +83,9 @@ CASES = {
         lambda: lsd(fit(), "A", variable=0, adjust="fdr_bh"),
     ),
     "distort a test on a component. Use variable=": (
-        lambda: lsd(gappy(), "A", component=1),
-        lambda: lsd(gappy(), "A", variable=0),
-        lambda: pairwise(gappy(), "A"),
+        lambda: lsd(incomplete(), "A", component=1),
+        lambda: lsd(incomplete(), "A", variable=0),
+        lambda: pairwise(incomplete(), "A"),
     ),
     "standard deviation. Use variable=": (
         lambda: lsd(fit(scale="range"), "A", component=1),
@@ -137,9 +137,9 @@ CASES = {
     ),
     "variable=0": (lambda: ak.anova(fit()).table(), lambda: ak.anova(fit()).table(variable=0)),
     "Fit the complete variables alone, or use anova": (
-        lambda: vasca(gappy(), "A"),
-        lambda: vasca(gappy(y=GAPPY.dropna(axis=1)), "A"),
-        lambda: ak.anova(gappy()),
+        lambda: vasca(incomplete(), "A"),
+        lambda: vasca(incomplete(y=GAPPY.dropna(axis=1)), "A"),
+        lambda: ak.anova(incomplete()),
     ),
     "exchangeable units. Use anova": (
         lambda: vasca(quasi(), "A"),
@@ -161,9 +161,9 @@ CASES = {
         lambda: permutation_test(fit("A", CELL_MEANS)),
     ),
     "drop them, or use permutation_test": (
-        lambda: manova(gappy()),
-        lambda: manova(gappy(rows=TABLE.index[1:])),
-        lambda: permutation_test(gappy()),
+        lambda: manova(incomplete()),
+        lambda: manova(incomplete(rows=TABLE.index[1:])),
+        lambda: permutation_test(incomplete()),
     ),
     "Use method='auto'": (
         lambda: manova(fit(), 0.5, method="f"),
@@ -199,9 +199,9 @@ CASES = {
         lambda: multilevel(rows=HOLE).means(["A", "B"]),
     ),
     "Fit its complete variables or samples": (
-        lambda: power(gappy()),
-        lambda: power(gappy(y=GAPPY.dropna(axis=1))),
-        lambda: power(gappy(rows=TABLE.index[1:])),
+        lambda: power(incomplete()),
+        lambda: power(incomplete(y=GAPPY.dropna(axis=1))),
+        lambda: power(incomplete(rows=TABLE.index[1:])),
         lambda: power("A * B", TABLE, effects={"A": 0.3}),
     ),
     "as in effects=": (

@@ -25,7 +25,7 @@ def wide():
     return ak.asca(responses, "A", factorial(28, A=3), scale="auto")
 
 
-def with_gaps():
+def with_missing():
     responses, table, _ = unbalanced_fit()
     responses = np.array(responses)
     responses[[1, 9, 20], [0, 2, 3]] = np.nan
@@ -48,7 +48,7 @@ CALLS = {
     "power of a pilot": lambda: partial(ak.power_curve, scaled(), **_STUDY),
     "scores": lambda: partial(ak.cross_validated_scores, scaled(), "A", folds="loo"),
     "wide PLS": lambda: partial(ak.cross_validate, ak.anova_pls(wide(), "A", 2)),
-    "PLS with gaps": lambda: partial(ak.cross_validate, ak.anova_pls(with_gaps(), "A", 2), 6),
+    "PLS with gaps": lambda: partial(ak.cross_validate, ak.anova_pls(with_missing(), "A", 2), 6),
     "jackknife": lambda: partial(ak.jackknife, subjects(ak.rm_asca), "T", folds=2),
     "GLLR": lambda: partial(ak.gllr_test, subjects(ak.limm_pca), **_DRAWS),
 }

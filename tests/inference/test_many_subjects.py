@@ -8,7 +8,7 @@ import ascakit as ak
 from ascakit import _structured
 
 
-def fit(gaps=False):
+def fit(missing_mask=False):
     rng = np.random.default_rng(0)
     subject, visit = np.divmod(np.arange(160 * 6), 6)
     table = pd.DataFrame({"S": subject, "A": subject % 2, "B": visit // 2, "name": subject})
@@ -16,7 +16,7 @@ def fit(gaps=False):
     values = rng.normal(size=(len(table), 4)) + rng.normal(size=(160, 4))[subject]
     values += 0.3 * np.outer(visit // 2, [1, 0, -1, 0]) + 0.5 * (subject % 2)[:, None]
     values[3] += 12
-    if gaps:
+    if missing_mask:
         values[rng.random(values.shape) < 0.05] = np.nan
     kept = visit < rng.choice([2, 4, 6, 6], 160)[subject]
     return ak.asca(values[kept], "A * B + (1|S)", table[kept], missing="impute")
@@ -28,8 +28,8 @@ def numbers(table):
 
 CALLS = {
     "anova": lambda: ak.anova(fit()).p_value,
-    "anova with gaps": lambda: ak.anova(fit(gaps=True)).p_value,
-    "means with gaps": lambda: ak.mean_intervals(fit(gaps=True), "A:B", 0),
+    "anova with gaps": lambda: ak.anova(fit(missing_mask=True)).p_value,
+    "means with gaps": lambda: ak.mean_intervals(fit(missing_mask=True), "A:B", 0),
     "pairs": lambda: numbers(ak.pairwise(fit(), "B", "A", n_permutations=99, rng=0).table),
     "component": lambda: numbers(
         ak.pairwise(fit(), "B", method="lsd", component=2, n_permutations=99, rng=0).table

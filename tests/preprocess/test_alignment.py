@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ascakit.preprocess.intake import take_in
+from ascakit.preprocess.intake import read_tables
 from design_cases import crossed, noise
 
 IDS = [f"s {i}" for i in range(12)]
@@ -12,7 +12,7 @@ SHUFFLED = DESIGN.sample(frac=1, random_state=0)
 
 
 def labels(responses, design):
-    return take_in(responses, "A", design)[1].labels()["A"].tolist()
+    return read_tables(responses, "A", design)[1].labels()["A"].tolist()
 
 
 @pytest.mark.parametrize(

@@ -16,13 +16,13 @@ def test_centring_is_exact_for_constants_and_accurate_under_an_offset(order, mis
     noise = rng.normal(size=(49, 2 + n_plain))
     noise[:, :2] += [1e8, -1e13]
     values = np.array(np.hstack([constants, noise]), order=order)
-    gaps = rng.random(values.shape) < missing
-    values[gaps] = np.nan
-    centred = centre(values, gaps if missing else None)[0]
+    missing_mask = rng.random(values.shape) < missing
+    values[missing_mask] = np.nan
+    centred = centre(values, missing_mask if missing else None)[0]
     assert not centred[:, :4].any()
-    assert not centred[gaps].any()
+    assert not centred[missing_mask].any()
     for column in range(4, min(8, values.shape[1])):
-        seen = ~gaps[:, column]
+        seen = ~missing_mask[:, column]
         exact = np.array([Fraction(value) for value in values[seen, column]])
         expected = (exact - exact.mean()).astype(float)
         np.testing.assert_allclose(centred[seen, column], expected, rtol=0, atol=1e-12)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ascakit.preprocess.intake import take_in
+from ascakit.preprocess.intake import read_tables
 from design_cases import crossed
 
 DESIGN = crossed(A=2)
@@ -10,7 +10,7 @@ Y = pd.DataFrame({"x": [1.0, 2, 3, 100], "y": [4.0, 0, 7, 9]})
 
 
 def taken(responses):
-    return take_in(responses, "A", DESIGN)[0]
+    return read_tables(responses, "A", DESIGN)[0]
 
 
 @pytest.mark.parametrize("dtype", [object, str, "float32", "int8", "Int64", "Float64"])
@@ -32,7 +32,7 @@ def test_numbers_of_any_type_become_doubles(dtype):
 )
 def test_gaps_of_any_kind_are_found(responses):
     with pytest.raises(ValueError, match=r"1 missing value of 8.*1 sample \(2\)"):
-        taken(responses).refuse_gaps("")
+        taken(responses).refuse_missing("")
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from ascakit.preprocess import Pipeline
-from ascakit.preprocess.intake import take_in
+from ascakit.preprocess.intake import read_tables
 from design_cases import crossed, noise
 
 SCALES = [(None, 0), ("pareto", 0.5), ("auto", 1)]
 
 
 def fit(values, scale):
-    responses, design = take_in(values, "A", crossed(5, A=2))
+    responses, design = read_tables(values, "A", crossed(5, A=2))
     return responses, *Pipeline(scale=scale).fit(responses, design)
 
 

@@ -12,10 +12,12 @@ def intervals(mouse_model):
 
 
 def test_ellipses_and_the_p_value_are_those_of_the_results(mouse_model, ax):
-    honest = ak.cross_validated_scores(mouse_model, "diet")
+    validated = ak.cross_validated_scores(mouse_model, "diet")
     test = ak.permutation_test(mouse_model, terms="diet", n_permutations=99, rng=0)
-    ax = ak.viz.scores(honest, components=(2, 1), ellipses="data", confidence=0.9, test=test, ax=ax)
-    for patch, region in zip(ax.patches, honest.ellipses("data", 0.9).values(), strict=True):
+    ax = ak.viz.scores(
+        validated, components=(2, 1), ellipses="data", confidence=0.9, test=test, ax=ax
+    )
+    for patch, region in zip(ax.patches, validated.ellipses("data", 0.9).values(), strict=True):
         offsets = patch.get_xy()[:, ::-1] - region.center
         np.testing.assert_allclose((offsets @ np.linalg.inv(region.shape) * offsets).sum(axis=1), 1)
     assert ax.get_title().endswith(f"p = {test.p_values['diet']:g}")
@@ -24,9 +26,9 @@ def test_ellipses_and_the_p_value_are_those_of_the_results(mouse_model, ax):
 
 
 def test_one_component_gets_bands(mouse_model):
-    honest = ak.cross_validated_scores(mouse_model, "genotype")
-    ax = ak.viz.scores(honest, ellipses="confidence")
-    widths = [2 * np.sqrt(region.shape[0, 0]) for region in honest.ellipses().values()]
+    validated = ak.cross_validated_scores(mouse_model, "genotype")
+    ax = ak.viz.scores(validated, ellipses="confidence")
+    widths = [2 * np.sqrt(region.shape[0, 0]) for region in validated.ellipses().values()]
     assert [np.ptp(patch.get_xy()[:, 0]) for patch in ax.patches] == pytest.approx(widths)
 
 

@@ -25,12 +25,13 @@ def natural_key(label: Any) -> list[Any]:
     return [float(part) if i % 2 else part.casefold() for i, part in enumerate(parts)]
 
 
-def refuse_gaps(name: str, gaps: Bools, samples: pd.Index) -> None:
+def refuse_missing(name: str, missing_mask: Bools, samples: pd.Index) -> None:
     """Refuse a design column that has missing or infinite values."""
-    if gaps.any():
+    if missing_mask.any():
         raise ValueError(
             f"The design column {name!r} is missing or infinite for "
-            f"{counted(int(gaps.sum()), 'sample')}: {listing(samples[gaps])}. Fill it in, or "
+            f"{counted(int(missing_mask.sum()), 'sample')}: {listing(samples[missing_mask])}. "
+            "Fill it in, or "
             "remove these samples from both tables. If 'None' or 'NA' is a real level, read the "
             "file with keep_default_na=False."
         )
@@ -115,7 +116,7 @@ def read_levels(name: str, column: pd.Series) -> tuple[Ints, tuple[Any, ...]]:
     textual = column.dtype.kind in "OSU" and not confirmed
     if column.dtype.kind == "f":
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
-        refuse_gaps(name, ~np.isfinite(numbers), column.index)
+        refuse_missing(name, ~np.isfinite(numbers), column.index)
         codes, distinct = distinct_numbers(numbers)
         found = list(distinct.astype(column.to_numpy().dtype))
     else:
@@ -126,7 +127,7 @@ def read_levels(name: str, column: pd.Series) -> tuple[Ints, tuple[Any, ...]]:
             codes, found = np.r_[order, -1][codes], [found[i] for i in np.argsort(order)]
     labels = [_tidy(label) for label in found]
     blank = np.array([_is_gap(label, confirmed=confirmed) for label in labels] + [True])
-    refuse_gaps(name, blank[codes], column.index)
+    refuse_missing(name, blank[codes], column.index)
 
     if textual and len({type(label) for label in labels}) > 1:
         labels = [str(label) for label in labels]

@@ -12,24 +12,24 @@ from ascakit.design.formula import Codes, RandomPart, parse, requoted, respelled
 from ascakit.design.variables import Variable, read_slope
 
 
-class Correlated(NamedTuple):
+class _Correlated(NamedTuple):
     """Effects of a random term's levels that may be correlated with each other, and no others."""
 
     intercept: bool
     slopes: Codes
 
 
-_INTERCEPT = Correlated(True, ())
-Effects = Mapping[frozenset[str], list[Correlated]]
+_INTERCEPT = _Correlated(True, ())
+Effects = Mapping[frozenset[str], list[_Correlated]]
 
 
-def _correlated_sets(part: RandomPart) -> list[Correlated]:
+def _correlated_sets(part: RandomPart) -> list[_Correlated]:
     if part.correlated:
-        return [Correlated(part.intercept, part.slopes)]
-    return [_INTERCEPT] * part.intercept + [Correlated(False, (code,)) for code in part.slopes]
+        return [_Correlated(part.intercept, part.slopes)]
+    return [_INTERCEPT] * part.intercept + [_Correlated(False, (code,)) for code in part.slopes]
 
 
-def _merged(unit: frozenset[str], written: list[Correlated]) -> list[Correlated]:
+def _merged(unit: frozenset[str], written: list[_Correlated]) -> list[_Correlated]:
     """Put the intercept first. ``(1|unit)`` adds nothing to ``(x|unit)``."""
     sets = sorted(dict.fromkeys(written), key=lambda own: not own.intercept)
     if any(own.intercept and own.slopes for own in sets):
@@ -54,7 +54,7 @@ def split_slopes(formula: str) -> tuple[str, Effects]:
         return f"(1|{part.right})"
 
     plain = respelled(formula, intercept_only)
-    sloped = {unit: list[Correlated]() for part in parts if part.slopes for unit in part.units}
+    sloped = {unit: list[_Correlated]() for part in parts if part.slopes for unit in part.units}
     if not sloped:
         return formula, {}
     for part in parts:
@@ -101,7 +101,7 @@ def _slope(code: str, variable: Variable, group: int, *, has_constant: bool) -> 
 
 
 def read_slopes(
-    unit: frozenset[str], sets: list[Correlated], table: pd.DataFrame, covariates: Codes
+    unit: frozenset[str], sets: list[_Correlated], table: pd.DataFrame, covariates: Codes
 ) -> tuple[Slope, ...]:
     """Read the slopes of one random term."""
     slopes, has_constant = [], sets[0].intercept

@@ -26,7 +26,7 @@ from ascakit.design.levels import (
     count_numbers,
     distinct_numbers,
     read_levels,
-    refuse_gaps,
+    refuse_missing,
 )
 from ascakit.design.limits import MOST_COLUMNS, id_question, oversized_model
 from ascakit.design.numeric_text import (
@@ -140,7 +140,7 @@ def ambiguity(variable: str, why: str) -> ValueError:
 
 def _looks_like_factor(name: str, column: pd.Series) -> bool:
     numbers = column.to_numpy(dtype=float, na_value=np.nan)
-    refuse_gaps(name, ~np.isfinite(numbers), column.index)
+    refuse_missing(name, ~np.isfinite(numbers), column.index)
     distinct, counts = count_numbers(numbers)
     repeated = bool(counts.min() > 1)
     whole = bool(np.allclose(distinct, np.round(distinct), rtol=1e-12, atol=0))
@@ -198,7 +198,7 @@ def _covariate(
     if frame.dtypes.iloc[0].kind in "OSU":
         frame = frame.apply(lambda texts: as_numbers(name, texts))
     numbers = frame.to_numpy(dtype=float, na_value=np.nan, copy=True)
-    refuse_gaps(name, ~np.isfinite(numbers).all(axis=1), samples)
+    refuse_missing(name, ~np.isfinite(numbers).all(axis=1), samples)
     if numbers.shape[1] > 1:
         numbers = _independent_columns(numbers)
     return Variable(name, column, reason, _value_codes(numbers), values=numbers)
@@ -218,7 +218,7 @@ class _Reader:
     def _operand(self, name: str) -> pd.Series:
         """Return a column for an expression, which would take text and gaps without a word."""
         column = read_column(self.table, self.labels[name])
-        refuse_gaps(name, column.isna().to_numpy(), column.index)
+        refuse_missing(name, column.isna().to_numpy(), column.index)
         if column.dtype.kind in "OSU" and self.roles.get(name) == "covariates":
             return as_numbers(name, column)
         if is_text(column) and name not in self.roles:

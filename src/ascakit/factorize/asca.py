@@ -12,7 +12,7 @@ from ascakit.design.expressions import factor_argument
 from ascakit.design.formula import parse, quoted, spelling
 from ascakit.design.stored import MOST_COPIED_ENTRIES, StoredTable, check_loadable, stored
 from ascakit.factorize.model import ASCAModel
-from ascakit.preprocess.intake import Responses, take_in, take_in_stored
+from ascakit.preprocess.intake import Responses, read_stored_tables, read_tables
 from ascakit.preprocess.pipeline import Pipeline
 
 
@@ -38,7 +38,9 @@ def _table_to_stream(responses: Any, pipeline: Pipeline, missing: str) -> Stored
 
 def _refuse_unobserved_cells(responses: Responses, design: Design) -> None:
     """Refuse samples with no value at all, if nothing else shows their level or cell."""
-    if (gaps := responses.gaps) is None or not (blank := gaps.all(axis=1)).any():
+    if (missing_mask := responses.missing_mask) is None or not (
+        blank := missing_mask.all(axis=1)
+    ).any():
         return
     for term in design.terms.values():
         level = design.levels(term.factors)
@@ -133,7 +135,7 @@ def asca(
         formula = " + ".join([*map(quoted, added), formula.strip().removeprefix("~").strip()])
         fixed = [*as_names(fixed), *(name for name in added if name not in as_names(random))]
     table = _table_to_stream(responses, pipeline, missing)
-    taken, read = (take_in if table is None else take_in_stored)(
+    taken, read = (read_tables if table is None else read_stored_tables)(
         responses if table is None else table,
         formula,
         design,
@@ -146,7 +148,7 @@ def asca(
     )
     taken.refuse_empty_variables()
     if missing == "raise":
-        taken.refuse_gaps(
+        taken.refuse_missing(
             'Pass missing="impute" to fit each variable to its observed samples, or drop those '
             "samples or variables."
         )

@@ -24,7 +24,7 @@ from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.space import Space
 from ascakit.design.stored import MOST_BLOCK_ROWS, Task
-from ascakit.factorize.missing.imputation import fill
+from ascakit.factorize.missing.imputation import impute
 from ascakit.factorize.partition import GramPartition, Partition
 from ascakit.preprocess.distances import Distances
 from ascakit.preprocess.intake import Responses
@@ -179,16 +179,16 @@ class Decomposition(Partition):
     @property
     def notes(self) -> list[str]:
         """Sentences that say what was filled, if anything was."""
-        if self.gaps is None or self.observed_df is None:
+        if self.missing_mask is None or self.observed_df is None:
             return []
         notes = [
-            f"Filled {counted(int(self.gaps.sum()), 'missing value')} "
-            f"({100 * self.gaps.mean():.3g}%) by least squares. The table counts observed values "
-            "only; its df are means over the variables."
+            f"Filled {counted(int(self.missing_mask.sum()), 'missing value')} "
+            f"({100 * self.missing_mask.mean():.3g}%) by least squares. The table counts "
+            "observed values only; its df are means over the variables."
         ]
-        if empty := int(self.gaps.all(axis=1).sum()):
+        if empty := int(self.missing_mask.all(axis=1).sum()):
             notes.append(f"Nothing was observed in {counted(empty, 'sample')}.")
-        ranks = (~self.gaps).sum(axis=0) - self.observed_df
+        ranks = (~self.missing_mask).sum(axis=0) - self.observed_df
         if unknown := int((ranks < self.space.rank).sum()):
             notes.append(
                 f"For {counted(unknown, 'variable')}, a cell or subject has too few values for an "
@@ -233,7 +233,7 @@ class Decomposition(Partition):
 
     def within(self, space: Space) -> "InMemory":
         """Split the same data by another model."""
-        return InMemory.of(self.values(), space, self.gaps)
+        return InMemory.of(self.values(), space, self.missing_mask)
 
     @cached_property
     def _rounding(self) -> Floats:
@@ -247,15 +247,21 @@ class Decomposition(Partition):
         values -= origin
         # Rounding differs between cells, and would be an effect.
         values[np.abs(values) <= self._rounding] = 0
-        gaps = self.gaps[rows] if self.gaps is not None and self.gaps[rows].any() else None
+        missing_mask = (
+            self.missing_mask[rows]
+            if self.missing_mask is not None and self.missing_mask[rows].any()
+            else None
+        )
         if self.is_scaled:
             outside = np.delete(self.observed(), rows, axis=0) - origin
         treated = {"scale_power": self.scale_power, "rank_step": self.rank_step, "outside": outside}
-        return InMemory.of(values, space, gaps, **treated)
+        return InMemory.of(values, space, missing_mask, **treated)
 
-    def of_means(self, means: Matrix, space: Space, gaps: Bools | None = None) -> "InMemory":
+    def of_means(
+        self, means: Matrix, space: Space, missing_mask: Bools | None = None
+    ) -> "InMemory":
         """Split the rows of ``means @ Z`` by a model of their own."""
-        return InMemory.of(means @ self.coordinates, space, gaps)
+        return InMemory.of(means @ self.coordinates, space, missing_mask)
 
     def of_residuals(self, linear_map: Callable[[Floats], Floats], space: Space) -> "InMemory":
         """Split ``linear_map(E)``, which combines rows, by a model of their own."""
@@ -275,8 +281,8 @@ class Decomposition(Partition):
     def observed(self) -> Floats:
         """Put the data back together, with NaN for the missing values."""
         values = self.values()
-        if self.gaps is not None:
-            values[self.gaps] = np.nan
+        if self.missing_mask is not None:
+            values[self.missing_mask] = np.nan
         return values
 
 
@@ -288,14 +294,16 @@ class InMemory(Decomposition):
     _residuals: Floats
 
     @classmethod
-    def of(cls, values: Floats, space: Space, gaps: Bools | None = None, **treated: Any) -> Self:
-        """Split values, which are overwritten with the residuals. Any `gaps` are imputed first."""
-        df = None if gaps is None else fill(values, gaps, space)
+    def of(
+        cls, values: Floats, space: Space, missing_mask: Bools | None = None, **treated: Any
+    ) -> Self:
+        """Impute any missing values, and split the table. It is overwritten with the residuals."""
+        df = None if missing_mask is None else impute(values, missing_mask, space)
         blocks = spans(len(values), MOST_BLOCK_ROWS)
         coordinates = reduce(iadd, (space.rows(rows).T @ values[rows] for rows in blocks))
         for rows in blocks:
             subtract_product(values[rows], space.rows(rows), coordinates)
-        return cls(space, coordinates, values, gaps=gaps, observed_df=df, **treated)
+        return cls(space, coordinates, values, missing_mask=missing_mask, observed_df=df, **treated)
 
     @property
     def coordinates(self) -> Floats:
@@ -322,7 +330,9 @@ def split(
         pipeline.scale_power(responses.variables),
         preprocessing.rank_step(responses.variables),
     )
-    data = InMemory.of(values, design.space, responses.gaps, scale_power=power, rank_step=step)
+    data = InMemory.of(
+        values, design.space, responses.missing_mask, scale_power=power, rank_step=step
+    )
     if responses.incomplete:
         # The imputed table has a mean of its own, and the first coordinate is the constant.
         preprocessing = preprocessing.moved(data.coordinates[0] * design.space.basis[0, 0])

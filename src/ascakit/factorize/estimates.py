@@ -10,7 +10,7 @@ from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.estimability import Estimands, is_estimable
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.missing.downdates import Patches, in_cells
+from ascakit.factorize.missing.downdates import Downdates, in_cells
 from ascakit.factorize.missing.lost_levels import LostLevels
 from ascakit.factorize.missing.submodel import Submodel
 from ascakit.factorize.partition import Partition
@@ -24,16 +24,18 @@ def rank_deficient(
     A batch has their columns, their fits as rank x variables, and variables x rank x any null
     vectors. Unobserved levels of random terms leave none, unless that term is the one asked `of`.
     """
-    if data.gaps is None or data.observed_df is None:
+    if data.missing_mask is None or data.observed_df is None:
         return
-    deficient = np.flatnonzero((~data.gaps).sum(axis=0) - data.observed_df < design.space.rank)
+    deficient = np.flatnonzero(
+        (~data.missing_mask).sum(axis=0) - data.observed_df < design.space.rank
+    )
     if not len(deficient):
         return
-    gaps = data.gaps[:, deficient]
-    lost = LostLevels(design, gaps, (name for name in design.random_loadings if name != of))
-    for patch in Patches(gaps, Submodel.of(design.space)):
-        columns = deficient[patch.columns]
-        fits, null = lost.solved(patch, data.table.coordinates.T[columns, :, None])
+    missing_mask = data.missing_mask[:, deficient]
+    lost = LostLevels(design, missing_mask, (name for name in design.random_loadings if name != of))
+    for downdate in Downdates(missing_mask, Submodel.of(design.space)):
+        columns = deficient[downdate.columns]
+        fits, null = lost.solved(downdate, data.table.coordinates.T[columns, :, None])
         yield columns, fits[..., 0].T, null
 
 

@@ -28,7 +28,7 @@ Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
-class Distances:
+class SquaredDistances:
     """Each sample's squared length of a centre plus an error, kept as its three parts.
 
     The inner product of sample i's centre with sample j's error is ``centres[i] @ errors[j]``.
@@ -124,7 +124,7 @@ class Scatter:
         Numbers the groups of samples that share their centres and their variance.
     """
 
-    statistics: Sequence[Distances]
+    statistics: Sequence[SquaredDistances]
     error_squares: Floats
     variances: Floats
     cell: Ints
@@ -138,7 +138,7 @@ class Scatter:
         clean = rows[_inliers([squares[rows] / self.variances[rows] for squares in measures])]
         return [self._limit(statistic, clean, 1 - confidence) for statistic in self.statistics]
 
-    def _limit(self, statistic: Distances, clean: Ints, tail: float) -> float:
+    def _limit(self, statistic: SquaredDistances, clean: Ints, tail: float) -> float:
         variances = self.variances
         errors = statistic.errors[clean] / np.sqrt(variances[clean])[:, None]
         squares = statistic.error_squares[clean] / variances[clean]

@@ -74,8 +74,8 @@ class ASCAModel(EffectModel):
     @property
     def n_imputed(self) -> int:
         """The number of missing values that were filled."""
-        gaps = self.decomposition.gaps
-        return 0 if gaps is None else int(gaps.sum())
+        missing_mask = self.decomposition.missing_mask
+        return 0 if missing_mask is None else int(missing_mask.sum())
 
     @cached_property
     def squares(self) -> Squares:

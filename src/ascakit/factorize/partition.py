@@ -32,7 +32,7 @@ class Partition(ABC):
     Attributes
     ----------
     space : Space
-    gaps : ndarray or None
+    missing_mask : ndarray or None
         Samples x variables: marks the values that were missing, and now hold the model's fit to
         the others, so that their residuals are zero. None for complete data.
     observed_df : ndarray or None
@@ -50,7 +50,7 @@ class Partition(ABC):
 
     space: Space
     _: KW_ONLY
-    gaps: Bools | None = None
+    missing_mask: Bools | None = None
     observed_df: Floats | None = None
     scale_power: float | Floats = 0.0
     rank_step: Floats | None = None
@@ -85,7 +85,7 @@ class Partition(ABC):
     def exchangeable(self) -> bool:
         """Whether no imputation, scaling or ranking has made the rows depend on each other."""
         ranked = self.rank_step is not None and self.shape[1] > 1
-        return self.gaps is None and not ranked and not self.is_scaled
+        return self.missing_mask is None and not ranked and not self.is_scaled
 
     @property
     @abstractmethod
@@ -156,7 +156,9 @@ class Partition(ABC):
         """Split some samples by a model of their own, which has an intercept."""
 
     @abstractmethod
-    def of_means(self, means: Matrix, space: Space, gaps: Bools | None = None) -> "Partition":
+    def of_means(
+        self, means: Matrix, space: Space, missing_mask: Bools | None = None
+    ) -> "Partition":
         """Split the rows of ``means @ Z`` by a model of their own."""
 
     @abstractmethod
@@ -247,7 +249,7 @@ class GramPartition(Partition):
         gram -= gram[0].copy()
         return GramPartition(space, gram - gram[:, :1])
 
-    def of_means(self, means: Matrix, space: Space, gaps: Bools | None = None) -> Partition:
+    def of_means(self, means: Matrix, space: Space, missing_mask: Bools | None = None) -> Partition:
         """Split the rows of ``means @ Z`` by a model of their own."""
         return GramPartition(space, self.fit_gram(means.T))
 

@@ -23,7 +23,7 @@ from ascakit.factorize.components import (
 )
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effects import Effect, error_parts, error_variances, variables_of
-from ascakit.factorize.limits import Distances, Scatter
+from ascakit.factorize.limits import Scatter, SquaredDistances
 from ascakit.factorize.streamed import ColumnBlocks, RowBlocks
 from ascakit.factorize.svd import Axes, leading_axes, signs
 from ascakit.preprocess.intake import Responses
@@ -161,15 +161,15 @@ def effect_axes(
     return leading_axes(core, n_components, name, rounding, default, most=df, row_gram=gram)
 
 
-def _within_components(centres: Floats, errors: Floats, axes: Axes) -> Distances:
+def _within_components(centres: Floats, errors: Floats, axes: Axes) -> SquaredDistances:
     """Split D, given the scores of the effect and of its error."""
     centres, errors = centres / np.sqrt(axes.ss), errors / np.sqrt(axes.ss)
-    return Distances(row_squares(centres), centres, errors, row_squares(errors))
+    return SquaredDistances(row_squares(centres), centres, errors, row_squares(errors))
 
 
 def _beside_components(
     effect: Effect, error: Effect, error_scores: Floats, loadings: Floats, rounding: float
-) -> Distances:
+) -> SquaredDistances:
     """Split Q. Squares under `rounding` are zero, or they would be flagged at random."""
     error_squares = error.squares_beside(error_scores, loadings)
     if error_squares.sum() <= rounding:
@@ -177,12 +177,12 @@ def _beside_components(
     left_out = without(loadings, effect.core.T)
     if squared_norm(left_out) <= rounding:
         nothing = np.empty((len(error_squares), 0))
-        return Distances(np.zeros_like(error_squares), nothing, nothing, error_squares)
+        return SquaredDistances(np.zeros_like(error_squares), nothing, nothing, error_squares)
     directions, triangle = np.linalg.qr(left_out)
     centres = effect.spread @ triangle.T
     # The second projection keeps large error scores from leaking in through rounding.
     errors = error.times(without(loadings, directions))
-    return Distances(row_squares(centres), centres, errors, error_squares)
+    return SquaredDistances(row_squares(centres), centres, errors, error_squares)
 
 
 def term_labels(design: Design, terms: tuple[str, ...]) -> pd.DataFrame:
@@ -194,7 +194,7 @@ def term_labels(design: Design, terms: tuple[str, ...]) -> pd.DataFrame:
 
 def origin_of(design: Design, data: Decomposition) -> Origin:
     """Keep the sums of squares that cost nothing. With gaps, the table's total is another."""
-    total = {TOTAL: data.total_ss} if data.gaps is None else {}
+    total = {TOTAL: data.total_ss} if data.missing_mask is None else {}
     return Origin(design, {RESIDUALS: data.residual_ss, **total})
 
 

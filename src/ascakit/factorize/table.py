@@ -26,13 +26,13 @@ def ss_directions(design: Design, term: str) -> Matrix:
 
 def _observed_ss(design: Design, data: Decomposition, term: str) -> tuple[float, float]:
     """Return what a term adds on each variable's observed rows, and its mean df."""
-    assert data.gaps is not None
+    assert data.missing_mask is not None
     space, terms = design.space, design.terms
     before, hypothesis = space.adjusted_for[term], space.hypotheses[term]
     random = [name for name in before if terms[name].random]
     # Only Type III adjusts a term for those that contain it, and then it adjusts for all.
     contained = any(term in terms[name].contains for name in random)
-    if contained and (lost := LostLevels(design, data.gaps, random)):
+    if contained and (lost := LostLevels(design, data.missing_mask, random)):
         return gain_over_observed_levels(data, hypothesis, lost)
     return observed_gain(data, space.span(before), hypothesis)
 
@@ -55,14 +55,14 @@ class Squares:
         """Take them from a fit."""
         ss = {name: data.ss(ss_directions(design, name)) for name in design.terms}
         ss[RESIDUALS] = data.residual_ss
-        if data.gaps is None:
+        if data.missing_mask is None:
             return cls(ss, dict(design.df), data.total_ss, len(design) - 1)
         space, df, data = design.space, {}, data.table
         assert data.observed_df is not None
         for name, hypothesis in space.hypotheses.items():
             added, df[name] = _observed_ss(design, data, name)
             # The ratio is 1 unless the sums of squares are simultaneous, and so weighted.
-            ss[name] = added * (ss[name] / filled if (filled := data.ss(hypothesis)) else 1)
+            ss[name] = added * (ss[name] / imputed if (imputed := data.ss(hypothesis)) else 1)
         df[RESIDUALS], constant = float(data.observed_df.mean()), space.span(())
         explained, model_df = observed_gain(data, constant, complement(constant))
         return cls(ss, df, explained + ss[RESIDUALS], model_df + df[RESIDUALS])
@@ -75,7 +75,7 @@ def mean_squares(
     return {name: ss[name] / own if own else np.nan for name, own in (df or design.df).items()}
 
 
-def f_ratios(design: Design, ms: Mapping[str, float]) -> dict[str, float]:
+def _f_ratios(design: Design, ms: Mapping[str, float]) -> dict[str, float]:
     """Divide each mean square by its error term. A negative or absent error gives NaN."""
     ratios = {}
     for name, error in design.error_terms.items():
@@ -96,7 +96,7 @@ def table_columns(design: Design, squares: Squares) -> dict[str, list[object]]:
         "percent": [100 * (part / squares.total_ss) for part in every_ss],
         "df": [*squares.df.values(), squares.total_df],
         "ms": [*ms.values(), np.nan],
-        "f": [*f_ratios(design, ms).values(), np.nan, np.nan],
+        "f": [*_f_ratios(design, ms).values(), np.nan, np.nan],
         "error_term": [*map(str, design.error_terms.values()), "", ""],
     }
 

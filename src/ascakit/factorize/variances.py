@@ -8,32 +8,32 @@ from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.memo import once_per_design
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.missing.downdates import Patch, Patches
+from ascakit.factorize.missing.downdates import Downdate, Downdates
 from ascakit.factorize.missing.submodel import Submodel
 from ascakit.factorize.partition import Partition
 
 
-def _within(patch: Patch, basis: Floats) -> Floats:
+def _within(downdate: Downdate, basis: Floats) -> Floats:
     """Return the noise that the fill adds along a cells x any basis, and the df that it hides."""
-    reach = patch.at_gaps(basis)
-    parts = reach * patch.solve(reach), np.square(reach.swapaxes(1, 2) @ patch.blind)
+    reach = downdate.at_missing(basis)
+    parts = reach * downdate.solve(reach), np.square(reach.swapaxes(1, 2) @ downdate.null_space)
     return np.array([part.sum(axis=(1, 2)) for part in parts])
 
 
 def _as_if_complete(data: Partition, subspace: Matrix) -> Floats:
     """Return each variable's sum of squares in a subspace, less what filling gaps did to it."""
     squares = data.variable_ss(subspace)
-    if data.gaps is None:
+    if data.missing_mask is None:
         return squares
     space, noise, df = data.space, data.residual_variances, subspace.shape[1]
     # The subjects take most of a model, so it is quicker to subtract the rest from the whole.
     by_rest = 2 * df > space.rank
     basis = dense(space.basis @ (complement(subspace) if by_rest else subspace))
-    for patch in Patches(data.gaps, Submodel.of(space), basis.shape[1]):
-        (added, hidden), columns = _within(patch, basis), patch.columns
+    for downdate in Downdates(data.missing_mask, Submodel.of(space), basis.shape[1]):
+        (added, hidden), columns = _within(downdate, basis), downdate.columns
         if by_rest:
-            lost = patch.lost_df
-            added, hidden = patch.trace() - lost - added, patch.rows.shape[1] - lost - hidden
+            lost = downdate.lost_df
+            added, hidden = downdate.trace() - lost - added, downdate.rows.shape[1] - lost - hidden
         squares[columns] -= noise[columns] * added
         # A level that was never observed has no effect, and so stands for none of the variance.
         squares[columns] *= df / np.maximum(df - hidden, 1)

@@ -18,7 +18,7 @@ from ascakit.inference.resampling.choice import read_blocks
 from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.hypothesis import Strata
 from ascakit.inference.resampling.terms import FitUnderTest
-from ascakit.preprocess.distances import take_in_distances
+from ascakit.preprocess.distances import read_distances_and_design
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -127,7 +127,7 @@ def permanova(
     """
     roles = {"random": random, "fixed": fixed, "covariates": covariates}
     codings = {"ss_type": ss_type, "coding": coding, "reference": reference}
-    distances, read = take_in_distances(
+    distances, read = read_distances_and_design(
         responses, formula, design, metric, preprocess, **roles, **codings
     )
     fit = FitUnderTest(read, split_distances(distances, read.space))

@@ -13,9 +13,9 @@ from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Floats, Ints, Seed
 from ascakit.inference.resampling.compression import CellBasis, Gram
 from ascakit.inference.resampling.draws import Permutations
-from ascakit.inference.resampling.engine import NullDistribution, Resampling, Trial
+from ascakit.inference.resampling.engine import NullDistribution, ResampledStatistic, Resampling
 from ascakit.inference.resampling.terms import plan_tests
-from ascakit.preprocess.distances import take_in_groups
+from ascakit.preprocess.distances import read_distances_and_groups
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -127,7 +127,7 @@ def anosim(
     """
     from scipy.spatial.distance import squareform
 
-    distances, read = take_in_groups(responses, factor, design, metric, preprocess)
+    distances, read = read_distances_and_groups(responses, factor, design, metric, preprocess)
     (scheme,) = plan_tests(read, "unconstrained", blocks=blocks)
     resampling = Resampling.of(n_permutations, rng, progress)
     draws = Permutations(scheme.arrangements, resampling.n_permutations, resampling.seed)
@@ -141,7 +141,9 @@ def anosim(
         return np.asarray(sums / -(within * between))
 
     observed = float(clarke(np.arange(n_samples)[None])[0]) + 0.0
-    test = resampling.test(Trial(observed, draws, clarke, np.asarray, (n_samples, groups.width)))
+    test = resampling.test(
+        ResampledStatistic(observed, draws, clarke, np.asarray, (n_samples, groups.width))
+    )
     about = f"{n_samples:,} samples in {len(sizes):,} groups; {distances.description}."
     return Anosim(
         observed,

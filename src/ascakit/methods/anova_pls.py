@@ -138,8 +138,8 @@ class LDA:
 
     def classify(self, scores: Floats) -> Ints:
         """Return each sample's class by the first 1, 2, ... components, as counts x samples."""
-        gaps = (self.whitening @ scores)[..., None] - self._white_means[..., None, :]
-        distances = np.square(gaps).cumsum(axis=-3) - 2 * np.log(self.sizes)
+        missing_mask = (self.whitening @ scores)[..., None] - self._white_means[..., None, :]
+        distances = np.square(missing_mask).cumsum(axis=-3) - 2 * np.log(self.sizes)
         return np.asarray(distances.argmin(axis=-1))
 
     def axes(self) -> tuple[Floats, Floats]:
@@ -149,7 +149,7 @@ class LDA:
         return left[:, kept].T @ self.whitening, singular[kept] ** 2
 
 
-def unrelated_terms(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
+def _unrelated_terms(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
     """Name the terms that are taken off a new sample: none, if an interaction is predicted."""
     known, own = design.terms, set(variables_of(design, terms))
     if any(len(known[name].variables) > 1 for name in terms):
@@ -161,7 +161,7 @@ def unrelated_terms(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
     )
 
 
-def effect_classes(design: Design, terms: tuple[str, ...]) -> pd.Series | None:
+def _effect_classes(design: Design, terms: tuple[str, ...]) -> pd.Series | None:
     """Give each sample its class. Cells that share one effect, as in a 2 x 2, are one class."""
     if any(design.terms[name].covariates for name in terms):
         return None
@@ -186,7 +186,7 @@ def _as_text(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value).strip()
 
 
-def cells_like(design: Design, table: pd.DataFrame, terms: tuple[str, ...]) -> Ints:
+def _cells_like(design: Design, table: pd.DataFrame, terms: tuple[str, ...]) -> Ints:
     """Find, for each row of a new table, a cell with the same values of some terms' variables."""
     cure = (
         "Unless the data are centred within levels, you can leave design= out, which keeps the "
@@ -289,7 +289,7 @@ class Training:
             return thin_product(columns, solver @ values)
 
         kept = _in_cells(trained, trained.effect_map([*terms, *noise_terms(design, terms)[:-1]]))
-        other = unrelated_terms(design, terms)
+        other = _unrelated_terms(design, terms)
         effects = _additive_effects(trained, terms, other)
         parts = [_in_cells(trained, part) for part in effects]
         level = effects[0].origin + shares @ sum(parts[: len(terms)])
@@ -394,9 +394,9 @@ class AnovaPLS(Components):
         values, samples, table = new_samples(
             new_responses, design, model.variables, model.preprocessing
         )
-        other = unrelated_terms(model.design, model.design.resolve(self.term))
+        other = _unrelated_terms(model.design, model.design.resolve(self.term))
         if table is not None and other:
-            baseline = self._maps.baseline[cells_like(model.design, table, other)]
+            baseline = self._maps.baseline[_cells_like(model.design, table, other)]
         else:
             # Every level of the other factors counts equally, so that their effects cancel.
             typical = first_rows(model.design.levels(variables_of(model.design, other)))
@@ -491,7 +491,7 @@ def anova_pls(model: ASCAModel, term: str, n_components: int = 2) -> AnovaPLS:
         effect_loadings=pd.DataFrame(effect_loadings.T * sign, variables, names),
         effect_variance_ratio=pd.Series(explained / squared_norm(spread @ root), names),
         vip=pd.Series(vip, variables, name="vip"),
-        classes=effect_classes(design, terms),
+        classes=_effect_classes(design, terms),
         model=model,
         _rotations=pls.rotations.T * sign,
         _maps=maps,

@@ -70,7 +70,7 @@ def _test_table(drawn: Redrawn) -> pd.DataFrame:
     return pd.DataFrame(columns).rename_axis("reduce")
 
 
-def separation_test(
+def _separation_test(
     model: ASCAModel,
     terms: tuple[str, ...],
     most: int,
@@ -196,7 +196,7 @@ def apca(
     axes = leading_axes(matrix, n_components, repr(what), rounding, max(rank, SCORES_TESTED))
     table, scheme = None, ""
     if n_permutations is not None:
-        table, scheme = separation_test(
+        table, scheme = _separation_test(
             model, terms, reduce, Resampling.of(n_permutations, rng, progress)
         )
     return APCA(

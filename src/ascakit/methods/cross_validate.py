@@ -43,7 +43,7 @@ Rows = tuple[Floats, Floats]
 _KEPT_FOR_DRAWS = 1 << 21
 
 
-def centring_term(design: Design, terms: tuple[str, ...], units: SamplingUnits) -> str | None:
+def _centring_term(design: Design, terms: tuple[str, ...], units: SamplingUnits) -> str | None:
     """Find the finest random term that is left out whole, and within which the terms vary."""
     own = variables_of(design, terms)
     levels = {
@@ -61,7 +61,7 @@ def centring_term(design: Design, terms: tuple[str, ...], units: SamplingUnits) 
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class _Tally:
     """Sums over left-out rows. Leading axes are those of a stack of data sets.
 
     Attributes
@@ -92,7 +92,7 @@ class Tally:
 
 
 @dataclass(frozen=True, eq=False)
-class Prediction:
+class _Prediction:
     """What the folds of one cross-validation share.
 
     Attributes
@@ -120,13 +120,13 @@ class Prediction:
         """The rows in the order of their cells, so that folds of one kind have one design."""
         return np.argsort(self.design.space.cell, kind="stable")
 
-    def folds(self, fold: Ints) -> list["Fold"]:
+    def folds(self, fold: Ints) -> list["_Fold"]:
         """Take each sample's fold. Folds of one kind come together."""
         stacks = members_by_size(fold[self.by_cell])
-        folds = (Fold(self, self.by_cell[places]) for stack in stacks for places in stack)
+        folds = (_Fold(self, self.by_cell[places]) for stack in stacks for places in stack)
         return sorted(folds, key=lambda one: one.kind)
 
-    def maps(self, fold: "Fold") -> Training:
+    def maps(self, fold: "_Fold") -> Training:
         """Return the maps of a fold's training rows. Keep the latest and what there is room for.
 
         With a covariate each fold has its own, and each has a row for every sample.
@@ -146,10 +146,10 @@ class Prediction:
 
 
 @dataclass(frozen=True, eq=False)
-class Fold:
+class _Fold:
     """The rows that are left out. Those that are trained on are listed only when needed."""
 
-    job: Prediction
+    job: _Prediction
     out: Ints
 
     @property
@@ -178,7 +178,7 @@ class Fold:
 
     def predict(
         self, train: Floats, out: Floats, summary: tuple[Ints, Floats] | None = None
-    ) -> Tally:
+    ) -> _Tally:
         """Fit the training rows, and judge the predictions of the others.
 
         `train` may be a shorter table with the same cross-products. `summary` then has, for each
@@ -197,10 +197,10 @@ class Fold:
         fitted = (scores[..., None] * pls.target_loadings[..., None, :]).cumsum(axis=-3)
         press = np.concatenate([squares(targets), squares(targets - fitted)], axis=-1)
         if job.classes is None:
-            return Tally(self.out, press, None)
+            return _Tally(self.out, press, None)
         present, codes = np.unique(job.classes[rows], return_inverse=True)
         lda = _summary_lda(pls.scores, codes, weights) if summary else LDA.fit(pls.scores, codes)
-        return Tally(self.out, press, present[lda.classify(scores)])
+        return _Tally(self.out, press, present[lda.classify(scores)])
 
 
 def _summary_lda(scores: Floats, classes: Ints, weights: Floats) -> LDA:
@@ -228,7 +228,7 @@ def _weighted_products(values: Floats, weights: Floats) -> Floats:
     return upper + np.triu(upper, 1).swapaxes(1, 2)
 
 
-def _rescaled(values: Floats, power: float | Floats, folds: Sequence[Fold]) -> Iterator[Rows]:
+def _rescaled(values: Floats, power: float | Floats, folds: Sequence[_Fold]) -> Iterator[Rows]:
     """Scale centred, wide data by each fold's own standard deviations, and compress them."""
     total, apart = column_squares(values), []
     weights = np.empty((len(folds), len(total)))
@@ -255,50 +255,52 @@ def _rescaled(values: Floats, power: float | Floats, folds: Sequence[Fold]) -> I
         yield root, np.asarray(np.linalg.solve(root, products[:, fold.out])).T
 
 
-def _chosen(values: Floats, folds: Sequence[Fold]) -> Iterator[Rows]:
+def _chosen(values: Floats, folds: Sequence[_Fold]) -> Iterator[Rows]:
     return ((values[fold.train], values[fold.out]) for fold in folds)
 
 
-def _stacked(rows_of: Callable[[Sequence[Fold]], Iterator[Rows]], folds: Sequence[Fold]) -> Tally:
+def _stacked(
+    rows_of: Callable[[Sequence[_Fold]], Iterator[Rows]], folds: Sequence[_Fold]
+) -> _Tally:
     """Predict the folds of each kind as one stack of data sets."""
     tallies = []
     for _, group in groupby(zip(folds, rows_of(folds), strict=True), lambda pair: pair[0].kind):
         own, rows = zip(*group, strict=True)
         found = own[0].predict(*map(np.stack, zip(*rows, strict=True)))
         tallies.append(found.unstacked(np.concatenate([fold.out for fold in own])))
-    return Tally.gathered(tallies)
+    return _Tally.gathered(tallies)
 
 
-def _refitted(model: ASCAModel, fold: Fold) -> Tally:
+def _refitted(model: ASCAModel, fold: _Fold) -> _Tally:
     return fold.predict(*fold.preprocessed(model))
 
 
-def _as_given(values: Floats, fold: Fold) -> Tally:
+def _as_given(values: Floats, fold: _Fold) -> _Tally:
     return fold.predict(values[..., fold.train, :], values[..., fold.out, :])
 
 
-def _downdated(job: Prediction, table: Downdates, rows: Ints) -> Tally:
+def _downdated(job: _Prediction, table: Downdates, rows: Ints) -> _Tally:
     """Predict each row of a batch from the cell means and the scatter of the others."""
     roots = np.sqrt(table.counts - (np.arange(len(table.counts)) == table.cell[rows[0]]))
     train = np.hstack([roots[:, None] * table.means_without(rows), table.roots_without(rows)])
     # The rows of the scatter have no weight in any cell.
     padding = 0, len(table.root)
     summary = np.pad(first_rows(table.cell), padding), np.pad(roots, padding)
-    scales, fold = table.scales(rows), Fold(job, rows[:1])
+    scales, fold = table.scales(rows), _Fold(job, rows[:1])
     return fold.predict(train * scales, table.values[rows, None] * scales, summary).unstacked(rows)
 
 
 def _by_downdates(
-    job: Prediction,
+    job: _Prediction,
     table: Downdates,
-    otherwise: Callable[[Fold], Tally],
+    otherwise: Callable[[_Fold], _Tally],
     progress: ProgressOption = False,
     executor: Executor | None = None,
-) -> Tally:
+) -> _Tally:
     work = partial(_downdated, job, table)
-    unsafe = [otherwise(Fold(job, row)) for row in np.flatnonzero(~table.safe)[:, None]]
+    unsafe = [otherwise(_Fold(job, row)) for row in np.flatnonzero(~table.safe)[:, None]]
     safe = repeated(work, table.batches(), "Batches of folds", progress, executor)
-    return Tally.gathered([*unsafe, *safe])
+    return _Tally.gathered([*unsafe, *safe])
 
 
 def _needs_refits(model: ASCAModel) -> bool:
@@ -307,9 +309,9 @@ def _needs_refits(model: ASCAModel) -> bool:
     return not only_rescales(model) or (bool(model.pipeline.scalings) and not in_products)
 
 
-def predict_folds(
-    model: ASCAModel, folds: list[Fold], progress: ProgressOption, executor: Executor | None
-) -> Tally:
+def _predict_folds(
+    model: ASCAModel, folds: list[_Fold], progress: ProgressOption, executor: Executor | None
+) -> _Tally:
     """Predict every fold's left-out rows.
 
     A centre that all rows share does no harm: it cancels with each fold's own intercept.
@@ -319,7 +321,7 @@ def predict_folds(
         table = Downdates.of(model.preprocessing.apply(model.responses), cell, data.scale_power)
         return _by_downdates(folds[0].job, table, refit, progress, executor)
     if _needs_refits(model):
-        return Tally.gathered(repeated(refit, folds, "Folds", progress, executor))
+        return _Tally.gathered(repeated(refit, folds, "Folds", progress, executor))
     if model.pipeline.scalings:
         rows_of = partial(_rescaled, model.preprocessing.apply(model.responses), data.scale_power)
     else:
@@ -327,18 +329,18 @@ def predict_folds(
     size = data.shape[0] * min(data.shape)
     batches = [folds[part] for part in spans(len(folds), max(BATCH_ENTRIES // size, 1))]
     work = partial(_stacked, rows_of)
-    return Tally.gathered(repeated(work, batches, "Batches of folds", progress, executor))
+    return _Tally.gathered(repeated(work, batches, "Batches of folds", progress, executor))
 
 
-def predict_draws(draws: Floats, folds: list[Fold]) -> Tally:
+def _predict_draws(draws: Floats, folds: list[_Fold]) -> _Tally:
     """Predict every fold in each of a stack of tables, which need no more preprocessing."""
     job = folds[0].job
     if not downdating_pays(draws.shape, cell := job.design.space.cell, len(folds)):
-        return Tally.gathered(_as_given(draws, fold) for fold in folds)
+        return _Tally.gathered(_as_given(draws, fold) for fold in folds)
     each = [_by_downdates(job, Downdates.of(y, cell, 0), partial(_as_given, y)) for y in draws]
     predicted = [tally.predicted for tally in each if tally.predicted is not None]
     press = np.stack([tally.press for tally in each])
-    return Tally(each[0].rows, press, np.stack(predicted) if predicted else None)
+    return _Tally(each[0].rows, press, np.stack(predicted) if predicted else None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -394,15 +396,15 @@ class CrossValidation(Result):
             yield confusion
 
 
-def _figures(tally: Tally, classes: Ints | None) -> dict[str, Floats]:
+def _metrics(tally: _Tally, classes: Ints | None) -> dict[str, Floats]:
     figures = {"q2": 1 - tally.press[..., 1:] / tally.press[..., :1]}
     if tally.predicted is not None:
         figures["accuracy"] = (tally.predicted == classes).mean(axis=-1)
     return figures
 
 
-def _table(pls: AnovaPLS, tally: Tally, classes: Ints | None) -> pd.DataFrame:
-    effect, figures = pls.model.effect(pls.term).to_numpy(), _figures(tally, classes)
+def _table(pls: AnovaPLS, tally: _Tally, classes: Ints | None) -> pd.DataFrame:
+    effect, figures = pls.model.effect(pls.term).to_numpy(), _metrics(tally, classes)
     before = 1 - np.r_[0, pls.effect_variance_ratio.cumsum()[:-1]]
     left = squared_norm(effect - effect.mean(axis=0)) * np.where(before > 1e-12, before, np.nan)
     columns = {
@@ -416,7 +418,7 @@ def _table(pls: AnovaPLS, tally: Tally, classes: Ints | None) -> pd.DataFrame:
 
 def _test(
     pls: AnovaPLS,
-    folds: list[Fold],
+    folds: list[_Fold],
     classes: Ints | None,
     resampling: Resampling,
 ) -> tuple[dict[str, Floats], pd.DataFrame, list[str]]:
@@ -424,7 +426,7 @@ def _test(
     model = pls.model
 
     def figures(values: Floats) -> Floats:
-        return np.stack(list(_figures(predict_draws(values, folds), classes).values()), axis=1)
+        return np.stack(list(_metrics(_predict_draws(values, folds), classes).values()), axis=1)
 
     drawn = redraw(model, pls.term, figures, resampling)
     best, names = drawn.null.max(axis=-1), ["q2", "accuracy"][: len(drawn.observed)]
@@ -512,11 +514,11 @@ def cross_validate(
     design, terms = model.design, model.design.resolve(pls.term)
     classes = None if labels is None else labels.cat.codes.to_numpy().astype(np.intp)
     units = SamplingUnits.of(design, terms)
-    number, centring = units.folds(folds), centring_term(design, terms, units)
+    number, centring = units.folds(folds), _centring_term(design, terms, units)
     groups = design.levels(design.terms[centring].factors) if centring else None
     room = 0 if n_permutations is None else _KEPT_FOR_DRAWS
-    every = Prediction(design, terms, count, classes, groups, room).folds(number)
-    tally = predict_folds(model, every, progress, executor)
+    every = _Prediction(design, terms, count, classes, groups, room).folds(number)
+    tally = _predict_folds(model, every, progress, executor)
     table, confusion, predicted, best, null = _table(pls, tally, classes), None, None, None, None
     notes = [f"Each left-out level of {centring} was centred on its own mean."] if centring else []
     if labels is not None and tally.predicted is not None:

@@ -25,7 +25,11 @@ from ascakit.inference.permutation import PermutationTest
 from ascakit.inference.resampling.choice import read_blocks
 from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.terms import FitUnderTest
-from ascakit.preprocess.distances import Distances, take_in_distances, take_in_groups
+from ascakit.preprocess.distances import (
+    Distances,
+    read_distances_and_design,
+    read_distances_and_groups,
+)
 
 _LEAST_SIZE = 3
 _LARGEST_VARIANCE = 1e100
@@ -99,7 +103,9 @@ def _take_in_subjects(
         )
     name = spelling(fixed[0][0])
     options: dict[str, Any] = {"fixed": [name], "ss_type": 2}
-    distances, read = take_in_distances(responses, formula, design, metric, preprocess, **options)
+    distances, read = read_distances_and_design(
+        responses, formula, design, metric, preprocess, **options
+    )
     if read.df[name] < len(read.variables[name].levels) - 1:
         raise ValueError(
             f"Some levels of {name!r} share subjects and others do not, so no one test compares "
@@ -215,7 +221,7 @@ def dispersion(
         tested = _by_subject(read, name, split, blocks)
         notes.append("The samples of one subject in one group count as a single sample.")
     else:
-        distances, read = take_in_groups(responses, factor, design, metric, preprocess)
+        distances, read = read_distances_and_groups(responses, factor, design, metric, preprocess)
         (groups,) = read.variables.values()
         _check_sizes(groups, "samples")
         split = split_distances(distances, read.space)

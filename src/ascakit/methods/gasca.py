@@ -47,7 +47,7 @@ def _too_many_links(threshold: float) -> ValueError:
     )
 
 
-def linked_pairs(columns: Floats, threshold: float) -> Ints:
+def _linked_pairs(columns: Floats, threshold: float) -> Ints:
     """Return pairs x 2: the columns whose product reaches the threshold in size, largest first."""
     pairs, sizes, strongest = [], [], 0.0
     for start in range(0, columns.shape[1], _BLOCK_ROWS):
@@ -101,7 +101,7 @@ def _uncontained(groups: list[tuple[int, ...]], count: int) -> list[Ints]:
 
 def find_groups(columns: Floats, threshold: float, progress: ProgressOption) -> list[Ints]:
     """Return the groups of two columns or more. The columns' products are their associations."""
-    pairs = linked_pairs(columns, threshold)
+    pairs = _linked_pairs(columns, threshold)
     linked, inverse = np.unique(pairs, return_inverse=True)
     pairs, count = inverse.reshape(-1, 2), len(linked)
     if 2 * len(pairs) == count * (count - 1):
@@ -136,7 +136,7 @@ def _best_group(core: Floats, used: Floats, groups: list[Ints]) -> tuple[float, 
     return best
 
 
-def groupwise_components(
+def _groupwise_components(
     core: Floats, groups: list[Ints], count: int, rounding: float
 ) -> Iterator[tuple[float, Ints, Floats, Floats]]:
     """Yield each component's sum of squares, group, loading, and the weights of its scores."""
@@ -287,7 +287,7 @@ def gasca(
 
     effect, named = Effect.of(model.design, model.decomposition, terms), term_fields(model, terms)
     df = sum(model.design.df[name] for name in terms)
-    parts = list(groupwise_components(effect.core, found, count or df, rounding_ss(model)))
+    parts = list(_groupwise_components(effect.core, found, count or df, rounding_ss(model)))
     if not parts:
         raise ValueError(f"{named['term']!r} is zero in every group, so it has no components.")
     check_enough(count, len(parts), repr(named["term"]))

@@ -15,7 +15,7 @@ from ascakit.design.design import Names, SSType
 from ascakit.design.mixed import MixedLayout
 from ascakit.factorize.components import Components, pca_fields
 from ascakit.factorize.mixed.effects import MixedEffects
-from ascakit.factorize.mixed.fitted import MixedModel, take_in_mixed
+from ascakit.factorize.mixed.fitted import MixedModel, read_mixed_tables
 from ascakit.factorize.svd import leading_axes
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.pipeline import Pipeline
@@ -151,8 +151,8 @@ def limm_pca(
     count = None if n_components is None else check_count("n_components", n_components)
     pipeline = Pipeline(preprocess, scale)
     options = {"random": random, "fixed": fixed, "covariates": covariates, "ss_type": ss_type}
-    taken, layout = take_in_mixed(responses, formula, design, pipeline, **options)
-    taken.refuse_gaps(
+    taken, layout = read_mixed_tables(responses, formula, design, pipeline, **options)
+    taken.refuse_missing(
         "PCA needs complete data. Use rm_asca, which fits each variable to its observed samples."
     )
     return LiMMPCA.fit(taken, layout, pipeline, count).announced()

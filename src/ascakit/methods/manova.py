@@ -27,7 +27,7 @@ from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.corrections.crossed import crossed_leaks
 from ascakit.inference.resampling.draws import Permutations
-from ascakit.inference.resampling.engine import Resampling, Trial
+from ascakit.inference.resampling.engine import ResampledStatistic, Resampling
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.rotation import Rotations
 from ascakit.inference.resampling.shuffling import whitening
@@ -47,7 +47,7 @@ _METHODS = ("auto", "f", "marginalized", "rotation")
 
 
 @dataclass(frozen=True, eq=False)
-class Variates:
+class _Variates:
     """The solutions of ``B v = eigenvalue * W v``, for W shrunk towards a target.
 
     `weights` is variables x variates, with ``v' W v`` equal to the error's degrees of freedom.
@@ -60,7 +60,7 @@ class Variates:
     rank: int
 
 
-def criteria(eigenvalues: Floats) -> dict[str, Floats]:
+def _criteria(eigenvalues: Floats) -> dict[str, Floats]:
     """Return the four statistics of MANOVA from eigenvalues along the last axis."""
     left = 1 / (1 + eigenvalues)
     return {
@@ -71,7 +71,7 @@ def criteria(eigenvalues: Floats) -> dict[str, Floats]:
     }
 
 
-def ledoit_wolf(standardised: Floats) -> float:
+def _ledoit_wolf(standardised: Floats) -> float:
     """Estimate how far correlations should shrink to zero, from the smaller cross-product."""
     n_rows, width = standardised.shape
     narrow = standardised.T if n_rows > width else standardised
@@ -90,9 +90,9 @@ def varying(data: Decomposition, squares: Floats) -> Floats:
     return np.where(squares > ZERO_SS * whole, squares, np.inf)
 
 
-def canonical_variates(
+def _canonical_variates(
     data: Decomposition, basis: Matrix, shrinkage: float | None, target: str
-) -> Variates | None:
+) -> _Variates | None:
     """Set the effect in an orthonormal subspace against the residuals; None if they are singular.
 
     A `shrinkage` of None is estimated. Constant variables count for nothing.
@@ -104,7 +104,7 @@ def canonical_variates(
     error, live = data.residuals / lengths, np.isfinite(total)
     if not error.any():
         return None
-    weight = ledoit_wolf(error) if shrinkage is None else shrinkage
+    weight = _ledoit_wolf(error) if shrinkage is None else shrinkage
     if target == "scalar" and weight:
         lengths = np.where(live, np.sqrt(within.mean()), np.inf)
         error = data.residuals / lengths
@@ -122,14 +122,14 @@ def canonical_variates(
     count = min(len(effect), int(live.sum()) if weight else len(squares))
     eigenvalues, directions = principal_axes(whiten(effect), count, ZERO_SS)
     weights = (whiten(directions.T) * np.sqrt(error_df) / lengths).T
-    return Variates(eigenvalues, weights * signs(weights), weight, len(squares))
+    return _Variates(eigenvalues, weights * signs(weights), weight, len(squares))
 
 
-def f_approximations(variates: Variates, df: int, error_df: int) -> dict[str, dict[str, float]]:
+def _f_approximations(variates: _Variates, df: int, error_df: int) -> dict[str, dict[str, float]]:
     """Turn each statistic into an F: Rao's for Wilks, Pillai's for the traces, a bound for Roy."""
     from scipy.special import fdtrc
 
-    found, rank = criteria(variates.eigenvalues), variates.rank
+    found, rank = _criteria(variates.eigenvalues), variates.rank
     few, many, spare = min(rank, df), max(rank, df), error_df - rank
     power = np.sqrt((rank**2 * df**2 - 4) / (rank**2 + df**2 - 5)) if few > 1 else 1.0
     rao = power * (error_df - (rank - df + 1) / 2) - (rank * df - 2) / 2
@@ -207,7 +207,7 @@ class _Criterion:
         eigenvalues = shares / np.maximum(1 - kept * shares, CANCELLATION)
         if self.name == "wilks":  # so that large values are extreme, and none underflows
             return np.asarray(np.log1p(eigenvalues).sum(axis=1))
-        return criteria(eigenvalues)[self.name]
+        return _criteria(eigenvalues)[self.name]
 
 
 def _structured_times(rows: Matrix, matrix: Floats, permutations: Ints) -> Floats:
@@ -233,14 +233,14 @@ def _shuffled_cosines(scheme: Scheme, vectors: Floats) -> Callable[[Ints], Float
     return cosines
 
 
-def canonical_trial(
+def _canonical_statistic(
     scheme: Scheme,
     data: Decomposition,
     statistic: str,
     shrinkage: float | None,
     target: str,
     resampling: Resampling,
-) -> Trial:
+) -> ResampledStatistic:
     """Set up a marginalized or a rotation test.
 
     For the diagonal target, variables are standardised once, by their spread without the other
@@ -267,12 +267,14 @@ def canonical_trial(
     shape, draws = (space.n_rows, hypothesis.df), (resampling.n_permutations, resampling.seed)
     if scheme.method == "rotation":
         rotations = Rotations(dimension, len(squares), hypothesis.df, *draws)
-        return Trial(observed, rotations, lambda bases: bases.transpose(0, 2, 1), null, shape)
+        return ResampledStatistic(
+            observed, rotations, lambda bases: bases.transpose(0, 2, 1), null, shape
+        )
     shuffles = Permutations(scheme.arrangements, *draws)
-    return Trial(observed, shuffles, _shuffled_cosines(scheme, vectors), null, shape)
+    return ResampledStatistic(observed, shuffles, _shuffled_cosines(scheme, vectors), null, shape)
 
 
-def noise_follows_leverage(hypothesis: Hypothesis, data: Decomposition, target: str) -> bool:
+def _variance_follows_leverage(hypothesis: Hypothesis, data: Decomposition, target: str) -> bool:
     """Tell whether the units that weigh most in a term look noisier, which inflates its size."""
     space = hypothesis.space
     left = 1 - space.leverages[space.cell]
@@ -290,20 +292,20 @@ def noise_follows_leverage(hypothesis: Hypothesis, data: Decomposition, target: 
 
 
 @dataclass(frozen=True, eq=False)
-class TermFit:
+class _TermFit:
     """A term's canonical variates, on the units that replicate it."""
 
     scheme: Scheme
     units: UnitData
-    variates: Variates
+    variates: _Variates
 
 
-def fit_terms(
+def _fit_terms(
     fit: FitUnderTest,
     schemes: Sequence[Scheme],
     shrinkage: float | None,
     target: str,
-) -> tuple[dict[str, TermFit], dict[str, str]]:
+) -> tuple[dict[str, _TermFit], dict[str, str]]:
     """Fit the terms that have an error matrix, and say why each of the others has none."""
     counts = Counter(scheme.hypothesis.term.name for scheme in schemes)
     fits, refused = {}, {}
@@ -313,8 +315,8 @@ def fit_terms(
             refused[name] = _NO_SINGLE_ERROR
             continue
         units = problem.units
-        if variates := canonical_variates(units.data.table, hypothesis.basis, shrinkage, target):
-            fits[name] = TermFit(scheme, units, variates)
+        if variates := _canonical_variates(units.data.table, hypothesis.basis, shrinkage, target):
+            fits[name] = _TermFit(scheme, units, variates)
             continue
         if not units.data.residual_ss:
             refused[name] = "its error is zero in every variable. Use permutation_test"
@@ -327,36 +329,38 @@ def fit_terms(
     return fits, refused
 
 
-def resample_terms(
-    fits: dict[str, TermFit],
+def _resample_terms(
+    fits: dict[str, _TermFit],
     statistic: str,
     shrinkage: float | None,
     target: str,
     resampling: Resampling,
 ) -> dict[str, Outcome]:
     """Test each term by its scheme."""
-    trials = [
-        canonical_trial(fit.scheme, fit.units.data.table, statistic, shrinkage, target, resampling)
+    resampled_statistics = [
+        _canonical_statistic(
+            fit.scheme, fit.units.data.table, statistic, shrinkage, target, resampling
+        )
         for fit in fits.values()
     ]
-    nulls = resampling.run(trials)
+    nulls = resampling.run(resampled_statistics)
     return {
         name: Outcome(t.observed, null, t.draws.exact, f.scheme.method, statistic, str(f.scheme))
-        for (name, f), t, null in zip(fits.items(), trials, nulls, strict=True)
+        for (name, f), t, null in zip(fits.items(), resampled_statistics, nulls, strict=True)
     }
 
 
-def _in_doubt(fit: TermFit, target: str) -> bool:
+def _in_doubt(fit: _TermFit, target: str) -> bool:
     hypothesis = fit.scheme.hypothesis
     return (
         fit.units.correction is not None
-        or noise_follows_leverage(hypothesis, fit.units.data.table, target)
+        or _variance_follows_leverage(hypothesis, fit.units.data.table, target)
         or hypothesis.has_series
     )
 
 
 def _robust_floors(
-    fit: FitUnderTest, fits: dict[str, TermFit], blocks: Any, target: str, resampling: Resampling
+    fit: FitUnderTest, fits: dict[str, _TermFit], blocks: Any, target: str, resampling: Resampling
 ) -> dict[str, Outcome]:
     """Run the robust test for the terms whose units may not be exchangeable.
 
@@ -391,7 +395,7 @@ class Manova(Result):
     target: str | None
     seed: int | None
     _model: ASCAModel
-    _fits: dict[str, TermFit]
+    _fits: dict[str, _TermFit]
     _refused: dict[str, str]
     _outcomes: dict[str, Outcome]
     _floors: dict[str, Outcome]
@@ -400,7 +404,7 @@ class Manova(Result):
     def _approximations(self, name: str) -> dict[str, dict[str, float]]:
         fit = self._fits[name]
         hypothesis = fit.scheme.hypothesis
-        return f_approximations(fit.variates, hypothesis.df, hypothesis.space.residual_df)
+        return _f_approximations(fit.variates, hypothesis.df, hypothesis.space.residual_df)
 
     def _row(self, name: str) -> dict[str, Any]:
         hypothesis, variates = self._fits[name].scheme.hypothesis, self._fits[name].variates
@@ -412,7 +416,7 @@ class Manova(Result):
             "error_df": hypothesis.space.residual_df,
             "error_term": hypothesis.units.name,
             **({"shrinkage": variates.shrinkage} if self.target else {}),
-            **{key: float(value) for key, value in criteria(variates.eigenvalues).items()},
+            **{key: float(value) for key, value in _criteria(variates.eigenvalues).items()},
             "p_value": p,
             "method": decisive.method if decisive else "f",
         }
@@ -572,18 +576,20 @@ def manova(
     """
     check_model("manova", model)
     check_choice("target", target, TARGETS)
-    model.responses.refuse_gaps("MANOVA needs complete data: drop them, or use permutation_test.")
+    model.responses.refuse_missing(
+        "MANOVA needs complete data: drop them, or use permutation_test."
+    )
     weight, resampling = _read_shrinkage(shrinkage), Resampling.of(n_permutations, rng, progress)
     method, fit = _read_method(method, statistic, weight, blocks), FitUnderTest.of(model)
     fit = replace(fit, data=fit.data.table.columns(slice(None)))  # variates need every variable
 
     schemes = fit.plan("rotation" if method == "f" else method, terms, blocks)
-    fits, refused = fit_terms(fit, schemes, weight, target)
+    fits, refused = _fit_terms(fit, schemes, weight, target)
     if refused and (terms is not None or not fits):
         raise ValueError("MANOVA cannot test {!r}: {}.".format(*next(iter(refused.items()))))
     outcomes, floors = {}, {}
     if method != "f":
-        outcomes = resample_terms(fits, statistic, weight, target, resampling)
+        outcomes = _resample_terms(fits, statistic, weight, target, resampling)
     if weight != 0:
         floors = _robust_floors(fit, fits, blocks, target, resampling)
     shrunk_to, seed = None if weight == 0 else target, resampling.seed if outcomes else None

@@ -23,7 +23,7 @@ from ascakit.inference.bayes.layout import Layout
 from ascakit.inference.bayes.posterior import LEAST_ESS, MOST_RHAT, Posterior, sample
 from ascakit.inference.bayes.priors import INTERCEPT, Prior, StudentT, read_priors
 from ascakit.inference.bayes.sampler import Projections
-from ascakit.preprocess.intake import Responses, take_in
+from ascakit.preprocess.intake import Responses, read_tables
 
 _MOST_STORED = 2**29  # numbers: 4 GiB
 
@@ -319,7 +319,7 @@ def _as_text(label: Hashable) -> str:
 
 def _projected(taken: Responses, layout: Layout, intercept: StudentT) -> Projections:
     """Refuse responses that leave the residual SD without a posterior."""
-    taken.refuse_gaps("Drop those samples: the design need not be balanced.")
+    taken.refuse_missing("Drop those samples: the design need not be balanced.")
     names = taken.variables
     if (constant := np.ptp(taken.values, axis=0) == 0).any():
         raise ValueError(f"The responses {listing(names[constant])} do not vary. Drop them.")
@@ -411,7 +411,7 @@ def multilevel_anova(
     max_thinning = check_count("max_thinning", max_thinning)
     # Type II admits empty cells and partly confounded terms, which this model can fit.
     lenient = {} if isinstance(formula, Design) else {"ss_type": 2}
-    taken, read = take_in(
+    taken, read = read_tables(
         y, formula, design, random=random, fixed=fixed, covariates=covariates, **lenient
     )
     layout = Layout(read)

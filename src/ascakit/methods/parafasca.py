@@ -51,14 +51,14 @@ def _mode_basis(array: Floats, mode: int) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Compressed:
+class _Compressed:
     """An array in orthonormal bases of its modes, which changes no least-squares fit."""
 
     core: Floats
     bases: list[Floats]
 
     @classmethod
-    def of(cls, array: Floats) -> "Compressed":
+    def of(cls, array: Floats) -> "_Compressed":
         """Compress the last mode, the variables, first: the others then cost little."""
         last = _mode_basis(array, array.ndim - 1)
         small = array @ last
@@ -114,8 +114,8 @@ def _by_least_squares(
     return [size * factors[0], *factors[1:]], bool(converged)
 
 
-def fit_parafac(
-    array: Compressed, starts: list[list[Floats]], progress: ProgressOption
+def _fit_parafac(
+    array: _Compressed, starts: list[list[Floats]], progress: ProgressOption
 ) -> tuple[list[Floats], bool]:
     """Return a levels x components matrix for each mode, and whether the fit converged.
 
@@ -225,7 +225,7 @@ def _grid(model: ASCAModel, terms: tuple[str, ...]) -> tuple[list[Variable], Int
     return factors, np.asarray(np.ravel_multi_index([factor.codes for factor in factors], shape))
 
 
-def _notes(array: Compressed, modes: list[Floats], *, converged: bool) -> Iterator[str]:
+def _notes(array: _Compressed, modes: list[Floats], *, converged: bool) -> Iterator[str]:
     count = modes[0].shape[1]
     # Kruskal's condition, with the most that each mode's rank allows.
     unique = sum(min(size, count) for size in array.core.shape) >= 2 * count + len(modes) - 1
@@ -297,11 +297,11 @@ def parafasca(
     if (total := squared_norm(cells)) <= rounding_ss(model) * len(cells):
         raise ValueError(f"{named['term']!r} is zero in every variable, so it has no components.")
     array = cells.reshape(*(len(factor.levels) for factor in factors), -1)
-    small, seed = Compressed.of(array), fixed_seed(rng)
+    small, seed = _Compressed.of(array), fixed_seed(rng)
     check_enough(count, small.most_components, repr(named["term"]))
     draw = np.random.default_rng(seed).standard_normal
     starts = [[draw((rows, count)) for rows in small.core.shape] for _ in range(tries)]
-    modes, converged = fit_parafac(small, starts, progress)
+    modes, converged = _fit_parafac(small, starts, progress)
 
     *profiles, loadings = modes
     pairs = list(zip(factors, profiles, strict=True))

@@ -80,7 +80,7 @@ def pc_anova(model: ASCAModel, n_components: int = 2, *, adjust: str | None = "f
     """
     check_least_squares("pc_anova", model)
     count, design = check_count("n_components", n_components), model.design
-    model.responses.refuse_gaps(
+    model.responses.refuse_missing(
         "Filled values carry the effects that are tested. Drop those variables, or use "
         "anova(model) or permutation_test(model), which allow for them."
     )

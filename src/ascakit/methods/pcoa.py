@@ -16,7 +16,7 @@ from ascakit.design import Design
 from ascakit.design.design import Names
 from ascakit.factorize.components import Components, component_names
 from ascakit.factorize.svd import principal_axes, signs
-from ascakit.preprocess.distances import Distances, take_in_distances
+from ascakit.preprocess.distances import Distances, read_distances_and_design
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -98,7 +98,7 @@ def pcoa(
     if formula is None and design is not None:
         raise TypeError("A design needs a formula, which names the columns that label the samples.")
     count = None if n_components is None else check_count("n_components", n_components)
-    distances, read = take_in_distances(
+    distances, read = read_distances_and_design(
         responses, formula, design, metric, preprocess, fixed=fixed, covariates=covariates
     )
     values, scores = _axes(distances)

@@ -18,7 +18,7 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.svd import leading_axes
 from ascakit.inference.resampling.choice import Scheme, read_blocks
 from ascakit.inference.resampling.draws import Arrangements, Permutations
-from ascakit.inference.resampling.engine import NullDistribution, Resampling, Trial
+from ascakit.inference.resampling.engine import NullDistribution, ResampledStatistic, Resampling
 from ascakit.inference.resampling.hypothesis import Hypothesis, hypothesis_on
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm, form_of, form_on
 from ascakit.inference.resampling.robust.rows import Rows
@@ -103,7 +103,7 @@ def _first_axis_test(
     axis = _FirstAxis(courses, unit, np.ascontiguousarray(compressed(values)))
     observed = float(axis.statistic(courses.cell[None])[0])
     shape = (1, len(values) + courses.counts.size * axis.values.shape[1])
-    return resampling.test(Trial(observed, draws, axis.cells, axis.statistic, shape))
+    return resampling.test(ResampledStatistic(observed, draws, axis.cells, axis.statistic, shape))
 
 
 def _series_form(hypothesis: Hypothesis, unit: Ints) -> ZeroDiagonalForm | None:
@@ -119,7 +119,7 @@ def _robust_test(
     """Test the treatments within times, whatever their variances, unless the units are too few."""
     term = max(fit.design.terms.values(), key=lambda term: len(term.factors))
     strata = read_blocks(fit.design, blocks)
-    hypothesis = hypothesis_on(fit.design, term, RESIDUALS).beside(strata)
+    hypothesis = hypothesis_on(fit.design, term, RESIDUALS).with_blocks(strata)
     form = _series_form(hypothesis, unit) if np.bincount(unit).max() > 1 else form_of(hypothesis)
     schemes = [Scheme(hypothesis, "robust", strata, form=form, clusters=str(subject))]
     return None if form is None else fit.run(schemes, resampling)[term.name]

@@ -16,7 +16,7 @@ from ascakit.factorize import ASCAModel, asca
 from ascakit.factorize.components import Components, component_fields
 from ascakit.factorize.sca import SCA
 from ascakit.factorize.svd import principal_axes
-from ascakit.preprocess.intake import Responses, take_in_new
+from ascakit.preprocess.intake import Responses, read_new_samples
 from ascakit.preprocess.pipeline import Pipeline
 from ascakit.preprocess.step import Step
 
@@ -144,9 +144,9 @@ def rep_asca(
     >>> ax = ak.viz.scores(fit.sca("group"))
     """
     reduce, plain = check_count("reduce", reduce, 0), asca(responses, formula, design, **options)
-    again, steps = take_in_new(repeats, plain.variables), plain.pipeline.steps
+    again, steps = read_new_samples(repeats, plain.variables), plain.pipeline.steps
     for table in (plain.responses, again):
-        table.refuse_gaps("REP-ASCA needs complete data. Drop those variables from both tables.")
+        table.refuse_missing("REP-ASCA needs complete data. Drop those variables from both tables.")
     codes, names = _sample_codes(sample, again)
     for step, learned in plain.preprocessing.steps:
         again = step.run(again, learned, None)

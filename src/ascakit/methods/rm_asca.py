@@ -18,7 +18,7 @@ from ascakit.design.mixed import MixedLayout
 from ascakit.design.slopes import split_slopes
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.mixed.effects import MixedEffects
-from ascakit.factorize.mixed.fitted import MixedModel, take_in_mixed
+from ascakit.factorize.mixed.fitted import MixedModel, read_mixed_tables
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.pipeline import Pipeline
 from ascakit.preprocess.scaling import ReferenceSD
@@ -42,8 +42,8 @@ class RMASCA(MixedModel):
     ) -> Self:
         """Fit responses that have been taken in already."""
         preprocessing, values = pipeline.fit(responses, layout.design)
-        if (gaps := responses.gaps) is not None:
-            values[gaps] = np.nan
+        if (missing_mask := responses.missing_mask) is not None:
+            values[missing_mask] = np.nan
         parts = MixedEffects.of(layout, values, reml=reml, centred=centred)
         return cls(layout.design, responses, pipeline, preprocessing, parts=parts)
 
@@ -226,7 +226,7 @@ def rm_asca(
     options |= {"ss_type": ss_type, "coding": coding, "reference": reference}
     complete = _with_main_effects(formula, groups)
     try:
-        taken, layout = take_in_mixed(responses, complete, design, pipeline, **options)
+        taken, layout = read_mixed_tables(responses, complete, design, pipeline, **options)
     except ValueError as error:
         _explain_lone_interaction(complete, error)
         raise
@@ -236,7 +236,7 @@ def rm_asca(
             "repeatedly, such as (1|subject), or use asca."
         )
     if missing == "raise":
-        taken.refuse_gaps('Pass missing="impute" to fit each variable to its observed samples.')
+        taken.refuse_missing('Pass missing="impute" to fit each variable to its observed samples.')
     if first_visit:
         layout = _from_baseline(layout, first_visit, groups)
     return RMASCA.fit(taken, layout, pipeline, reml=reml, centred=center_effects).announced()

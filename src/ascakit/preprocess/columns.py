@@ -40,8 +40,8 @@ def _middles(values: Floats) -> Floats:
     ordered = np.array(values.T, order="C")
     ordered.sort()
     counts = np.full(len(ordered), len(values))
-    gappy = np.isnan(ordered[:, -1])
-    counts[gappy] -= np.isnan(ordered[gappy]).sum(axis=1)
+    incomplete = np.isnan(ordered[:, -1])
+    counts[incomplete] -= np.isnan(ordered[incomplete]).sum(axis=1)
     each = np.arange(len(ordered))
     return np.asarray((ordered[each, (counts - 1) // 2] + ordered[each, counts // 2]) / 2)
 
@@ -52,23 +52,28 @@ def medians(values: Floats) -> Floats:
 
 
 def centre(
-    values: Floats, gaps: Bools | None, *, in_place: bool = False
+    values: Floats, missing_mask: Bools | None, *, in_place: bool = False
 ) -> tuple[Floats, Floats, Ints | int]:
     """Return the centred values with zeros in the gaps, the means, and how many values each has."""
-    ones, counts = np.ones(len(values)), len(values) - (0 if gaps is None else gaps.sum(axis=0))
-    if gaps is not None:
-        values, in_place = np.where(gaps, 0.0, values), True
+    ones, counts = (
+        np.ones(len(values)),
+        len(values) - (0 if missing_mask is None else missing_mask.sum(axis=0)),
+    )
+    if missing_mask is not None:
+        values, in_place = np.where(missing_mask, 0.0, values), True
     means = ones @ values / np.maximum(counts, 1)
     centred = np.subtract(values, means, out=values if in_place else None)
-    if gaps is not None:
-        centred[gaps] = 0
+    if missing_mask is not None:
+        centred[missing_mask] = 0
     # A constant or a large offset leaves the mean's rounding error. Taking that off too makes a
     # constant exactly zero.
     left = ones @ centred / np.maximum(counts, 1)
     spread = np.abs(centred[0]) + np.abs(centred[-1])  # at most twice the column's length
     rough = np.flatnonzero(np.abs(left) > CANCELLATION * spread)
     own = rough if 16 * len(rough) < len(left) else slice(None)
-    centred[:, own] -= left[own] if gaps is None else np.where(gaps[:, own], 0, left[own])
+    centred[:, own] -= (
+        left[own] if missing_mask is None else np.where(missing_mask[:, own], 0, left[own])
+    )
     means[own] += left[own]
     return centred, means, counts
 

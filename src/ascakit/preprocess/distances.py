@@ -15,7 +15,7 @@ from ascakit.design.tables import as_design_table
 from ascakit.preprocess.alignment import align
 from ascakit.preprocess.copies import copied_rows, copy_notes
 from ascakit.preprocess.distance_matrices import checked, measure, read_square
-from ascakit.preprocess.intake import Responses, advice_for, take_in
+from ascakit.preprocess.intake import Responses, advice_for, read_tables
 from ascakit.preprocess.numbers import as_frame, as_numbers
 from ascakit.preprocess.pipeline import Pipeline
 
@@ -89,7 +89,7 @@ def _with_design(
 ) -> tuple[Responses, Design | None]:
     if formula is None:
         return Responses.of_measurements(as_frame(responses)), None
-    return take_in(responses, formula, design, **options)
+    return read_tables(responses, formula, design, **options)
 
 
 def _given(
@@ -113,7 +113,7 @@ def _given(
 
 
 def _measured(table: Responses, design: Design | None, metric: Any, steps: Any) -> Distances:
-    table.refuse_gaps("A distance needs every value: drop those samples or variables.")
+    table.refuse_missing("A distance needs every value: drop those samples or variables.")
     pipeline, notes = Pipeline(steps), table.notes
     if pipeline.centrings or (pipeline.steps and design is None):
         raise ValueError(
@@ -128,7 +128,7 @@ def _measured(table: Responses, design: Design | None, metric: Any, steps: Any) 
     return Distances(table.samples, ", ".join(map(str, what)), table, stored, notes)
 
 
-def take_in_distances(
+def read_distances_and_design(
     responses: Any,
     formula: str | Design | None,
     design: Any,
@@ -156,7 +156,7 @@ def take_in_distances(
     return distances, read
 
 
-def take_in_groups(
+def read_distances_and_groups(
     responses: Any, factor: str, design: Any, metric: Any, preprocess: Any
 ) -> tuple[Distances, Design]:
     """Read distances, and one column of the design as their groups."""
@@ -165,4 +165,6 @@ def take_in_groups(
             f"factor must name a column of the design, not be a {type(factor).__name__}. For a "
             "list of labels, pass 'group', {'group': labels}."
         )
-    return take_in_distances(responses, quoted(factor), design, metric, preprocess, fixed=[factor])
+    return read_distances_and_design(
+        responses, quoted(factor), design, metric, preprocess, fixed=[factor]
+    )

@@ -27,7 +27,7 @@ from ascakit.preprocess.numbers import (
     as_frame,
     as_numbers,
     describe_cells,
-    has_gaps,
+    has_missing,
     refuse_id_columns,
 )
 
@@ -59,7 +59,7 @@ class Responses:
         values.flags.writeable = False
         # An index can be renamed in place.
         samples, variables = frame.index.copy(), frame.columns.copy()
-        return cls(values, samples, variables, has_gaps(values, samples, variables))
+        return cls(values, samples, variables, has_missing(values, samples, variables))
 
     @classmethod
     def of_measurements(cls, frame: pd.DataFrame) -> Self:
@@ -73,8 +73,8 @@ class Responses:
     @classmethod
     def of_block(cls, values: Floats, samples: pd.Index, variables: pd.Index) -> Self:
         """Check one block of a stored table, which must be complete."""
-        block = cls(values, samples, variables, has_gaps(values, samples, variables))
-        block.refuse_gaps(
+        block = cls(values, samples, variables, has_missing(values, samples, variables))
+        block.refuse_missing(
             "That counts one block of the table only. Drop those samples or variables, or pass "
             'missing="impute", which loads the table.'
         )
@@ -123,25 +123,28 @@ class Responses:
         return [] if self.resampled else copy_notes(copied_rows(self.values), self.samples)
 
     @property
-    def gaps(self) -> Bools | None:
+    def missing_mask(self) -> Bools | None:
         """Marks the missing values; None if there are none."""
         return np.isnan(self.values) if self.incomplete else None
 
     def refuse_empty_variables(self) -> None:
         """Raise if a variable has no value at all."""
-        if (gaps := self.gaps) is not None and len(empty := np.flatnonzero(gaps.all(axis=0))):
+        if (missing_mask := self.missing_mask) is not None and len(
+            empty := np.flatnonzero(missing_mask.all(axis=0))
+        ):
             raise ValueError(
                 f"Every value is missing in {counted(len(empty), 'variable')} "
                 f"({listing(self.variables[empty])}), so there is nothing to fill them from. "
                 "Pass pandas.DataFrame(responses).dropna(axis=1, how='all')."
             )
 
-    def refuse_gaps(self, cure: str) -> None:
+    def refuse_missing(self, cure: str) -> None:
         """Raise if any value is missing."""
-        if (gaps := self.gaps) is not None:
+        if (missing_mask := self.missing_mask) is not None:
             raise ValueError(
-                f"The responses have {counted(int(gaps.sum()), 'missing value')} of {gaps.size:,}, "
-                f"{describe_cells(gaps, self.samples, self.variables)}. {cure}"
+                f"The responses have {counted(int(missing_mask.sum()), 'missing value')} of "
+                f"{missing_mask.size:,}, "
+                f"{describe_cells(missing_mask, self.samples, self.variables)}. {cure}"
             )
 
 
@@ -255,7 +258,7 @@ def _matched(ready: Design, frame: pd.DataFrame, *, by_label: bool) -> Design:
     return (ready if in_order else ready.take(rows)).with_samples(frame.index.copy())
 
 
-def take_in(
+def read_tables(
     responses: Any, formula: str | Design, design: Any, **options: Any
 ) -> tuple[Responses, Design]:
     """Read responses and their design, with the rows matched.
@@ -291,19 +294,19 @@ def take_in(
     return taken, _matched(ready, frame, by_label=by_label)
 
 
-def take_in_stored(
+def read_stored_tables(
     table: StoredTable, formula: str | Design, design: Any, **options: Any
 ) -> tuple[Responses, Design]:
-    """Do as `take_in` does, but read no values: a column of zeros stands in for them."""
+    """Do as `read_tables` does, but read no values: a column of zeros stands in for them."""
     blank = np.broadcast_to(0.0, table.shape)
     rows = formula.table if isinstance(formula, Design) else design
     if rows is not None and len(rows := as_design_table(rows)) != len(blank):
         align(as_frame(blank), rows, by_label=False)  # raises, with the true shape
-    taken, read = take_in(blank[:, :1], formula, design, **options)
+    taken, read = read_tables(blank[:, :1], formula, design, **options)
     return Responses.of_stored(table, taken.samples), read
 
 
-def take_in_new(responses: Any, variables: pd.Index) -> Responses:
+def read_new_samples(responses: Any, variables: pd.Index) -> Responses:
     """Read new samples, with their columns matched to the variables of a model."""
     responses = native(responses)
     if isinstance(responses, Mapping) and not any(map(np.ndim, responses.values())):

@@ -56,9 +56,9 @@ class Reference:
     def of(cls, block: Responses) -> Self:
         """Learn it from samples."""
         values, common = block.values, np.ones(len(block.variables), dtype=bool)
-        if (gaps := block.gaps) is None:
+        if (missing_mask := block.missing_mask) is None:
             return cls(_median_sample(values, values.sum(axis=1)), common)
-        n_missing = gaps.sum(axis=0)
+        n_missing = missing_mask.sum(axis=0)
         common = n_missing <= np.median(n_missing)
         reference = cls(_median_sample(values, np.nansum(values, axis=1)), common)
         # A sample that lacks a large peak is not dilute, so its total counts what that would be.

@@ -163,7 +163,7 @@ def describe_cells(cells: Bools, samples: pd.Index, variables: pd.Index) -> str:
     )
 
 
-def has_gaps(values: Floats, samples: pd.Index, variables: pd.Index) -> bool:
+def has_missing(values: Floats, samples: pd.Index, variables: pd.Index) -> bool:
     """Tell whether any value is missing. Infinite values are refused."""
     with np.errstate(all="ignore"):
         if np.isfinite(squared_norm(values)):

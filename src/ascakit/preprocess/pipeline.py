@@ -208,12 +208,12 @@ class Pipeline:
         Missing values count for nothing, and come back as zeros.
         """
         responses, steps = self.run_steps(responses, design)
-        gaps = responses.gaps
-        centred, center, counts = centre(responses.values, gaps, in_place=bool(steps))
+        missing_mask = responses.missing_mask
+        centred, center, counts = centre(responses.values, missing_mask, in_place=bool(steps))
         if not self.scalings:
             return FittedPipeline(center, None, steps), centred
         sd = np.sqrt(column_squares(centred) / np.maximum(counts - 1, 1))
-        divisor = self.rescale(centred, center, sd, responses, design, gaps)
+        divisor = self.rescale(centred, center, sd, responses, design, missing_mask)
         return FittedPipeline(center, divisor, steps), centred
 
     def rescale(
@@ -225,15 +225,15 @@ class Pipeline:
         design: Design,
         gaps: Bools | None = None,
     ) -> Floats | None:
-        """Scale centred columns in place, and return what they were divided by."""
+        """Scale centred columns in place, and return the divisors. `gaps` marks missing values."""
         if not self.scalings:
             return None
         sd = np.where(sd <= FEW_ULPS * np.abs(center), 0, sd)
         divisor = np.ones(len(sd))
         for scaling in self.scalings:
             own = scaling.columns(responses.variables)
-            own_gaps = None if gaps is None else gaps[:, own]
-            block = Centred(centred[:, own], own_gaps, sd[own], responses.variables[own])
+            missing = None if gaps is None else gaps[:, own]
+            block = Centred(centred[:, own], missing, sd[own], responses.variables[own])
             part = np.ones(len(sd))
             part[own] = np.where(block.sd > 0, scaling.divisor(block, design), np.inf)
             centred /= part

@@ -21,14 +21,18 @@ class Centred:
     """Centred variables with zeros in their gaps, and their standard deviations."""
 
     values: Floats
-    gaps: Bools | None
+    missing_mask: Bools | None
     sd: Floats
     variables: pd.Index
 
     def observed(self, rows: Bools | slice) -> Floats:
         """Return some rows, with NaN in the gaps."""
         values = self.values[rows]
-        return values if self.gaps is None else np.where(self.gaps[rows], np.nan, values)
+        return (
+            values
+            if self.missing_mask is None
+            else np.where(self.missing_mask[rows], np.nan, values)
+        )
 
     def checked(self, spread: Floats, where: str) -> Floats:
         """Refuse a spread of zero in a variable that does vary."""
@@ -95,8 +99,8 @@ class ResidualSD(Scaling):
 
     def divisor(self, data: Centred, design: Design) -> Floats:
         """Return the residual standard deviations."""
-        if data.gaps is not None and data.gaps.any():
-            names = data.variables[np.flatnonzero(data.gaps.any(axis=0))]
+        if data.missing_mask is not None and data.missing_mask.any():
+            names = data.variables[np.flatnonzero(data.missing_mask.any(axis=0))]
             raise ValueError(
                 "scale='residual' needs complete data. Use scale='auto', or drop the variables "
                 f"with missing values: {listing(names)}."

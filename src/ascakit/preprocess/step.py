@@ -100,7 +100,7 @@ class Step(Operation):
             values, names = responses.values[:, columns], responses.variables[columns]
             responses = Responses(values, responses.samples, names, bool(np.isnan(values).any()))
         if not self.takes_gaps:
-            responses.refuse_gaps(
+            responses.refuse_missing(
                 f"{type(self).__name__} needs complete data. Drop those variables, leave them out "
                 "with variables=, or choose a step that takes missing values, such as 'pqn', "
                 "'median' or 'log'."

@@ -51,7 +51,7 @@ def table(frame: pd.DataFrame, corner: str) -> Table:
 
 
 @dataclass(frozen=True)
-class TermSection:
+class _TermSection:
     """What is said and shown of one term."""
 
     name: str
@@ -71,27 +71,27 @@ def _verdict(test: PermutationTest, name: str) -> str:
     return f"{percent:.3g}% of the variation, p = {p_value:.3g}{floor}. {judgement}"
 
 
-def term_section(model: EffectModel, test: PermutationTest | None, name: str) -> TermSection:
+def term_section(model: EffectModel, test: PermutationTest | None, name: str) -> _TermSection:
     """Show a term's separation only beside its p-value and its cross-validated scores."""
     if test is None or name not in test.p_values:
         why = "the test left it out" if model.design.error_terms[name] else "no error df remain"
-        return TermSection(name, [f"No scores are shown, as the term was not tested: {why}."])
+        return _TermSection(name, [f"No scores are shown, as the term was not tested: {why}."])
     sentences = [_verdict(test, name)]
     if model.design.terms[name].random:
         why = "No scores are shown: the levels of a random term cannot be cross-validated."
-        return TermSection(name, [*sentences, why])
+        return _TermSection(name, [*sentences, why])
     try:
-        honest = cross_validated_scores(model, name, progress=False)
+        validated = cross_validated_scores(model, name, progress=False)
     except ValueError as error:
         why = f"No scores are shown, because they cannot be checked against chance. {error}"
-        return TermSection(name, [*sentences, why])
-    caption = f"Cross-validated scores, leaving out {honest.scheme}. Judge the separation here."
-    pictures = [picture(caption, viz.scores, honest, test=test)]
+        return _TermSection(name, [*sentences, why])
+    caption = f"Cross-validated scores, leaving out {validated.scheme}. Judge the separation here."
+    pictures = [picture(caption, viz.scores, validated, test=test)]
     if test.p_values[name] > ALPHA and len(model.design.terms) > _FEW_TERMS:
         why = "Its fitted scores and loadings may be only noise, and are left out."
-        return TermSection(name, [*sentences, why], pictures)
-    pictures += _fitted_pictures(model, test, name, honest.n_components)
-    return TermSection(name, sentences, pictures)
+        return _TermSection(name, [*sentences, why], pictures)
+    pictures += _fitted_pictures(model, test, name, validated.n_components)
+    return _TermSection(name, sentences, pictures)
 
 
 def _fitted_pictures(

@@ -94,10 +94,10 @@ def interaction(
             panel.explain([interval_key(confidence)])
         return panel
 
-    gaps = "\nMeans that are not estimable are left out"
-    gaps *= any(table["mean"].isna().any() for table in tables)
+    missing_mask = "\nMeans that are not estimable are left out"
+    missing_mask *= any(table["mean"].isna().any() for table in tables)
     if not several:
-        title = style.label_text(variables) + gaps
+        title = style.label_text(variables) + missing_mask
         return draw(Panel(ax), tables[0]).finish(title, axis.title, _VALUE_TITLE)
     columns = min(len(chosen), max(ceil(sqrt(len(chosen))), 3) - (len(chosen) == 4))
     grid = Grid(ceil(len(chosen) / columns), columns, 3.4, 2.8)
@@ -105,7 +105,7 @@ def interaction(
         panel = draw(grid.panel(*divmod(i, columns)), table)
         title = wrapped(style.label_text(name), _LINE_LENGTH)
         grid.finish_panel(panel, title, axis.title, "" if i % columns else _VALUE_TITLE)
-    return grid.finish(f"Marginal means of {' + '.join(model.design.resolve(term))}{gaps}")
+    return grid.finish(f"Marginal means of {' + '.join(model.design.resolve(term))}{missing_mask}")
 
 
 def _level_labels(model: EffectModel, levels: pd.Index) -> pd.DataFrame:

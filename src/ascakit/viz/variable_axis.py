@@ -60,8 +60,8 @@ def _break_at_gaps(places: Floats, values: Floats) -> tuple[Floats, Floats]:
     if len(steps) < _MOST_DOTTED:
         return places, values
     low, high = np.quantile(steps, [0.05, 0.95])
-    gaps = np.flatnonzero((steps > _GAP_IN_STEPS * high) & (high < 2 * low)) + 1
-    return np.insert(places, gaps, np.nan), np.insert(values, gaps, np.nan, axis=0)
+    missing_mask = np.flatnonzero((steps > _GAP_IN_STEPS * high) & (high < 2 * low)) + 1
+    return np.insert(places, missing_mask, np.nan), np.insert(values, missing_mask, np.nan, axis=0)
 
 
 def _draw_lines(

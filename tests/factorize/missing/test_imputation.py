@@ -19,7 +19,7 @@ VISITS = pd.DataFrame(
 )
 
 
-def with_gaps(table, rate, n_variables=25):
+def with_missing(table, rate, n_variables=25):
     rng = np.random.default_rng(0)
     values = 3 + rng.normal(size=(len(table), n_variables))
     return np.where(rng.random(values.shape) < rate, np.nan, values)
@@ -38,7 +38,7 @@ def observed_fit(matrix, column):
     ("table", "formula"), [(CELLS, "A * B + x"), (VISITS, "A * B + (1|S)"), (CELLS, "A + B")]
 )
 def test_fit_and_table_equal_least_squares_on_observed_rows(table, formula, rate):
-    values = with_gaps(table, rate)
+    values = with_missing(table, rate)
     model = ak.asca(values, formula, table, covariates=["x"] * ("x" in formula), missing="impute")
     matrix, fitted = model.design.matrix().to_numpy(), model.fitted.to_numpy()
     fits = [observed_fit(matrix, column) for column in values.T]
@@ -57,7 +57,7 @@ def test_fit_and_table_equal_least_squares_on_observed_rows(table, formula, rate
     ("ss_type", "before"), [(1, []), (2, ["B"]), (3, ["B", "A:B"])], ids=["I", "II", "III"]
 )
 def test_a_terms_row_is_what_it_adds_on_observed_rows(ss_type, before):
-    values = with_gaps(CELLS, 0.45)
+    values = with_missing(CELLS, 0.45)
     model = ak.asca(values, "A * B", CELLS, ss_type=ss_type, missing="impute")
 
     def left(terms):
@@ -70,7 +70,7 @@ def test_a_terms_row_is_what_it_adds_on_observed_rows(ss_type, before):
 
 
 def test_an_empty_cell_gets_no_interaction_and_an_unmeasured_subject_is_typical():
-    values = with_gaps(VISITS, 0, 2)
+    values = with_missing(VISITS, 0, 2)
     values[(VISITS.A == "a") & (VISITS.B == "x"), 0] = np.nan
     values[VISITS.S == "s0", 1] = np.nan
     model = ak.asca(values, "A * B + (1|S)", VISITS, missing="impute")
@@ -83,7 +83,7 @@ def test_an_empty_cell_gets_no_interaction_and_an_unmeasured_subject_is_typical(
 
 
 def test_scaling_uses_observed_values_and_new_samples_are_treated_alike():
-    values = with_gaps(CELLS, 0.02)
+    values = with_missing(CELLS, 0.02)
     model = ak.asca(values, "A * B", CELLS, scale="auto", missing="impute")
     seen = np.where(np.isnan(values), np.nan, model.preprocessed)
     np.testing.assert_allclose(np.nanstd(seen, axis=0, ddof=1), 1)
@@ -94,7 +94,7 @@ def test_scaling_uses_observed_values_and_new_samples_are_treated_alike():
 
 
 def test_refit_fills_anew_and_survives_a_variable_that_it_empties():
-    values, rows = with_gaps(CELLS, 0.2), np.arange(2, 32)
+    values, rows = with_missing(CELLS, 0.2), np.arange(2, 32)
     values[2:, 0], values[:2, 0] = np.nan, [1, 2]
     refitted = ak.asca(values, "A * B", CELLS, missing="impute").refit(rows)
     direct = ak.asca(values[2:, 1:], "A * B", CELLS[2:], missing="impute")
@@ -103,14 +103,14 @@ def test_refit_fills_anew_and_survives_a_variable_that_it_empties():
 
 
 def test_complete_data_are_fitted_as_ever():
-    values = with_gaps(CELLS, 0)
+    values = with_missing(CELLS, 0)
     model = ak.asca(values, "A * B", CELLS, missing="impute")
-    assert model.decomposition.gaps is None
+    assert model.decomposition.missing_mask is None
     assert repr(model) == repr(ak.asca(values, "A * B", CELLS))
 
 
 def test_the_model_says_what_was_filled():
-    values = with_gaps(CELLS, 0, 3)
+    values = with_missing(CELLS, 0, 3)
     values[4], values[0, 0] = np.nan, np.nan
     model = pickle.loads(pickle.dumps(ak.asca(values, "A * B", CELLS, missing="impute")))
     assert model.n_imputed == 4
@@ -119,7 +119,7 @@ def test_the_model_says_what_was_filled():
 
 
 def test_errors_name_the_gaps_and_the_cure():
-    frame = pd.DataFrame(with_gaps(CELLS, 0, 2), columns=["u", "v"]).assign(v=np.nan)
+    frame = pd.DataFrame(with_missing(CELLS, 0, 2), columns=["u", "v"]).assign(v=np.nan)
     for missing in ("raise", "impute"):
         with pytest.raises(ValueError, match=r"Every value is missing in 1 variable \('v'\)"):
             ak.asca(frame, "A", CELLS, missing=missing)
@@ -128,7 +128,7 @@ def test_errors_name_the_gaps_and_the_cure():
 
 
 def test_variance_components_are_not_inflated_by_the_fill():
-    values = with_gaps(VISITS, 0.25, 1500)
+    values = with_missing(VISITS, 0.25, 1500)
     values += np.random.default_rng(1).normal(size=(8, 1500)).repeat(3, axis=0)
     model = ak.asca(values, "A * B + (1|S)", VISITS, missing="impute")
     found = variance_components(model.design, model.decomposition)
@@ -139,7 +139,7 @@ def test_variance_components_are_not_inflated_by_the_fill():
 def test_the_table_of_many_subjects_is_that_of_the_observed_rows(ss_type):
     rows = [(s % 2, visit, s) for s in range(160) for visit in range(2 + (s % 5 > 0))]
     table = pd.DataFrame(rows, columns=["A", "B", "S"])
-    values = with_gaps(table, np.array([0.02, 0.35]), 2)
+    values = with_missing(table, np.array([0.02, 0.35]), 2)
     model = ak.asca(values, "A * B + (1|S)", table, ss_type=ss_type, missing="impute")
 
     def of_variable(column, terms):

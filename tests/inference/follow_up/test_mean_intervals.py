@@ -7,13 +7,13 @@ import ascakit as ak
 from ascakit.inference.follow_up.mean_intervals import mean_intervals
 
 
-@pytest.mark.parametrize("gaps", [[], [0, 7]])
-def test_one_factor_gives_the_pooled_t_intervals(gaps):
+@pytest.mark.parametrize("lost_rows", [[], [0, 7]])
+def test_one_factor_gives_the_pooled_t_intervals(lost_rows):
     design = pd.DataFrame({"g": list("zzzaaaaammmm")})
     data = pd.DataFrame(np.random.default_rng(0).normal(50, size=(12, 3)), columns=list("uvw"))
-    data.loc[gaps, "v"] = np.nan
-    model = ak.asca(data, "g", design, missing="impute" if gaps else "raise")
-    groups, df = data["v"].groupby(design["g"]), 9 - len(gaps)
+    data.loc[lost_rows, "v"] = np.nan
+    model = ak.asca(data, "g", design, missing="impute" if lost_rows else "raise")
+    groups, df = data["v"].groupby(design["g"]), 9 - len(lost_rows)
     pooled = (groups.var() * (groups.count() - 1)).sum() / df
     low, high = stats.t.interval(0.9, df, groups.mean(), np.sqrt(pooled / groups.count()))
     found = mean_intervals(model, "g", "v", confidence=0.9).sort_index()

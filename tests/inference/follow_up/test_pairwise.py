@@ -171,15 +171,15 @@ def test_equal_levels_seldom_differ_in_many_variables(options, sizes, shift, noi
 def test_gaps_neither_hide_nor_make_a_difference():
     model = one_way([8] * 3, [0, 0, 2], p=200)
     y = model.preprocessed.mask(np.random.default_rng(0).random((24, 200)) < 0.2)
-    gappy = ak.asca(y, "g", model.design.table, missing="impute")
-    p = p_values(gappy, "g")
+    incomplete = ak.asca(y, "g", model.design.table, missing="impute")
+    p = p_values(incomplete, "g")
     assert p[0] > 0.05
     assert max(p[1:]) < 0.01
     expected = stats.tukey_hsd(*(y[0][i : i + 8].dropna() for i in (0, 8, 16))).pvalue
-    found = ak.pairwise(gappy, "g", method="hsd", variable=0).table["p_adjusted"]
+    found = ak.pairwise(incomplete, "g", method="hsd", variable=0).table["p_adjusted"]
     np.testing.assert_allclose(found, expected[np.triu_indices(3, 1)], atol=1e-8)
     with pytest.raises(ValueError, match="Filled-in values"):
-        ak.pairwise(gappy, "g", method="lsd", component=1)
+        ak.pairwise(incomplete, "g", method="lsd", component=1)
 
 
 def test_tukey_and_lsd_match_emmeans():

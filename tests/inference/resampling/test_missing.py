@@ -10,10 +10,13 @@ import ascakit as ak
 from ascakit._linalg import orthonormal
 from ascakit._structured import dense
 from ascakit.factorize.decomposition import InMemory
-from ascakit.factorize.missing.downdates import Patches
+from ascakit.factorize.missing.downdates import Downdates
 from ascakit.factorize.missing.submodel import Submodel
 from ascakit.inference.resampling.corrections import imputation
-from ascakit.inference.resampling.corrections.imputation_bias import ImputationBias, unit_gaps
+from ascakit.inference.resampling.corrections.imputation_bias import (
+    ImputationBias,
+    missing_unit_means,
+)
 from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.terms import FitUnderTest, plan_tests
 from ascakit.inference.resampling.unit_data import UnitData
@@ -45,13 +48,13 @@ def null_data(design, rng, n_variables, noise=1):
     table = design.table
     first = (table["A"] == "a").to_numpy()[:, None]
     values = rng.normal(size=(len(table), n_variables)) * np.where(first, noise, 1)
-    gaps = rng.random(values.shape) < np.where(first, 0.35, 0.05)
+    missing_mask = rng.random(values.shape) < np.where(first, 0.35, 0.05)
     if "S" in table:
         subject = pd.factorize(table["S"])[0]
         values += rng.normal(size=values.shape)[subject]
-        gaps |= first & (rng.random(values.shape)[subject] < 0.1)
+        missing_mask |= first & (rng.random(values.shape)[subject] < 0.1)
     values += 50 * rng.normal(size=(3, n_variables))[pd.factorize(table["B"])[0]]
-    return np.where(gaps, np.nan, values)
+    return np.where(missing_mask, np.nan, values)
 
 
 def run(values, design, term, **options):
@@ -62,17 +65,17 @@ def run(values, design, term, **options):
 def test_the_correction_is_the_difference_of_the_projectors():
     rng = np.random.default_rng(0)
     model = orthonormal(CELLS.matrix().to_numpy()[:, :3])
-    gaps = rng.random((28, 12)) < np.linspace(0, 0.6, 12)
-    gaps[:11, 3] = True
+    missing_mask = rng.random((28, 12)) < np.linspace(0, 0.6, 12)
+    missing_mask[:11, 3] = True
     variances, df, expected = rng.random(12), np.zeros(12), np.zeros((28, 28))
     whole = np.eye(28) - model @ model.T
-    for j, seen in enumerate(~gaps.T):
+    for j, seen in enumerate(~missing_mask.T):
         own = np.eye(seen.sum()) - model[seen] @ np.linalg.pinv(model[seen], rcond=1e-9)
         expected[np.ix_(seen, seen)] -= variances[j] * own
         expected += variances[j] * whole
         df[j] = own.trace()
-    patches = Patches(gaps, Submodel(np.arange(28), model))
-    found = ImputationBias(patches, variances * df, df).with_equal_noise()
+    patches = Downdates(missing_mask, Submodel(np.arange(28), model))
+    found = ImputationBias(patches, variances * df, df).homoscedastic()
     np.testing.assert_allclose(whole @ found @ whole, expected, atol=1e-9)
 
 
@@ -126,13 +129,13 @@ def test_correcting_the_sum_agrees_with_correcting_each_product(term, monkeypatc
 @pytest.mark.parametrize("n_subjects", [14, 160])
 def test_the_noise_that_gaps_add_to_subjects_means(n_subjects):
     design = cohort(n_subjects, 6, 3)
-    gaps = np.isnan(null_data(design, np.random.default_rng(7), 5))
-    gaps[design.table["S"].isin([1, 8]), 0] = True
+    missing_mask = np.isnan(null_data(design, np.random.default_rng(7), 5))
+    missing_mask[design.table["S"].isin([1, 8]), 0] = True
     model, means, variances = design.space.row_basis, design.units("S").means, np.arange(1.0, 6)
-    unknown, added = unit_gaps(gaps, model, means, variances, intercept=True)
+    unknown, added = missing_unit_means(missing_mask, model, means, variances, intercept=True)
     assert unknown[[1, 8], 0].all()
     model, expected = dense(model), 0
-    for lacking, absent, variance in zip(gaps.T, unknown.T, variances, strict=True):
+    for lacking, absent, variance in zip(missing_mask.T, unknown.T, variances, strict=True):
         block = np.eye(lacking.sum()) - model[lacking] @ model[lacking].T
         reach = model[lacking] @ dense(means).T * ~absent
         expected += variance * reach.T @ np.linalg.pinv(block, rcond=1e-9) @ reach
@@ -157,13 +160,15 @@ def test_the_null_is_wide_enough_for_a_small_noisy_group(design, term):
 def test_a_correction_goes_through_the_fill_as_the_data_do():
     """Noise that subjects share is cancelled exactly, if all variables lack the same subjects."""
     units, rng = VISITS.units("S"), np.random.default_rng(9)
-    gaps = np.tile(np.arange(14)[:, None] < 2, 20)
-    shared = rng.normal(size=(14, 20)) * ~gaps
-    evidence = UnitData(InMemory.of(shared.copy(), units.space, gaps), -shared @ shared.T)
+    missing_mask = np.tile(np.arange(14)[:, None] < 2, 20)
+    shared = rng.normal(size=(14, 20)) * ~missing_mask
+    evidence = UnitData(InMemory.of(shared.copy(), units.space, missing_mask), -shared @ shared.T)
     (scheme,) = plan_tests(VISITS, "auto", "A", exchangeable=False)
     hypothesis = scheme.hypothesis
-    correction = imputation._refilled_correction(evidence, hypothesis.nuisance(), np.ones(20))
-    residuals = (shared - shared[2:].mean(axis=0)) * ~gaps
+    correction = imputation._correction_after_imputation(
+        evidence, hypothesis.nuisance(), np.ones(20)
+    )
+    residuals = (shared - shared[2:].mean(axis=0)) * ~missing_mask
     np.testing.assert_allclose(correction, -residuals @ residuals.T, atol=1e-9)
 
 

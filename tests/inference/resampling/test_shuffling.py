@@ -6,7 +6,7 @@ import pytest
 import ascakit as ak
 from ascakit._structured import dense
 from ascakit.inference.resampling.draws import Permutations
-from ascakit.inference.resampling.frames import frame_of
+from ascakit.inference.resampling.refit_basis import refit_basis
 from ascakit.inference.resampling.terms import plan_tests
 from ascakit.inference.resampling.unit_data import UnitData
 from random_designs import LAYOUTS, random_case, random_responses
@@ -88,7 +88,7 @@ def test_many_levels_are_pooled(lost, ss_type, n_variables, method):
     model, pooled = ak.asca(values, design), []
     for scheme in plan_tests(design, method, ["B", "S"]):
         term = scheme.hypothesis.term.name
-        frame = frame_of(scheme.hypothesis, scheme.strata, UnitData(model.decomposition))
+        frame = refit_basis(scheme.hypothesis, scheme.strata, UnitData(model.decomposition))
         pooled += [term] * (frame.level is not None)
         kept = term_and_nuisance(model, term)[1] @ values if scheme.method == "residual" else 0
         shuffled = (kept + (values - kept)[order] for order in drawn(scheme))

@@ -54,17 +54,17 @@ def small_tiles(monkeypatch):
 ROUTES = pytest.mark.parametrize(
     ("formula", "counts", "n_variables", "route"),
     [
-        ("A * B", [20, 24, 30, 22, 25, 28], 200, "tile_flips"),
-        ("A * B", [20, 24, 30, 22, 25, 28], 3, "tile_flips"),
-        ("A * B", [50, 64, 70, 52, 55, 68], 3, "cell_flips"),
-        ("A * B + x", [60, 64, 70, 62, 65, 68], 2, "column_flips"),
+        ("A * B", [20, 24, 30, 22, 25, 28], 200, "tile_kernel"),
+        ("A * B", [20, 24, 30, 22, 25, 28], 3, "tile_kernel"),
+        ("A * B", [50, 64, 70, 52, 55, 68], 3, "cell_kernel"),
+        ("A * B + x", [60, 64, 70, 62, 65, 68], 2, "column_kernel"),
     ],
 )
 
 
 @pytest.fixture
 def only_route(route, monkeypatch):
-    for other in {"tile_flips", "cell_flips", "column_flips"} - {route}:
+    for other in {"tile_kernel", "cell_kernel", "column_kernel"} - {route}:
         monkeypatch.delattr(sign_flips, other)
 
 

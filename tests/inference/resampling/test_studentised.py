@@ -7,8 +7,8 @@ from scipy import stats
 
 import ascakit as ak
 from ascakit import _structured
-from ascakit.inference.resampling.robust import strips, trial
-from ascakit.inference.resampling.rotation import Frames
+from ascakit.inference.resampling.robust import resampler, strips
+from ascakit.inference.resampling.rotation import HaarFrames
 from robust_by_definition import projectors, studentised, unbalanced
 
 DRAWS = 5
@@ -23,7 +23,7 @@ def run(model, term, draws=DRAWS):
 @pytest.fixture(params=["dense", "strips", "structured strips"])
 def _any_route(request, monkeypatch):
     if request.param != "dense":
-        monkeypatch.setattr(trial, "MOST_ROTATED_ROWS", 0)
+        monkeypatch.setattr(resampler, "MOST_ROTATED_ROWS", 0)
         monkeypatch.setattr(strips, "_STRIP_ENTRIES", 100)
     if request.param == "structured strips":
         monkeypatch.setattr(_structured, "_LEAST_SIZE", 1)
@@ -71,7 +71,7 @@ def test_each_draw_is_the_statistic_of_rotated_data(n_variables):
     q, r = np.linalg.qr(R @ np.random.default_rng(3).standard_normal((16, 12)))
     eigenvalues = np.linalg.svd(R @ values, compute_uv=False)[:12] ** 2
     every_q = (
-        q * np.sign(r.diagonal()) @ next(Frames(12, len(eigenvalues), DRAWS, 3).batches(DRAWS))
+        q * np.sign(r.diagonal()) @ next(HaarFrames(12, len(eigenvalues), DRAWS, 3).batches(DRAWS))
     )
     expected = [studentised(Q * eigenvalues @ Q.T, H, R, np.arange(16)) for Q in every_q]
     np.testing.assert_allclose(run(model, "B")[1], expected, rtol=1e-7)
@@ -79,7 +79,7 @@ def test_each_draw_is_the_statistic_of_rotated_data(n_variables):
 
 @pytest.mark.parametrize("columns", [2, 5])
 def test_frames_are_orthonormal_and_uniform(columns):
-    frames = next(Frames(5, columns, 4000, 0).batches(4000))
+    frames = next(HaarFrames(5, columns, 4000, 0).batches(4000))
     np.testing.assert_allclose(frames.swapaxes(1, 2) @ frames - np.eye(columns), 0, atol=1e-13)
     for row, column in np.ndindex(5, columns):
         assert stats.kstest(frames[:, row, column] ** 2, stats.beta(0.5, 2).cdf).pvalue > 1e-4
@@ -95,7 +95,7 @@ def test_partial_rotations_have_the_tail_of_whole_ones(a, b, counts, n_variables
     values = np.random.default_rng(0).normal(size=(40, n_variables))
     model = ak.asca(values, "A * B" if b > 1 else "A", table)
     observed, whole = run(model, term, 8000)
-    monkeypatch.setattr(trial, "MOST_ROTATED_ROWS", 0)
+    monkeypatch.setattr(resampler, "MOST_ROTATED_ROWS", 0)
     same, partial = run(model, term, 8000)
     assert same == pytest.approx(observed, rel=1e-8)
     # Three standard errors of the two samples, and half a point for so small a design.

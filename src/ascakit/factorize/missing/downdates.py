@@ -31,7 +31,7 @@ def in_cells(basis: Matrix, coordinates: Floats) -> Floats:
     return np.asarray(basis @ flat).reshape(len(basis), count, depth)
 
 
-class Patch(ABC):
+class Downdate(ABC):
     """Variables with the same number of gaps, under one model.
 
     Attributes
@@ -40,12 +40,12 @@ class Patch(ABC):
         The variables.
     rows, cells : ndarray
         Variables x gaps: the rows that each lacks, and their cells.
-    blind : ndarray
+    null_space : ndarray
         Variables x gaps x any: orthonormal changes of the fill that the observed rows say nothing
         about, such as that of an empty cell's mean. It is padded with zeros.
     """
 
-    blind: Floats
+    null_space: Floats
 
     def __init__(self, model: Submodel, columns: Ints, rows: Ints) -> None:
         self.model, self.columns, self.rows, self.cells = model, columns, rows, model.cell[rows]
@@ -69,14 +69,14 @@ class Patch(ABC):
     @property
     def lost_df(self) -> Floats:
         """The residual degrees of freedom that each variable's gaps cost."""
-        return np.asarray(self.rows.shape[1] - np.square(self.blind).sum(axis=(1, 2)).round())
+        return np.asarray(self.rows.shape[1] - np.square(self.null_space).sum(axis=(1, 2)).round())
 
     @property
     def owner(self) -> Ints:
         """The variables' places in the batch, as a column."""
         return np.arange(len(self.columns))[:, None]
 
-    def at_gaps(self, basis: Matrix) -> Floats:
+    def at_missing(self, basis: Matrix) -> Floats:
         """Return the rows of a thin cells x any matrix at each variable's gaps."""
         return dense(basis).take(self.cells, axis=0)
 
@@ -87,7 +87,7 @@ class Patch(ABC):
     def along(self, basis: Matrix, values: Floats) -> Floats:
         """Return the inner products of a cells x any basis with values in the gaps."""
         if not isinstance(basis, Structured):
-            return self.at_gaps(basis).swapaxes(1, 2) @ values
+            return self.at_missing(basis).swapaxes(1, 2) @ values
         sums = np.zeros((len(basis), len(values), values.shape[2]))
         np.add.at(sums, (self.cells, self.owner), values)
         return basis.T @ sums.swapaxes(0, 1)
@@ -97,13 +97,13 @@ class Patch(ABC):
         return in_cells(self.model.basis, self.along(self.model.basis, values))
 
 
-class _Inverted(Patch):
+class _Inverted(Downdate):
     """Holds S itself, for variables with few gaps."""
 
     def __init__(self, model: Submodel, columns: Ints, rows: Ints) -> None:
         super().__init__(model, columns, rows)
-        basis = self.at_gaps(model.basis)
-        self._inverse, self.blind = invert(
+        basis = self.at_missing(model.basis)
+        self._inverse, self.null_space = invert(
             np.eye(rows.shape[1]) - basis @ basis.swapaxes(1, 2).copy()
         )
 
@@ -117,12 +117,12 @@ class _Inverted(Patch):
         return np.asarray(np.einsum("ijj->i", self._inverse))
 
     def leverages(self) -> Floats:
-        overlap = self.at_gaps(self.model.basis) @ self.model.basis.T
+        overlap = self.at_missing(self.model.basis) @ self.model.basis.T
         added = np.einsum("ijk,ijk->ki", overlap, self._inverse @ overlap)
         return np.asarray(self.model.leverages[:, None] + added)
 
 
-class _Factored(Patch):
+class _Factored(Downdate):
     """Holds S as ``B + left @ right.T``, where B is the S of the groups alone, or else I.
 
     Only a matrix of the size of the model's basis is inverted, however many gaps there are.
@@ -130,18 +130,23 @@ class _Factored(Patch):
 
     def __init__(self, model: Submodel, columns: Ints, rows: Ints) -> None:
         super().__init__(model, columns, rows)
-        basis = self.at_gaps(model.basis)
+        basis = self.at_missing(model.basis)
         spread = self._solve_groups(basis)
         self._core, null = invert(np.eye(basis.shape[2]) - basis.swapaxes(1, 2) @ spread)
-        self._left, self._right, self.blind = spread @ self._core, spread, spread @ null
+        self._left, self._right, self.null_space = spread @ self._core, spread, spread @ null
         if null.size:
-            squares, axes = np.linalg.eigh(self.blind.swapaxes(1, 2) @ self.blind)
-            blind = self.blind @ axes / np.sqrt(np.where(squares > 0.5, squares, np.inf))[:, None]
+            squares, axes = np.linalg.eigh(self.null_space.swapaxes(1, 2) @ self.null_space)
+            null_space = (
+                self.null_space @ axes / np.sqrt(np.where(squares > 0.5, squares, np.inf))[:, None]
+            )
             # Take the blind directions out on both sides, which makes S the pseudo-inverse.
-            image = self.solve(blind)
-            image -= 0.5 * blind @ (blind.swapaxes(1, 2) @ image)
-            self._left = np.concatenate([self._left, -blind, -image], axis=2)
-            self._right, self.blind = np.concatenate([spread, image, blind], axis=2), blind
+            image = self.solve(null_space)
+            image -= 0.5 * null_space @ (null_space.swapaxes(1, 2) @ image)
+            self._left = np.concatenate([self._left, -null_space, -image], axis=2)
+            self._right, self.null_space = (
+                np.concatenate([spread, image, null_space], axis=2),
+                null_space,
+            )
 
     def _solve_groups(self, right: Floats) -> Floats:
         return right
@@ -177,7 +182,7 @@ class _Grouped(_Factored):
         self._observed = model.group_sizes[self._run_group] - self._lengths
         self._multiples = 1 / np.where(self._observed > 0, self._observed, -self._lengths)
         super().__init__(model, columns, rows)
-        self.blind = np.concatenate([self.blind, self._empty_groups()], axis=2)
+        self.null_space = np.concatenate([self.null_space, self._empty_groups()], axis=2)
 
     def _empty_groups(self) -> Floats:
         """Return a unit vector for each group in which a variable was never observed."""
@@ -211,7 +216,7 @@ class _Grouped(_Factored):
         basis, sizes = self.model.basis, self.model.group_sizes[self._group, None]
         observed = np.maximum(sizes - self._by_cell(self._lengths[:, None])[..., 0], 1)
         # The basis sums to zero in a group, so the gaps' sum gives the mean of the observed rows.
-        shifts = self._run_sums(self.at_gaps(basis)) * self._multiples[:, None]
+        shifts = self._run_sums(self.at_missing(basis)) * self._multiples[:, None]
         centred = (basis[:, None] + self._by_cell(shifts)).swapaxes(0, 1)
         return np.asarray(1 / observed + np.einsum("ijk,ijk->ji", centred @ self._core, centred))
 
@@ -232,11 +237,11 @@ class _Grouped(_Factored):
         return diags_array(alone) + runs @ shared @ runs.T, thin
 
 
-def _rows_of_gaps(gaps: Bools, order: Ints | None) -> Ints:
+def _missing_rows(missing_mask: Bools, order: Ints | None) -> Ints:
     """List the rows of each variable's gaps, in any order of the rows, as small integers."""
-    n_rows, parts = len(gaps), []
-    for block in spans(gaps.shape[1], max(8 * _BATCH_ENTRIES // n_rows, 1)):
-        marks = gaps[:, block] if order is None else gaps[order, block]
+    n_rows, parts = len(missing_mask), []
+    for block in spans(missing_mask.shape[1], max(8 * _BATCH_ENTRIES // n_rows, 1)):
+        marks = missing_mask[:, block] if order is None else missing_mask[order, block]
         places = np.flatnonzero(marks.T) % n_rows
         parts.append(
             (places if order is None else order[places]).astype(np.min_scalar_type(n_rows))
@@ -244,7 +249,7 @@ def _rows_of_gaps(gaps: Bools, order: Ints | None) -> Ints:
     return np.concatenate(parts)
 
 
-class Patches:
+class Downdates:
     """The patches of all variables, built as they are needed.
 
     Each batch leaves room for `depth` numbers for every cell and variable. With `square`, it
@@ -252,14 +257,19 @@ class Patches:
     """
 
     def __init__(
-        self, gaps: Bools, model: Submodel, depth: int = 1, *, square: bool = False
+        self, missing_mask: Bools, model: Submodel, depth: int = 1, *, square: bool = False
     ) -> None:
-        self.gaps, self.model, self._depth, self._square = gaps, model, depth, square
+        self.missing_mask, self.model, self._depth, self._square = (
+            missing_mask,
+            model,
+            depth,
+            square,
+        )
         order = None if model.group is None else np.argsort(model.group[model.cell], kind="stable")
-        self._counts, self._rows = gaps.sum(axis=0), _rows_of_gaps(gaps, order)
-        self._kept: list[Patch] | None = None
+        self._counts, self._rows = missing_mask.sum(axis=0), _missing_rows(missing_mask, order)
+        self._kept: list[Downdate] | None = None
 
-    def __iter__(self) -> Iterator[Patch]:
+    def __iter__(self) -> Iterator[Downdate]:
         return self._built() if self._kept is None else iter(self._kept)
 
     def keep(self) -> None:
@@ -267,21 +277,23 @@ class Patches:
         counts, width = self._counts, self.model.basis.shape[1]
         inverted = (counts <= width) & (self.model.group is None)
         entries = counts @ (2 + np.where(inverted, counts, 2 * width))
-        if entries <= max(_KEPT_ENTRIES, _KEPT_SHARE * self.gaps.size):
+        if entries <= max(_KEPT_ENTRIES, _KEPT_SHARE * self.missing_mask.size):
             self._kept = list(self)
 
     def _batch_size(self, count: int) -> int:
-        (n_cells, width), room = self.model.basis.shape, self.gaps.size // _LEAST_BATCHES
+        (n_cells, width), room = self.model.basis.shape, self.missing_mask.size // _LEAST_BATCHES
         by_cell = n_cells * max(self._depth, min(count, width))
-        each = max(len(self.gaps), by_cell, count * max(width, self._depth, count * self._square))
+        each = max(
+            len(self.missing_mask), by_cell, count * max(width, self._depth, count * self._square)
+        )
         return max(max(_BATCH_ENTRIES, room) // each, 1)
 
-    def _kind(self, count: int) -> type[Patch]:
+    def _kind(self, count: int) -> type[Downdate]:
         if count and self.model.group is not None:
             return _Grouped
         return _Inverted if count <= self.model.basis.shape[1] else _Factored
 
-    def _built(self) -> Iterator[Patch]:
+    def _built(self) -> Iterator[Downdate]:
         starts = np.cumsum(self._counts) - self._counts
         for count in np.flatnonzero(np.bincount(self._counts)).tolist():
             alike = np.flatnonzero(self._counts == count)
@@ -293,15 +305,15 @@ class Patches:
         """Add up ``basis[m].T @ S @ basis[m]`` over the variables, with weights."""
         total = np.zeros((basis.shape[1], basis.shape[1]))
         of_groups: Any = 0
-        for patch in self:
-            own = weights[patch.columns]
-            if isinstance(patch, _Grouped) and isinstance(basis, Structured):
-                sparse, thin = patch.pooled_parts(basis, own)
+        for downdate in self:
+            own = weights[downdate.columns]
+            if isinstance(downdate, _Grouped) and isinstance(basis, Structured):
+                sparse, thin = downdate.pooled_parts(basis, own)
                 of_groups = sparse + of_groups
                 total += thin
-            elif patch.rows.size:
-                reach = patch.at_gaps(basis)
-                weighted = patch.solve(reach) * own[:, None, None]
+            elif downdate.rows.size:
+                reach = downdate.at_missing(basis)
+                weighted = downdate.solve(reach) * own[:, None, None]
                 total += np.tensordot(reach, weighted, ((0, 1), (0, 1)))
         if not np.isscalar(of_groups):
             total += dense(basis.T @ structured(of_groups.tocsr()) @ basis)

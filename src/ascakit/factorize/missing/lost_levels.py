@@ -16,11 +16,11 @@ from ascakit._groups import first_rows, group_sums
 from ascakit._structured import Matrix
 from ascakit._types import Bools, Floats
 from ascakit.design import Design
-from ascakit.factorize.missing.downdates import Patch, in_cells
+from ascakit.factorize.missing.downdates import Downdate, in_cells
 from ascakit.factorize.weighted_least_squares import pseudo_inverse
 
 
-def lost_rows(design: Design, gaps: Bools, name: str) -> Bools:
+def lost_rows(design: Design, missing_mask: Bools, name: str) -> Bools:
     """Mark the gaps in those levels of a random term whose effect a variable cannot give.
 
     An intercept needs one observed value, and a slope beside it needs two, at different points.
@@ -29,51 +29,51 @@ def lost_rows(design: Design, gaps: Bools, name: str) -> Bools:
     level, point = design.levels(term.factors), design.levels(term.factors + term.covariates)
     intercepts = (design.terms[other].variables == {*term.factors} for other in term.contains)
     needed = 2 if term.covariates and any(intercepts) else 1
-    seen = np.sign(group_sums((~gaps).astype(float), point))
-    return np.asarray(gaps & (group_sums(seen, level[first_rows(point)]) < needed)[level])
+    seen = np.sign(group_sums((~missing_mask).astype(float), point))
+    return np.asarray(missing_mask & (group_sums(seen, level[first_rows(point)]) < needed)[level])
 
 
 class LostLevels:
     """The side conditions of some random terms, for each variable."""
 
-    def __init__(self, design: Design, gaps: Bools, terms: Iterable[str]) -> None:
+    def __init__(self, design: Design, missing_mask: Bools, terms: Iterable[str]) -> None:
         self._design = design
-        lost = {name: lost_rows(design, gaps, name) for name in terms}
+        lost = {name: lost_rows(design, missing_mask, name) for name in terms}
         self._lost = {name: marks for name, marks in lost.items() if marks.any()}
 
     def __bool__(self) -> bool:
         return bool(self._lost)
 
-    def constrained(self, patch: Patch, functions: Floats) -> Floats:
+    def constrained(self, downdate: Downdate, functions: Floats) -> Floats:
         """Apply the side condition to rank x k functions; return variables x rank x k."""
-        result = np.broadcast_to(functions, (len(patch.columns), *functions.shape))
-        if not (self and patch.blind.size):
+        result = np.broadcast_to(functions, (len(downdate.columns), *functions.shape))
+        if not (self and downdate.null_space.size):
             return result
-        null = patch.along(self._design.space.basis, patch.blind)
-        conditions = self._conditions(patch, null)
+        null = downdate.along(self._design.space.basis, downdate.null_space)
+        conditions = self._conditions(downdate, null)
         multipliers = _inverse(conditions) @ (null.swapaxes(1, 2) @ functions)
-        return result - sum(patch.along(C, CN @ multipliers) for C, CN in conditions)
+        return result - sum(downdate.along(C, CN @ multipliers) for C, CN in conditions)
 
-    def solved(self, patch: Patch, fit: Floats) -> tuple[Floats, Floats]:
+    def solved(self, downdate: Downdate, fit: Floats) -> tuple[Floats, Floats]:
         """Apply the side condition to variables x rank x 1 fits; also give the null space left."""
-        null = patch.along(self._design.space.basis, patch.blind)
+        null = downdate.along(self._design.space.basis, downdate.null_space)
         if not self:
             return fit, null
         both = np.concatenate([fit, null], axis=2)
-        conditions = self._conditions(patch, both)
+        conditions = self._conditions(downdate, both)
         on_null = [(C, values[..., 1:]) for C, values in conditions]
         broken = sum(values[..., 1:].swapaxes(1, 2) @ values for _, values in conditions)
         both = both - null @ (_inverse(on_null) @ broken)
         return both[..., :1], both[..., 1:]
 
-    def _conditions(self, patch: Patch, columns: Floats) -> list[tuple[Matrix, Floats]]:
+    def _conditions(self, downdate: Downdate, columns: Floats) -> list[tuple[Matrix, Floats]]:
         """Return each term's effect map on the cells, and C times some coordinates."""
         found = []
         for name, lost in self._lost.items():
             effect = self._design.full_model_effect(name)
             to_cells = self._design.space.basis @ effect.span @ effect.estimator
-            values = in_cells(to_cells, columns)[patch.cells, patch.owner]
-            found.append((to_cells, values * lost[patch.rows, patch.columns[:, None], None]))
+            values = in_cells(to_cells, columns)[downdate.cells, downdate.owner]
+            found.append((to_cells, values * lost[downdate.rows, downdate.columns[:, None], None]))
         return found
 
 

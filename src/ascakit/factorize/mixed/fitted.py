@@ -24,11 +24,11 @@ from ascakit.factorize.mixed.model import MixedFit
 from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.sca import AugmentedEffect, origin_of
 from ascakit.factorize.svd import Axes, signs
-from ascakit.preprocess.intake import Responses, take_in
+from ascakit.preprocess.intake import Responses, read_tables
 from ascakit.preprocess.pipeline import Pipeline
 
 
-def take_in_mixed(
+def read_mixed_tables(
     responses: Any, formula: str, design: Any, pipeline: Pipeline, **options: Any
 ) -> tuple[Responses, MixedLayout]:
     """Match responses to their design. `options` are keywords of :class:`ascakit.Design`."""
@@ -39,7 +39,7 @@ def take_in_mixed(
         )
     plain, slopes = split_slopes(formula)
     try:
-        taken, read = take_in(responses, plain, design, **options)
+        taken, read = read_tables(responses, plain, design, **options)
     except ValueError as error:  # its advice may quote the formula, which must keep its slopes
         error.args = (str(error).replace(plain.strip(), formula.strip()),)
         raise
@@ -330,15 +330,15 @@ class MixedModel(EffectModel):
 
     @property
     def _how_fitted(self) -> tuple[str, list[str]]:
-        lines, gaps = [], self.responses.gaps
+        lines, missing_mask = [], self.responses.missing_mask
         for name, slopes in self.layout.slopes.items():
             labels = listing(label for slope in slopes for label in slope.names)
             own = "" if name in self.layout.no_intercept else "intercept and "
             apart = len(set(self.layout.random[name].groups)) > 1
             independent = ", independent as the formula has them" if apart else ""
             lines.append(f"Each level of {name} has its own {own}slope of {labels}{independent}.")
-        if gaps is not None:
-            missing = counted(int(gaps.sum()), "missing value")
+        if missing_mask is not None:
+            missing = counted(int(missing_mask.sum()), "missing value")
             lines.append(f"{missing}: each variable is fitted to its own observed samples.")
         if self.parts.failed.any():
             lines.append(self._unfitted_note())

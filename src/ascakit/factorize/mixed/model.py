@@ -266,9 +266,9 @@ class MixedDesign:
         if not solver.identified:
             return
         whole = seen[rows].all(axis=0)
-        for columns in _split(np.flatnonzero(wanted & whole), solver.at_once(gaps=False)):
+        for columns in _split(np.flatnonzero(wanted & whole), solver.at_once(missing_mask=False)):
             yield columns, solver, solver.samples
-        for columns in _split(np.flatnonzero(wanted & ~whole), solver.at_once(gaps=True)):
+        for columns in _split(np.flatnonzero(wanted & ~whole), solver.at_once(missing_mask=True)):
             pattern = seen.T[columns][:, rows].astype(float)
             if (
                 kept := identified(WeightedLeastSquares(solver.basis, pattern), solver.terms)

@@ -41,12 +41,12 @@ class Solver:
     def _blocks(self) -> Blocks:
         return Blocks(self.basis, self.terms)
 
-    def at_once(self, *, gaps: bool) -> int:
+    def at_once(self, *, missing_mask: bool) -> int:
         """Return how many variables keep the largest array about as small as the cache."""
         n, p = len(self.basis), int(self.basis.shape[1])
         sizes = [term.n_levels * term.width for term in self.terms]
         m = p + sum(sizes) - max(sizes, default=0)
-        if gaps:
+        if missing_mask:
             entries = m * (n + m) // 2
         elif self._is_spectral or not self.terms or isinstance(self._blocks.complete, ByKind):
             entries = max(n, m * m)
@@ -65,7 +65,7 @@ class Solver:
     def search(self, residuals: Floats, seen: Floats, reml: bool) -> Search:
         """Return the criterion of such residuals, for a model with random terms."""
         likelihood = Likelihood(self._blocks, residuals, seen)
-        return Search(likelihood, self.at_once(gaps=not seen.all()), reml=reml)
+        return Search(likelihood, self.at_once(missing_mask=not seen.all()), reml=reml)
 
 
 def _least_squares(basis: Floats, residuals: Floats, seen: Floats, reml: bool) -> Solution:

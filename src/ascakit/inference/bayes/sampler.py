@@ -49,7 +49,7 @@ class Projections:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
-def slice_step(
+def _slice_step(
     log_density: Callable[[Floats], Floats],
     start: Floats,
     width: Floats | float,
@@ -162,7 +162,7 @@ class Sampler:
             each = [prior.log_density(sds[:, [i]], unit) for i, prior in enumerate(priors)]
             return np.asarray(likelihood + np.hstack(each))
 
-        moved = slice_step(log_density, np.log(self.sds[:, 1:-1]), _WINDOW / sizes**0.5, self.rng)
+        moved = _slice_step(log_density, np.log(self.sds[:, 1:-1]), _WINDOW / sizes**0.5, self.rng)
         self.sds[:, 1:-1] = np.exp(moved)
 
     def _draw_sds_given_standard_effects(self) -> None:
@@ -200,7 +200,7 @@ class Sampler:
             return log_sd + self._noise_density(sd, from_batches + (sd * sd)[:, None], squares)
 
         width = _WINDOW / (self.layout.residual_df + 1) ** 0.5
-        self.sds[:, -1] = np.exp(slice_step(log_density, np.log(self.sds[:, -1]), width, self.rng))
+        self.sds[:, -1] = np.exp(_slice_step(log_density, np.log(self.sds[:, -1]), width, self.rng))
 
     def _trade_noise(self, squares: Floats) -> None:
         """Share the variance of the noise and the largest batch anew.

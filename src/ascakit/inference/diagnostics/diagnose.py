@@ -174,9 +174,9 @@ def _run_order(design: Design, order: Any) -> Floats:
             f"order={order!r} must hold numbers or dates. Convert it with pd.to_numeric or "
             "pd.to_datetime."
         )
-    if (gaps := np.isnan(numbers)).any():
+    if (missing_mask := np.isnan(numbers)).any():
         raise ValueError(
-            f"order={order!r} is missing for {listing(table.index[gaps])}. Fill it in."
+            f"order={order!r} is missing for {listing(table.index[missing_mask])}. Fill it in."
         )
     return np.asarray(pd.Series(numbers).rank(), dtype=float)
 

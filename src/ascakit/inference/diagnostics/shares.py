@@ -44,16 +44,16 @@ def direction_tail(share: float, spectrum: Floats, df: int) -> float:
 
     if share * df <= 1.001:
         return 1.0
-    gaps = np.append(spectrum, 0) - share
+    missing_mask = np.append(spectrum, 0) - share
     counts = np.append(np.ones(len(spectrum)), df - len(spectrum))
-    if gaps.max() <= 1e-12 * share:
+    if missing_mask.max() <= 1e-12 * share:
         return 0.0
-    low, high = 0.0, 0.5 / gaps.max()
+    low, high = 0.0, 0.5 / missing_mask.max()
     for _ in range(60):
         point = (low + high) / 2
-        ratios = gaps / (1 - 2 * point * gaps)
+        ratios = missing_mask / (1 - 2 * point * missing_mask)
         low, high = (point, high) if counts @ ratios < 0 else (low, point)
-    root = np.sqrt(counts @ np.log1p(-2 * point * gaps))
+    root = np.sqrt(counts @ np.log1p(-2 * point * missing_mask))
     standard = point * np.sqrt(2 * counts @ ratios**2)
     return float(ndtr(-root - np.log(standard / root) / root))
 

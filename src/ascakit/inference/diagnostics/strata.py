@@ -172,11 +172,11 @@ def _completed(data: Decomposition) -> Floats:
 
     Zeros in the gaps would pass for a sharp peak, and for quiet samples.
     """
-    if data.gaps is None:
+    if data.missing_mask is None:
         return data.residuals
     noise = np.random.default_rng(0).standard_normal(data.residuals.shape)
     whole = InMemory.of(noise.copy(), data.space).residuals
-    whole -= InMemory.of(noise, data.space, data.gaps).residuals
+    whole -= InMemory.of(noise, data.space, data.missing_mask).residuals
     return np.asarray(data.residuals + whole * np.sqrt(data.residual_variances))
 
 
@@ -218,7 +218,7 @@ def strata(model: ASCAModel) -> Iterator[Stratum]:
         values = _narrow(residuals) if len(varying) else residuals[:, :0]
         some = varying[:: max(-(-len(varying) // _MOST_VARIABLES), 1)]
         observed = np.ones((len(basis), len(some)), dtype=bool)
-        if name == RESIDUALS and data.gaps is not None:
-            observed = ~data.gaps[:, some]
+        if name == RESIDUALS and data.missing_mask is not None:
+            observed = ~data.missing_mask[:, some]
         kept = np.arange(len(basis))
         yield Stratum(name, labels, of_sample, kept, basis, values, residuals[:, some], observed)

@@ -29,7 +29,7 @@ from ascakit.inference.follow_up.pair_tests import (
     unit_contrast,
 )
 from ascakit.inference.follow_up.pairs import Pairs
-from ascakit.inference.resampling.engine import Resampling, Trial
+from ascakit.inference.resampling.engine import ResampledStatistic, Resampling
 from ascakit.inference.resampling.rotation import Rotations
 
 # An eigenvalue is found by the log of its odds between two poles, to nine digits.
@@ -88,7 +88,7 @@ class ComponentPair:
     difference: float
     standard_error: float
     df: int
-    trial: Trial
+    resampled: ResampledStatistic
 
 
 def _find_component(
@@ -200,7 +200,7 @@ def _one_pair(
         (len(axes) + len(lever), 4),
     )
     return ComponentPair(
-        value, spread, df, Trial(observed, rotations, np.asarray, statistic, shape)
+        value, spread, df, ResampledStatistic(observed, rotations, np.asarray, statistic, shape)
     )
 
 
@@ -210,7 +210,7 @@ def component_pairs(
     """Set up each estimable pair's test, and name the component."""
     if not isinstance(model, ASCAModel):
         raise ValueError(f"A test on a component cannot refit a mixed model in each draw. {_CURE}")
-    if model.decomposition.gaps is not None:
+    if model.decomposition.missing_mask is not None:
         raise ValueError(f"Filled-in values would distort a test on a component. {_CURE}")
     pooled = model.pipeline.test_notes or model.decomposition.rank_step is not None
     if pooled or isinstance(model, RebalancedModel):

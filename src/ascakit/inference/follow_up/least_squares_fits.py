@@ -32,7 +32,7 @@ _BATCH_ENTRIES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class MeanSquare:
+class _MeanSquare:
     """A mean square, and the coefficient of each random term's variance, then the residuals'."""
 
     value: Floats
@@ -49,22 +49,22 @@ class Error:
     weights: Floats
 
 
-def estimate(wanted: Floats, squares: list[MeanSquare]) -> Floats:
+def estimate(wanted: Floats, squares: list[_MeanSquare]) -> Floats:
     """Estimate a sum of multiples of the variances. The estimate may be negative."""
     return np.asarray(_weighted(_weights(wanted, squares, True), squares).sum(axis=1))
 
 
-def _weights(wanted: Floats, squares: list[MeanSquare], used: Bools | bool) -> Floats:
+def _weights(wanted: Floats, squares: list[_MeanSquare], used: Bools | bool) -> Floats:
     """Weigh mean squares so that their sum expects these multiples of the used variances."""
     offered = np.stack([square.expected for square in squares], axis=-1) * np.outer(used, used)
     return matching_weights(offered, wanted * used)
 
 
-def _weighted(weights: Floats, squares: list[MeanSquare]) -> Floats:
+def _weighted(weights: Floats, squares: list[_MeanSquare]) -> Floats:
     return np.asarray(weights[..., None] * np.stack([square.value for square in squares], axis=1))
 
 
-def combination(wanted: Floats, squares: list[MeanSquare], used: Bools | bool = True) -> Error:
+def combination(wanted: Floats, squares: list[_MeanSquare], used: Bools | bool = True) -> Error:
     """Add up mean squares to an error that expects these multiples of the used variances.
 
     `wanted` is patterns x variances, after any leading axes.
@@ -165,11 +165,11 @@ class _Batch:
             part[part < NEGLIGIBLE**2 * size] = 0
         return np.stack([*parts, of_residuals], axis=-1)
 
-    def _mean_square(self, ss: Floats, df: Floats, expected: Floats) -> MeanSquare:
+    def _mean_square(self, ss: Floats, df: Floats, expected: Floats) -> _MeanSquare:
         divisor = np.maximum(df, 1)
-        return MeanSquare(np.where(ss > self._rounding, ss, 0) / divisor, df, expected / divisor)
+        return _MeanSquare(np.where(ss > self._rounding, ss, 0) / divisor, df, expected / divisor)
 
-    def _after(self, name: str, adjusted_for: Iterable[str]) -> MeanSquare:
+    def _after(self, name: str, adjusted_for: Iterable[str]) -> _MeanSquare:
         basis = self._hypothesis(name, tuple(adjusted_for))
         expected = self._variances(basis).sum(axis=1)
         ss = _squares(flipped(basis) @ self.coordinates)
@@ -181,7 +181,7 @@ class _Batch:
         return [*self.design.random_loadings, RESIDUALS]
 
     @cached_property
-    def table(self) -> dict[str, MeanSquare]:
+    def table(self) -> dict[str, _MeanSquare]:
         """The mean squares of the terms, by the design's type of SS, and of the residuals."""
         terms = self.design.space.adjusted_for.items()
         expected = self.residual_df * np.eye(len(self.sources))[-1]
@@ -189,7 +189,7 @@ class _Batch:
         return {name: self._after(name, before) for name, before in terms} | {RESIDUALS: residuals}
 
     @cached_property
-    def _strata(self) -> list[MeanSquare]:
+    def _strata(self) -> list[_MeanSquare]:
         """A mean square for each source that no fixed effect reaches, whatever the type of SS."""
         terms = self.design.terms
         random = [
@@ -235,7 +235,7 @@ def _complete(design: Design, columns: Ints, coordinates: Floats, residual_ss: F
     return _Batch(design, columns, coordinates[None], residual_ss[None] * (df > 0), df)
 
 
-def _with_gaps(design: Design, values: Floats, seen: Bools, columns: Ints) -> Iterator[_Batch]:
+def _with_missing(design: Design, values: Floats, seen: Bools, columns: Ints) -> Iterator[_Batch]:
     if seen.all():
         split = InMemory.of(values, design.space)
         yield _complete(design, columns, split.coordinates, split.residual_column_squares)
@@ -276,14 +276,17 @@ def _batches(design: Design, data: Decomposition, chosen: Ints | None = None) ->
     part = slice(None) if chosen is None else chosen
     coordinates, residuals = data.coordinates[:, part], data.residuals[:, part]
     columns, ss = np.arange(coordinates.shape[1]), column_squares(residuals)
-    if data.gaps is None or not (gappy := data.gaps[:, part].any(axis=0)).any():
+    if (
+        data.missing_mask is None
+        or not (incomplete := data.missing_mask[:, part].any(axis=0)).any()
+    ):
         return [_complete(design, columns, coordinates, ss)]
-    fits = [_complete(design, columns[~gappy], coordinates[:, ~gappy], ss[~gappy])]
-    values = data.rows(coordinates[:, gappy]) + residuals[:, gappy]
-    seen, columns = ~data.gaps[:, part][:, gappy], columns[gappy]
+    fits = [_complete(design, columns[~incomplete], coordinates[:, ~incomplete], ss[~incomplete])]
+    values = data.rows(coordinates[:, incomplete]) + residuals[:, incomplete]
+    seen, columns = ~data.missing_mask[:, part][:, incomplete], columns[incomplete]
     for coded, rows, members in _by_lost_levels(design, seen):
         cells = np.ix_(rows, members)
-        fits += _with_gaps(coded, values[cells], seen[cells], columns[members])
+        fits += _with_missing(coded, values[cells], seen[cells], columns[members])
     return [batch for batch in fits if len(batch.columns)]
 
 

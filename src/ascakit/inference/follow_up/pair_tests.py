@@ -104,7 +104,7 @@ def design_of_pair(design: Design, layout: PairLayout) -> Design | None:
         return None
 
 
-def exact_solution(system: Floats, target: Floats) -> Floats | None:
+def _exact_solution(system: Floats, target: Floats) -> Floats | None:
     """Return the shortest solution of a linear system, or None if it has none."""
     solution = np.asarray(np.linalg.lstsq(system, target, rcond=RANK_TOLERANCE)[0])
     solved = squared_norm(system @ solution - target) < OUTSIDE_SPAN * squared_norm(target)
@@ -112,7 +112,7 @@ def exact_solution(system: Floats, target: Floats) -> Floats | None:
 
 
 @once_per_design
-def fixed_span(design: Design, *beside: str) -> Matrix:
+def _fixed_span(design: Design, *beside: str) -> Matrix:
     """Return orthonormal coordinates of the intercept, the fixed terms and some others."""
     terms = design.terms.items()
     return design.space.span(name for name, term in terms if not term.random or name in beside)
@@ -130,8 +130,8 @@ def unit_contrast(design: Design, units: Units, contrast: Floats) -> Floats | No
     """Restate a contrast in the coordinates of the units' own model, if it lies in that."""
     if units.means is None:
         return contrast
-    span = fixed_span(design, *units.space.spans)
-    return exact_solution(dense(span.T @ units.means.T @ units.space.row_basis), contrast @ span)
+    span = _fixed_span(design, *units.space.spans)
+    return _exact_solution(dense(span.T @ units.means.T @ units.space.row_basis), contrast @ span)
 
 
 def _contrast_on(design: Design, term: Term, contrast: Floats, error: str) -> Hypothesis | None:
@@ -162,7 +162,7 @@ def _contrast_on(design: Design, term: Term, contrast: Floats, error: str) -> Hy
     )
 
 
-def contrast_hypotheses(
+def _contrast_hypotheses(
     design: Design, factors: tuple[str, ...], contrast: Floats
 ) -> list[Hypothesis]:
     """State a contrast of some factors' levels on each set of units that replicates it.
@@ -184,11 +184,11 @@ def contrast_hypotheses(
 
 def _own_contrast(design: Design, contrast: Floats, own: Design, rows: Ints) -> Floats | None:
     """Estimate the same function of the fixed effects from a pair's own design, if it can be."""
-    fixed = fixed_span(design)
+    fixed = _fixed_span(design)
     seen = own.space.row_basis.T @ (design.space.row_basis[rows] @ fixed)
     random = [own.space.spans[name] for name in own.random_loadings]
     free = complement(joined(random)) if random else np.eye(len(seen))
-    solution = exact_solution(dense(seen.T @ free), contrast @ fixed)
+    solution = _exact_solution(dense(seen.T @ free), contrast @ fixed)
     return None if solution is None else free @ solution
 
 
@@ -248,7 +248,7 @@ class _Planner:
                 own, name, self.method, (codes.tobytes(), names), exchangeable
             )
         else:  # the means are taken at the weights and covariate values of all samples
-            stated = contrast_hypotheses(own, (name,), contrast)
+            stated = _contrast_hypotheses(own, (name,), contrast)
             schemes = _schemes(stated, self.method, Strata(codes, names), exchangeable)
         return (part, schemes) if schemes else None
 
@@ -264,7 +264,9 @@ class _Planner:
         named = self.method not in ("auto", "robust")
         if own and (named or all(s.form or s.hypothesis.equal_leverages for s in own[1])):
             return own
-        stated = contrast_hypotheses(self.fit.design, self.pairs.factors, self.pairs.contrast(pair))
+        stated = _contrast_hypotheses(
+            self.fit.design, self.pairs.factors, self.pairs.contrast(pair)
+        )
         schemes = _schemes(stated, self.method, self.blocks, self.fit.data.exchangeable)
         if own and not (schemes and all(scheme.form for scheme in schemes)):
             return own

@@ -191,7 +191,7 @@ def _critical(null: Floats, level: float) -> float:
     return float(np.sort(null)[-allowed]) if allowed else np.inf
 
 
-def _floor_for_unequal_noise(model: EffectModel, pairs: Pairs, options: _Options) -> Floats:
+def _heteroscedastic_floor(model: EffectModel, pairs: Pairs, options: _Options) -> Floats:
     """Return the permutation test's p-values, but zero where it ran out of arrangements.
 
     With many variables, a noisier level draws the component to itself, which rotations miss.
@@ -206,8 +206,8 @@ def _rotation_tests(
 ) -> Iterator[list[float]]:
     """Yield each pair's difference, standard error, df, p-value and critical t, a few at a time."""
     while some := list(islice(tests, _PAIRS_AT_ONCE)):
-        for test, null in zip(some, resampling.run([t.trial for t in some]), strict=True):
-            p = float(p_value(test.trial.observed, null))
+        for test, null in zip(some, resampling.run([t.resampled for t in some]), strict=True):
+            p = float(p_value(test.resampled.observed, null))
             yield [test.difference, test.standard_error, test.df, p, _critical(null, level)]
 
 
@@ -234,7 +234,7 @@ def _on_component(
             rows[pair] = row
             bar.advance()
     *estimates, p, critical = rows.T
-    found, p = Estimates(*estimates), np.fmax(p, _floor_for_unequal_noise(model, pairs, options))
+    found, p = Estimates(*estimates), np.fmax(p, _heteroscedastic_floor(model, pairs, options))
     # An interval reaches zero whenever its p-value is too large.
     reach = np.where(p > level + 1e-12, np.abs(found.t) * (1 + 1e-12), 0)
     floors = np.where(pairs.estimable, least, np.nan)

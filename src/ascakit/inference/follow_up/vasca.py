@@ -22,7 +22,7 @@ from ascakit.inference.follow_up.vasca_null import (
     TopSetNull,
     observed_shares,
     shuffles_of,
-    top_set_trials,
+    top_set_statistics,
     top_sums,
 )
 from ascakit.inference.resampling.choice import Scheme
@@ -106,7 +106,7 @@ class VASCA(Result):
 
 def _plan(fit: FitUnderTest, term: str) -> Scheme:
     name = fit.design.term(term).name
-    if fit.data.gaps is not None:
+    if fit.data.missing_mask is not None:
         raise ValueError(
             "vasca cannot rank variables whose gaps were imputed: filled values would count as "
             "evidence. Fit the complete variables alone, or use anova(model), which tests each "
@@ -162,13 +162,13 @@ class _Ranking:
         # Over large sets, a slight bias of the draws would add up; the term's own test has none.
         self.sizes = 2 ** np.arange(self.varying.bit_length() // 2 if self.pools else 1)
         tied = tied_by_level(measured, hypothesis.levels[hypothesis.term.name])
-        trials = top_set_trials(
+        resampled_statistics = top_set_statistics(
             hypothesis, strata, values, tied, self.sizes, resampling.n_permutations, resampling.seed
         )
-        drawn = resampling.run(list(trials.values()))
+        drawn = resampling.run(list(resampled_statistics.values()))
         self.nulls = {
-            kind: TopSetNull(null[:, :-1], null[:, -1], trial.draws.exact)
-            for (kind, trial), null in zip(trials.items(), drawn, strict=True)
+            kind: TopSetNull(null[:, :-1], null[:, -1], resampled.draws.exact)
+            for (kind, resampled), null in zip(resampled_statistics.items(), drawn, strict=True)
         }
 
     def _own_test(self, columns: Ints, factors: Floats | None = None) -> float:

@@ -18,7 +18,7 @@ from ascakit._types import Bools, Floats, Ints
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.draws import Arrangements, Bootstraps, Draws, Permutations, Signs
-from ascakit.inference.resampling.engine import Trial, min_p, p_value
+from ascakit.inference.resampling.engine import ResampledStatistic, min_p, p_value
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 from ascakit.inference.resampling.rotation import Rotations
 
@@ -76,11 +76,11 @@ class Shares:
     weights: CellBasis
 
     @classmethod
-    def of(cls, hypothesis: Hypothesis, movable: Matrix) -> Self:
+    def of(cls, hypothesis: Hypothesis, permuted: Matrix) -> Self:
         """Prepare for data that have no part in the model outside the movable coordinates."""
         space, weights = hypothesis.space, _error_weights(hypothesis)[:, None]
         root = np.sqrt(space.counts)[:, None]
-        model, term = root * (space.basis @ movable), space.basis @ hypothesis.basis
+        model, term = root * (space.basis @ permuted), space.basis @ hypothesis.basis
         # What the fit takes from the weighted sum of squares is a form of low rank.
         span = orthonormal(np.hstack([model, weights * model]))
         weighted, tested = span.T @ (weights * span), span.T @ (root * term)
@@ -164,9 +164,9 @@ def top_sums(shares: Floats, sizes: Ints) -> Floats:
     return top.cumsum(axis=-1)[..., np.minimum(sizes, top.shape[-1]) - 1]
 
 
-def _trial(
+def _resampled(
     draws: Draws, shares: Callable[[Any], Floats], sizes: Ints, values: Floats, width: int
-) -> Trial:
+) -> ResampledStatistic:
     varying = max(np.count_nonzero(column_squares(values)), 1)
 
     def statistic(found: Floats) -> Floats:
@@ -175,7 +175,7 @@ def _trial(
     n_rows, n_variables = values.shape
     # A draw holds `width` sums for one block of variables, and a share for each of them all.
     rows = max(n_rows, min(n_variables, BLOCK_WIDTH), n_variables // width)
-    return Trial(np.nan, draws, shares, statistic, (rows, width))
+    return ResampledStatistic(np.nan, draws, shares, statistic, (rows, width))
 
 
 def _flipped_together(hypothesis: Hypothesis) -> Strata | None:
@@ -188,9 +188,9 @@ def _flipped_together(hypothesis: Hypothesis) -> Strata | None:
     return subjects if enough else None
 
 
-def _rotation_trial(
+def _rotated(
     hypothesis: Hypothesis, values: Floats, sizes: Ints, wanted: int, seed: int
-) -> Trial:
+) -> ResampledStatistic:
     """Rotate each variable within what the other terms leave, which is exact for normal errors."""
     model = dense(hypothesis.space.row_basis)
     basis = complement(model @ hypothesis.nuisance())
@@ -202,33 +202,33 @@ def _rotation_trial(
         return observed_shares(hypothesis, basis @ frames @ coordinates)
 
     draws = Rotations(rank, rank, len(coordinates), wanted, seed)
-    return _trial(draws, shares, sizes, values, len(values))
+    return _resampled(draws, shares, sizes, values, len(values))
 
 
-def _bootstrap_trial(
+def _bootstrapped(
     hypothesis: Hypothesis, values: Floats, sizes: Ints, wanted: int, seed: int
-) -> Trial:
+) -> ResampledStatistic:
     """Draw residuals from their own cells, which keeps each cell's ties (Westfall & Young 1993)."""
     residuals = without(hypothesis.space.row_basis, values)
     draws = Bootstraps(hypothesis.groups, wanted, seed)
-    return _trial(
+    return _resampled(
         draws, lambda rows: observed_shares(hypothesis, residuals[rows]), sizes, values, len(values)
     )
 
 
-def _flip_trial(
+def _sign_flipped(
     hypothesis: Hypothesis, values: Floats, sizes: Ints, wanted: int, seed: int
-) -> Trial:
+) -> ResampledStatistic:
     space = hypothesis.space
     if subjects := _flipped_together(hypothesis):
-        owner, movable = subjects.codes, hypothesis.movable(subjects)
+        owner, permuted = subjects.codes, hypothesis.permuted(subjects)
     else:
-        owner, movable = np.arange(space.n_rows), np.eye(space.rank)
+        owner, permuted = np.arange(space.n_rows), np.eye(space.rank)
         kept = 1 - row_squares(space.row_basis @ hypothesis.nuisance())
         values = values / np.sqrt(np.maximum(kept, NEGLIGIBLE))[:, None]
-    shares = Shares.of(hypothesis, movable)
+    shares = Shares.of(hypothesis, permuted)
     flipped, draws = shares.flipper(values), Signs(int(owner.max()) + 1, wanted, seed)
-    return _trial(draws, lambda d: flipped(d[:, owner]), sizes, values, shares.basis.width)
+    return _resampled(draws, lambda d: flipped(d[:, owner]), sizes, values, shares.basis.width)
 
 
 def _noise_levels(hypothesis: Hypothesis, values: Floats) -> Floats:
@@ -261,9 +261,9 @@ def _off_centre(residuals: Floats) -> Floats:
     return np.asarray(residuals - np.clip(cubes / squares, -most, most) / np.sqrt(len(centred)))
 
 
-def _rescaled_trial(
+def _rescaled_shuffles(
     hypothesis: Hypothesis, values: Floats, sizes: Ints, wanted: int, seed: int
-) -> Trial | None:
+) -> ResampledStatistic | None:
     """Shuffle residuals that are brought to the noise level of the group where they land."""
     space, levels = hypothesis.space, _noise_levels(hypothesis, values)
     if levels.max() < _UNEQUAL_NOISE * levels.min():
@@ -274,7 +274,7 @@ def _rescaled_trial(
         values / levels[:, None],
     )
     draws = Permutations(Arrangements(space.cell, np.zeros_like(space.cell)), wanted, seed)
-    return _trial(draws, shares.shuffler(_off_centre(even)), sizes, values, shares.basis.width)
+    return _resampled(draws, shares.shuffler(_off_centre(even)), sizes, values, shares.basis.width)
 
 
 def shuffles_of(scheme: Scheme, alpha: float) -> tuple[Strata | None, bool]:
@@ -295,7 +295,7 @@ def shuffles_of(scheme: Scheme, alpha: float) -> tuple[Strata | None, bool]:
     return (None, True) if hypothesis.df == 1 and hypothesis.equal_leverages else (strata, False)
 
 
-def top_set_trials(
+def top_set_statistics(
     hypothesis: Hypothesis,
     strata: Strata | None,
     values: Floats,
@@ -303,33 +303,33 @@ def top_set_trials(
     sizes: Ints,
     wanted: int,
     seed: int,
-) -> dict[str, Trial]:
+) -> dict[str, ResampledStatistic]:
     """Set up the draws, by their descriptions. A set must stand out among each kind.
 
     Shuffles within `strata` keep a skewed variable's shape, and sign flips keep each unit's own
     variance. Rescaled shuffles keep both, as far as the variables share their noisy groups.
     Bootstraps keep the ties of the variables that are `tied` at a value of each level's own.
     """
-    trials, replicated = {}, hypothesis.space.residual_df >= _LEAST_ERROR_DF
+    resampled_statistics, replicated = {}, hypothesis.space.residual_df >= _LEAST_ERROR_DF
     if strata is None:
-        trials[ROTATIONS] = _rotation_trial(hypothesis, values, sizes, wanted, seed)
+        resampled_statistics[ROTATIONS] = _rotated(hypothesis, values, sizes, wanted, seed)
     else:
-        shares = Shares.of(hypothesis, hypothesis.movable(strata))
+        shares = Shares.of(hypothesis, hypothesis.permuted(strata))
         draws = Permutations(Arrangements(hypothesis.space.cell, strata.codes), wanted, seed)
         within = f" within {' and '.join(strata.names)}" if strata.names else ""
-        trials[f"shuffles{within}"] = _trial(
+        resampled_statistics[f"shuffles{within}"] = _resampled(
             draws, shares.shuffler(values), sizes, values, shares.basis.width
         )
     independent = replicated and strata is not None and not hypothesis.random_strata.names
-    if independent and (rescaled := _rescaled_trial(hypothesis, values, sizes, wanted, seed)):
-        trials[RESCALED] = rescaled
+    if independent and (rescaled := _rescaled_shuffles(hypothesis, values, sizes, wanted, seed)):
+        resampled_statistics[RESCALED] = rescaled
     if replicated:
-        trials["sign flips"] = _flip_trial(hypothesis, values, sizes, wanted, seed)
+        resampled_statistics["sign flips"] = _sign_flipped(hypothesis, values, sizes, wanted, seed)
     if tied.any():
-        trials["bootstraps of tied variables"] = _bootstrap_trial(
+        resampled_statistics["bootstraps of tied variables"] = _bootstrapped(
             hypothesis, values[:, tied], sizes, wanted, seed
         )
-    return trials
+    return resampled_statistics
 
 
 @dataclass(frozen=True, eq=False)

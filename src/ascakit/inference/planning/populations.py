@@ -94,7 +94,7 @@ class Pilot:
     def of(cls, model: ASCAModel) -> Self:
         """Estimate everything from a fit."""
         design, data = model.design, model.decomposition
-        if data.gaps is not None:
+        if data.missing_mask is not None:
             raise ValueError(
                 "A pilot with imputed gaps would understate the noise. Fit its complete "
                 "variables or samples, or state the sizes with effects=."

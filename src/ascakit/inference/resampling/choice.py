@@ -14,8 +14,8 @@ from ascakit.design.levels import read_levels
 from ascakit.inference.resampling.draws import RARE, Arrangements
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm, form_of
+from ascakit.inference.resampling.robust.resampler import Resampler, resampler_for
 from ascakit.inference.resampling.robust.rows import UnitRows
-from ascakit.inference.resampling.robust.trial import Resampler, resampler_for
 from ascakit.preprocess.alignment import align
 
 METHODS = ("auto", "unconstrained", "constrained", "residual", "marginalized", "rotation", "robust")
@@ -123,7 +123,7 @@ def _approximate(hypothesis: Hypothesis, method: str, blocks: Strata, remark: st
 
 
 def _beside_blocks(hypothesis: Hypothesis, blocks: Strata) -> Hypothesis | None:
-    blocked = hypothesis.beside(blocks)
+    blocked = hypothesis.with_blocks(blocks)
     return blocked if blocked.df and blocked.space.residual_df else None
 
 

@@ -49,30 +49,36 @@ class Resampling:
         """The same without a progress bar, for a test that is one of many."""
         return replace(self, progress=False)
 
-    def run(self, trials: "Sequence[Trial]") -> list[Floats]:
+    def run(self, resampled_statistics: "Sequence[ResampledStatistic]") -> list[Floats]:
         """Compute each trial's statistic for all of its draws."""
-        sharing: dict[Hashable, list[Trial]] = defaultdict(list)
-        for trial in trials:
-            sharing[trial.draws.key].append(trial)
-        parts: dict[Trial, list[Floats]] = {trial: [] for trial in trials}
+        sharing: dict[Hashable, list[ResampledStatistic]] = defaultdict(list)
+        for resampled in resampled_statistics:
+            sharing[resampled.draws.key].append(resampled)
+        parts: dict[ResampledStatistic, list[Floats]] = {
+            resampled: [] for resampled in resampled_statistics
+        }
         with Progress(
-            sum(trial.draws.count for trial in trials), "Null draws", self.progress
+            sum(resampled.draws.count for resampled in resampled_statistics),
+            "Null draws",
+            self.progress,
         ) as bar:
             for group in sharing.values():
-                batches = group[0].draws.batches(self.batch or min(trial.batch for trial in group))
+                batches = group[0].draws.batches(
+                    self.batch or min(resampled.batch for resampled in group)
+                )
                 for statistics in map(partial(_statistics, group), batches):
-                    for trial, null in zip(group, statistics, strict=True):
-                        parts[trial].append(null)
+                    for resampled, null in zip(group, statistics, strict=True):
+                        parts[resampled].append(null)
                         bar.advance(len(null))
-        return [np.concatenate(parts[trial]) for trial in trials]
+        return [np.concatenate(parts[resampled]) for resampled in resampled_statistics]
 
-    def test(self, trial: "Trial") -> "NullDistribution":
+    def test(self, resampled: "ResampledStatistic") -> "NullDistribution":
         """Run a single trial."""
-        return NullDistribution(trial.observed, self.run([trial])[0], trial.draws.exact)
+        return NullDistribution(resampled.observed, self.run([resampled])[0], resampled.draws.exact)
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class ResampledStatistic:
     """A statistic, and how to compute it for a batch of null draws.
 
     Attributes
@@ -103,9 +109,11 @@ class Trial:
         return max(max(_CACHED_ENTRIES, efficient) // entries, 1)
 
 
-def _statistics(trials: Sequence[Trial], draws: Any) -> list[Floats]:
-    moments = {step: step(draws) for step in {trial.moments for trial in trials}}
-    return [trial.statistic(moments[trial.moments]) for trial in trials]
+def _statistics(resampled_statistics: Sequence[ResampledStatistic], draws: Any) -> list[Floats]:
+    moments = {
+        step: step(draws) for step in {resampled.moments for resampled in resampled_statistics}
+    }
+    return [resampled.statistic(moments[resampled.moments]) for resampled in resampled_statistics]
 
 
 def p_value(observed: float | Floats, null: Floats, *, exact: bool = False) -> Floats:

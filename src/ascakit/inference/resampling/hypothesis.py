@@ -116,19 +116,19 @@ class Hypothesis:
         subjects = self.random_strata
         return bool(subjects.names) and bool(np.bincount(subjects.codes).max() > 2)
 
-    def still(self, strata: Strata) -> Matrix:
+    def invariant(self, strata: Strata) -> Matrix:
         """Return the coordinates of the nuisance terms that no shuffle within strata disturbs."""
-        still = (n for n in self.adjusted_for if constant_within(self.levels[n], strata.codes))
-        return self.space.span(still)
+        invariant = (n for n in self.adjusted_for if constant_within(self.levels[n], strata.codes))
+        return self.space.span(invariant)
 
-    def movable(self, strata: Strata) -> Matrix:
+    def permuted(self, strata: Strata) -> Matrix:
         """Return the rest of the model's coordinates."""
-        return complement(self.still(strata))
+        return complement(self.invariant(strata))
 
     def nuisance(self, strata: Strata | None = None) -> Matrix:
         """Return the coordinates of the model beside the term; with strata, its movable part."""
         return complement(
-            self.basis if strata is None else joined([self.still(strata), self.basis])
+            self.basis if strata is None else joined([self.invariant(strata), self.basis])
         )
 
     @property
@@ -138,7 +138,7 @@ class Hypothesis:
         fixed = (term.name for term in terms if not (term.random or term.covariates))
         return combine((self.levels[name] for name in fixed), len(self.units))
 
-    def beside(self, blocks: Strata) -> "Hypothesis":
+    def with_blocks(self, blocks: Strata) -> "Hypothesis":
         """Return the hypothesis in a model that also fits the blocks' means."""
         if not blocks.names or any(
             constant_within(blocks.codes, self.levels[name])

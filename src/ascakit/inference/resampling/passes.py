@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ascakit._groups import spans
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.draws import Signs
-from ascakit.inference.resampling.engine import Trial
+from ascakit.inference.resampling.engine import ResampledStatistic
 
 _SIGNS_OF_OCTET = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) - 1
 _PLACE_OF_DRAW = np.arange(7, -1, -1, dtype=np.uint64)[:, None]
@@ -19,15 +19,21 @@ _EXPANDED_SIGNS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
-class PassTrial(Trial):
+class PassStatistic(ResampledStatistic):
     """A trial with batches as large as memory allows. `room` is how many draws that is."""
 
     room: int
 
     @classmethod
-    def of(cls, trial: Trial, room: int) -> "PassTrial":
+    def of(cls, resampled: ResampledStatistic, room: int) -> "PassStatistic":
         """Give a trial that shuffles another batch size."""
-        parts = trial.observed, trial.draws, trial.moments, trial.statistic, trial.shape
+        parts = (
+            resampled.observed,
+            resampled.draws,
+            resampled.moments,
+            resampled.statistic,
+            resampled.shape,
+        )
         return cls(*parts, min(room, _MOST_SHUFFLES))
 
     @property
@@ -36,7 +42,7 @@ class PassTrial(Trial):
         return max(self.room, 1)
 
 
-class Flips(NamedTuple):
+class SignFlipKernel(NamedTuple):
     """One way to evaluate the robust test's form when the rows flip their signs.
 
     Attributes

@@ -12,7 +12,7 @@ from ascakit._types import Floats
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.decomposition import InMemory
 from ascakit.inference.resampling.draws import Arrangements, Draws, Permutations
-from ascakit.inference.resampling.engine import NullDistribution, Resampling, Trial
+from ascakit.inference.resampling.engine import NullDistribution, ResampledStatistic, Resampling
 from ascakit.inference.resampling.hypothesis import Hypothesis, hypothesis_on
 from ascakit.inference.resampling.rotation import Rotations
 from ascakit.inference.resampling.terms import FitUnderTest
@@ -77,7 +77,7 @@ def redraw(
     statistic under normal noise (Langsrud 2005). Either way the other effects stay in the data.
     """
     fit, design = FitUnderTest.of(model), model.design
-    model.responses.refuse_gaps(
+    model.responses.refuse_missing(
         "Filled values carry the effect that is tested. Drop those variables, or use "
         "permutation_test(model), which allows for them."
     )
@@ -102,6 +102,6 @@ def redraw(
     def analysed(batch: np.ndarray) -> Floats:
         return statistics(values + change(batch)[:, units.of_sample])
 
-    trial = Trial(np.nan, draws, analysed, np.asarray, values.shape)
-    (null,) = resampling.run([trial])
+    resampled = ResampledStatistic(np.nan, draws, analysed, np.asarray, values.shape)
+    (null,) = resampling.run([resampled])
     return Redrawn(statistics(values[None])[0], null, draws.exact, f"{draws.count:,} {words}")

@@ -16,7 +16,7 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.partition import Partition
 from ascakit.factorize.variances import variance_components
 from ascakit.inference.resampling.corrections.dropout import excess_covariance
-from ascakit.inference.resampling.corrections.imputation_bias import unit_gaps
+from ascakit.inference.resampling.corrections.imputation_bias import missing_unit_means
 from ascakit.inference.resampling.unit_data import UnitData
 
 # A group without residual df gets the overall variance. Any small weight would do that.
@@ -57,18 +57,20 @@ def _relative_variances(data: Partition, units: Units, unknown: Bools | None) ->
     noise, group = data.residual_variances, units.space.cell
     of_sample, overall = group[units.of_sample], noise.sum() or 1
     df = np.bincount(of_sample, 1 - data.space.leverages[data.space.cell])
-    if data.gaps is not None and unknown is not None:
-        lost = np.bincount(of_sample, data.gaps @ noise) - np.bincount(group, unknown @ noise)
+    if data.missing_mask is not None and unknown is not None:
+        lost = np.bincount(of_sample, data.missing_mask @ noise) - np.bincount(
+            group, unknown @ noise
+        )
         df = np.maximum(df - lost / overall, 0)
     squares = np.bincount(of_sample, data.residual_squares) / overall
     return np.asarray((squares + _PRIOR_DF) / (df + _PRIOR_DF))[group]
 
 
-def unit_means(data: Partition, units: Units, gaps: Bools | None = None) -> UnitData:
+def unit_means(data: Partition, units: Units, missing_mask: Bools | None = None) -> UnitData:
     """Reduce the data to the adjusted means of the units, variable by variable."""
     if units.means is None:
         return UnitData(data)
-    return UnitData(data.of_means(units.means, units.space, gaps))
+    return UnitData(data.of_means(units.means, units.space, missing_mask))
 
 
 def unit_data(design: Design, data: Partition, units: Units, *, robust: bool = False) -> UnitData:
@@ -81,10 +83,14 @@ def unit_data(design: Design, data: Partition, units: Units, *, robust: bool = F
     inside, variances = random_effects_on_units(design, units)[0], variance_components(design, data)
     parts = {name: variances[name] * (part @ part.T) for name, part in inside.items()}
     unknown, shares, uneven = None, np.ones(len(units)), None
-    if data.gaps is not None:
+    if data.missing_mask is not None:
         noise = data.residual_variances
-        unknown, added = unit_gaps(
-            data.gaps, data.space.row_basis, units.means, noise, intercept=units.space.intercept
+        unknown, added = missing_unit_means(
+            data.missing_mask,
+            data.space.row_basis,
+            units.means,
+            noise,
+            intercept=units.space.intercept,
         )
     relative = partial(_relative_variances, data, units, unknown)
     if robust or unknown is None:
@@ -98,9 +104,11 @@ def unit_data(design: Design, data: Partition, units: Units, *, robust: bool = F
             parts[RESIDUALS] *= np.where(np.eye(len(sd), dtype=bool), 1, np.outer(sd, sd))
         else:
             uneven = uneven * together
-    gaps = unknown if unknown is not None and unknown.any() else None
+    missing_mask = unknown if unknown is not None and unknown.any() else None
     inner = thinned(reduce(add, parts.values()))
-    reduced = replace(unit_means(data, units, gaps), correction=_noise_correction(inner, shares))
+    reduced = replace(
+        unit_means(data, units, missing_mask), correction=_noise_correction(inner, shares)
+    )
     own = inner.diagonal()
     if exceeds(inner - diagonal_matrix(own), GRAM_RESOLUTION * np.abs(own).max()):
         covariance = inner + diagonal_matrix(variances[units.name] * shares)

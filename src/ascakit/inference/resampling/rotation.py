@@ -7,9 +7,9 @@ import numpy as np
 
 from ascakit._types import Floats
 from ascakit.inference.resampling.draws import batch_sizes
-from ascakit.inference.resampling.engine import Trial
+from ascakit.inference.resampling.engine import ResampledStatistic
 from ascakit.inference.resampling.hypothesis import Hypothesis
-from ascakit.inference.resampling.shuffling import Ratio, orthonormal_statistic
+from ascakit.inference.resampling.shuffling import FRatio, orthonormal_statistic
 from ascakit.inference.resampling.unit_data import UnitData
 
 
@@ -47,7 +47,7 @@ class Rotations:
 
 
 @dataclass(frozen=True)
-class Frames:
+class HaarFrames:
     """Uniformly random orthonormal columns, up to their signs: draws x dimension x columns.
 
     They are products of Householder reflections of normal vectors (Stewart 1980).
@@ -83,9 +83,9 @@ class Frames:
             yield frames
 
 
-def rotation_trial(
-    hypothesis: Hypothesis, units: UnitData, ratio: Ratio, wanted: int, seed: int
-) -> Trial:
+def rotated_f(
+    hypothesis: Hypothesis, units: UnitData, ratio: FRatio, wanted: int, seed: int
+) -> ResampledStatistic:
     """Set up the test. Under rotation the data matter only through their eigenvalues."""
     data, dimension = units.keeping(hypothesis.basis), ratio.df + ratio.error_df
     eigenvalues = data.eigenvalues()
@@ -98,4 +98,6 @@ def rotation_trial(
         return orthonormal_statistic(hypothesis, ratio, data.ss, found, ratio.df)
 
     draws = Rotations(dimension, len(eigenvalues), ratio.df, wanted, seed)
-    return Trial(ratio.observed, draws, scatter, statistic, (len(eigenvalues) + ratio.df, ratio.df))
+    return ResampledStatistic(
+        ratio.observed, draws, scatter, statistic, (len(eigenvalues) + ratio.df, ratio.df)
+    )

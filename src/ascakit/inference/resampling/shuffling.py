@@ -11,16 +11,16 @@ from ascakit._tolerances import CANCELLATION, NEGLIGIBLE
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.draws import Permutations
-from ascakit.inference.resampling.engine import Trial
-from ascakit.inference.resampling.frames import Frame, frame_of
+from ascakit.inference.resampling.engine import ResampledStatistic
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
+from ascakit.inference.resampling.refit_basis import RefitBasis, refit_basis
 from ascakit.inference.resampling.unit_data import UnitData
 
 Shared = dict[Hashable, Any]
 
 
 @dataclass(frozen=True)
-class Ratio:
+class FRatio:
     """Turns the sums of squares of a term and of its error into the statistic."""
 
     kind: str
@@ -30,7 +30,7 @@ class Ratio:
     error_df: int
 
     @classmethod
-    def observe(cls, kind: str, hypothesis: Hypothesis, units: UnitData) -> "Ratio":
+    def observe(cls, kind: str, hypothesis: Hypothesis, units: UnitData) -> "FRatio":
         """Take the sums of squares of the data as they are."""
         ss, error = units.ss(hypothesis.directions), units.residual_ss
         return cls(kind, ss, error, hypothesis.df, hypothesis.space.residual_df)
@@ -61,20 +61,20 @@ class Ratio:
         return np.where(tied, self.observed, self._value(ss, error))
 
 
-def weighted_trace(scatter: Floats, weights: Matrix) -> Floats:
+def _weighted_trace(scatter: Floats, weights: Matrix) -> Floats:
     """Return ``trace(weights @ scatter)`` for each draw's symmetric matrix."""
     return scatter.reshape(len(scatter), -1) @ dense(weights).ravel()
 
 
 def _refit(
-    hypothesis: Hypothesis, ratio: Ratio, frame: Frame, total: float, *, rescale: bool
+    hypothesis: Hypothesis, ratio: FRatio, frame: RefitBasis, total: float, *, rescale: bool
 ) -> Callable[[Floats], Floats]:
     weights, own = frame.weights(hypothesis.directions), frame.weights(hypothesis.basis)
 
     def statistic(scatter: Floats) -> Floats:
-        ss, error = weighted_trace(scatter, weights), total - scatter.trace(axis1=1, axis2=2)
+        ss, error = _weighted_trace(scatter, weights), total - scatter.trace(axis1=1, axis2=2)
         if rescale:
-            left = weighted_trace(scatter, own) + error
+            left = _weighted_trace(scatter, own) + error
             ss *= total / np.where(left > CANCELLATION * total, left, np.inf)
         return ratio.null(ss, error, total)
 
@@ -86,28 +86,32 @@ def shuffle_data(
     units: UnitData,
     strata: Strata,
     draws: Permutations,
-    ratio: Ratio,
+    ratio: FRatio,
     shared: Shared,
-) -> Trial:
+) -> ResampledStatistic:
     """Shuffle the units themselves, and refit. Terms whose draws are the same share the work."""
-    frame = frame_of(hypothesis, strata, units)
-    key = units, dense(frame.movable).tobytes() if frame.level is None else frame
+    frame = refit_basis(hypothesis, strata, units)
+    key = units, dense(frame.permuted).tobytes() if frame.level is None else frame
     if key not in shared:
-        shared[key] = frame.scatterer(hypothesis, units, frame.movable)
+        shared[key] = frame.scatterer(hypothesis, units, frame.permuted)
     total, scatter = shared[key]
     statistic = _refit(hypothesis, ratio, frame, total, rescale=False)
-    return Trial(ratio.observed, draws, scatter, statistic, (len(strata.codes), frame.width))
+    return ResampledStatistic(
+        ratio.observed, draws, scatter, statistic, (len(strata.codes), frame.width)
+    )
 
 
 def shuffle_residuals(
-    hypothesis: Hypothesis, units: UnitData, strata: Strata, draws: Permutations, ratio: Ratio
-) -> Trial:
+    hypothesis: Hypothesis, units: UnitData, strata: Strata, draws: Permutations, ratio: FRatio
+) -> ResampledStatistic:
     """Shuffle the residuals of the model without the term, and refit (Freedman and Lane)."""
-    frame = frame_of(hypothesis, strata, units)
+    frame = refit_basis(hypothesis, strata, units)
     total, scatter = frame.scatterer(hypothesis, units, hypothesis.basis)
     # Shuffled residuals leak into the other terms. F is immune; a raw SS must be scaled back.
     statistic = _refit(hypothesis, ratio, frame, total, rescale=ratio.kind == "ss")
-    return Trial(ratio.observed, draws, scatter, statistic, (len(strata.codes), frame.width))
+    return ResampledStatistic(
+        ratio.observed, draws, scatter, statistic, (len(strata.codes), frame.width)
+    )
 
 
 def whitening(overlap: Floats) -> tuple[Floats, Ints]:
@@ -127,12 +131,12 @@ def whitening(overlap: Floats) -> tuple[Floats, Ints]:
 
 
 def orthonormal_statistic(
-    hypothesis: Hypothesis, ratio: Ratio, total: float, scatter: Floats, rank: Ints | int
+    hypothesis: Hypothesis, ratio: FRatio, total: float, scatter: Floats, rank: Ints | int
 ) -> Floats:
     """Compute the statistic for orthonormal bases within the reduced model's residual space."""
     weights = hypothesis.basis.T @ hypothesis.directions
     ss, error = (
-        weighted_trace(scatter, weights @ weights.T),
+        _weighted_trace(scatter, weights @ weights.T),
         total - scatter.trace(axis1=1, axis2=2),
     )
     # A basis that lost directions has fewer degrees of freedom, and its error has more.
@@ -142,8 +146,8 @@ def orthonormal_statistic(
 
 
 def shuffle_basis(
-    hypothesis: Hypothesis, units: UnitData, strata: Strata, draws: Permutations, ratio: Ratio
-) -> Trial:
+    hypothesis: Hypothesis, units: UnitData, strata: Strata, draws: Permutations, ratio: FRatio
+) -> ResampledStatistic:
     """Shuffle the term's own basis, and make it orthogonal to the other terms again."""
     space = hypothesis.space
     nuisance = space.row_basis @ hypothesis.nuisance(strata)
@@ -158,4 +162,6 @@ def shuffle_basis(
     def statistic(found: tuple[Floats, Ints]) -> Floats:
         return orthonormal_statistic(hypothesis, ratio, data.ss, *found)
 
-    return Trial(ratio.observed, draws, moments, statistic, (space.n_rows, basis.width))
+    return ResampledStatistic(
+        ratio.observed, draws, moments, statistic, (space.n_rows, basis.width)
+    )

@@ -2,7 +2,7 @@
 
 A model reduces itself to a `FitUnderTest`. That plans a `Scheme` for each term from the design, and
 turns each scheme into a `TermProblem`, where storage, missing values, scaling and dropout end. A
-test is then a statistic and a way to draw: a `Trial`, which `Resampling` runs.
+test is then a statistic and a way to draw: a `ResampledStatistic`, which `Resampling` runs.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -25,16 +25,16 @@ from ascakit.inference.resampling.corrections.ranks import correct_ranks, rank_c
 from ascakit.inference.resampling.corrections.scaling import correct_scaling
 from ascakit.inference.resampling.corrections.ties import correct_ties, least_draws
 from ascakit.inference.resampling.draws import Permutations
-from ascakit.inference.resampling.engine import NullDistribution, Resampling, Trial
+from ascakit.inference.resampling.engine import NullDistribution, ResampledStatistic, Resampling
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata, hypothesis_on
-from ascakit.inference.resampling.passes import PassTrial
+from ascakit.inference.resampling.passes import PassStatistic
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.reduction import unit_data
 from ascakit.inference.resampling.robust.form import LEAST_ERROR_DF
-from ascakit.inference.resampling.robust.trial import robust_trial
-from ascakit.inference.resampling.rotation import rotation_trial
+from ascakit.inference.resampling.robust.resampler import robust_statistic
+from ascakit.inference.resampling.rotation import rotated_f
 from ascakit.inference.resampling.shuffling import (
-    Ratio,
+    FRatio,
     Shared,
     shuffle_basis,
     shuffle_data,
@@ -103,40 +103,40 @@ def plan_tests(
     return schemes
 
 
-def _in_passes(trial: Trial, scheme: Scheme) -> Trial:
+def _in_passes(resampled: ResampledStatistic, scheme: Scheme) -> ResampledStatistic:
     """Shuffle stored rows in large batches, since each batch reads them all."""
-    n_rows, width = trial.shape
+    n_rows, width = resampled.shape
     places = n_rows * (width if scheme.method == "marginalized" else 1)
-    return PassTrial.of(trial, min(_PLACES_PER_PASS // places, _COLUMNS_PER_PASS // width))
+    return PassStatistic.of(resampled, min(_PLACES_PER_PASS // places, _COLUMNS_PER_PASS // width))
 
 
-def _f_trial(
+def _resampled_f(
     scheme: Scheme, units: UnitData, statistic: str, wanted: int, seed: int, shared: Shared
-) -> Trial:
+) -> ResampledStatistic:
     hypothesis, strata = scheme.hypothesis, scheme.strata
-    ratio = Ratio.observe(statistic, hypothesis, units)
+    ratio = FRatio.observe(statistic, hypothesis, units)
     if scheme.method == "rotation":
-        return rotation_trial(hypothesis, units, ratio, wanted, seed)
+        return rotated_f(hypothesis, units, ratio, wanted, seed)
     draws = Permutations(scheme.arrangements, wanted, seed)
     if scheme.method == "residual":
-        trial = shuffle_residuals(hypothesis, units, strata, draws, ratio)
+        resampled = shuffle_residuals(hypothesis, units, strata, draws, ratio)
     elif scheme.method == "marginalized":
-        trial = shuffle_basis(hypothesis, units, strata, draws, ratio)
+        resampled = shuffle_basis(hypothesis, units, strata, draws, ratio)
     else:
-        trial = shuffle_data(hypothesis, units, strata, draws, ratio, shared)
-    return _in_passes(trial, scheme) if units.data.rows_are_stored else trial
+        resampled = shuffle_data(hypothesis, units, strata, draws, ratio, shared)
+    return _in_passes(resampled, scheme) if units.data.rows_are_stored else resampled
 
 
-def _trial(
+def _resampled(
     scheme: Scheme, problem: TermProblem, statistic: str, resampling: Resampling, shared: Shared
-) -> tuple[Trial, Callable[[Floats], Outcome]]:
+) -> tuple[ResampledStatistic, Callable[[Floats], Outcome]]:
     """Set up a term's test. Also return what completes it, given its draws."""
     wanted, seed, widening, least = resampling.n_permutations, resampling.seed, 1.0, None
     if scheme.form is None or scheme.resampler is None:
-        trial = _f_trial(scheme, problem.units, statistic, wanted, seed, shared)
+        resampled = _resampled_f(scheme, problem.units, statistic, wanted, seed, shared)
         widening, least = problem.se_factor, least_draws(problem, statistic, wanted)
     else:
-        trial = robust_trial(problem, scheme.form, scheme.resampler, wanted, seed, shared)
+        resampled = robust_statistic(problem, scheme.form, scheme.resampler, wanted, seed, shared)
         statistic = "cross-products" if scheme.resampler == "sign flips" else "studentised"
     described = scheme.method, statistic, str(scheme), problem.corrections
 
@@ -145,9 +145,9 @@ def _trial(
             null = null + (widening - 1) * (null - null[finite].mean())
         if least is not None:
             null = np.maximum(np.sort(null), least)
-        return Outcome(trial.observed, null, trial.draws.exact, *described)
+        return Outcome(resampled.observed, null, resampled.draws.exact, *described)
 
-    return trial, outcome
+    return resampled, outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,8 +248,11 @@ class FitUnderTest:
             if planned.without_noise and not prepared.units.data.residual_ss:
                 scheme = planned.without_noise
                 (problem,) = self.problems([scheme])
-            tests.append(_trial(scheme, problem, statistic, resampling, shared))
-        nulls, outcomes = resampling.run([trial for trial, _ in tests]), dict[str, Outcome]()
+            tests.append(_resampled(scheme, problem, statistic, resampling, shared))
+        nulls, outcomes = (
+            resampling.run([resampled for resampled, _ in tests]),
+            dict[str, Outcome](),
+        )
         for scheme, (_, complete), null in zip(schemes, tests, nulls, strict=True):
             name, outcome = scheme.hypothesis.term.name, complete(null)
             if name not in outcomes or outcome.p_value > outcomes[name].p_value:

@@ -37,7 +37,7 @@ def _standardised(values: Floats, seen: Floats) -> tuple[Floats, Floats, Floats]
 
 
 @dataclass(frozen=True, eq=False)
-class MissingWeights:
+class _MissingWeights:
     """The weights observed / p, and m as a z-score, so that it suits any fold's scaling."""
 
     weights: Floats
@@ -152,10 +152,10 @@ class CrossFitting:
         return self._missing.completed(values) if self.model.responses.incomplete else values
 
     @cached_property
-    def _missing(self) -> MissingWeights:
+    def _missing(self) -> _MissingWeights:
         model, unit = self.model, self.estimator.units.of_sample
         values = model.preprocessing.apply(model.responses, model.design.table)
-        return MissingWeights.of(values, fixed_basis(model.design), self._cell, unit)
+        return _MissingWeights.of(values, fixed_basis(model.design), self._cell, unit)
 
     @cached_property
     def _cell(self) -> Ints:

@@ -87,8 +87,8 @@ class AxisByAxis(CrossFitting):
     def of(cls, model: EffectModel, whole: Components) -> Self:
         """Prepare for the components of a model. A sample with no values counts as absent."""
         terms, loadings = model.design.resolve(whole.term), whole.loadings.to_numpy()
-        gaps = model.responses.gaps
-        if gaps is not None and not (measured := ~gaps.all(axis=1)).all():
+        missing_mask = model.responses.missing_mask
+        if missing_mask is not None and not (measured := ~missing_mask.all(axis=1)).all():
             with suppress(ValueError):  # they fill a cell, so they stay as missing values
                 rest, basis = model.refit(measured), fixed_basis(model.design)
                 estimator = EffectEstimator.of(rest, terms)

@@ -23,7 +23,7 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.partition import Partition
 from ascakit.inference.resampling.corrections.imputation import completed_gram
-from ascakit.inference.resampling.corrections.imputation_bias import covariance_from_gaps
+from ascakit.inference.resampling.corrections.imputation_bias import covariance_from_imputation
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.rows import MOST_PAIRS, Rows
@@ -74,13 +74,15 @@ def excess_covariance(
         if constant_within(units.of_sample, design.levels(terms[name].factors))
     ]
     fixed = space.span(name for name in terms if name not in inside)
-    too_large = data.gaps is not None and len(cluster) > max(_MOST_DENSE_ROWS, data.shape[1])
+    too_large = data.missing_mask is not None and len(cluster) > max(
+        _MOST_DENSE_ROWS, data.shape[1]
+    )
     if too_large or np.square(np.bincount(cluster)).sum() > MOST_PAIRS:
         return None
     nuisance = basis @ fixed
     rows = Rows(order, cluster, nuisance[:, :0], nuisance, order)
     first, second, _ = rows.pairs
-    if data.gaps is not None:
+    if data.missing_mask is not None:
         blocks = completed_gram(data.table, fixed, rows)[order[first], order[second]]
     elif data.wide:
         blocks = data.gram_keeping(complement(fixed))[order[first], order[second]]
@@ -98,14 +100,14 @@ def excess_covariance(
         entries = of_groups + rows.solve(blocks - rows.reach(of_groups))
     covariances = structured(rows.block_matrix(entries))
     products = thinned(weights @ covariances @ weights.T)
-    if data.gaps is None:
+    if data.missing_mask is None:
         return products
     shares = data.residual_variances / (data.residual_variances.sum() or 1)
-    sorted_data = data.gaps[order], dense(basis), dense(weights), dense(covariances)
-    return dense(products + covariance_from_gaps(*sorted_data, shares))
+    sorted_data = data.missing_mask[order], dense(basis), dense(weights), dense(covariances)
+    return dense(products + covariance_from_imputation(*sorted_data, shares))
 
 
-def shared_noise_spread(hypothesis: Hypothesis, covariance: Matrix) -> float:
+def dropout_se_factor(hypothesis: Hypothesis, covariance: Matrix) -> float:
     """Return how much wider the statistic varies than draws that take the units as independent.
 
     All units of a group share the error of its estimated time course. Removing the mean of that
@@ -134,6 +136,4 @@ def correct_dropout(problem: TermProblem) -> TermProblem:
         problem = problem.after("unequal subjects")
     if units.covariance is None:
         return problem
-    return problem.after("dropout").widened(
-        shared_noise_spread(problem.hypothesis, units.covariance)
-    )
+    return problem.after("dropout").widened(dropout_se_factor(problem.hypothesis, units.covariance))

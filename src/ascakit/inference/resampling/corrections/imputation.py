@@ -8,7 +8,7 @@ from ascakit._linalg import column_squares, complement
 from ascakit._structured import Matrix, dense
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition, InMemory
-from ascakit.factorize.missing.downdates import Patch, Patches
+from ascakit.factorize.missing.downdates import Downdate, Downdates
 from ascakit.factorize.missing.submodel import Submodel
 from ascakit.factorize.partition import GramPartition, Partition
 from ascakit.inference.resampling.corrections.imputation_bias import ImputationBias
@@ -23,57 +23,59 @@ from ascakit.inference.resampling.robust.rows import Rows
 from ascakit.inference.resampling.unit_data import UnitData, can_hold_products
 
 
-class _Refill:
+class _Reimputation:
     """The data, fitted without the term that has this subspace, by that model's patches."""
 
-    def __init__(self, data: Decomposition, subspace: Matrix, patches: Patches) -> None:
-        self.data, self.subspace, self.patches = data, subspace, patches
-        patches.keep()
+    def __init__(self, data: Decomposition, subspace: Matrix, downdates: Downdates) -> None:
+        self.data, self.subspace, self.downdates = data, subspace, downdates
+        downdates.keep()
         self.term, self.effect = data.space.basis @ subspace, subspace.T @ data.coordinates
 
-    def _misfit(self, patch: Patch) -> tuple[Floats, Floats]:
+    def _misfit(self, downdate: Downdate) -> tuple[Floats, Floats]:
         """Return the term's fit in each cell, and by how much the old fill exceeds the new."""
-        fit = self.term @ self.effect[:, patch.columns]
-        return fit, patch.solve(patch.own(fit))
+        fit = self.term @ self.effect[:, downdate.columns]
+        return fit, downdate.solve(downdate.own(fit))
 
-    def residuals(self, patch: Patch) -> Floats:
+    def residuals(self, downdate: Downdate) -> Floats:
         """Return rows x variables: the residuals of a patch's variables, zero in their gaps."""
-        fit, misfit = self._misfit(patch)
-        fit += patch.fitted(misfit)[..., 0]
+        fit, misfit = self._misfit(downdate)
+        fit += downdate.fitted(misfit)[..., 0]
         residuals = fit.take(self.data.space.cell, axis=0)
-        residuals += self.data.residuals[:, patch.columns]
-        residuals[patch.rows, patch.owner] = 0
+        residuals += self.data.residuals[:, downdate.columns]
+        residuals[downdate.rows, downdate.owner] = 0
         return residuals
 
     def table(self) -> Decomposition:
         """Return a copy of the data with the new fill."""
         values = self.data.values()
-        for patch in self.patches:
-            values[patch.rows, patch.columns[:, None]] -= self._misfit(patch)[1][..., 0]
+        for downdate in self.downdates:
+            values[downdate.rows, downdate.columns[:, None]] -= self._misfit(downdate)[1][..., 0]
         return InMemory.of(values, self.data.space)
 
     def survey(self, scores: Scores | None = None, gram: Floats | None = None) -> ImputationBias:
         """Pass over the residuals once, and add them to any scores and inner products."""
         total, n_variables = self.data.total_ss or 1, self.data.shape[1]
         squares, df = np.empty(n_variables), np.empty(n_variables)
-        for patch in self.patches:
-            residuals, columns = self.residuals(patch), patch.columns
+        for downdate in self.downdates:
+            residuals, columns = self.residuals(downdate), downdate.columns
             squares[columns] = column_squares(residuals)
-            df[columns] = self.patches.model.residual_df - patch.lost_df
+            df[columns] = self.downdates.model.residual_df - downdate.lost_df
             if scores is not None:
-                scores.add(patch, residuals, squares[columns] / np.maximum(df[columns], 1) / total)
+                scores.add(
+                    downdate, residuals, squares[columns] / np.maximum(df[columns], 1) / total
+                )
             if gram is not None:
                 gram += residuals @ residuals.T
-        return ImputationBias(self.patches, squares, df)
+        return ImputationBias(self.downdates, squares, df)
 
 
 def completed_gram(data: Decomposition, model: Matrix, rows: Rows) -> Floats:
     """Estimate the inner products that a part of the model would leave of the complete data."""
-    assert data.gaps is not None
-    patches = Patches(data.gaps, Submodel.of(data.space, model), square=True)
-    gram = np.zeros((len(data.gaps), len(data.gaps)))
-    bias = _Refill(data, complement(model), patches).survey(gram=gram)
-    return gram + bias.with_unequal_noise(rows, gram)
+    assert data.missing_mask is not None
+    downdates = Downdates(data.missing_mask, Submodel.of(data.space, model), square=True)
+    gram = np.zeros((len(data.missing_mask), len(data.missing_mask)))
+    bias = _Reimputation(data, complement(model), downdates).survey(gram=gram)
+    return gram + bias.heteroscedastic(rows, gram)
 
 
 def _corrects_each_product(units: UnitData) -> bool:
@@ -81,13 +83,13 @@ def _corrects_each_product(units: UnitData) -> bool:
     return units.correction is not None or can_hold_products(*units.data.shape)
 
 
-def _refilled_correction(units: UnitData, nuisance: Matrix, sizes: Floats) -> Floats | None:
+def _correction_after_imputation(units: UnitData, nuisance: Matrix, sizes: Floats) -> Floats | None:
     """Do to a correction for the observed units' noise what the fill does to it on average."""
     if units.correction is None:
         return None
-    assert units.data.gaps is not None
+    assert units.data.missing_mask is not None
     basis = dense(units.data.table.rows(nuisance))
-    observed = (~units.data.gaps @ sizes)[:, None] * basis
+    observed = (~units.data.missing_mask @ sizes)[:, None] * basis
     fit = observed @ np.linalg.pinv(basis.T @ observed, rcond=1e-9, hermitian=True)
     once = dense(units.correction - fit @ (basis.T @ units.correction))
     return np.asarray(once - (once @ basis) @ fit.T)
@@ -96,29 +98,31 @@ def _refilled_correction(units: UnitData, nuisance: Matrix, sizes: Floats) -> Fl
 def _for_robust_test(problem: TermProblem, form: ZeroDiagonalForm, model: Submodel) -> TermProblem:
     hypothesis, units, clustered = problem.hypothesis, problem.units, form.rows.clustered
     data = units.data.table
-    assert data.gaps is not None
+    assert data.missing_mask is not None
     by_products = _corrects_each_product(units)
     depth = hypothesis.df if clustered else min(hypothesis.df, model.rank)
-    refill = _Refill(data, hypothesis.basis, Patches(data.gaps, model, depth, square=by_products))
+    reimputation = _Reimputation(
+        data, hypothesis.basis, Downdates(data.missing_mask, model, depth, square=by_products)
+    )
     scores = (
-        ClusterScores(model, refill.term, hypothesis.random_strata.codes)
+        ClusterScores(model, reimputation.term, hypothesis.random_strata.codes)
         if clustered
-        else RowScores(model, refill.term)
+        else RowScores(model, reimputation.term)
     )
     if by_products:  # inner products spare a copy of the data
-        gram = np.zeros((len(data.gaps), len(data.gaps)))
-        bias = refill.survey(scores, gram)
-        filled: Partition = GramPartition(data.space, gram)
+        gram = np.zeros((len(data.missing_mask), len(data.missing_mask)))
+        bias = reimputation.survey(scores, gram)
+        imputed: Partition = GramPartition(data.space, gram)
     else:
-        bias = refill.survey(scores)
-        filled = refill.table()
+        bias = reimputation.survey(scores)
+        imputed = reimputation.table()
     if not data.above_rounding(bias.squares.sum()):
-        nothing = InMemory.of(np.zeros((len(data.gaps), 1)), data.space)
+        nothing = InMemory.of(np.zeros((len(data.missing_mask), 1)), data.space)
         return replace(problem, units=UnitData(nothing))
-    correction = _refilled_correction(units, hypothesis.nuisance(), bias.squares)
-    units = replace(units, data=filled, correction=correction)
+    correction = _correction_after_imputation(units, hypothesis.nuisance(), bias.squares)
+    units = replace(units, data=imputed, correction=correction)
     if by_products:
-        lost = bias.with_unequal_noise(form.rows, dense(units.gram(hypothesis.basis)))
+        lost = bias.heteroscedastic(form.rows, dense(units.gram(hypothesis.basis)))
         return replace(problem, units=units.corrected(lost)).widened(scores.spread)
     share = scores.share
     return replace(problem, units=units).shrunk(share).widened(share * scores.spread)
@@ -130,7 +134,7 @@ def correct_imputation(problem: TermProblem, form: ZeroDiagonalForm | None = Non
     With the `form` of a robust test, the variances may differ between its clusters.
     """
     hypothesis, data = problem.hypothesis, problem.units.data
-    if data.gaps is None or data.observed_df is None:
+    if data.missing_mask is None or data.observed_df is None:
         return problem
     if not data.observed_df.any():
         raise ValueError(
@@ -140,6 +144,8 @@ def correct_imputation(problem: TermProblem, form: ZeroDiagonalForm | None = Non
     problem, model = problem.after("imputation"), Submodel.of(data.space, hypothesis.nuisance())
     if form is not None:
         return _for_robust_test(problem, form, model)
-    refill = _Refill(data.table, hypothesis.basis, Patches(data.gaps, model, square=True))
-    filled = replace(problem.units, data=refill.table())
-    return replace(problem, units=filled.corrected(refill.survey().with_equal_noise()))
+    reimputation = _Reimputation(
+        data.table, hypothesis.basis, Downdates(data.missing_mask, model, square=True)
+    )
+    imputed = replace(problem.units, data=reimputation.table())
+    return replace(problem, units=imputed.corrected(reimputation.survey().homoscedastic()))

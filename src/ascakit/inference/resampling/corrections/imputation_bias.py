@@ -14,7 +14,7 @@ from ascakit._linalg import row_squares
 from ascakit._structured import Matrix
 from ascakit._tolerances import NEGLIGIBLE, RANK_TOLERANCE
 from ascakit._types import Bools, Floats, Ints
-from ascakit.factorize.missing.downdates import Patch, Patches, in_cells
+from ascakit.factorize.missing.downdates import Downdate, Downdates, in_cells
 from ascakit.factorize.missing.submodel import Submodel
 from ascakit.inference.resampling.robust.rows import Rows
 
@@ -23,9 +23,11 @@ _MOST_ROUNDS, _SETTLED = 8, 0.005
 _LEAST_SHARE = 0.25
 
 
-def _places(patch: Patch) -> Ints:
+def _places(downdate: Downdate) -> Ints:
     """Return where each variable's gaps x gaps block lies in a flat rows x rows matrix."""
-    return np.asarray(patch.rows[:, :, None] * len(patch.model.cell) + patch.rows[:, None, :])
+    return np.asarray(
+        downdate.rows[:, :, None] * len(downdate.model.cell) + downdate.rows[:, None, :]
+    )
 
 
 def _add(matrix: Floats, places: Ints, blocks: Floats) -> None:
@@ -38,13 +40,13 @@ class ImputationBias:
 
     Attributes
     ----------
-    patches : Patches
+    downdates : Patches
         Those of the model from which the gaps were filled.
     squares, df : ndarray
         Each variable's residual sum of squares under that model, and its degrees of freedom.
     """
 
-    patches: Patches
+    downdates: Downdates
     squares: Floats
     df: Floats
 
@@ -53,16 +55,18 @@ class ImputationBias:
         return self.squares / np.maximum(self.df, 1)
 
     def _residual_part(self, matrix: Floats) -> Floats:
-        model = self.patches.model
+        model = self.downdates.model
         return model.residuals(model.residuals(matrix).T)
 
-    def with_equal_noise(self) -> Floats:
+    def homoscedastic(self) -> Floats:
         """Give the residuals what they lost, and take from the fit what the fill added to it."""
-        n_rows, variances = len(self.patches.gaps), self._variances
+        n_rows, variances = len(self.downdates.missing_mask), self._variances
         lost = np.zeros((n_rows, n_rows))
-        for patch in self.patches:
-            _add(lost, _places(patch), patch.matrix() * variances[patch.columns, None, None])
-        left = self.patches.model.residuals(lost)
+        for downdate in self.downdates:
+            _add(
+                lost, _places(downdate), downdate.matrix() * variances[downdate.columns, None, None]
+            )
+        left = self.downdates.model.residuals(lost)
         return np.asarray(left + left.T - lost)
 
     def _given(self, covariance: Floats) -> tuple[Floats, float]:
@@ -72,20 +76,24 @@ class ImputationBias:
         """
         shape = self._residual_part(covariance)
         whole, lost, twice = shape.trace(), np.zeros(shape.shape), np.zeros(shape.shape)
-        least = _LEAST_SHARE * whole * np.maximum(self.df, 1) / self.patches.model.residual_df
+        least = _LEAST_SHARE * whole * np.maximum(self.df, 1) / self.downdates.model.residual_df
         size = 0.0
-        for patch in self.patches:
-            columns, places = patch.columns, _places(patch)
-            half = patch.solve(shape.take(places))
+        for downdate in self.downdates:
+            columns, places = downdate.columns, _places(downdate)
+            half = downdate.solve(shape.take(places))
             left = np.maximum(whole - np.einsum("ijj->i", half), least[columns])
             multiples = (self.squares[columns] / left)[:, None, None]
-            _add(lost, places, multiples * patch.matrix())
-            _add(twice, places, patch.solve(np.multiply(multiples, half.swapaxes(1, 2), order="C")))
+            _add(lost, places, multiples * downdate.matrix())
+            _add(
+                twice,
+                places,
+                downdate.solve(np.multiply(multiples, half.swapaxes(1, 2), order="C")),
+            )
             size += float(multiples.sum())
         one_way = lost @ shape
         return self._residual_part(one_way + one_way.T - twice), size
 
-    def with_unequal_noise(self, rows: Rows, gram: Floats) -> Floats:
+    def heteroscedastic(self, rows: Rows, gram: Floats) -> Floats:
         """Return the loss when each cluster of rows has a covariance of its own.
 
         Those covariances are the ones that reproduce the diagonal blocks of `gram`, the residuals'
@@ -96,7 +104,7 @@ class ImputationBias:
         def blocks(matrix: Floats) -> Floats:
             return rows.take_both(matrix)[first, second]
 
-        lost, size = self._residual_part(self.with_equal_noise()), float(self._variances.sum())
+        lost, size = self._residual_part(self.homoscedastic()), float(self._variances.sum())
         entries, diagonal = (first == second).astype(float), first == second
         lacking = blocks(lost)[diagonal] / (size * np.maximum(rows.kept, NEGLIGIBLE))
         seen = np.maximum(1 - lacking, _LEAST_SHARE)
@@ -111,20 +119,20 @@ class ImputationBias:
         return lost
 
 
-def covariance_from_gaps(
-    gaps: Bools, model: Floats, weights: Floats, covariance: Floats, shares: Floats
+def covariance_from_imputation(
+    missing_mask: Bools, model: Floats, weights: Floats, covariance: Floats, shares: Floats
 ) -> Floats:
     """Return what imputation adds to the covariance of ``weights @ y``, if y has this `covariance`.
 
     Imputed from the `model`, variable j has the weights ``W - W[:, m] S_j R[m, :]``. The result is
     the mean over the variables, by their `shares`.
     """
-    submodel, n_rows = Submodel(np.arange(len(gaps)), model), len(gaps)
+    submodel, n_rows = Submodel(np.arange(len(missing_mask)), model), len(missing_mask)
     left = submodel.residuals(covariance)
     shape, (once, twice) = submodel.residuals(left.T), np.zeros((2, n_rows, n_rows))
-    for patch in Patches(gaps, submodel, square=True):
-        places, S = _places(patch), patch.matrix()
-        weighted = S * shares[patch.columns, None, None]
+    for downdate in Downdates(missing_mask, submodel, square=True):
+        places, S = _places(downdate), downdate.matrix()
+        weighted = S * shares[downdate.columns, None, None]
         _add(once, places, weighted)
         _add(twice, places, weighted @ shape.take(places) @ S)
     one_way = once @ left
@@ -141,32 +149,39 @@ def _unknown_means(moves: Floats, *, intercept: bool) -> Bools:
     return np.where((apart.sum(axis=1) < unknown.sum(axis=1))[:, None], apart, unknown)
 
 
-def _leave_out(added: Floats, patch: Patch, weights: Matrix, absent: Bools, noise: Floats) -> None:
+def _leave_out(
+    added: Floats, downdate: Downdate, weights: Matrix, absent: Bools, noise: Floats
+) -> None:
     """Take from the pooled noise the rows and columns of units that have no mean for a variable."""
     units = np.argsort(~absent, axis=1, kind="stable")[:, : absent.sum(axis=1).max()]
     chosen = (np.arange(absent.shape[1])[:, None] == units[:, None]) & absent[..., None]
-    reach = in_cells(weights, 1.0 * chosen)[patch.cells, patch.owner]
-    products = patch.along(weights, patch.solve(reach)) * noise[:, None, None]
+    reach = in_cells(weights, 1.0 * chosen)[downdate.cells, downdate.owner]
+    products = downdate.along(weights, downdate.solve(reach)) * noise[:, None, None]
     # A pair of absent units is met from both sides.
     products *= np.where(absent, 0.5, 1)[..., None]
     for side in added, added.T:
         np.subtract.at(side, units, products.swapaxes(1, 2))
 
 
-def unit_gaps(
-    gaps: Bools, model: Matrix, means: Matrix, variances: Floats, *, intercept: bool
+def missing_unit_means(
+    missing_mask: Bools, model: Matrix, means: Matrix, variances: Floats, *, intercept: bool
 ) -> tuple[Bools, Floats]:
     """Return where units have no mean, and the noise that gaps add to the other units' means.
 
     `means` maps the model's coordinates to the units.
     """
     weights, scale = model @ means.T, np.sqrt(row_squares(means).max())
-    patches = Patches(gaps, Submodel.within(model, np.arange(len(gaps))))
-    patches.keep()
-    unknown, added = np.zeros((len(means), gaps.shape[1]), bool), patches.pooled(weights, variances)
-    for patch in patches:
-        if patch.blind.size:
-            absent = _unknown_means(patch.along(weights, patch.blind) / scale, intercept=intercept)
-            unknown[:, patch.columns] = absent.T
-            _leave_out(added, patch, weights, absent, variances[patch.columns])
+    downdates = Downdates(missing_mask, Submodel.within(model, np.arange(len(missing_mask))))
+    downdates.keep()
+    unknown, added = (
+        np.zeros((len(means), missing_mask.shape[1]), bool),
+        downdates.pooled(weights, variances),
+    )
+    for downdate in downdates:
+        if downdate.null_space.size:
+            absent = _unknown_means(
+                downdate.along(weights, downdate.null_space) / scale, intercept=intercept
+            )
+            unknown[:, downdate.columns] = absent.T
+            _leave_out(added, downdate, weights, absent, variances[downdate.columns])
     return unknown, added

@@ -14,7 +14,7 @@ from ascakit._linalg import row_squares
 from ascakit._structured import Matrix, dense
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats, Ints
-from ascakit.factorize.missing.downdates import Patch, in_cells
+from ascakit.factorize.missing.downdates import Downdate, in_cells
 from ascakit.factorize.missing.submodel import Submodel
 
 # A row that is hardly observed must not magnify the error of an estimate.
@@ -26,10 +26,10 @@ def _inflation(kept: Floats, complete: Floats) -> Floats:
     return np.asarray(complete / np.maximum(kept, _LEAST_SHARE * complete))
 
 
-def _where_observed(patch: Patch, by_cell: Floats, weights: Floats) -> Floats:
+def _where_observed(downdate: Downdate, by_cell: Floats, weights: Floats) -> Floats:
     """Add up, for each row, a cells x variables matrix over the variables that were observed."""
-    cell, in_gaps = patch.model.cell, patch.own(by_cell)[..., 0] * weights[:, None]
-    lacking = np.bincount(patch.rows.ravel(), in_gaps.ravel(), len(cell))
+    cell, at_imputed = downdate.model.cell, downdate.own(by_cell)[..., 0] * weights[:, None]
+    lacking = np.bincount(downdate.rows.ravel(), at_imputed.ravel(), len(cell))
     return np.asarray((by_cell @ weights)[cell] - lacking)
 
 
@@ -51,7 +51,7 @@ class Scores(ABC):
         self._sums = np.zeros(1)
 
     @abstractmethod
-    def _of(self, patch: Patch, residuals: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    def _of(self, downdate: Downdate, residuals: Floats, sizes: Floats) -> tuple[Floats, Floats]:
         """Return a patch's part of the assumed and actual mean, and of the sums for `_moments`."""
 
     @abstractmethod
@@ -66,15 +66,15 @@ class Scores(ABC):
     def _with_others(self, moments: Floats) -> Floats:
         """Return the variance of each cluster's products with all the others."""
 
-    def _weights(self, patch: Patch) -> Floats:
+    def _weights(self, downdate: Downdate) -> Floats:
         """Return ``R_j H`` at the observed rows, as cells x variables x df."""
-        weights = patch.fitted(patch.solve(patch.at_gaps(self.term)))
+        weights = downdate.fitted(downdate.solve(downdate.at_missing(self.term)))
         weights += dense(self.term)[:, None]
         return weights
 
-    def add(self, patch: Patch, residuals: Floats, sizes: Floats) -> None:
+    def add(self, downdate: Downdate, residuals: Floats, sizes: Floats) -> None:
         """Add some variables, given their residuals and the relative sizes of their variances."""
-        means, sums = self._of(patch, residuals, sizes)
+        means, sums = self._of(downdate, residuals, sizes)
         self._means, self._sums = self._means + means, self._sums + sums
 
     @property
@@ -107,18 +107,22 @@ class RowScores(Scores):
         super().__init__(model, term)
         self._lengths = row_squares(term)[:, None]
 
-    def _squared_weights(self, patch: Patch) -> Floats:
+    def _squared_weights(self, downdate: Downdate) -> Floats:
         term, basis = self.term, self.model.basis
         if term.shape[1] <= basis.shape[1] or self.model.group is not None:
-            weights = self._weights(patch)
+            weights = self._weights(downdate)
             return np.asarray(np.einsum("ijk,ijk->ij", weights, weights))
         # The weights differ from H by ``basis @ moves.T``, which is thinner than they are.
-        moves = patch.along(term, patch.solve(patch.at_gaps(basis)))
+        moves = downdate.along(term, downdate.solve(downdate.at_missing(basis)))
         partners = 2 * in_cells(term, moves) + in_cells(basis, moves.swapaxes(1, 2) @ moves)
         return np.asarray(self._lengths + np.einsum("ijk,ik->ij", partners, basis))
 
-    def _of(self, patch: Patch, residuals: Floats, sizes: Floats) -> tuple[Floats, Floats]:
-        cell, kept, weights = self.model.cell, 1 - patch.leverages(), self._squared_weights(patch)
+    def _of(self, downdate: Downdate, residuals: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+        cell, kept, weights = (
+            self.model.cell,
+            1 - downdate.leverages(),
+            self._squared_weights(downdate),
+        )
         squares = np.square(residuals)
         per_square = weights * _inflation(kept, self._kept) / self._kept
         means = (
@@ -126,7 +130,8 @@ class RowScores(Scores):
             np.vdot(squares, per_square.take(cell, axis=0)),
         )
         pooled = (
-            _where_observed(patch, part, sizes**2) for part in (weights, kept, np.ones_like(kept))
+            _where_observed(downdate, part, sizes**2)
+            for part in (weights, kept, np.ones_like(kept))
         )
         return np.array(means), np.array(
             [squares @ sizes, *pooled, np.full(len(cell), sizes @ sizes)]
@@ -167,13 +172,13 @@ class ClusterScores(Scores):
         contrasts = np.maximum(self._by_cluster(observed) - 1, 1)
         return np.asarray(self._by_cluster(kept[self.model.cell] * observed) / contrasts)
 
-    def _of(self, patch: Patch, residuals: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    def _of(self, downdate: Downdate, residuals: Floats, sizes: Floats) -> tuple[Floats, Floats]:
         cell, observed = self.model.cell, np.ones_like(residuals)
-        observed[patch.rows, patch.owner] = 0
-        kept = self._kept_share(1 - patch.leverages(), observed)
+        observed[downdate.rows, downdate.owner] = 0
+        kept = self._kept_share(1 - downdate.leverages(), observed)
         inflation = _inflation(kept, self._cluster_kept)
         assumed = self._by_cluster(residuals[..., None] * dense(self.term[cell])[:, None])
-        actual = self._by_cluster(residuals[..., None] * self._weights(patch).take(cell, axis=0))
+        actual = self._by_cluster(residuals[..., None] * self._weights(downdate).take(cell, axis=0))
         means, moments = [], []
         for scores, factor in (assumed, np.ones_like(kept)), (actual, inflation):
             means.append(np.einsum("ijk,ijk,ij->", scores, scores, factor / self._cluster_kept))

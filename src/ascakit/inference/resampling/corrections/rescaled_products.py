@@ -36,10 +36,10 @@ def _unmixing(hypothesis: Hypothesis) -> Floats:
     return np.asarray(np.linalg.pinv(squares, _INSEPARABLE, hermitian=True))
 
 
-def _moments(weights: Floats, gaps: Bools | None, values: Floats) -> Floats:
+def _moments(weights: Floats, missing_mask: Bools | None, values: Floats) -> Floats:
     """Return the count, and the weighted sums of 1, y and y^2, for each row of weights."""
-    observed = np.ones((len(values), 1)) if gaps is None else 1.0 - gaps
-    values = values if gaps is None else np.where(gaps, 0, values)
+    observed = np.ones((len(values), 1)) if missing_mask is None else 1.0 - missing_mask
+    values = values if missing_mask is None else np.where(missing_mask, 0, values)
     sums = (weights > 0) @ observed, weights @ observed, weights @ values, weights @ values**2
     return np.array(np.broadcast_arrays(*sums))
 
@@ -67,8 +67,8 @@ class _Block:
         values = units.by_row(
             units.kept_rows(complement(_fixed_nuisance(hypothesis)), lambda _: np.asarray)
         )
-        if self.data.gaps is not None and hypothesis.units.means is None:
-            values -= self.data.gaps * (
+        if self.data.missing_mask is not None and hypothesis.units.means is None:
+            values -= self.data.missing_mask * (
                 units.rows(hypothesis.basis) @ (hypothesis.basis.T @ units.coordinates)
             )
         return values
@@ -82,7 +82,9 @@ class _Block:
 
         def task(rows: slice) -> Callable[[Floats], Floats]:
             return partial(
-                _moments, weights[:, rows], None if data.gaps is None else data.gaps[rows]
+                _moments,
+                weights[:, rows],
+                None if data.missing_mask is None else data.missing_mask[rows],
             )
 
         on_values: Task[Floats] = data.kept_rows(np.eye(data.space.rank), task)

@@ -29,10 +29,10 @@ from ascakit.inference.resampling.corrections.rescaled_products import RescaledP
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
+from ascakit.inference.resampling.robust.resampler import MOST_ROTATED_ROWS
 from ascakit.inference.resampling.robust.rows import Rows
 from ascakit.inference.resampling.robust.strips import StripStatistic
 from ascakit.inference.resampling.robust.studentised import Statistic, studentised
-from ascakit.inference.resampling.robust.trial import MOST_ROTATED_ROWS
 
 CROSS_FITTED, WEIGHTED = "cross-fitted scaling", "weighted scaling"
 SPREAD_CAUTION = (
@@ -97,7 +97,7 @@ class _Fold:
         """Weight a fold's own form so that an effect adds to it what it adds to T."""
         if (
             own.error_df < 1 - NEGLIGIBLE
-            or own.is_blind
+            or own.confounded_with_variances
             or own.unreplicated.sum() > form.unreplicated.sum()
         ):
             return None

@@ -45,8 +45,8 @@ def _tied_products(
     units = unit_means(block, hypothesis.units).within(hypothesis.space).data.table
     values = units.space.basis[units.space.cell[rows]] @ units.coordinates
     values += units.residuals_of(rows)
-    if units.gaps is not None:
-        values[units.gaps[rows]] = np.nan
+    if units.missing_mask is not None:
+        values[units.missing_mask[rows]] = np.nan
     variances = units.residual_variances
     return [np.asarray(np.minimum(rounding_variances(values), variances) @ (variances / size))]
 
@@ -58,7 +58,7 @@ def correct_ties(problem: TermProblem, data: Partition) -> TermProblem:
     """
     hypothesis, space = problem.hypothesis, problem.hypothesis.space
     # Distances have no variables, and means of imputed values tie only through the imputation.
-    imputed_means = data.gaps is not None and hypothesis.units.means is not None
+    imputed_means = data.missing_mask is not None and hypothesis.units.means is not None
     if isinstance(data, GramPartition) or imputed_means:
         return problem
     leverages = row_squares(space.basis @ hypothesis.basis)[space.cell].round(12)

@@ -12,7 +12,7 @@ import numpy as np
 from ascakit._structured import dense
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.resampling.passes import Flips, SignBits
+from ascakit.inference.resampling.passes import SignBits, SignFlipKernel
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
 from ascakit.inference.resampling.robust.rows import UnitRows
 from ascakit.inference.resampling.robust.signed_sums import GroupedRows, draws_per_pass
@@ -65,14 +65,14 @@ class _Pass:
         return _Sums(sums[..., :width], sums[..., width:])
 
 
-def cell_flips(
+def cell_kernel(
     form: ZeroDiagonalForm,
     rows: UnitRows,
     data: Decomposition,
     damping: float,
     own: Floats,
     shared: Shared,
-) -> Flips:
+) -> SignFlipKernel:
     """Prepare the flips, given each row's `own` square. A draw costs a step for each value."""
     basis, noise = rows.hypothesis.basis, rows.solve(own)
     term, nuisance = (rows.in_cells(dense(part)) for part in (basis, rows.nuisance_coordinates))
@@ -105,4 +105,4 @@ def cell_flips(
         products = sums.weighted_products(weights) + (signs * partners).sum(axis=0)
         return np.asarray(products - with_itself)
 
-    return Flips(own, step, finish, draws_per_pass(data, len(term) * data.shape[1]))
+    return SignFlipKernel(own, step, finish, draws_per_pass(data, len(term) * data.shape[1]))

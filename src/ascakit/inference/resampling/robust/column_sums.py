@@ -15,7 +15,7 @@ from ascakit._linalg import orthonormal, subtract_product
 from ascakit._structured import dense
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.inference.resampling.passes import Flips, SignBits
+from ascakit.inference.resampling.passes import SignBits, SignFlipKernel
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
 from ascakit.inference.resampling.robust.rows import UnitRows
 from ascakit.inference.resampling.robust.signed_sums import GroupedRows, draws_per_pass
@@ -134,14 +134,14 @@ def _products(left: Floats, right: Floats, width: int) -> Floats:
     return np.asarray(sum(np.einsum("ijk,ijk->j", left[..., a], right[..., b]) for a, b in pairs))
 
 
-def column_flips(
+def column_kernel(
     form: ZeroDiagonalForm,
     rows: UnitRows,
     data: Decomposition,
     damping: float,
     own: Floats,
     bases: LocalBases,
-) -> Flips:
+) -> SignFlipKernel:
     """Prepare the flips, given each row's `own` square. A draw costs a few steps for each value."""
     basis, entries, noise = rows.hypothesis.basis, form.entries, rows.solve(own)
     nuisance = rows.in_cells(dense(rows.nuisance_coordinates))
@@ -160,4 +160,4 @@ def column_flips(
         return _products(term, term, width) + 2 * _products(nuisance, spill, width)
 
     room = draws_per_pass(data, (df + 2 * width) * (data.shape[1] + 2 * width))
-    return Flips(own, step, lambda products: products - with_itself, room)
+    return SignFlipKernel(own, step, lambda products: products - with_itself, room)

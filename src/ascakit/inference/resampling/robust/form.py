@@ -23,7 +23,7 @@ from ascakit.inference.resampling.robust.rows import Rows, UnitRows
 LEAST_ERROR_DF = 3
 # From here on, Student's t at 5% is under a fifth above the normal value.
 _LEAST_DF_OF_BLOCKS = 8
-_BLIND, _NO_LEVERAGE = 1e-6, 1e-22
+_SLACK, _NO_LEVERAGE = 1e-6, 1e-22
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class ZeroDiagonalForm:
         return float(rows.cluster_means(rows.residual_share) @ involved)
 
     @property
-    def is_blind(self) -> bool:
+    def confounded_with_variances(self) -> bool:
         """Whether unequal variances can mimic some effect wholly, so that A does not see it.
 
         An effect m adds ``m' A m = m' m - m' D m``. Covariates in pairs of samples can void that.
@@ -81,10 +81,10 @@ class ZeroDiagonalForm:
             rows, entries = self.rows, self.entries
         except FloatingPointError:
             return True
-        if rows.largest_eigenvalues(entries).max() < 1 - _BLIND:
+        if rows.largest_eigenvalues(entries).max() < 1 - _SLACK:
             return False
         term = dense(rows.term)
-        return bool(np.linalg.eigvalsh(term.T @ rows.times(entries, term))[-1] > 1 - _BLIND)
+        return bool(np.linalg.eigvalsh(term.T @ rows.times(entries, term))[-1] > 1 - _SLACK)
 
 
 def form_on(rows: Rows | None, hypothesis: Hypothesis) -> ZeroDiagonalForm | None:
@@ -92,11 +92,11 @@ def form_on(rows: Rows | None, hypothesis: Hypothesis) -> ZeroDiagonalForm | Non
     if rows is None:
         return None
     form = ZeroDiagonalForm(rows, hypothesis)
-    if form.error_df < LEAST_ERROR_DF - _BLIND or form.is_blind:
+    if form.error_df < LEAST_ERROR_DF - _SLACK or form.confounded_with_variances:
         return None
     # A term that each subject has of its own, such as one nested in them, has no replicates here.
     unreplicated = rows.term_leverages @ form.unreplicated
-    return None if rows.clustered and unreplicated > hypothesis.df - 1 + _BLIND else form
+    return None if rows.clustered and unreplicated > hypothesis.df - 1 + _SLACK else form
 
 
 def _on_subjects(hypothesis: Hypothesis) -> ZeroDiagonalForm | None:

@@ -20,7 +20,7 @@ from ascakit._structured import Structured, dense, thin_product
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.draws import batch_sizes
-from ascakit.inference.resampling.engine import Trial
+from ascakit.inference.resampling.engine import ResampledStatistic
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
 from ascakit.inference.resampling.robust.rows import UnitRows
@@ -293,9 +293,9 @@ class _PartialRotations:
             yield rotated, noise[:, 1:], squares.chisquare(self.chi2_df, len(frames)) / self.chi2_df
 
 
-def partial_rotation_trial(
+def partly_rotated_z(
     problem: TermProblem, form: ZeroDiagonalForm, wanted: int, seed: int
-) -> Trial:
+) -> ResampledStatistic:
     """Set up the test. A draw costs a few steps for each eigenvalue of G."""
     statistic, units, basis = StripStatistic(form), problem.units, problem.hypothesis.basis
     spectrum = interruptibly(units.keeping(basis).eigenvalues, min(units.data.shape) ** 3)
@@ -324,4 +324,6 @@ def partial_rotation_trial(
     width = prediction.directions.shape[1]
     frames = Rotations(prediction.rank, len(eigenvalues), width, wanted, seed)
     draws = _PartialRotations(frames, tuple(prediction.rest_df), pilots.df)
-    return Trial(observed, draws, rotated, np.asarray, (len(eigenvalues) + width, width + 4))
+    return ResampledStatistic(
+        observed, draws, rotated, np.asarray, (len(eigenvalues) + width, width + 4)
+    )

@@ -18,14 +18,14 @@ from ascakit._structured import Matrix
 from ascakit._tolerances import CANCELLATION, NEGLIGIBLE
 from ascakit._types import Floats
 from ascakit.inference.resampling.draws import RARE
-from ascakit.inference.resampling.engine import Trial
-from ascakit.inference.resampling.passes import Flips, PackedSigns, PassTrial
+from ascakit.inference.resampling.engine import ResampledStatistic
+from ascakit.inference.resampling.passes import PackedSigns, PassStatistic, SignFlipKernel
 from ascakit.inference.resampling.problem import TermProblem
-from ascakit.inference.resampling.robust.cell_sums import cell_flips
-from ascakit.inference.resampling.robust.column_sums import LocalBases, column_flips
+from ascakit.inference.resampling.robust.cell_sums import cell_kernel
+from ascakit.inference.resampling.robust.column_sums import LocalBases, column_kernel
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
 from ascakit.inference.resampling.robust.rows import Rows, UnitRows
-from ascakit.inference.resampling.robust.tiles import tile_flips
+from ascakit.inference.resampling.robust.tiles import tile_kernel
 from ascakit.inference.resampling.shuffling import Shared
 from ascakit.inference.resampling.unit_data import UnitData
 
@@ -56,7 +56,7 @@ def _units_per_effect(form: ZeroDiagonalForm) -> float:
     return float(1 / form.rows.largest_eigenvalues(form.rows.term_blocks).max())
 
 
-def flips_suffice(form: ZeroDiagonalForm) -> bool:
+def sign_flips_suffice(form: ZeroDiagonalForm) -> bool:
     """Tell from the design whether sign flips are as accurate and as powerful as rotations."""
     return bool(
         2.0 ** (1 - form.rows.n_clusters) < RARE
@@ -97,7 +97,9 @@ def _own_products(rows: Rows, units: UnitData, subspace: Matrix) -> Floats:
     return rows.own_products(rows.take(data.keeping(subspace)))
 
 
-def _kernel(problem: TermProblem, form: ZeroDiagonalForm, damping: float, shared: Shared) -> Flips:
+def _kernel(
+    problem: TermProblem, form: ZeroDiagonalForm, damping: float, shared: Shared
+) -> SignFlipKernel:
     """Choose between sums of the rows, which suit tall data, and tiles of their pairs.
 
     The term's fit is multiplied by `damping`.
@@ -113,18 +115,18 @@ def _kernel(problem: TermProblem, form: ZeroDiagonalForm, damping: float, shared
         own = partial(_own_products, rows, units, np.sqrt(damping) * basis)
         if n_rows >= _ROWS_PER_CELL_FOR_SUMS * len(rows.edges):
             if data.rows_are_stored or len(rows.counts) ** 2 * (width + df) < 2 * n_rows**2:
-                return cell_flips(form, rows, data.table, damping, own(), shared)
+                return cell_kernel(form, rows, data.table, damping, own(), shared)
         elif 4 * (features := width + 2 * (data.space.rank - df)) < n_rows:
             if (key := ("local bases", data.space, rows.selection.tobytes())) not in shared:
                 shared[key] = LocalBases.of(rows)
             if min(2 * shared[key].n_weights, features - width + df) * features < n_rows:
-                return column_flips(form, rows, data.table, damping, own(), shared[key])
-    return tile_flips(form, units, basis, damping, shared)
+                return column_kernel(form, rows, data.table, damping, own(), shared[key])
+    return tile_kernel(form, units, basis, damping, shared)
 
 
-def sign_flip_trial(
+def sign_flipped(
     problem: TermProblem, form: ZeroDiagonalForm, wanted: int, seed: int, shared: Shared
-) -> Trial:
+) -> ResampledStatistic:
     """Set up the test. Its statistic is ``T / (df * error mean square)``, which is about F - 1."""
     hypothesis, units, rows, ss = problem.hypothesis, problem.units, form.rows, problem.ss
     rounding = CANCELLATION * abs(ss + units.residual_ss)
@@ -141,4 +143,4 @@ def sign_flip_trial(
         return np.where(np.abs(null - observed) <= rounding, observed, null) / unit
 
     draws = PackedSigns(rows.n_clusters, wanted, seed, room)
-    return PassTrial(observed / unit, draws, step, statistic, (rows.n_clusters, 1), room)
+    return PassStatistic(observed / unit, draws, step, statistic, (rows.n_clusters, 1), room)

@@ -27,14 +27,14 @@ from ascakit.inference.resampling.robust.studentised import Clusters, PairWeight
 _STRIP_ENTRIES, _KEPT_ENTRIES, _MOST_ENTRIES = 1 << 18, 1 << 22, 1 << 25
 
 
-class CrossProducts(NamedTuple):
+class _CrossProducts(NamedTuple):
     """The matrix G M: its diagonal blocks, and what gives a strip of its rows."""
 
     blocks: Floats
     strip: Callable[[slice], Floats]
 
 
-class Strip(NamedTuple):
+class _Strip(NamedTuple):
     """Some rows, the weights of their pairs, and how many such strips they stand for."""
 
     rows: slice
@@ -84,12 +84,14 @@ class StripStatistic:
     def _blocks(self, entries: Floats) -> Matrix:
         return structured(self.rows.block_matrix(entries))
 
-    def _strips(self) -> Iterator[Strip]:
+    def _strips(self) -> Iterator[_Strip]:
         for run, rows, multiple in self._runs:
             A, M = (tile_of(matrix, rows, slice(None)) for matrix in (self.A, self.M))
-            yield Strip(rows, PairWeights.of(A, M, self.clusters, self.rows.cluster, run), multiple)
+            yield _Strip(
+                rows, PairWeights.of(A, M, self.clusters, self.rows.cluster, run), multiple
+            )
 
-    def strips(self) -> Iterator[Strip]:
+    def strips(self) -> Iterator[_Strip]:
         """Yield the strips."""
         return self._strips() if self._kept is None else iter(self._kept)
 
@@ -122,11 +124,11 @@ class StripStatistic:
         GM = without(self.term, G).T
         return dense(GM - self._expectation(GM[self.rows.pairs[:2]])[0])
 
-    def cross_products(self, GM: Matrix) -> CrossProducts:
+    def cross_products(self, GM: Matrix) -> _CrossProducts:
         """Take a whole matrix G M."""
-        return CrossProducts(GM[self.rows.pairs[:2]], lambda rows: tile_of(GM, rows, slice(None)))
+        return _CrossProducts(GM[self.rows.pairs[:2]], lambda rows: tile_of(GM, rows, slice(None)))
 
-    def roots(self, every: list[CrossProducts]) -> tuple[Floats, Floats]:
+    def roots(self, every: list[_CrossProducts]) -> tuple[Floats, Floats]:
         """Return the square of the root and the borrowed variance, for several matrices G M."""
         clusters, sums = self.clusters, np.zeros((len(every), 3))
         expected, v = zip(*(self._expectation(GM.blocks) for GM in every), strict=True)
@@ -138,7 +140,7 @@ class StripStatistic:
                 sums[i] += multiple * weights.sums(X, sizes[i])
         return squared_root(sums.T) + doubt, borrowed
 
-    def _parts(self, in_form: float, GM: CrossProducts) -> tuple[Floats, Floats]:
+    def _parts(self, in_form: float, GM: _CrossProducts) -> tuple[Floats, Floats]:
         (square,), (borrowed,) = self.roots([GM])
         return in_form - self.clusters.own_weight.sum() * borrowed, square
 
@@ -158,7 +160,7 @@ class StripStatistic:
         wanted = np.concatenate([np.arange(run.start, run.stop) for _, run, _ in self._runs])
         values = data.residuals_of(rows.selection[wanted]) + fit[wanted] @ effect
         products = rows.take(data.residuals_times(values.T / size)).T
-        GM = CrossProducts(
+        GM = _CrossProducts(
             (own + across) / size,
             lambda run: products[slice(*wanted.searchsorted([run.start, run.stop]))],
         )

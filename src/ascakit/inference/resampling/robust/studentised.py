@@ -23,16 +23,16 @@ from ascakit._structured import dense
 from ascakit._tolerances import CANCELLATION, GRAM_RESOLUTION, NEGLIGIBLE
 from ascakit._types import Bools, Floats, Ints
 from ascakit.inference.resampling.draws import Signs
-from ascakit.inference.resampling.engine import Trial
-from ascakit.inference.resampling.passes import PassTrial
+from ascakit.inference.resampling.engine import ResampledStatistic
+from ascakit.inference.resampling.passes import PassStatistic
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.rotation import Frames
+from ascakit.inference.resampling.rotation import HaarFrames
 
 _CACHED_ENTRIES = 1 << 14
 
 
-def block_sums(matrix: Floats, down: Ints, across: Ints) -> Floats:
+def _block_sums(matrix: Floats, down: Ints, across: Ints) -> Floats:
     """Add up the blocks that begin at these rows and columns, in a matrix or a stack of them."""
     if matrix.shape[-2:] == (len(down), len(across)):
         return matrix
@@ -139,8 +139,8 @@ class PairWeights:
         across = np.flatnonzero(np.diff(cluster, prepend=-1))
         starts = across[down] - across[down][0], across
         A = A * (cluster[across[down][0] :][: len(A), None] != cluster)
-        whole = block_sums(np.square(A), *starts)
-        rho2 = block_sums(np.square(M), *starts) / clusters.full_norm[down, None]
+        whole = _block_sums(np.square(A), *starts)
+        rho2 = _block_sums(np.square(M), *starts) / clusters.full_norm[down, None]
         rho2 /= clusters.full_norm
         seen = whole * np.maximum(1 - rho2, 0) * ~clusters.unreplicated
         return cls(
@@ -149,7 +149,7 @@ class PairWeights:
 
     def sums(self, X: Floats, v: Floats) -> Floats:
         """Return the three sums of the root of Z, along the first axis."""
-        pairs, sizes = block_sums(self.form * X, *self.starts), np.abs(v)
+        pairs, sizes = _block_sums(self.form * X, *self.starts), np.abs(v)
         pairs *= pairs
         shown = pairs.reshape(*pairs.shape[:-2], -1) @ self.of_products.ravel()
         predicted = ((sizes[..., self.down] @ w * sizes).sum(-1) for w in (self.whole, self.seen))
@@ -259,14 +259,14 @@ def observed_z(
     return float(studentised(parts[0] - problem.bias / size, square))
 
 
-def no_evidence(wanted: int) -> Trial:
+def no_evidence(wanted: int) -> ResampledStatistic:
     """Return the test of data in which no two units vary together: every draw ties with them."""
-    return Trial(0.0, Signs(1, wanted, 0), len, np.zeros, (1, 1))
+    return ResampledStatistic(0.0, Signs(1, wanted, 0), len, np.zeros, (1, 1))
 
 
-def studentised_trial(
+def rotated_z(
     problem: TermProblem, form: ZeroDiagonalForm, wanted: int, seed: int
-) -> Trial:
+) -> ResampledStatistic:
     """Rotate G uniformly within the range of R, and compute all of Z again (Langsrud 2005).
 
     A rotated G is ``Q diag(eigenvalues) Q'`` for a uniformly random orthonormal Q in that range.
@@ -287,8 +287,8 @@ def studentised_trial(
         Q = basis @ frames
         return studentised(*statistic.parts((Q * eigenvalues) @ Q.swapaxes(1, 2)))
 
-    draws = Frames(rank, len(eigenvalues), wanted, seed)
-    return PassTrial(
+    draws = HaarFrames(rank, len(eigenvalues), wanted, seed)
+    return PassStatistic(
         observed,
         draws,
         rotated,

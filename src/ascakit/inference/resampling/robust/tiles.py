@@ -16,7 +16,7 @@ import numpy as np
 
 from ascakit._structured import Matrix, Structured, dense, thinned, tile_of
 from ascakit._types import Floats, Ints
-from ascakit.inference.resampling.passes import Flips, SignBits
+from ascakit.inference.resampling.passes import SignBits, SignFlipKernel
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
 from ascakit.inference.resampling.robust.rows import Rows, UnitRows
 from ascakit.inference.resampling.shuffling import Shared
@@ -245,9 +245,9 @@ def _term(
     return _Term(form, shared[key], partners)
 
 
-def tile_flips(
+def tile_kernel(
     form: ZeroDiagonalForm, units: UnitData, basis: Matrix, damping: float, shared: Shared
-) -> Flips:
+) -> SignFlipKernel:
     """Prepare the flips of the term with this basis. A draw costs a step for each pair."""
     term = _term(form, units, basis, damping, shared)
     if (key := ("tiles", form.rows.key)) not in shared:
@@ -256,4 +256,4 @@ def tile_flips(
     # A single tile is quickly made again, so its signs had better stay in the cache.
     n_rows = form.rows.selection.shape[0]
     room = _CACHED_SIGNS // n_rows if n_rows <= _TILE_ROWS else _MOST_DRAWS
-    return Flips(term.own, shared[key], itemgetter(term), room)
+    return SignFlipKernel(term.own, shared[key], itemgetter(term), room)

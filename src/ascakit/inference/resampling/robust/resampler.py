@@ -2,12 +2,12 @@
 
 from typing import Literal, TypeAlias
 
-from ascakit.inference.resampling.engine import Trial
+from ascakit.inference.resampling.engine import ResampledStatistic
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.partial_rotations import partial_rotation_trial
-from ascakit.inference.resampling.robust.sign_flips import flips_suffice, sign_flip_trial
-from ascakit.inference.resampling.robust.studentised import no_evidence, studentised_trial
+from ascakit.inference.resampling.robust.partial_rotations import partly_rotated_z
+from ascakit.inference.resampling.robust.sign_flips import sign_flipped, sign_flips_suffice
+from ascakit.inference.resampling.robust.studentised import no_evidence, rotated_z
 from ascakit.inference.resampling.shuffling import Shared
 
 Resampler: TypeAlias = Literal["sign flips", "rotations", "partial rotations"]
@@ -18,23 +18,23 @@ MOST_ROTATED_ROWS = 64
 
 def resampler_for(form: ZeroDiagonalForm) -> Resampler:
     """Choose from the design alone."""
-    if flips_suffice(form):
+    if sign_flips_suffice(form):
         return "sign flips"
     return "rotations" if form.rows.selection.shape[0] <= MOST_ROTATED_ROWS else "partial rotations"
 
 
-def robust_trial(
+def robust_statistic(
     problem: TermProblem,
     form: ZeroDiagonalForm,
     resampler: Resampler,
     wanted: int,
     seed: int,
     shared: Shared,
-) -> Trial:
+) -> ResampledStatistic:
     """Set up the test with the design's resampler."""
     if not (problem.ss or problem.units.residual_ss):
         return no_evidence(wanted)
     if resampler == "sign flips":
-        return sign_flip_trial(problem, form, wanted, seed, shared)
-    rotating = studentised_trial if resampler == "rotations" else partial_rotation_trial
+        return sign_flipped(problem, form, wanted, seed, shared)
+    rotating = rotated_z if resampler == "rotations" else partly_rotated_z
     return rotating(problem, form, wanted, seed)

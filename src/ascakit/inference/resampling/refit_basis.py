@@ -20,7 +20,7 @@ _LEAST_ENTRIES, _LEAST_POOLED, _LEAST_POOLED_BESIDE = 720, 6, 30
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class RefitBasis:
     """The part of the model that shuffling moves, as single directions and perhaps a pool.
 
     The *pool* holds the many contrasts between the levels of one term. They lie all within the
@@ -28,17 +28,17 @@ class Frame:
 
     Attributes
     ----------
-    movable : ndarray
+    permuted : ndarray
         Orthonormal coordinates of the whole.
     single : ndarray
-        Those of the single directions: all of `movable`, unless there is a pool.
+        Those of the single directions: all of `permuted`, unless there is a pool.
     level : ndarray or None
         Each unit's level of the pooled term.
     within : ndarray or None
         The coordinates of what the model fits within those levels.
     """
 
-    movable: Matrix
+    permuted: Matrix
     single: Matrix
     level: Ints | None = None
     within: Matrix | None = None
@@ -54,7 +54,7 @@ class Frame:
         weights = np.zeros((self.width, self.width))
         weights[: len(own), : len(own)] = own @ own.T
         if self.level is not None:
-            pooled = self.movable.shape[1] - len(own)
+            pooled = self.permuted.shape[1] - len(own)
             weights[-1, -1] = round((squared_norm(directions) - squared_norm(own)) / pooled)
         return weights
 
@@ -84,10 +84,10 @@ class Frame:
         return data.ss, scatter
 
 
-def frame_of(hypothesis: Hypothesis, strata: Strata, units: UnitData) -> Frame:
+def refit_basis(hypothesis: Hypothesis, strata: Strata, units: UnitData) -> RefitBasis:
     """Pool the levels of the model's finest term, where that saves work."""
-    space, movable, levels = hypothesis.space, hypothesis.movable(strata), hypothesis.levels
-    plain, width = Frame(movable, movable), movable.shape[1]
+    space, permuted, levels = hypothesis.space, hypothesis.permuted(strata), hypothesis.levels
+    plain, width = RefitBasis(permuted, permuted), permuted.shape[1]
     if (
         width < _LEAST_POOLED
         or space.n_rows * width < _LEAST_ENTRIES
@@ -102,6 +102,10 @@ def frame_of(hypothesis: Hypothesis, strata: Strata, units: UnitData) -> Frame:
     within = complement(means)
     tested = 2 * hypothesis.df > width and hypothesis.directions is hypothesis.basis
     apart = hypothesis.nuisance() if tested else hypothesis.basis
-    single = extension(hypothesis.still(strata), joined([within, apart]))
+    single = extension(hypothesis.invariant(strata), joined([within, apart]))
     least = _LEAST_POOLED if tested else _LEAST_POOLED_BESIDE
-    return Frame(movable, single, level, within) if width >= 3 * single.shape[1] + least else plain
+    return (
+        RefitBasis(permuted, single, level, within)
+        if width >= 3 * single.shape[1] + least
+        else plain
+    )
