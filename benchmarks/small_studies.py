@@ -67,8 +67,8 @@ def measure(number: int, runs: int, power_runs: int, method: str, seed: int) -> 
 def main() -> None:
     """Run the study."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2000)
-    parser.add_argument("--power-runs", type=int, default=500)
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--power-runs", type=int, default=300)
     parser.add_argument("--method", default="auto")
     parser.add_argument("--only", default="", help="a regular expression for scenarios")
     parser.add_argument("--workers", type=int, default=1)
