@@ -254,8 +254,8 @@ def test_large_tall_data_in_memory_give_what_one_block_gives(monkeypatch, method
     values, design = experiment(TALL)
     model = ak.asca(values, "A * B", design)
     expected = ak.permutation_test(model, method=method, n_permutations=300, rng=0)
-    monkeypatch.setattr("ascakit.factorize.decomposition._ONE_BLOCK_ENTRIES", 0)
-    monkeypatch.setattr("ascakit.factorize.decomposition._BLOCK_ENTRIES", 1000)
+    monkeypatch.setattr("ascakit.factorize.decomposition._ONE_CHUNK_ENTRIES", 0)
+    monkeypatch.setattr("ascakit.factorize.decomposition._CHUNK_ENTRIES", 1000)
     found = ak.permutation_test(model, method=method, n_permutations=300, rng=0)
     assert found.p_values == expected.p_values
     for term, null in expected.null_distribution.items():

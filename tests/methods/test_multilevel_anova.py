@@ -72,19 +72,23 @@ def test_the_posterior_matches_quadrature(monkeypatch, rows, sparse):
 
 
 @pytest.mark.parametrize("formula", [SPLIT_PLOT, "variety * nitrogen", "variety * x + block", "x"])
-def test_the_sparse_layout_is_the_dense_one_turned(monkeypatch, formula):
+def test_the_sparse_layout_is_the_dense_one_rotated(monkeypatch, formula):
     table = OATS.design.assign(x=np.random.default_rng(0).normal(size=72)).iloc[2:]
     design = ak.Design(formula, table, ss_type=2)
     dense = layout.Layout(design)
     keep_sparse(monkeypatch)
     sparse = layout.Layout(design)
     assert sparse.residual_df == dense.residual_df
-    assert np.allclose((sparse.basis @ sparse.loadings).toarray(), dense.basis @ dense.loadings)
-    assert np.allclose((sparse.whitened @ sparse.whitened.T).toarray(), np.eye(len(dense.loadings)))
+    assert np.allclose(
+        (sparse.basis @ sparse.design_matrix).toarray(), dense.basis @ dense.design_matrix
+    )
+    assert np.allclose(
+        (sparse.whitened @ sparse.whitened.T).toarray(), np.eye(len(dense.design_matrix))
+    )
     effects = np.random.default_rng(1).normal(size=(2, len(dense.owner)))
     effects = np.hstack([batch.cleared(effects[:, batch.place]) for batch in dense.batches])
     for each in (dense, sparse):
-        assert np.allclose(each.least_squares(effects @ each.loadings.T), effects)
+        assert np.allclose(each.least_squares(effects @ each.design_matrix.T), effects)
 
 
 def test_without_shrinkage_s_squared_has_its_known_mean():

@@ -35,7 +35,7 @@ def test_apca_is_a_pca_of_the_effect_plus_reduced_residuals(reduce):
 def test_apca_without_any_residual_is_asca():
     model = ak.asca(noise()[2:], "A * B", DESIGN[2:])
     assert_allclose(ak.apca(model, "A", 16).scores, model.sca("A").scores, atol=1e-9)
-    with pytest.raises(ValueError, match="the noise has 16 components"):
+    with pytest.raises(ValueError, match="the error has 16 components"):
         ak.apca(model, "A", 17)
 
 

@@ -24,7 +24,7 @@ def _unfitted_factors(formula: str, pipeline: Pipeline) -> list[str]:
 
 
 def _table_to_stream(responses: Any, pipeline: Pipeline, missing: str) -> StoredTable | None:
-    """Return a stored table if it is to be read in blocks, and None if it is to be loaded."""
+    """Return a stored table if it is to be read in chunks, and None if it is to be loaded."""
     if (table := stored(responses)) is None or prod(table.shape) <= MOST_COPIED_ENTRIES:
         return None
     if missing == "impute":
@@ -38,17 +38,16 @@ def _table_to_stream(responses: Any, pipeline: Pipeline, missing: str) -> Stored
 
 def _refuse_unobserved_cells(responses: Responses, design: Design) -> None:
     """Refuse samples with no value at all, if nothing else shows their level or cell."""
-    if (missing_mask := responses.missing_mask) is None or not (
-        blank := missing_mask.all(axis=1)
-    ).any():
+    missing_mask = responses.missing_mask
+    if missing_mask is None or not (empty_rows := missing_mask.all(axis=1)).any():
         return
     for term in design.terms.values():
         level = design.levels(term.factors)
-        if not term.random and (lost := ~np.isin(level, level[~blank])).any():
+        if not term.random and (unobserved := ~np.isin(level, level[~empty_rows])).any():
             raise ValueError(
-                f"Nothing was observed in the samples {listing(responses.samples[lost])}, which "
-                f"leaves {term.name!r} an empty level or cell. Drop them from both tables, so that "
-                "the model is of the cells that were measured."
+                f"Nothing was observed in the samples {listing(responses.samples[unobserved])}, "
+                f"which leaves {term.name!r} an empty level or cell. Drop them from both tables, "
+                "so that the model is of the cells that were measured."
             )
 
 
@@ -77,7 +76,7 @@ def asca(
     ----------
     responses : DataFrame, Series or array
         Samples x variables. Data in memory are copied. A NumPy memmap or a Dask array of more than
-        8 MB is referenced and read in blocks, so it may be larger than memory.
+        8 MB is referenced and read in chunks, so it may be larger than memory.
     formula : str or Design
         The terms, such as ``"A * B"``, ``"A/S"`` or ``"group * time + (1|subject)"``. A ready
         :class:`Design` brings its own table and options.
@@ -104,7 +103,7 @@ def asca(
         residual standard deviation. :mod:`ascakit.preprocess` has more.
     missing : {"raise", "impute"}
         What to do about missing responses. ``"impute"`` fits each variable to the samples in
-        which it was observed, and fills its gaps from that fit. The table and the tests count
+        which it was observed, and imputes the others from that fit. The table and the tests count
         only what was observed. Whether a value is missing must not depend on its size.
 
     Returns
@@ -114,6 +113,8 @@ def asca(
     See Also
     --------
     permutation_test : p-values for the terms.
+    rm_asca, limm_pca : Effects from linear mixed models.
+    rebalanced_asca : Loadings in which every cell has the same weight.
 
     References
     ----------
@@ -135,7 +136,7 @@ def asca(
         formula = " + ".join([*map(quoted, added), formula.strip().removeprefix("~").strip()])
         fixed = [*as_names(fixed), *(name for name in added if name not in as_names(random))]
     table = _table_to_stream(responses, pipeline, missing)
-    taken, read = (read_tables if table is None else read_stored_tables)(
+    data, parsed_design = (read_tables if table is None else read_stored_tables)(
         responses if table is None else table,
         formula,
         design,
@@ -146,11 +147,11 @@ def asca(
         coding=coding,
         reference=reference,
     )
-    taken.refuse_empty_variables()
+    data.refuse_empty_variables()
     if missing == "raise":
-        taken.refuse_missing(
+        data.refuse_missing(
             'Pass missing="impute" to fit each variable to its observed samples, or drop those '
             "samples or variables."
         )
-    _refuse_unobserved_cells(taken, read)
-    return ASCAModel.fit(taken, read, pipeline)
+    _refuse_unobserved_cells(data, parsed_design)
+    return ASCAModel.fit(data, parsed_design, pipeline)

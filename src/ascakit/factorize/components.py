@@ -1,4 +1,4 @@
-"""The shape that every component result has."""
+"""The base classes of results that have scores and loadings."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -100,11 +100,11 @@ class Projected(Components):
     Attributes
     ----------
     augmented_scores : DataFrame
-        Samples x components: the scores, with the samples' scatter added.
+        Samples x components: the scores of the effect plus its error term.
     augmented_with : str
-        What that scatter is; empty if there is none.
+        That error term; empty if there is none.
     units : Series or None
-        Where the scatter is that of a random term, each sample's level of it.
+        Where the error term is a random term, each sample's level of it.
     """
 
     augmented_scores: pd.DataFrame

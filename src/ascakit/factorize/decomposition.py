@@ -32,15 +32,15 @@ from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
 
 T = TypeVar("T")
 
-_BLOCK_ENTRIES, _MOST_BLOCKS, _LEAST_COLUMNS = 1 << 16, 32, 256
-# Up to this size, a copy of the data for each term is quicker than blocks, and harmless.
-_ONE_BLOCK_ENTRIES = 1 << 19
+_CHUNK_ENTRIES, _MOST_CHUNKS, _LEAST_COLUMNS = 1 << 16, 32, 256
+# Up to this size, a copy of the data for each term is quicker than chunks, and harmless.
+_ONE_CHUNK_ENTRIES = 1 << 19
 _FEW_COORDINATES = 48
 
 
-def in_list(work: Callable[[Any], Floats], block: Any) -> list[Floats]:
-    """Wrap a block's result, so that adding results puts them in order."""
-    return [work(block)]
+def in_list(work: Callable[[Any], Floats], chunk: Any) -> list[Floats]:
+    """Wrap a chunk's result, so that adding results puts them in order."""
+    return [work(chunk)]
 
 
 def add_each(left: list[Floats], right: list[Floats]) -> list[Floats]:
@@ -48,8 +48,8 @@ def add_each(left: list[Floats], right: list[Floats]) -> list[Floats]:
     return [a + b for a, b in zip(left, right, strict=True)]
 
 
-def _with_fit(work: Callable[[Floats], T], basis: Matrix, kept: Floats, residuals: Floats) -> T:
-    values = basis @ kept
+def _with_fit(work: Callable[[Floats], T], basis: Matrix, fit: Floats, residuals: Floats) -> T:
+    values = basis @ fit
     values += residuals
     return work(values)
 
@@ -85,7 +85,7 @@ class Decomposition(Partition):
         return ss if ss > ROUNDING**2 * self.total_ss else 0.0
 
     def variable_ss(self, directions: Matrix) -> Floats:
-        """Return each variable's sum of squares along columns of coordinates."""
+        """Return each variable's sum of squares along the columns D: ``diag(Z' D D' Z)``."""
         return column_squares(directions.T @ self.coordinates)
 
     def fit_gram(self, subspace: Matrix) -> Floats:
@@ -109,18 +109,18 @@ class Decomposition(Partition):
         def of_chosen(values: Any) -> Any:
             return values[..., chosen] if np.ndim(values) else values
 
-        treated = {f.name: of_chosen(getattr(self, f.name)) for f in fields(Partition) if f.kw_only}
+        options = {f.name: of_chosen(getattr(self, f.name)) for f in fields(Partition) if f.kw_only}
         return InMemory(
-            self.space, self.coordinates[:, chosen], self.residuals[:, chosen], **treated
+            self.space, self.coordinates[:, chosen], self.residuals[:, chosen], **options
         )
 
     def summed_over_variables(
         self, work: "Callable[[Decomposition], list[Floats]]"
     ) -> list[Floats]:
-        """Add up what `work` makes of each block of variables."""
+        """Add up what `work` makes of each chunk of variables."""
         n_rows, width = self.shape
-        blocks = spans(width, max(_BLOCK_ENTRIES // 2 // n_rows, _LEAST_COLUMNS))
-        return reduce(add_each, (work(self.columns(block)) for block in blocks))
+        chunks = spans(width, max(_CHUNK_ENTRIES // 2 // n_rows, _LEAST_COLUMNS))
+        return reduce(add_each, (work(self.columns(chunk)) for chunk in chunks))
 
     @property
     def compact(self) -> "Decomposition":
@@ -130,18 +130,18 @@ class Decomposition(Partition):
     @property
     def in_one_block(self) -> bool:
         """Whether the data are small enough to copy freely."""
-        return self.residuals.size <= _ONE_BLOCK_ENTRIES
+        return self.residuals.size <= _ONE_CHUNK_ENTRIES
 
     def over_rows(self, task: Task[T], merge: Callable[[T, T], T]) -> T:
-        """Merge, in order, what `task` makes of each block of rows of the residuals."""
+        """Merge, in order, what `task` makes of each chunk of rows of the residuals."""
         n_rows, width = self.shape
-        height = min(max(_BLOCK_ENTRIES // width, n_rows // _MOST_BLOCKS, 1), MOST_BLOCK_ROWS)
+        height = min(max(_CHUNK_ENTRIES // width, n_rows // _MOST_CHUNKS, 1), MOST_BLOCK_ROWS)
         return reduce(merge, (task(rows)(self.residuals[rows]) for rows in spans(n_rows, height)))
 
     def by_row(self, task: Task[Floats]) -> Floats:
-        """Stack what `task` makes of each block of rows of the residuals."""
-        blocks = self.over_rows(lambda rows: partial(in_list, task(rows)), list.__add__)
-        return np.concatenate(blocks)
+        """Stack what `task` makes of each chunk of rows of the residuals."""
+        chunks = self.over_rows(lambda rows: partial(in_list, task(rows)), list.__add__)
+        return np.concatenate(chunks)
 
     def residuals_of(self, rows: Ints) -> Floats:
         """Return the residuals of some rows."""
@@ -153,7 +153,7 @@ class Decomposition(Partition):
 
     @property
     def residual_factor(self) -> Floats:
-        """A matrix with the inner products of the residuals' columns."""
+        """A matrix F with ``F' F = E' E``."""
         return self.residuals
 
     @property
@@ -163,7 +163,7 @@ class Decomposition(Partition):
 
     @property
     def residual_squares(self) -> Floats:
-        """Each row's squared residual."""
+        """The diagonal of ``E E'``."""
         return row_squares(self.residuals)
 
     @cached_property
@@ -178,21 +178,21 @@ class Decomposition(Partition):
 
     @property
     def notes(self) -> list[str]:
-        """Sentences that say what was filled, if anything was."""
+        """Sentences that say what was imputed, if anything was."""
         if self.missing_mask is None or self.observed_df is None:
             return []
         notes = [
-            f"Filled {counted(int(self.missing_mask.sum()), 'missing value')} "
+            f"Imputed {counted(int(self.missing_mask.sum()), 'missing value')} "
             f"({100 * self.missing_mask.mean():.3g}%) by least squares. The table counts "
             "observed values only; its df are means over the variables."
         ]
         if empty := int(self.missing_mask.all(axis=1).sum()):
             notes.append(f"Nothing was observed in {counted(empty, 'sample')}.")
         ranks = (~self.missing_mask).sum(axis=0) - self.observed_df
-        if unknown := int((ranks < self.space.rank).sum()):
+        if deficient := int((ranks < self.space.rank).sum()):
             notes.append(
-                f"For {counted(unknown, 'variable')}, a cell or subject has too few values for an "
-                "effect of its own. Tests, and Type III sums of squares, then use only the "
+                f"For {counted(deficient, 'variable')}, a cell or subject has too few values for "
+                "an effect of its own. Tests, and Type III sums of squares, then use only the "
                 "contrasts that do not need it, and miss an effect of a level with an empty cell. "
                 "With ss_type=2, anova(model) tests that too."
             )
@@ -200,7 +200,7 @@ class Decomposition(Partition):
 
     @cached_property
     def residual_gram(self) -> Floats:
-        """The inner products of the residuals' rows."""
+        """The Gram matrix ``E E'``."""
         return row_products(self.residuals)
 
     @overload
@@ -212,20 +212,20 @@ class Decomposition(Partition):
         return (self.space.basis @ coordinates)[self.space.cell]
 
     def values(self) -> Floats:
-        """Put the data back together."""
+        """Return the data, ``Y = B Z + E``."""
         self.check_loadable()
         values = self.rows(self.coordinates)
         values += self.residuals
         return values
 
     def kept_rows(self, subspace: Matrix, task: Task[T]) -> Task[T]:
-        """Make a task on the rows of `keeping` one on the rows of the residuals."""
-        space, kept = self.space, subspace.T @ self.coordinates
+        """Turn a task on the rows of ``B S S' Z + E`` into one on the rows of E."""
+        space, fit = self.space, subspace.T @ self.coordinates
         basis = space.basis @ subspace
-        return lambda rows: partial(_with_fit, task(rows), basis[space.cell[rows]], kept)
+        return lambda rows: partial(_with_fit, task(rows), basis[space.cell[rows]], fit)
 
     def keeping(self, subspace: Matrix) -> Floats:
-        """Return the residuals plus the part of the fit that lies in an orthonormal subspace."""
+        """Return ``B S S' Z + E``: the residuals plus the fit in an orthonormal subspace S."""
         self.check_loadable()
         values = self.rows(subspace) @ (subspace.T @ self.coordinates)
         values += self.residuals
@@ -254,8 +254,8 @@ class Decomposition(Partition):
         )
         if self.is_scaled:
             outside = np.delete(self.observed(), rows, axis=0) - origin
-        treated = {"scale_power": self.scale_power, "rank_step": self.rank_step, "outside": outside}
-        return InMemory.of(values, space, missing_mask, **treated)
+        options = {"scale_power": self.scale_power, "rank_step": self.rank_step, "outside": outside}
+        return InMemory.of(values, space, missing_mask, **options)
 
     def of_means(
         self, means: Matrix, space: Space, missing_mask: Bools | None = None
@@ -268,18 +268,18 @@ class Decomposition(Partition):
         return InMemory.of(linear_map(self.residuals), space)
 
     def shrunk(self, subspace: Matrix, share: float) -> "InMemory":
-        """Keep only a share of the sum of squares within a subspace."""
+        """Multiply the fit in a subspace by ``sqrt(share)``."""
         removed = (1 - np.sqrt(share)) * subspace @ (subspace.T @ self.coordinates)
         return replace(self.columns(slice(None)), _coordinates=self.coordinates - removed)
 
     def rescaled(self, factors: Floats, scale_power: float = 0.0) -> "InMemory":
         """Multiply each variable of complete data by a factor."""
         step = None if self.rank_step is None else self.rank_step * factors
-        parts = self.coordinates * factors, self.residuals * factors
-        return InMemory(self.space, *parts, scale_power=scale_power, rank_step=step)
+        scaled = self.coordinates * factors, self.residuals * factors
+        return InMemory(self.space, *scaled, scale_power=scale_power, rank_step=step)
 
     def observed(self) -> Floats:
-        """Put the data back together, with NaN for the missing values."""
+        """Return the data with NaN for the missing values."""
         values = self.values()
         if self.missing_mask is not None:
             values[self.missing_mask] = np.nan
@@ -295,15 +295,15 @@ class InMemory(Decomposition):
 
     @classmethod
     def of(
-        cls, values: Floats, space: Space, missing_mask: Bools | None = None, **treated: Any
+        cls, values: Floats, space: Space, missing_mask: Bools | None = None, **options: Any
     ) -> Self:
         """Impute any missing values, and split the table. It is overwritten with the residuals."""
         df = None if missing_mask is None else impute(values, missing_mask, space)
-        blocks = spans(len(values), MOST_BLOCK_ROWS)
-        coordinates = reduce(iadd, (space.rows(rows).T @ values[rows] for rows in blocks))
-        for rows in blocks:
+        chunks = spans(len(values), MOST_BLOCK_ROWS)
+        coordinates = reduce(iadd, (space.rows(rows).T @ values[rows] for rows in chunks))
+        for rows in chunks:
             subtract_product(values[rows], space.rows(rows), coordinates)
-        return cls(space, coordinates, values, missing_mask=missing_mask, observed_df=df, **treated)
+        return cls(space, coordinates, values, missing_mask=missing_mask, observed_df=df, **options)
 
     @property
     def coordinates(self) -> Floats:
@@ -324,7 +324,7 @@ class InMemory(Decomposition):
 def split(
     responses: Responses, design: Design, pipeline: Pipeline
 ) -> tuple[FittedPipeline, InMemory]:
-    """Preprocess and split a table in memory: all the data, or one block of their columns."""
+    """Preprocess and split a table in memory: all the data, or one chunk of their columns."""
     preprocessing, values = pipeline.fit(responses, design)
     power, step = (
         pipeline.scale_power(responses.variables),
@@ -342,7 +342,7 @@ def split(
 
 
 def split_distances(distances: Distances, space: Space) -> Partition:
-    """Split samples by a model: their own table if the distances are its Euclidean ones."""
+    """Partition distances by a model, through their table if they are Euclidean."""
     if (points := distances.points) is not None:
         return InMemory.of(points, space)
     return GramPartition(space, distances.gram())

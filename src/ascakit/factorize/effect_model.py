@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 def row_positions(rows: Any, samples: pd.Index) -> Ints:
     """Read positions, a slice or a mask as positions."""
-    every, rows = np.arange(len(samples)), native(rows) if has_row_labels(rows) else rows
+    all_rows, rows = np.arange(len(samples)), native(rows) if has_row_labels(rows) else rows
     if isinstance(rows, pd.Series) and rows.dtype.kind == "b" and not rows.index.equals(samples):
         if not (rows.index.is_unique and samples.isin(rows.index).all()):
             raise ValueError(
@@ -35,9 +35,9 @@ def row_positions(rows: Any, samples: pd.Index) -> Ints:
             )
         rows = rows.loc[samples]
     try:
-        positions: Ints = every[rows if isinstance(rows, slice) else np.asarray(rows)]
+        positions: Ints = all_rows[rows if isinstance(rows, slice) else np.asarray(rows)]
     except IndexError:
-        positions = every[:0]
+        positions = all_rows[:0]
     if positions.ndim != 1 or len(positions) < 2:
         raise ValueError(
             f"rows must choose two samples or more, as positions below {len(samples)} or as a "
@@ -89,7 +89,7 @@ class EffectModel(Result, ABC):
         """
 
     def _resampled(self, rows: Ints, relabel: Mapping[str, Ints] | None = None) -> Self:
-        """Do as `refit` does, but give no effects to a few variables that then have no fit."""
+        """Refit for a bootstrap or jackknife, where a few variables may fail and count as zero."""
         return self.refit(rows, relabel)
 
     @property

@@ -14,28 +14,28 @@ from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 
-_BLOCK_ENTRIES = 1 << 17
-_LEAST_BLOCK_SIDE = 32
+_CHUNK_ENTRIES = 1 << 17
+_LEAST_CHUNK_SIDE = 32
 
 
 def _squares(right: Floats, left: Matrix, residuals: Floats) -> Floats:
     """Return the squared length of each row of ``left @ right + residuals``."""
     squares = np.empty(len(left))
-    for rows in spans(len(left), max(_BLOCK_ENTRIES // right.shape[1], _LEAST_BLOCK_SIDE)):
-        block = left[rows] @ right
-        block += residuals[rows]
-        squares[rows] = row_squares(block)
+    for rows in spans(len(left), max(_CHUNK_ENTRIES // right.shape[1], _LEAST_CHUNK_SIDE)):
+        chunk = left[rows] @ right
+        chunk += residuals[rows]
+        squares[rows] = row_squares(chunk)
     return squares
 
 
 @dataclass(frozen=True, eq=False)
 class Effect:
-    """A sum of effects: ``spread @ core``, plus the residuals if they are among them.
+    """A sum of effects: ``basis @ core``, plus the residuals if they are among them.
 
-    `spread` is samples x k and orthonormal, and `core` is k x variables.
+    `basis` is samples x k and orthonormal, and `core` is k x variables.
     """
 
-    spread: Matrix
+    basis: Matrix
     core: Floats
     residuals_of: Decomposition | None
 
@@ -57,7 +57,7 @@ class Effect:
 
     def row(self, row: int) -> Floats:
         """Return one sample's row."""
-        fit, data = self.spread[row] @ self.core, self.residuals_of
+        fit, data = self.basis[row] @ self.core, self.residuals_of
         return np.asarray(fit if data is None else fit + data.residuals[row])
 
     @property
@@ -68,36 +68,36 @@ class Effect:
     def matrix(self) -> Floats:
         """Return the samples x variables matrix, in a new array."""
         if self.residuals is None:
-            return self.spread @ self.core
+            return self.basis @ self.core
         matrix = self.residuals.copy(order="K")
         if len(self.core):
-            subtract_product(matrix, -self.spread, self.core)
+            subtract_product(matrix, -self.basis, self.core)
         return matrix
 
     def times(self, columns: Floats) -> Floats:
         """Multiply by a variables x k matrix."""
-        product = self.spread @ (self.core @ columns)
+        product = self.basis @ (self.core @ columns)
         data = self.residuals_of
         return product if data is None else product + data.residuals_times(columns)
 
-    def squares_beside(self, scores: Floats, loadings: Floats) -> Floats:
+    def squares_outside(self, scores: Floats, loadings: Floats) -> Floats:
         """Return the squared length of each row, less its part ``scores @ loadings.T``."""
         # Subtracting before squaring keeps a small remainder exact.
-        left, right = side_by_side(self.spread, -scores), np.vstack([self.core, loadings.T])
+        left, right = side_by_side(self.basis, -scores), np.vstack([self.core, loadings.T])
         if self.residuals_of is None:
-            blocks = spans(right.shape[1], max(_BLOCK_ENTRIES // len(left), _LEAST_BLOCK_SIDE))
-            return np.asarray(sum(row_squares(left @ right[:, part]) for part in blocks))
+            chunks = spans(right.shape[1], max(_CHUNK_ENTRIES // len(left), _LEAST_CHUNK_SIDE))
+            return np.asarray(sum(row_squares(left @ right[:, part]) for part in chunks))
         return self.residuals_of.by_row(lambda rows: partial(_squares, right, left[rows]))
 
 
 def variables_of(design: Design, terms: tuple[str, ...]) -> list[str]:
     """Name the factors and covariates of some terms."""
-    known = design.terms
-    return list(dict.fromkeys(v for t in terms for v in known[t].factors + known[t].covariates))
+    chosen = (design.terms[name] for name in terms)
+    return list(dict.fromkeys(v for term in chosen for v in term.factors + term.covariates))
 
 
 def error_parts(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
-    """Name what is added to an effect to show the scatter that it is tested against."""
+    """Name the error terms that augment an effect: those that its terms are tested against."""
     errors = design.error_terms
     mains = (errors[name].main for name in terms if errors.get(name))
     return tuple(dict.fromkeys(main for main in mains if main not in terms))
@@ -111,12 +111,12 @@ def error_variances(design: Design, errors: tuple[str, ...]) -> Floats:
         if name == RESIDUALS:
             variances += np.maximum(1 - space.leverages, 0) if space.residual_df else 0
         else:
-            effect, levels = design.effect_map([name]), design.random_loadings[name]
-            estimates = effect.estimator @ space.coordinates(levels)
+            effect, Z = design.effect_map([name]), design.random_loadings[name]
+            estimates = effect.estimator @ space.coordinates(Z)
             variances += row_squares(space.basis @ effect.span @ estimates)
     return variances[space.cell]
 
 
-def noise_terms(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
-    """Name the noise that an effect has to emerge from: its error term and the residuals."""
+def errors_and_residuals(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
+    """Name an effect's random error terms and, last, the residuals."""
     return tuple(dict.fromkeys([*error_parts(design, terms), RESIDUALS]))

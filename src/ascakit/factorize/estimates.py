@@ -40,7 +40,7 @@ def rank_deficient(
 
 
 def estimable_in(estimator: Matrix, null: Floats) -> Bools:
-    """Mark functions x variables, given variables x rank x any null vectors."""
+    """Mark the estimable functions x variables, given variables x rank x any null vectors."""
     squares = np.square(in_cells(estimator, null)).sum(axis=2)
     return is_estimable(squares, row_squares(estimator)[:, None])
 
@@ -51,7 +51,7 @@ def estimates(
     """Return functions x variables, and a note that explains any NaN."""
     values = np.asarray(functions.estimator @ data.coordinates)
     for columns, fits, null in rank_deficient(design, data, of):
-        known = estimable_in(functions.estimator, null)
-        values[:, columns] = np.where(known, functions.estimator @ fits, np.nan)
+        estimable = estimable_in(functions.estimator, null)
+        values[:, columns] = np.where(estimable, functions.estimator @ fits, np.nan)
     values[~functions.estimable] = np.nan
     return values, functions.note(~functions.estimable[:, None], np.isnan(values))

@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ascakit._groups import first_rows
 from ascakit._tolerances import NEGLIGIBLE
-from ascakit._types import Floats, Ints
+from ascakit._types import Bools, Floats, Ints
 
 _SD_PER_MAD = 1.4826
 _FENCE_SDS = 4.0
@@ -23,8 +22,6 @@ _FENCE_QUARTILES = 8.0
 _READMITTED_TAIL = 1e-7
 _LEAST_SKEW = 0.05
 _MOST_CENTRES = 512
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +50,12 @@ def _moments(values: Floats) -> tuple[float, float, float]:
     if sd <= NEGLIGIBLE * mean:
         return mean, NEGLIGIBLE * mean, _LEAST_SKEW
     standard = (values - mean) / sd
-    # A negative skewness would put an end to the upper tail, on the word of a few samples.
+    # A negative skewness would bound the upper tail, on the evidence of a few samples.
     return mean, sd, max(float((standard * standard) @ standard) / len(values), _LEAST_SKEW)
 
 
 def _mixture_quantile(moments: Floats, shares: Floats, tail: float) -> float:
-    """Return what a mixture of shifted gammas, one for each row of moments, seldom exceeds."""
+    """Return the upper quantile of a mixture of shifted gammas, one for each row of moments."""
     from scipy.special import gammaincc, gammainccinv
 
     mean, sd, skew = moments.T
@@ -66,35 +63,35 @@ def _mixture_quantile(moments: Floats, shares: Floats, tail: float) -> float:
         return 0.0
     shape, scale = 4 / skew**2, np.maximum(sd, NEGLIGIBLE * mean.max()) * skew / 2
     start = mean - shape * scale
-    own = start + scale * gammainccinv(shape, tail)
-    low, high = float(own.min()), float(own.max())
-    while high - low > np.finfo(float).eps * 4 * float(np.abs(own).max()):
+    quantiles = start + scale * gammainccinv(shape, tail)
+    low, high = float(quantiles.min()), float(quantiles.max())
+    while high - low > np.finfo(float).eps * 4 * float(np.abs(quantiles).max()):
         middle = (low + high) / 2
         beyond = shares @ gammaincc(shape, np.maximum(middle - start, 0) / scale)
         low, high = (middle, high) if beyond > tail else (low, middle)
     return max(high, 0.0)
 
 
-def _near_median(squares: Floats) -> Mask:
-    """Find the squared lengths that belong with the majority."""
-    roots = np.cbrt(squares)  # nearly normal, for anything like a chi-square
+def _near_median(squares: Floats) -> Bools:
+    """Mark the squared lengths that lie under a fence built from the median and the MAD."""
+    roots = np.cbrt(squares)  # Wilson-Hilferty: the cube root of a chi-square is nearly normal
     median = float(np.median(roots))
     if median <= NEGLIGIBLE * roots.max():  # sparse counts: most errors are zero but for rounding
         return np.ones(len(squares), dtype=bool)
-    spread = _SD_PER_MAD * float(np.median(np.abs(roots - median)))
-    fence = max((median + _FENCE_SDS * spread) ** 3, _FENCE_MEDIANS * median**3)
+    robust_sd = _SD_PER_MAD * float(np.median(np.abs(roots - median)))
+    fence = max((median + _FENCE_SDS * robust_sd) ** 3, _FENCE_MEDIANS * median**3)
     # Outliers enlarge the residuals of their cells, which can be half of a small design.
     return squares <= min(fence, _FENCE_QUARTILES * float(np.quantile(squares, 0.75)))
 
 
-def _inliers(measures: Sequence[Floats]) -> Mask:
+def _inliers(measures: Sequence[Floats]) -> Bools:
     """Find the samples whose error is ordinary in each of several squared lengths."""
     core = np.all([_near_median(squares) for squares in measures], axis=0)
     # The median underrates a long tail, so take back what the core makes plausible. Only once:
     # each repeat would let in the outliers that make the next ones plausible.
     moments = (np.array([_moments(squares[core])]) for squares in measures)
     fences = [_mixture_quantile(row, np.ones(1), _READMITTED_TAIL) for row in moments]
-    inliers: Mask = core | (np.column_stack(measures) <= fences).all(axis=1)
+    inliers: Bools = core | (np.column_stack(measures) <= fences).all(axis=1)
     return inliers
 
 
@@ -113,7 +110,7 @@ class Scatter:
 
     Attributes
     ----------
-    statistics : sequence of Distances
+    statistics : sequence of SquaredDistances
         A sample that is an outlier in one of them is left out of all.
     error_squares : ndarray
         The squared length of each sample's whole error. It shows an outlier that has drawn a

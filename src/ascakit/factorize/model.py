@@ -36,6 +36,10 @@ class ASCAModel(EffectModel):
     ----------
     decomposition : Decomposition
         The preprocessed data, in the form that tests and component analyses work on.
+
+    See Also
+    --------
+    MixedModel : The same interface, with effects from mixed models.
     """
 
     method: ClassVar[str] = "ASCA"
@@ -44,7 +48,7 @@ class ASCAModel(EffectModel):
 
     @classmethod
     def fit(cls, responses: Responses, design: Design, pipeline: Pipeline) -> Self:
-        """Fit responses that have been taken in already. Missing values are filled."""
+        """Fit responses that are already matched to the design. Missing values are imputed."""
         preprocessing, decomposition = decompose(responses, design, pipeline)
         if decomposition.total_ss < _SMALLEST_SS:
             raise ValueError(
@@ -73,7 +77,7 @@ class ASCAModel(EffectModel):
 
     @property
     def n_imputed(self) -> int:
-        """The number of missing values that were filled."""
+        """The number of missing values that were imputed."""
         missing_mask = self.decomposition.missing_mask
         return 0 if missing_mask is None else int(missing_mask.sum())
 
@@ -123,11 +127,11 @@ class ASCAModel(EffectModel):
     def without(self, term: str) -> pd.DataFrame:
         """Return the preprocessed data less an effect or a sum of effects, such as a batch's."""
         terms, data = self.design.resolve(term), self.decomposition
-        kept = data.coordinates
+        remaining = data.coordinates
         if effects := [name for name in terms if name != RESIDUALS]:
             effect = self.design.effect_map(effects)
-            kept = kept - effect.span @ (effect.estimator @ kept)
-        return self._data(kept, residuals=RESIDUALS not in terms)
+            remaining = remaining - effect.span @ (effect.estimator @ remaining)
+        return self._data(remaining, residuals=RESIDUALS not in terms)
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -144,10 +148,8 @@ class ASCAModel(EffectModel):
 
     def scores_and_loadings(self, terms: tuple[str, ...], count: int) -> tuple[Floats, Floats]:
         """Return these two arrays of :meth:`sca` for terms of the design, and skip the rest."""
-        axes, effect = (
-            self._axes(terms, count),
-            Effect.of(self.design, self.decomposition.compact, terms),
-        )
+        axes = self._axes(terms, count)
+        effect = Effect.of(self.design, self.decomposition.compact, terms)
         return effect.times(axes.loadings if axes.compact is None else axes.compact), axes.loadings
 
     def _loading_core(self, terms: tuple[str, ...]) -> Floats | None:
@@ -186,13 +188,13 @@ class ASCAModel(EffectModel):
 
     @property
     def _untestable(self) -> dict[str, str]:
-        lost = [
+        without_df = [
             n for n in self.design.terms if self.responses.incomplete and not self.squares.df[n]
         ]
         reason = (
             "Missing values leave {!r} no degrees of freedom in any variable, so it has no test."
         )
-        return super()._untestable | {name: reason.format(name) for name in lost}
+        return super()._untestable | {name: reason.format(name) for name in without_df}
 
     @property
     def _how_fitted(self) -> tuple[str, list[str]]:

@@ -167,7 +167,7 @@ class Partition(ABC):
 
     @abstractmethod
     def shrunk(self, subspace: Matrix, share: float) -> "Partition":
-        """Keep only a share of the sum of squares within a subspace."""
+        """Multiply the fit in a subspace by ``sqrt(share)``."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +224,7 @@ class GramPartition(Partition):
 
     @property
     def residual_gram(self) -> Floats:
-        """The Gram matrix ``E E'``. It is as large as `gram`, so it is not kept."""
+        """The Gram matrix ``E E'``. It is as large as `gram`, so it is not cached."""
         products, basis = self.gram.copy(), self.space.row_basis
         subtract_product(products, basis, self._products[1])
         subtract_product(products.T, basis, self._products[1])
@@ -258,7 +258,7 @@ class GramPartition(Partition):
         return GramPartition(space, linear_map(linear_map(self.residual_gram).T))
 
     def shrunk(self, subspace: Matrix, share: float) -> Partition:
-        """Keep only a share of the sum of squares within a subspace."""
-        rows, lost = self.space.row_basis @ subspace, 1 - np.sqrt(share)
-        once = self.gram - lost * rows @ (rows.T @ self.gram)
-        return replace(self, gram=once - lost * (once @ rows) @ rows.T)
+        """Multiply the fit in a subspace by ``sqrt(share)``."""
+        rows, removed = self.space.row_basis @ subspace, 1 - np.sqrt(share)
+        once = self.gram - removed * rows @ (rows.T @ self.gram)
+        return replace(self, gram=once - removed * (once @ rows) @ rows.T)

@@ -1,4 +1,4 @@
-"""Rebalanced ASCA: every cell has the same say, however many samples it holds."""
+"""Rebalanced ASCA: every cell has the same weight, however many samples it holds."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -60,12 +60,16 @@ def rebalanced_asca(
     RebalancedModel
         Use it as any model. Effects, scores and sums of squares are those of the original rows.
 
+    See Also
+    --------
+    asca : Loadings in which every sample has the same weight.
+
     Notes
     -----
     Nothing needs padding: the padded table's level means are unweighted means of cell means, which
     are the effects of sum-coded ASCA+. Only the loadings differ. The published test, which shuffles
     the rows and pads anew, is ``permutation_test(model, method="unconstrained", statistic="ss")``.
-    The default test also holds its level when small cells are noisier.
+    The default test also keeps its false-positive rate when small cells vary more.
 
     References
     ----------
@@ -87,15 +91,15 @@ def rebalanced_asca(
         raise ValueError(
             f"Rebalanced ASCA cannot pad an empty cell, so use asca. {error}"
         ) from None
-    read = model.design
-    crossed = not any(term.random or term.covariates for term in read.terms.values())
-    cells = np.prod([len(variable.levels) for variable in read.variables.values()])
-    if not crossed or read.space.rank != cells:
+    parsed = model.design
+    crossed = not any(term.random or term.covariates for term in parsed.terms.values())
+    cells = np.prod([len(variable.levels) for variable in parsed.variables.values()])
+    if not crossed or parsed.space.rank != cells:
         raise ValueError(
             "Rebalanced ASCA needs fixed, crossed factors with all their interactions and no empty "
-            f"cell, unlike {read.formula!r}. Join the factors with *, which leaves their own "
+            f"cell, unlike {parsed.formula!r}. Join the factors with *, which leaves their own "
             "rebalanced effects as they are, or use asca."
         )
     return RebalancedModel(
-        read, model.responses, model.pipeline, model.preprocessing, model.decomposition
+        parsed, model.responses, model.pipeline, model.preprocessing, model.decomposition
     )

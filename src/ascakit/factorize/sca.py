@@ -15,20 +15,15 @@ from ascakit._tolerances import GRAM_RESOLUTION, ZERO_SS
 from ascakit._types import Bools, Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS, TOTAL
-from ascakit.factorize.components import (
-    Components,
-    Origin,
-    Projected,
-    component_fields,
-)
+from ascakit.factorize.components import Components, Origin, Projected, component_fields
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effects import Effect, error_parts, error_variances, variables_of
 from ascakit.factorize.limits import Scatter, SquaredDistances
-from ascakit.factorize.streamed import ColumnBlocks, RowBlocks
+from ascakit.factorize.streamed import ColumnChunks, RowChunks
 from ascakit.factorize.svd import Axes, leading_axes, signs
 from ascakit.preprocess.intake import Responses
 
-_RESIDUAL_COMPONENTS = 2
+RESIDUAL_COMPONENTS = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -80,14 +75,14 @@ class SCA(Projected):
         from the origin has a large D. Each limit is a quantile of a mixture over the levels, each
         level's part being matched in three moments.
 
-        The far tail of skewed noise looks like outliers, so with few variables the 99% limits
+        The far tail of skewed errors looks like outliers, so with few variables the 99% limits
         flag about 2% of such samples. Transform the data first.
 
         An outlier also shifts the fitted mean of its cell, so in a small cell its neighbours may
         be flagged with it. Remove the worst sample and refit before judging the others.
         """
-        found = self._scatter.limits(check_share("confidence", confidence))
-        return pd.Series(found, index=["d", "q"], name="limit")
+        limits = self._scatter.limits(check_share("confidence", confidence))
+        return pd.Series(limits, index=["d", "q"], name="limit")
 
     @property
     def d_limit(self) -> float:
@@ -106,37 +101,37 @@ class SCA(Projected):
 
 
 def _core(design: Design, data: Decomposition, terms: tuple[str, ...]) -> Floats:
-    """Return a matrix with the inner products of the effect's columns."""
+    """Return a matrix C with ``C' C = M' M``, for the effect matrix M."""
     if terms == (RESIDUALS,):
         return data.residual_factor
     effect = Effect.of(design, data, terms)
     if RESIDUALS not in terms:
         return effect.core
-    if isinstance(data, RowBlocks):
+    if isinstance(data, RowChunks):
         return np.vstack([effect.core, data.residual_factor])
     return effect.matrix()
 
 
-def _block_loadings(
-    design: Design, terms: tuple[str, ...], weights: Floats, block: Decomposition
+def _chunk_loadings(
+    design: Design, terms: tuple[str, ...], weights: Floats, chunk: Decomposition
 ) -> Floats:
-    return _core(design, block, terms).T @ weights
+    return _core(design, chunk, terms).T @ weights
 
 
 def _for_every_variable(
-    design: Design, data: ColumnBlocks, terms: tuple[str, ...], axes: Axes
+    design: Design, data: ColumnChunks, terms: tuple[str, ...], axes: Axes
 ) -> Axes:
     """Turn axes of the compact form into loadings, in one pass."""
     if RESIDUALS in terms and axes.ss[-1] < GRAM_RESOLUTION * data.residual_ss:
         raise ValueError(
-            f"Component {len(axes.ss)} is too small beside the first to be found from blocks. "
+            f"Component {len(axes.ss)} is too small, next to the first, to be found in chunks. "
             "Ask for fewer components, or scale the variables."
         )
     weights = _core(design, data.compact, terms) @ axes.loadings / axes.ss
-    loadings = data.by_variable(partial(_block_loadings, design, terms, weights))
-    flips = signs(loadings)
-    loadings *= flips
-    return replace(axes, loadings=loadings, compact=axes.loadings * flips)
+    loadings = data.by_variable(partial(_chunk_loadings, design, terms, weights))
+    sign = signs(loadings)
+    loadings *= sign
+    return replace(axes, loadings=loadings, compact=axes.loadings * sign)
 
 
 def effect_axes(
@@ -147,7 +142,7 @@ def effect_axes(
     core: Floats | None = None,
 ) -> Axes:
     """Decompose an effect through its small core, where it has one, or through a given `core`."""
-    if core is None and isinstance(data, ColumnBlocks):
+    if core is None and isinstance(data, ColumnChunks):
         axes = effect_axes(design, data.compact, terms, n_components)
         return _for_every_variable(design, data, terms, axes)
     gram = None
@@ -155,7 +150,7 @@ def effect_axes(
         core = _core(design, data, terms)
         gram = data.residual_gram if terms == (RESIDUALS,) and data.wide else None
     # With every component of the residuals Q would be zero, and could show no outlier.
-    default = _RESIDUAL_COMPONENTS if RESIDUALS in terms else None
+    default = RESIDUAL_COMPONENTS if RESIDUALS in terms else None
     name, rounding = repr(" + ".join(terms)), ZERO_SS * data.total_ss
     df = sum(design.df[term] for term in terms)
     return leading_axes(core, n_components, name, rounding, default, most=df, row_gram=gram)
@@ -167,11 +162,11 @@ def _within_components(centres: Floats, errors: Floats, axes: Axes) -> SquaredDi
     return SquaredDistances(row_squares(centres), centres, errors, row_squares(errors))
 
 
-def _beside_components(
+def _outside_components(
     effect: Effect, error: Effect, error_scores: Floats, loadings: Floats, rounding: float
 ) -> SquaredDistances:
     """Split Q. Squares under `rounding` are zero, or they would be flagged at random."""
-    error_squares = error.squares_beside(error_scores, loadings)
+    error_squares = error.squares_outside(error_scores, loadings)
     if error_squares.sum() <= rounding:
         error_squares[:] = 0
     left_out = without(loadings, effect.core.T)
@@ -179,7 +174,7 @@ def _beside_components(
         nothing = np.empty((len(error_squares), 0))
         return SquaredDistances(np.zeros_like(error_squares), nothing, nothing, error_squares)
     directions, triangle = np.linalg.qr(left_out)
-    centres = effect.spread @ triangle.T
+    centres = effect.basis @ triangle.T
     # The second projection keeps large error scores from leaking in through rounding.
     errors = error.times(without(loadings, directions))
     return SquaredDistances(row_squares(centres), centres, errors, error_squares)
@@ -193,7 +188,7 @@ def term_labels(design: Design, terms: tuple[str, ...]) -> pd.DataFrame:
 
 
 def origin_of(design: Design, data: Decomposition) -> Origin:
-    """Keep the sums of squares that cost nothing. With gaps, the table's total is another."""
+    """Keep the sums of squares that cost nothing. With missing values, the total differs."""
     total = {TOTAL: data.total_ss} if data.missing_mask is None else {}
     return Origin(design, {RESIDUALS: data.residual_ss, **total})
 
@@ -236,47 +231,45 @@ class AugmentedEffect:
 
     @classmethod
     def of(cls, design: Design, data: Decomposition, terms: tuple[str, ...], axes: Axes) -> Self:
-        """Take them from a least-squares fit."""
-        data, inner = (
-            (data, axes.loadings) if axes.compact is None else (data.compact, axes.compact)
-        )
-        effects, errors = (
-            tuple(name for name in terms if name != RESIDUALS),
-            error_parts(design, terms),
-        )
+        """Build it from a least-squares fit."""
+        inner = axes.loadings
+        if axes.compact is not None:
+            data, inner = data.compact, axes.compact
+        effects = tuple(name for name in terms if name != RESIDUALS)
+        errors = error_parts(design, terms)
         effect = Effect.of(design, data, effects)
         error = Effect.of(design, data, errors + (RESIDUALS,) * (RESIDUALS in terms))
         scores = effect.times(inner) + (data.residuals_times(inner) if RESIDUALS in terms else 0)
-        known = design.comparable(effects), origin_of(design, data), data.total_ss
-        return cls("SCA", terms, errors, effect, error, axes, scores, *known)
+        estimable, origin = design.comparable(effects), origin_of(design, data)
+        return cls(
+            "SCA", terms, errors, effect, error, axes, scores, estimable, origin, data.total_ss
+        )
 
 
-def sca(design: Design, responses: Responses, parts: AugmentedEffect) -> SCA:
+def sca(design: Design, responses: Responses, effects: AugmentedEffect) -> SCA:
     """Project an effect and its error on the effect's principal axes."""
-    terms, axes, effect, error = parts.terms, parts.axes, parts.effect, parts.error
+    terms, axes, effect, error = effects.terms, effects.axes, effects.effect, effects.error
     inner = axes.loadings if axes.compact is None else axes.compact
     centres, error_scores = effect.times(inner), error.times(inner)
     d = _within_components(centres, error_scores, axes)
-    q = _beside_components(effect, error, error_scores, inner, ZERO_SS * parts.total_ss)
-    errors = parts.errors + (RESIDUALS,) * (RESIDUALS in terms)
-    squares, variances = (
-        row_squares(error_scores) + q.error_squares,
-        error_variances(design, errors),
-    )
+    q = _outside_components(effect, error, error_scores, inner, ZERO_SS * effects.total_ss)
+    errors = effects.errors + (RESIDUALS,) * (RESIDUALS in terms)
+    squares = row_squares(error_scores) + q.error_squares
+    variances = error_variances(design, errors)
 
     samples, name = responses.samples, " + ".join(terms)
     scores, augmented = np.where(
-        parts.estimable[:, None], [parts.scores, centres + error_scores], np.nan
+        effects.estimable[:, None], [effects.scores, centres + error_scores], np.nan
     )
     by_unit = bool(errors) and RESIDUALS not in errors
     return SCA(
-        method=parts.method,
+        method=effects.method,
         term=name,
         **component_fields(responses, scores, axes.loadings, axes.ss / axes.total_ss, augmented),
         explained_of="the residuals" if terms == (RESIDUALS,) else f"the {name} effect",
         labels=term_labels(design, terms).set_axis(samples),
-        origin=parts.origin,
-        augmented_with=" + ".join(parts.errors),
+        origin=effects.origin,
+        augmented_with=" + ".join(effects.errors),
         units=design.unit_labels(errors).set_axis(samples) if by_unit else None,
         d=pd.Series(d.values(), samples, name="d"),
         q=pd.Series(q.values(), samples, name="q"),

@@ -1,4 +1,4 @@
-"""Fits of tables that are read a block at a time. Only what is small is kept."""
+"""Fits of tables that are read a chunk at a time. Only what is small is kept."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,7 +74,7 @@ def _over_columns(
 class _Summary(NamedTuple):
     """Some columns, rotated so that their coordinates fill only the first few.
 
-    Coordinates are never squared, so a tiny effect survives beside a huge one.
+    Coordinates are never squared, so a tiny effect survives next to a huge one.
     """
 
     coordinates: Floats
@@ -88,8 +88,8 @@ def _rotated(coordinates: Floats, residuals: Floats) -> tuple[Floats, Floats]:
     return triangle.T, residuals @ axes
 
 
-def _summarise(learned: FittedPipeline, block: Decomposition) -> _Summary:
-    return _Summary(*_rotated(block.coordinates, block.residuals), block.residual_gram, [learned])
+def _summarise(learned: FittedPipeline, chunk: Decomposition) -> _Summary:
+    return _Summary(*_rotated(chunk.coordinates, chunk.residuals), chunk.residual_gram, [learned])
 
 
 def _join(a: _Summary, b: _Summary) -> _Summary:
@@ -109,17 +109,17 @@ def _compact(summary: _Summary, space: Space) -> Decomposition:
     return InMemory(space, coordinates, np.hstack([leading, rest]))
 
 
-def _of_block(work: Callable[[Decomposition], T], _: FittedPipeline, block: Decomposition) -> T:
-    return work(block)
+def _of_chunk(work: Callable[[Decomposition], T], _: FittedPipeline, chunk: Decomposition) -> T:
+    return work(chunk)
 
 
-def _transposed_coordinates(block: Decomposition) -> Floats:
-    return block.coordinates.T
+def _transposed_coordinates(chunk: Decomposition) -> Floats:
+    return chunk.coordinates.T
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ColumnBlocks(Streamed):
-    """Wide data. Each block of columns is fitted as any table is."""
+class ColumnChunks(Streamed):
+    """Wide data. Each chunk of columns is fitted as any table is."""
 
     rotated: Decomposition
 
@@ -139,16 +139,16 @@ class ColumnBlocks(Streamed):
         return self.rotated
 
     def over_columns(self, work: Callable[[Decomposition], T], merge: Callable[[T, T], T]) -> T:
-        """Read and split each block again, and merge what `work` makes of them."""
+        """Read and split each chunk again, and merge what `work` makes of them."""
         table = self.stored
-        return _over_columns(table, self.design, self.pipeline, partial(_of_block, work), merge)
+        return _over_columns(table, self.design, self.pipeline, partial(_of_chunk, work), merge)
 
     def summed_over_variables(self, work: Callable[[Decomposition], list[Floats]]) -> list[Floats]:
-        """Add up what `work` makes of each block of variables, which takes a pass."""
+        """Add up what `work` makes of each chunk of variables, which takes a pass."""
         return self.over_columns(work, add_each)
 
     def by_variable(self, work: Callable[[Decomposition], Floats]) -> Floats:
-        """Stack the rows, one for each variable, that `work` makes of each block."""
+        """Stack the rows, one for each variable, that `work` makes of each chunk."""
         return np.concatenate(self.over_columns(partial(in_list, work), list.__add__))
 
     @cached_property
@@ -170,7 +170,7 @@ class ColumnBlocks(Streamed):
 
 @dataclass(frozen=True, eq=False)
 class _RowFit:
-    """Turns a block of rows into its residuals."""
+    """Turns a chunk of rows into its residuals."""
 
     origin: Floats
     coordinates: Floats
@@ -199,8 +199,8 @@ def _project(origin: Floats, rows: slice, basis: Matrix, cell: Ints, values: Flo
     return np.asarray(basis[cell].T @ (checked.values - origin))
 
 
-def _triangle(*blocks: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
+def _triangle(*chunks: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(np.vstack(chunks), mode="r"))
 
 
 def _times(columns: Floats, residuals: Floats) -> Floats:
@@ -208,14 +208,14 @@ def _times(columns: Floats, residuals: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RowBlocks(Streamed):
+class RowChunks(Streamed):
     """Tall data. The coordinates are kept, and each pass forms the residuals anew."""
 
     rows_are_stored = True
 
     _coordinates: Floats
     row_fit: _RowFit
-    column_sums: Floats
+    residual_column_ss: Floats
 
     @classmethod
     def fit(
@@ -228,11 +228,11 @@ class RowBlocks(Streamed):
         raw: Floats = table.reduce(
             lambda rows: partial(_project, origin, rows, *_basis_of(space, rows)), np.add
         )
-        left: Floats = table.reduce(
+        residual_ss: Floats = table.reduce(
             _RowFit(origin, raw).task(space, lambda _: column_squares), np.add
         )
         center, centred = origin + raw[0] * space.basis[0, 0], np.vstack([0 * raw[0], raw[1:]])
-        sd = np.sqrt((column_squares(centred) + left) / (space.n_rows - 1))
+        sd = np.sqrt((column_squares(centred) + residual_ss) / (space.n_rows - 1))
         divisor = pipeline.rescale(centred, center, sd, responses, design)
         centred.flags.writeable = False
         return FittedPipeline(center, divisor), cls(
@@ -244,7 +244,7 @@ class RowBlocks(Streamed):
             centred,
             scale_power=pipeline.scale_power(responses.variables),
             row_fit=_RowFit(origin, raw, divisor),
-            column_sums=left if divisor is None else left / divisor**2,
+            residual_column_ss=residual_ss if divisor is None else residual_ss / divisor**2,
         )
 
     @property
@@ -253,7 +253,7 @@ class RowBlocks(Streamed):
         return self._coordinates
 
     def over_rows(self, task: Task[T], merge: Callable[[T, T], T]) -> T:
-        """Read each block again, and merge what `task` makes of its residuals."""
+        """Read each chunk again, and merge what `task` makes of its residuals."""
         return self.stored.reduce(self.row_fit.task(self.space, task), merge)
 
     def summed_over_variables(self, work: Callable[[Decomposition], list[Floats]]) -> list[Floats]:
@@ -268,7 +268,7 @@ class RowBlocks(Streamed):
     @property
     def residual_column_squares(self) -> Floats:
         """Each variable's residual sum of squares."""
-        return self.column_sums
+        return self.residual_column_ss
 
     @cached_property
     def residual_squares(self) -> Floats:
@@ -277,15 +277,15 @@ class RowBlocks(Streamed):
 
     @cached_property
     def residual_factor(self) -> Floats:
-        """A triangle with the inner products of the residuals' columns."""
+        """The triangular R of ``E = Q R``, built chunk by chunk."""
         return self.over_rows(lambda _: _triangle, _triangle)
 
     def residuals_of(self, rows: Ints) -> Floats:
         """Return the residuals of some rows, which takes a pass."""
         wanted = np.zeros(self.shape[0], dtype=bool)
         wanted[rows] = True
-        found = self.by_row(lambda block: itemgetter(wanted[block]))
-        return found[np.flatnonzero(wanted).searchsorted(rows)]
+        residuals = self.by_row(lambda chunk: itemgetter(wanted[chunk]))
+        return residuals[np.flatnonzero(wanted).searchsorted(rows)]
 
     def residuals_times(self, columns: Floats) -> Floats:
         """Multiply the residuals by a variables x k matrix."""
@@ -293,14 +293,14 @@ class RowBlocks(Streamed):
 
     @cached_property
     def _squares(self) -> tuple[float, float]:
-        return squared_norm(self.coordinates), float(self.column_sums.sum())
+        return squared_norm(self.coordinates), float(self.residual_column_ss.sum())
 
 
 def decompose(
     responses: Responses, design: Design, pipeline: Pipeline
 ) -> tuple[FittedPipeline, Decomposition]:
-    """Preprocess and split responses: in blocks, if they are stored and the steps allow it."""
+    """Preprocess and split responses: in chunks, if they are stored and the steps allow it."""
     if (table := responses.stored) and pipeline.streams(wide=table.wide):
-        kind = ColumnBlocks if table.wide else RowBlocks
+        kind = ColumnChunks if table.wide else RowChunks
         return kind.fit(responses, table, design, pipeline)
     return split(responses, design, pipeline)

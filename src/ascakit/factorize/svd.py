@@ -60,8 +60,8 @@ def principal_axes(
         lambda: _from_gram(matrix, count, row_gram) or _from_svd(matrix, count),
         matrix.size * min(matrix.shape),
     )
-    real = squares > rounding
-    return squares[real], (loadings * signs(loadings))[:, real]
+    nonzero = squares > rounding
+    return squares[nonzero], (loadings * signs(loadings))[:, nonzero]
 
 
 def leading_axes(
@@ -74,7 +74,7 @@ def leading_axes(
     most: int | None = None,
     row_gram: Floats | None = None,
 ) -> Axes:
-    """Return the principal axes of a matrix, which is not centred, and is `what` in an error.
+    """Return the principal axes of a matrix, without centring. Error messages call it `what`.
 
     Without `n_components`, they are all that it has, or at most `default`. `most` bounds its rank,
     and `row_gram` is as in `principal_axes`.
@@ -88,9 +88,9 @@ def leading_axes(
     return Axes(loadings, ss, total)
 
 
-def check_enough(wanted: int | None, found: int, what: str) -> None:
+def check_enough(wanted: int | None, available: int, what: str) -> None:
     """Refuse a request for more components than there are."""
-    if wanted and found < wanted:
+    if wanted and available < wanted:
         raise ValueError(
-            f"n_components={wanted} is too many: {what} has only {counted(found, 'component')}."
+            f"n_components={wanted} is too many: {what} has only {counted(available, 'component')}."
         )

@@ -13,7 +13,7 @@ from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS, TOTAL
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.missing.lost_levels import LostLevels
-from ascakit.factorize.missing.observed import gain_over_observed_levels, observed_gain
+from ascakit.factorize.missing.observed import extra_ss, ss_over_observed_levels
 from ascakit.factorize.partition import Partition
 
 
@@ -25,24 +25,24 @@ def ss_directions(design: Design, term: str) -> Matrix:
 
 
 def _observed_ss(design: Design, data: Decomposition, term: str) -> tuple[float, float]:
-    """Return what a term adds on each variable's observed rows, and its mean df."""
+    """Return a term's extra sum of squares on each variable's observed rows, and its mean df."""
     assert data.missing_mask is not None
     space, terms = design.space, design.terms
-    before, hypothesis = space.adjusted_for[term], space.hypotheses[term]
-    random = [name for name in before if terms[name].random]
+    adjusted_for, hypothesis = space.adjusted_for[term], space.hypotheses[term]
+    random = [name for name in adjusted_for if terms[name].random]
     # Only Type III adjusts a term for those that contain it, and then it adjusts for all.
     contained = any(term in terms[name].contains for name in random)
     if contained and (lost := LostLevels(design, data.missing_mask, random)):
-        return gain_over_observed_levels(data, hypothesis, lost)
-    return observed_gain(data, space.span(before), hypothesis)
+        return ss_over_observed_levels(data, hypothesis, lost)
+    return extra_ss(data, space.span(adjusted_for), hypothesis)
 
 
 @dataclass(frozen=True)
 class Squares:
     """Sums of squares over all variables, for the terms, the residuals and the total.
 
-    With gaps, each variable adds what its observed rows give, and the degrees of freedom are
-    means over the variables. The filled table would overstate every effect.
+    With missing values, each variable adds what its observed rows give, and the degrees of freedom
+    are means over the variables. The imputed table would overstate every effect.
     """
 
     ss: dict[str, float]
@@ -52,7 +52,7 @@ class Squares:
 
     @classmethod
     def of(cls, design: Design, data: Partition) -> Self:
-        """Take them from a fit."""
+        """Compute them from a fit."""
         ss = {name: data.ss(ss_directions(design, name)) for name in design.terms}
         ss[RESIDUALS] = data.residual_ss
         if data.missing_mask is None:
@@ -64,7 +64,7 @@ class Squares:
             # The ratio is 1 unless the sums of squares are simultaneous, and so weighted.
             ss[name] = added * (ss[name] / imputed if (imputed := data.ss(hypothesis)) else 1)
         df[RESIDUALS], constant = float(data.observed_df.mean()), space.span(())
-        explained, model_df = observed_gain(data, constant, complement(constant))
+        explained, model_df = extra_ss(data, constant, complement(constant))
         return cls(ss, df, explained + ss[RESIDUALS], model_df + df[RESIDUALS])
 
 
@@ -72,18 +72,20 @@ def mean_squares(
     design: Design, ss: Mapping[str, float], df: Mapping[str, float] | None = None
 ) -> dict[str, float]:
     """Divide by the degrees of freedom, where there are any: the design's, unless given."""
-    return {name: ss[name] / own if own else np.nan for name, own in (df or design.df).items()}
+    return {
+        name: ss[name] / count if count else np.nan for name, count in (df or design.df).items()
+    }
 
 
 def _f_ratios(design: Design, ms: Mapping[str, float]) -> dict[str, float]:
     """Divide each mean square by its error term. A negative or absent error gives NaN."""
     ratios = {}
     for name, error in design.error_terms.items():
-        below = float(error.mean_square(ms)) if error else np.nan
-        if below == 0:
+        denominator = float(error.mean_square(ms)) if error else np.nan
+        if denominator == 0:
             ratios[name] = np.inf if ms[name] else np.nan
         else:
-            ratios[name] = ms[name] / below if below > 0 else np.nan
+            ratios[name] = ms[name] / denominator if denominator > 0 else np.nan
     return ratios
 
 

@@ -13,30 +13,39 @@ from ascakit.factorize.missing.submodel import Submodel
 from ascakit.factorize.partition import Partition
 
 
-def _within(downdate: Downdate, basis: Floats) -> Floats:
-    """Return the noise that the fill adds along a cells x any basis, and the df that it hides."""
-    reach = downdate.at_missing(basis)
-    parts = reach * downdate.solve(reach), np.square(reach.swapaxes(1, 2) @ downdate.null_space)
-    return np.array([part.sum(axis=(1, 2)) for part in parts])
+def _imputation_terms(downdate: Downdate, basis: Floats) -> Floats:
+    """Return the imputation bias along a basis A, in error variances, and the df that are lost.
+
+    They are ``trace(A[m]' S A[m])`` and ``|A[m]' N|^2``, for the null space N. See `downdates`.
+    """
+    at_missing = downdate.at_missing(basis)
+    products = (
+        at_missing * downdate.solve(at_missing),
+        np.square(at_missing.swapaxes(1, 2) @ downdate.null_space),
+    )
+    return np.array([product.sum(axis=(1, 2)) for product in products])
 
 
 def _as_if_complete(data: Partition, subspace: Matrix) -> Floats:
-    """Return each variable's sum of squares in a subspace, less what filling gaps did to it."""
+    """Return each variable's sum of squares in a subspace, corrected for imputation bias."""
     squares = data.variable_ss(subspace)
     if data.missing_mask is None:
         return squares
-    space, noise, df = data.space, data.residual_variances, subspace.shape[1]
+    space, error_variances, df = data.space, data.residual_variances, subspace.shape[1]
     # The subjects take most of a model, so it is quicker to subtract the rest from the whole.
-    by_rest = 2 * df > space.rank
-    basis = dense(space.basis @ (complement(subspace) if by_rest else subspace))
+    by_complement = 2 * df > space.rank
+    basis = dense(space.basis @ (complement(subspace) if by_complement else subspace))
     for downdate in Downdates(data.missing_mask, Submodel.of(space), basis.shape[1]):
-        (added, hidden), columns = _within(downdate, basis), downdate.columns
-        if by_rest:
+        (bias, inestimable), columns = _imputation_terms(downdate, basis), downdate.columns
+        if by_complement:
             lost = downdate.lost_df
-            added, hidden = downdate.trace() - lost - added, downdate.rows.shape[1] - lost - hidden
-        squares[columns] -= noise[columns] * added
+            bias, inestimable = (
+                downdate.trace() - lost - bias,
+                downdate.rows.shape[1] - lost - inestimable,
+            )
+        squares[columns] -= error_variances[columns] * bias
         # A level that was never observed has no effect, and so stands for none of the variance.
-        squares[columns] *= df / np.maximum(df - hidden, 1)
+        squares[columns] *= df / np.maximum(df - inestimable, 1)
     return squares
 
 
@@ -44,16 +53,15 @@ def _as_if_complete(data: Partition, subspace: Matrix) -> Floats:
 def _moment_equations(design: Design) -> tuple[dict[str, Matrix], Floats]:
     """Return each random term's subspace, and the map from sums of squares to variances."""
     space, terms = design.space, design.terms
-    spreads = {name: space.coordinates(part) for name, part in design.random_loadings.items()}
+    # E[SS] = sum_j |basis' Z_j|^2 var_j + df var_error, with Z_j a random-effects design matrix.
+    designs = {name: space.coordinates(Z) for name, Z in design.random_loadings.items()}
     bases, expected = dict[str, Matrix](), []
-    for name in spreads:
+    for name in designs:
         others = (other for other in terms if other != name and name not in terms[other].contains)
         basis = bases[name] = extension(space.span(others), space.spans[name])
-        expected.append(
-            [*(squared_norm(basis.T @ part) for part in spreads.values()), basis.shape[1]]
-        )
+        expected.append([*(squared_norm(basis.T @ Z) for Z in designs.values()), basis.shape[1]])
     # With no residual df, the finest random term stands in for the residuals.
-    expected.append([0.0] * len(spreads) + [1.0])
+    expected.append([0.0] * len(designs) + [1.0])
     return bases, np.asarray(np.linalg.pinv(np.array(expected, dtype=float), rcond=1e-14))
 
 

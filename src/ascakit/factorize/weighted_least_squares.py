@@ -12,8 +12,8 @@ import numpy as np
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Bools, Floats
 
-# The nudge keeps a singular matrix from stopping the batch; its inverse is then huge.
-_NUDGE = 1e-13
+# The ridge keeps a singular matrix from stopping the batch; its inverse is then huge.
+_RIDGE = 1e-13
 _SURELY_REGULAR = 1e4
 # LAPACK takes one matrix at a time, which is slow for many small ones.
 _MOST_SWEPT, _SWEPT_PER_ROW = 12, 8
@@ -31,7 +31,7 @@ def pseudo_inverse(matrices: Floats) -> tuple[Floats, Floats]:
 
 
 def _swept(matrices: Floats) -> Floats:
-    """Invert positive definite matrices by Gauss-Jordan steps on all of them at once."""
+    """Invert positive definite matrices by the sweep operator, on all of them at once."""
     work = np.moveaxis(matrices, 0, -1).copy()
     for i in range(len(work)):
         pivot = np.maximum(work[i, i], NEGLIGIBLE)
@@ -43,19 +43,19 @@ def _swept(matrices: Floats) -> Floats:
 
 
 def invert(matrices: Floats) -> tuple[Floats, Floats]:
-    """Do as `pseudo_inverse` does, but spare regular matrices the eigenvectors."""
+    """Return what `pseudo_inverse` does, with an eigendecomposition only where it is needed."""
     count, size, _ = matrices.shape
     if size <= _MOST_SWEPT and count >= _SWEPT_PER_ROW * size:
         inverse = _swept(matrices)
     else:
-        inverse = np.asarray(np.linalg.inv(matrices + _NUDGE * np.eye(size)))
-        inverse += _NUDGE * inverse @ inverse  # undoes the nudge, to first order
-    doubtful = np.abs(np.einsum("ijj->i", inverse)) > _SURELY_REGULAR
-    if not doubtful.any():
+        inverse = np.asarray(np.linalg.inv(matrices + _RIDGE * np.eye(size)))
+        inverse += _RIDGE * inverse @ inverse  # undoes the ridge, to first order
+    near_singular = np.abs(np.einsum("ijj->i", inverse)) > _SURELY_REGULAR
+    if not near_singular.any():
         return inverse, np.empty((count, size, 0))
-    inverse[doubtful], found = pseudo_inverse(matrices[doubtful])
-    null = np.zeros((count, *found.shape[1:]))
-    null[doubtful] = found
+    inverse[near_singular], null_vectors = pseudo_inverse(matrices[near_singular])
+    null = np.zeros((count, *null_vectors.shape[1:]))
+    null[near_singular] = null_vectors
     return inverse, null
 
 

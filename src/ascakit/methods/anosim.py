@@ -31,7 +31,9 @@ class Anosim(Result):
         R in every draw.
     exact : bool
         Whether every arrangement was drawn.
-    factor, scheme : str
+    factor : str
+    scheme : str
+        What was permuted.
     seed : int
         Passing it as ``rng`` repeats the test.
     """
@@ -61,7 +63,7 @@ class Anosim(Result):
         yield f"{self.factor}: {self.scheme}; " + (
             f"all {count} arrangements." if self.exact else f"{count} draws."
         )
-        yield "R also responds to unequal spread. To compare locations alone, use permanova."
+        yield "R also responds to unequal dispersion. To compare locations alone, use permanova."
         yield f"Repeat with rng={self.seed}."
 
 
@@ -98,7 +100,7 @@ def anosim(
     """Test whether samples of a group are closer to each other than to the rest (ANOSIM).
 
     R is the mean rank of the distances between groups less that within them, over half the number
-    of distances. The null hypothesis is that samples are exchangeable, so a difference in spread
+    of distances. The null hypothesis is that samples are exchangeable, so unequal dispersion
     counts against it too.
 
     Parameters
@@ -114,6 +116,11 @@ def anosim(
     -------
     Anosim
 
+    See Also
+    --------
+    permanova : Compares locations, and takes a formula.
+    dispersion : Compares dispersions.
+
     References
     ----------
     Clarke (1993), Aust. J. Ecol. 18:117.
@@ -127,12 +134,14 @@ def anosim(
     """
     from scipy.spatial.distance import squareform
 
-    distances, read = read_distances_and_groups(responses, factor, design, metric, preprocess)
-    (scheme,) = plan_tests(read, "unconstrained", blocks=blocks)
+    distances, parsed_design = read_distances_and_groups(
+        responses, factor, design, metric, preprocess
+    )
+    (scheme,) = plan_tests(parsed_design, "unconstrained", blocks=blocks)
     resampling = Resampling.of(n_permutations, rng, progress)
     draws = Permutations(scheme.arrangements, resampling.n_permutations, resampling.seed)
-    sizes, n_samples = read.space.counts, len(read)
-    groups = CellBasis(np.eye(len(sizes)), read.space.cell)
+    sizes, n_samples = parsed_design.space.counts, len(parsed_design)
+    groups = CellBasis(np.eye(len(sizes)), parsed_design.space.cell)
     ranks = Gram(squareform(_centred_ranks(distances.condensed())))
     within, between = sizes @ (sizes - 1) / 2, sizes @ (n_samples - sizes) / 2
 
@@ -154,5 +163,5 @@ def anosim(
         str(scheme),
         resampling.seed,
         " ".join([about, *distances.notes]),
-        _reading=read.reading,
+        _reading=parsed_design.reading,
     )

@@ -1,4 +1,4 @@
-"""ANOVA-PLS: the regression of an effect on that effect plus noise."""
+"""ANOVA-PLS: the regression of an effect on that effect plus error."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ from ascakit.design.effects import EffectMap, regression_effect
 from ascakit.design.summary import joined_labels
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components, component_fields, component_names
-from ascakit.factorize.effects import Effect, noise_terms, variables_of
+from ascakit.factorize.effects import Effect, errors_and_residuals, variables_of
 from ascakit.factorize.sca import term_labels
 from ascakit.factorize.svd import check_enough, leading_axes, signs
 from ascakit.inference.uncertainty.refitting import fixed_terms
@@ -90,9 +90,9 @@ class PLS:
             inverse, explained = _inverse(squares(score))[..., None, None], score @ targets
             loading = (score @ predictors) * inverse
             covariance = covariance - flipped(explained) * loading
-            own = np.s_[..., a : a + 1, :]
-            weights[own], rotations[own], scores[own] = weight, rotation, score
-            loadings[own], target_loadings[own] = loading, explained * inverse
+            row = np.s_[..., a : a + 1, :]
+            weights[row], rotations[row], scores[row] = weight, rotation, score
+            loadings[row], target_loadings[row] = loading, explained * inverse
         return cls(weights, rotations, scores, loadings, target_loadings)
 
     def ss(self, loadings: Floats) -> Floats:
@@ -138,26 +138,26 @@ class LDA:
 
     def classify(self, scores: Floats) -> Ints:
         """Return each sample's class by the first 1, 2, ... components, as counts x samples."""
-        missing_mask = (self.whitening @ scores)[..., None] - self._white_means[..., None, :]
-        distances = np.square(missing_mask).cumsum(axis=-3) - 2 * np.log(self.sizes)
+        differences = (self.whitening @ scores)[..., None] - self._white_means[..., None, :]
+        distances = np.square(differences).cumsum(axis=-3) - 2 * np.log(self.sizes)
         return np.asarray(distances.argmin(axis=-1))
 
     def axes(self) -> tuple[Floats, Floats]:
         """Return one problem's discriminant axes, as rows, and their between-class squares."""
         left, singular, _ = np.linalg.svd(self._white_means * np.sqrt(self.sizes), False)
-        kept = np.flatnonzero(singular > 1e-8 * singular[0])[: len(self.sizes) - 1]
-        return left[:, kept].T @ self.whitening, singular[kept] ** 2
+        nonzero = np.flatnonzero(singular > 1e-8 * singular[0])[: len(self.sizes) - 1]
+        return left[:, nonzero].T @ self.whitening, singular[nonzero] ** 2
 
 
 def _unrelated_terms(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
-    """Name the terms that are taken off a new sample: none, if an interaction is predicted."""
-    known, own = design.terms, set(variables_of(design, terms))
-    if any(len(known[name].variables) > 1 for name in terms):
+    """Name the terms to subtract from a new sample: none, if an interaction is predicted."""
+    all_terms, variables = design.terms, set(variables_of(design, terms))
+    if any(len(all_terms[name].variables) > 1 for name in terms):
         return ()
     return tuple(
         name
-        for name, term in known.items()
-        if not (term.random or term.variables & own or term.contains & set(terms))
+        for name, term in all_terms.items()
+        if not (term.random or term.variables & variables or term.contains & set(terms))
     )
 
 
@@ -171,13 +171,16 @@ def _effect_classes(design: Design, terms: tuple[str, ...]) -> pd.Series | None:
     pattern = np.sign(coding[rows]) if coding.shape[1] == 1 else coding[rows]
     merged = np.unique(pattern, axis=0, return_inverse=True)[1].ravel()
     labels = design.labels(factors).iloc[rows].reset_index(drop=True).sort_values(factors)
-    parts: dict[int, list[object]] = {}
+    merged_names: dict[int, list[object]] = {}
     cells = list(labels.itertuples(index=False, name=None))
     named = joined_labels(cells, ":") if len(factors) > 1 else [level for (level,) in cells]
     for position, name in zip(labels.index, named, strict=True):
-        parts.setdefault(merged[position], []).append(name)
-    names = [part[0] if len(part) == 1 else " or ".join(map(str, part)) for part in parts.values()]
-    codes = pd.Index(list(parts)).get_indexer(pd.Index(merged[cell]))
+        merged_names.setdefault(merged[position], []).append(name)
+    names = [
+        group[0] if len(group) == 1 else " or ".join(map(str, group))
+        for group in merged_names.values()
+    ]
+    codes = pd.Index(list(merged_names)).get_indexer(pd.Index(merged[cell]))
     classes = pd.Categorical.from_codes(codes, pd.Index(names, tupleize_cols=False))
     return pd.Series(classes, design.table.index, name=" + ".join(terms))
 
@@ -200,14 +203,14 @@ def _cells_like(design: Design, table: pd.DataFrame, terms: tuple[str, ...]) -> 
         raise ValueError(
             f"design= lacks {listing(absent)}, whose effect is to be taken off. Add it."
         )
-    known, wanted = (
+    trained, wanted = (
         pd.MultiIndex.from_frame(part[columns].astype(object).map(_as_text))
         for part in (design.table.iloc[rows], table)
     )
-    if ((found := known.get_indexer(wanted)) < 0).any():
-        unseen = listing(", ".join(values) for values in wanted[found < 0].unique())
+    if ((positions := trained.get_indexer(wanted)) < 0).any():
+        unseen = listing(", ".join(values) for values in wanted[positions < 0].unique())
         raise ValueError(f"No training sample has {listing(columns)} = {unseen}. {cure}")
-    return np.asarray(design.space.cell[rows[found]])
+    return np.asarray(design.space.cell[rows[positions]])
 
 
 def _in_cells(design: Design, effect: EffectMap) -> Matrix:
@@ -220,11 +223,11 @@ def _additive_effects(
     """Return the effects of `terms`, then of `other`, from one model, so that they add up."""
     if design.ss_type not in (1, 2):
         return [design.effect_map([name]) for name in (*terms, *other)]
-    space, known = design.space, design.terms
+    space, all_terms = design.space, design.terms
     spans = {
         name: span
         for name, span in space.spans.items()
-        if name in terms or known[name].random or not known[name].contains & set(terms)
+        if name in terms or all_terms[name].random or not all_terms[name].contains & set(terms)
     }
     return [regression_effect(spans, name, space.basis[0, 0]) for name in (*terms, *other)]
 
@@ -236,8 +239,8 @@ def _to_all_cells(
 
     The effects are the smallest that fit, so a level that is not known gets about the mean.
     """
-    known, space = design.terms, design.space
-    names = [n for n in known if n in terms or any(n in known[t].contains for t in terms)]
+    all_terms, space = design.terms, design.space
+    names = [n for n in all_terms if n in terms or any(n in all_terms[t].contains for t in terms)]
     ones = np.ones((len(space.basis), 1))
     columns = np.hstack([ones[:, :0], *(dense(space.basis @ space.spans[n]) for n in names)])
     columns -= columns[known_cells].mean(axis=0)
@@ -255,17 +258,19 @@ class Training:
     basis : ndarray
         Its transpose takes the training rows to the coordinates that the other maps apply to.
     removed : ndarray
-        What is taken off a training row to leave the centred effect plus noise.
+        What is subtracted from a training row to leave the centred effect plus error.
     baseline : ndarray
-        What is taken off a new row. It does not depend on the row's level of the term.
-    spread, estimator : ndarray
-        The centred effect is ``spread @ estimator``; the effect's mean is ``mean @ estimator``.
+        What is subtracted from a new row. It does not depend on the row's level of the term.
+    effect_basis, estimator : ndarray
+        The centred effect is ``effect_basis @ estimator``.
+    mean : ndarray
+        The effect's mean is ``mean @ estimator``.
     """
 
     basis: Matrix
     removed: Matrix
     baseline: Matrix
-    spread: Floats
+    effect_basis: Floats
     estimator: Floats
     mean: Floats
 
@@ -288,25 +293,27 @@ class Training:
             columns, solver = _to_all_cells(design, names, cells)
             return thin_product(columns, solver @ values)
 
-        kept = _in_cells(trained, trained.effect_map([*terms, *noise_terms(design, terms)[:-1]]))
+        effect_and_error = _in_cells(
+            trained, trained.effect_map([*terms, *errors_and_residuals(design, terms)[:-1]])
+        )
         other = _unrelated_terms(design, terms)
         effects = _additive_effects(trained, terms, other)
-        parts = [_in_cells(trained, part) for part in effects]
-        level = effects[0].origin + shares @ sum(parts[: len(terms)])
-        baseline = sum(parts[len(terms) :], thin_product(np.ones((len(cells), 1)), level[None]))
-        spread = space.basis @ effect.span
+        maps = [_in_cells(trained, part) for part in effects]
+        intercept = effects[0].origin + shares @ sum(maps[: len(terms)])
+        baseline = sum(maps[len(terms) :], thin_product(np.ones((len(cells), 1)), intercept[None]))
+        effect_basis = space.basis @ effect.span
         # A sequential effect is what the term adds to those before it, so it depends on them.
         earlier = [n for t in terms for n in space.adjusted_for[t] if design.ss_type == 1]
         shaping = (*terms, *(name for name in earlier if not design.terms[name].random))
-        centred = dense(extended(spread - shares @ spread, shaping))
-        centred[cells] = dense(spread - shares @ spread)
+        centred = dense(extended(effect_basis - shares @ effect_basis, shaping))
+        centred[cells] = dense(effect_basis - shares @ effect_basis)
         return cls(
             placed(space.basis),
-            placed(space.basis - kept + shares @ kept),
+            placed(space.basis - effect_and_error + shares @ effect_and_error),
             extended(baseline, other),
             centred,
             dense(effect.estimator),
-            shares @ spread,
+            shares @ effect_basis,
         )
 
     def split(
@@ -314,7 +321,7 @@ class Training:
     ) -> tuple[Floats, Floats, Floats]:
         """Return the training rows' coordinates, their predictors, and a root of the effect.
 
-        ``spread @ root`` has the inner products of the effect in as few columns as it has
+        ``effect_basis @ root`` has the inner products of the effect in as few columns as it has
         degrees of freedom, and PLS needs no more of its targets. A row of weight w stands for
         w² rows, and is w times their mean.
         """
@@ -331,7 +338,7 @@ class AnovaPLS(Components):
     """The PLS components of an effect. :func:`anova_pls` makes one.
 
     It has the attributes of :class:`~ascakit.factorize.Components`, and these.
-    ``explained_variance_ratio`` is of the predictors, the effect plus noise.
+    ``explained_variance_ratio`` is of the predictors, the effect plus error.
 
     Attributes
     ----------
@@ -342,7 +349,8 @@ class AnovaPLS(Components):
     effect_variance_ratio : Series
         Each component's share of the effect's sum of squares.
     vip : Series
-        Each variable's importance in the projection. The squares average 1.
+        Each variable's importance in the projection, ``sqrt(p * sum(ss * w**2) / sum(ss))`` over
+        the components, for p variables, weights w and explained sums of squares ss.
     classes : Series or None
         Each sample's class; None for a term with a covariate.
     model : ASCAModel
@@ -361,16 +369,15 @@ class AnovaPLS(Components):
     def _lda(self) -> tuple[LDA, pd.Series]:
         if (classes := self.classes) is None:
             raise ValueError(f"{self.term!r} has a covariate, so it has no classes. Use predict.")
-        return LDA.fit(
-            self.scores.to_numpy().T, classes.cat.codes.to_numpy().astype(np.intp)
-        ), classes
+        codes = classes.cat.codes.to_numpy().astype(np.intp)
+        return LDA.fit(self.scores.to_numpy().T, codes), classes
 
     @property
     def discriminant(self) -> Components:
         """The linear discriminants of the scores, as components for ``viz.scores``.
 
         They have unit variance within classes, and the loadings are the variables' coefficients.
-        They are fitted to these samples, so they separate the classes even in noise.
+        They are fitted to these samples, so they separate the classes even in pure noise.
         """
         axes, ss = self._lda()[0].axes()
         axes = axes.T * signs(self._rotations @ axes.T)
@@ -415,8 +422,8 @@ class AnovaPLS(Components):
         """Return each new sample's class, by LDA on its scores. See :meth:`transform`."""
         (lda, classes), scores = self._lda(), self.transform(new_responses, design=design)
         codes = lda.classify(scores.to_numpy().T)[-1]
-        found = pd.Categorical.from_codes(codes, classes.cat.categories)
-        return pd.Series(found, scores.index, name=self.term)
+        predicted = pd.Categorical.from_codes(codes, classes.cat.categories)
+        return pd.Series(predicted, scores.index, name=self.term)
 
     def _sections(self) -> Iterator[Section]:
         yield f"{self.method} of {self.term}"
@@ -430,9 +437,9 @@ class AnovaPLS(Components):
 
 
 def anova_pls(model: ASCAModel, term: str, n_components: int = 2) -> AnovaPLS:
-    """Regress an effect on that effect plus noise, by partial least squares.
+    """Regress an effect on that effect plus error, by partial least squares.
 
-    The noise is the residuals, and the term's error term if that is a random term. Both tables
+    The error is the residuals, and the term's error term if that is a random term. Both tables
     are centred and not scaled again. With one factor this is PLS discriminant analysis.
 
     Parameters
@@ -447,8 +454,13 @@ def anova_pls(model: ASCAModel, term: str, n_components: int = 2) -> AnovaPLS:
     Returns
     -------
     AnovaPLS
-        With many variables its scores separate the levels even in noise. Judge it by
+        With many variables its scores separate the levels even in pure noise. Judge it by
         :func:`cross_validate`.
+
+    See Also
+    --------
+    cross_validate : Predicts left-out samples, and tests the predictions.
+    apca : The principal components of the same table.
 
     References
     ----------
@@ -472,12 +484,12 @@ def anova_pls(model: ASCAModel, term: str, n_components: int = 2) -> AnovaPLS:
     leading_axes(core, 1, repr(name), rounding_ss(model))  # refuses an effect that is zero
     maps, cell = Training.of(design, terms, np.arange(len(design))), design.space.cell
     coordinates, predictors, root = maps.split(model.decomposition.values(), cell)
-    spread = maps.spread[cell]
-    pls = PLS.fit(predictors, spread @ root, min(count, *predictors.shape))
+    effect_basis = maps.effect_basis[cell]
+    pls = PLS.fit(predictors, effect_basis @ root, min(count, *predictors.shape))
     score_ss = np.square(pls.scores).sum(axis=1)
     check_enough(count, int(np.count_nonzero(score_ss)), repr(name))
     sign, explained = signs(pls.loadings.T), pls.ss(pls.target_loadings)
-    effect_loadings = (pls.scores @ spread / score_ss[:, None]) @ maps.estimator @ coordinates
+    effect_loadings = (pls.scores @ effect_basis / score_ss[:, None]) @ maps.estimator @ coordinates
     names, variables = component_names(count), model.variables
     vip = np.sqrt(len(variables) * explained @ np.square(pls.weights) / explained.sum())
     shares = pls.ss(pls.loadings) / squared_norm(predictors)
@@ -485,11 +497,11 @@ def anova_pls(model: ASCAModel, term: str, n_components: int = 2) -> AnovaPLS:
         method="ANOVA-PLS",
         term=name,
         **component_fields(model.responses, pls.scores.T * sign, pls.loadings.T * sign, shares),
-        explained_of=" + ".join([name, *noise_terms(design, terms)]),
+        explained_of=" + ".join([name, *errors_and_residuals(design, terms)]),
         labels=term_labels(design, terms).set_axis(model.samples),
         weights=pd.DataFrame(pls.weights.T * sign, variables, names),
         effect_loadings=pd.DataFrame(effect_loadings.T * sign, variables, names),
-        effect_variance_ratio=pd.Series(explained / squared_norm(spread @ root), names),
+        effect_variance_ratio=pd.Series(explained / squared_norm(effect_basis @ root), names),
         vip=pd.Series(vip, variables, name="vip"),
         classes=_effect_classes(design, terms),
         model=model,

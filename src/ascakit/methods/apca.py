@@ -1,4 +1,4 @@
-"""ANOVA-PCA: the principal components of an effect plus noise, which may be reduced."""
+"""ANOVA-PCA: the principal components of an effect plus error, which may be reduced."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from ascakit._types import Floats, Seed
 from ascakit.design.effects import EffectMap
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components, pca_fields
-from ascakit.factorize.effects import Effect, noise_terms
+from ascakit.factorize.effects import Effect, errors_and_residuals
 from ascakit.factorize.sca import term_labels
 from ascakit.factorize.svd import leading_axes, principal_axes
 from ascakit.inference.resampling.engine import Resampling, min_p, p_value
@@ -27,7 +27,7 @@ from ascakit.methods.anova_pls import squares
 from ascakit.methods.shared_steps import check_estimable, check_least_squares, rounding_ss
 
 SCORES_TESTED = 2
-_LEVEL = 0.05
+_ALPHA = 0.05
 
 
 def _axes(tables: Floats) -> Floats:
@@ -37,31 +37,37 @@ def _axes(tables: Floats) -> Floats:
     return np.asarray(interruptibly(lambda: np.linalg.eigh(products)[1], cost)[..., ::-1])
 
 
-def _share(effect: Floats, noise: Floats, count: int) -> Floats:
-    leading = _axes(effect + noise)[..., :count]
-    between, within = squares(effect @ leading), squares(noise @ leading)
+def _share(effect: Floats, error: Floats, count: int) -> Floats:
+    """Return ``|M V|² / (|M V|² + |E V|²)``, for the leading axes V of effect M plus error E."""
+    leading = _axes(effect + error)[..., :count]
+    between, within = squares(effect @ leading), squares(error @ leading)
     return between / (between + within)
 
 
 def _separations(
-    basis: Matrix, own: EffectMap, error: EffectMap | None, count: int, most: int, values: Floats
+    basis: Matrix,
+    effect_map: EffectMap,
+    error_map: EffectMap | None,
+    count: int,
+    most: int,
+    values: Floats,
 ) -> Floats:
     """Return the effect's share of the leading scores, for each table and each reduction."""
     coordinates = basis.T @ values
-    effect = (basis @ own.span) @ (own.estimator @ coordinates)
-    if error is not None:
-        coordinates = coordinates - error.span @ (error.estimator @ coordinates)
-    noise = values - basis @ coordinates
-    shares = [_share(effect, noise, count)]
-    for axis in np.moveaxis(_axes(noise)[..., :most], -1, 0) if most else ():
-        noise -= (noise @ axis[..., None]) * axis[:, None]
-        shares.append(_share(effect, noise, count))
+    effect = (basis @ effect_map.span) @ (effect_map.estimator @ coordinates)
+    if error_map is not None:
+        coordinates = coordinates - error_map.span @ (error_map.estimator @ coordinates)
+    error = values - basis @ coordinates
+    shares = [_share(effect, error, count)]
+    for axis in np.moveaxis(_axes(error)[..., :most], -1, 0) if most else ():
+        error -= (error @ axis[..., None]) * axis[:, None]
+        shares.append(_share(effect, error, count))
     # Rounding must not rank shares that are all 0, or all 1.
     return np.stack(shares, axis=-1).round(12)
 
 
 def _test_table(drawn: Redrawn) -> pd.DataFrame:
-    """Test each reduction, and adjust by the smallest p-value of each draw."""
+    """Test each reduction, and adjust for their number by min-P."""
     columns = {
         "separation": drawn.observed,
         "p_value": p_value(drawn.observed, drawn.null, exact=drawn.exact),
@@ -78,7 +84,7 @@ def _separation_test(
 ) -> tuple[pd.DataFrame, str]:
     """Test each reduction up to `most`. Return the table, and how the null data were drawn."""
     design = model.design
-    random = noise_terms(design, terms)[:-1]
+    random = errors_and_residuals(design, terms)[:-1]
     maps = design.effect_map(terms), design.effect_map(random) if random else None
     count = min(sum(design.df[name] for name in terms), SCORES_TESTED)
     statistics = partial(_separations, design.space.row_basis, *maps, count, most)
@@ -89,14 +95,14 @@ def _separation_test(
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class APCA(Components):
-    """The components of an effect plus noise. :func:`apca` makes one.
+    """The components of an effect plus error. :func:`apca` makes one.
 
     It has the attributes of :class:`~ascakit.factorize.Components`, and these.
 
     Attributes
     ----------
     reduce : int
-        How many components were taken out of the noise.
+        How many components were taken out of the error.
     table : DataFrame or None
         With a test, for each reduction from 0 to `reduce`: the ``separation``, its ``p_value``,
         and ``p_adjusted``, which allows for trying them all.
@@ -113,12 +119,12 @@ class APCA(Components):
         """The first reduction whose adjusted p-value is at most 0.05; None if there is none."""
         if (table := self.table) is None:
             raise ValueError("No test was run. Pass n_permutations= to apca.")
-        return next(iter(table.index[table["p_adjusted"] <= _LEVEL].tolist()), None)
+        return next(iter(table.index[table["p_adjusted"] <= _ALPHA].tolist()), None)
 
     def _sections(self) -> Iterator[Section]:
         yield from Components._sections(self)
         if self.reduce:
-            yield f"The noise was reduced by its first {counted(self.reduce, 'component')}."
+            yield f"The error was reduced by its first {counted(self.reduce, 'component')}."
         if (table := self.table) is not None:
             yield f"Tested by {self.scheme}:"
             yield table
@@ -134,9 +140,9 @@ def apca(
     rng: Seed = None,
     progress: ProgressOption = "auto",
 ) -> APCA:
-    """Find the principal components of an effect plus noise (ANOVA-PCA).
+    """Find the principal components of an effect plus error (ANOVA-PCA).
 
-    The noise is the residuals, and the term's error term if that is a random term. As in ASCA,
+    The error is the residuals, and the term's error term if that is a random term. As in ASCA,
     the effect is not centred again.
 
     Parameters
@@ -146,7 +152,7 @@ def apca(
     term : str
         A fixed term, or a sum of them.
     reduce : int, default 0
-        Take this many leading components out of the noise first. Taking all gives ASCA, so any
+        Take this many leading components out of the error first. Taking all gives ASCA, so any
         factor separates in the end.
     n_components : int, optional
         The default is the effect's degrees of freedom, and at least two.
@@ -160,6 +166,11 @@ def apca(
     Returns
     -------
     APCA
+
+    See Also
+    --------
+    anova_pls : The PLS components of the same table.
+    pc_anova : PCA first, and ANOVA of the scores.
 
     References
     ----------
@@ -179,18 +190,18 @@ def apca(
     check_least_squares("apca", model)
     terms, design, data = fixed_terms("apca", model, term), model.design, model.decomposition
     check_estimable("apca", model, terms)
-    reduce, errors = check_count("reduce", reduce, 0), noise_terms(design, terms)
+    reduce, errors = check_count("reduce", reduce, 0), errors_and_residuals(design, terms)
     name, rounding = " + ".join(terms), rounding_ss(model)
     effect = Effect.of(design, data, terms)
     rank = len(leading_axes(effect.core, None, repr(name), rounding).ss)
     matrix = Effect.of(design, data, errors).matrix()
     if reduce:
-        taken = principal_axes(matrix, reduce, rounding)[1]
-        if (found := taken.shape[1]) < reduce:
+        loadings = principal_axes(matrix, reduce, rounding)[1]
+        if (available := loadings.shape[1]) < reduce:
             raise ValueError(
-                f"reduce={reduce} is too many: the noise has {counted(found, 'component')}."
+                f"reduce={reduce} is too many: the error has {counted(available, 'component')}."
             )
-        matrix -= (matrix @ taken) @ taken.T
+        matrix -= (matrix @ loadings) @ loadings.T
     matrix += effect.matrix()
     what = f"{name} + {'reduced ' if reduce else ''}{' + '.join(errors)}"
     axes = leading_axes(matrix, n_components, repr(what), rounding, max(rank, SCORES_TESTED))

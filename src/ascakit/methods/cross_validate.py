@@ -1,4 +1,4 @@
-"""Cross-validation of ANOVA-PLS, and the test of its figures."""
+"""Cross-validation of ANOVA-PLS, and the permutation test of Q² and the accuracy."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
@@ -36,16 +36,16 @@ from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.methods.anova_pls import LDA, PLS, AnovaPLS, Training, squares
 
 _RIDGE = 1e-14  # of the trace; it lets rows repeat
-_BLOCK_ENTRIES = 1 << 15
+_CHUNK_ENTRIES = 1 << 15
 _LEAST_SHARING = 16
+_CACHE_ENTRIES = 1 << 21
 
 Rows = tuple[Floats, Floats]
-_KEPT_FOR_DRAWS = 1 << 21
 
 
 def _centring_term(design: Design, terms: tuple[str, ...], units: SamplingUnits) -> str | None:
     """Find the finest random term that is left out whole, and within which the terms vary."""
-    own = variables_of(design, terms)
+    variables = variables_of(design, terms)
     levels = {
         name: design.levels(term.factors)
         for name, term in design.terms.items()
@@ -55,7 +55,7 @@ def _centring_term(design: Design, terms: tuple[str, ...], units: SamplingUnits)
         name
         for name, codes in levels.items()
         if constant_within(units.of_sample, codes)
-        and not constant_within(design.levels(own), codes)
+        and not constant_within(design.levels(variables), codes)
     )
     return max(fitting, key=lambda name: int(levels[name].max()), default=None)
 
@@ -68,7 +68,7 @@ class _Tally:
     ----------
     rows : ndarray
     press : ndarray
-        The squared errors with 0, 1, ... components.
+        The prediction error sum of squares with 0, 1, ... components.
     predicted : ndarray or None
         Component counts x rows: the class of each.
     """
@@ -80,10 +80,10 @@ class _Tally:
     @classmethod
     def gathered(cls, tallies: Iterable[Self]) -> Self:
         """Add up the folds, with the predictions in the order of the samples."""
-        every = list(tallies)
-        rows, press = np.concatenate([t.rows for t in every]), np.sum([t.press for t in every], 0)
-        order, parts = np.argsort(rows), [t.predicted for t in every if t.predicted is not None]
-        return cls(rows[order], press, np.concatenate(parts, -1)[..., order] if parts else None)
+        folds = list(tallies)
+        rows, press = np.concatenate([t.rows for t in folds]), np.sum([t.press for t in folds], 0)
+        order, classes = np.argsort(rows), [t.predicted for t in folds if t.predicted is not None]
+        return cls(rows[order], press, np.concatenate(classes, -1)[..., order] if classes else None)
 
     def unstacked(self, rows: Ints) -> Self:
         """Add up a stack of folds of one data set, which left out these rows."""
@@ -103,8 +103,8 @@ class _Prediction:
         Each sample's class.
     groups : ndarray or None
         Each sample's subject or block, if a left-out one is centred on its own mean.
-    room : int
-        How many entries of the folds' bases may be kept for another pass.
+    cache_size : int
+        How many entries of the folds' bases may be cached for another pass.
     """
 
     design: Design
@@ -112,8 +112,8 @@ class _Prediction:
     count: int
     classes: Ints | None
     groups: Ints | None
-    room: int
-    _kept: dict[bytes, Training] = field(default_factory=dict)
+    cache_size: int
+    _cache: dict[bytes, Training] = field(default_factory=dict)
 
     @cached_property
     def by_cell(self) -> Ints:
@@ -127,21 +127,21 @@ class _Prediction:
         return sorted(folds, key=lambda one: one.kind)
 
     def maps(self, fold: "_Fold") -> Training:
-        """Return the maps of a fold's training rows. Keep the latest and what there is room for.
+        """Return the maps of a fold's training rows. Keep the latest and as many as fit.
 
         With a covariate each fold has its own, and each has a row for every sample.
         """
-        if (maps := self._kept.get(fold.kind)) is None:
+        if (maps := self._cache.get(fold.kind)) is None:
             try:
                 maps = Training.of(self.design, self.terms, fold.train)
             except ValueError as error:
                 out = np.sort(fold.out)
                 raise fold_failure(self.design, " + ".join(self.terms), out, error) from error
             cells, rank = maps.basis.shape
-            if len(self._kept) * cells * rank > self.room:
+            if len(self._cache) * cells * rank > self.cache_size:
                 with suppress(KeyError):  # another thread may have done it
-                    self._kept.popitem()
-            self._kept[fold.kind] = maps
+                    self._cache.popitem()
+            self._cache[fold.kind] = maps
         return maps
 
 
@@ -188,12 +188,12 @@ class _Fold:
         rows, weights = summary or (self.train, np.ones(train.shape[-2]))
         trained, left_out = cell[rows], cell[self.out]
         coordinates, predictors, root = maps.split(train, trained, weights[:, None])
-        pls = PLS.fit(predictors, weights[:, None] * maps.spread[trained] @ root, job.count)
+        pls = PLS.fit(predictors, weights[:, None] * maps.effect_basis[trained] @ root, job.count)
         scores = pls.rotations @ flipped(out - maps.baseline[left_out] @ coordinates)
         if job.groups is not None:
             members = indicator(np.unique(job.groups[self.out], return_inverse=True)[1])
             scores = scores - (scores @ (members / members.sum(axis=0))) @ members.T
-        targets = (maps.spread[left_out] @ root)[..., None, :, :]
+        targets = (maps.effect_basis[left_out] @ root)[..., None, :, :]
         fitted = (scores[..., None] * pls.target_loadings[..., None, :]).cumsum(axis=-3)
         press = np.concatenate([squares(targets), squares(targets - fitted)], axis=-1)
         if job.classes is None:
@@ -220,8 +220,8 @@ def _weighted_products(values: Floats, weights: Floats) -> Floats:
     if len(weights) < _LEAST_SHARING:
         return np.stack([row_products(values * np.sqrt(weight)) for weight in weights])
     products = np.zeros((n_rows, n_rows, len(weights)))
-    for block in spans(values.shape[1], max(_BLOCK_ENTRIES // n_rows, 256)):
-        part, weight = values[:, block].copy(), weights[:, block].T.copy()
+    for chunk in spans(values.shape[1], max(_CHUNK_ENTRIES // n_rows, 256)):
+        part, weight = values[:, chunk].copy(), weights[:, chunk].T.copy()
         for row in range(n_rows):
             products[row, row:] += (part[row] * part[row:]) @ weight
     upper = products.transpose(2, 0, 1)
@@ -235,20 +235,20 @@ def _rescaled(values: Floats, power: float | Floats, folds: Sequence[_Fold]) -> 
     for weight, fold in zip(weights, folds, strict=True):
         out, train = values[fold.out], fold.train
         size = len(train)
-        left = total - column_squares(out) - np.square(out.sum(axis=0)) / size
-        unsafe = np.flatnonzero(left < SAFE_SHARE * total)
+        train_ss = total - column_squares(out) - np.square(out.sum(axis=0)) / size
+        unsafe = np.flatnonzero(train_ss < SAFE_SHARE * total)
         # The centre of all rows may lie far from that of the training rows.
         shifted = values[:, unsafe] - values[train[0], unsafe]
-        left[unsafe] = size * shifted[train].var(axis=0)
+        train_ss[unsafe] = size * shifted[train].var(axis=0)
         # A variable that is constant in the training rows counts for nothing.
-        left[left <= ROUNDING**2 * total] = np.inf
-        weight[:] = (total / left * ((size - 1) / (len(values) - 1))) ** power
+        train_ss[train_ss <= ROUNDING**2 * total] = np.inf
+        weight[:] = (total / train_ss * ((size - 1) / (len(values) - 1))) ** power
         apart.append(shifted * np.sqrt(weight[unsafe]))
         weight[unsafe] = 0
-    for fold, shared, own in zip(folds, _weighted_products(values, weights), apart, strict=True):
+    for fold, shared, extra in zip(folds, _weighted_products(values, weights), apart, strict=True):
         # Only the training rows are factorised: a left-out outlier would drown them.
         train = fold.train
-        products = (shared + own @ own.T)[train]
+        products = (shared + extra @ extra.T)[train]
         inner = products[:, train]
         inner[np.diag_indices(len(inner))] += _RIDGE * inner.trace() or 1
         root = np.asarray(np.linalg.cholesky(inner))
@@ -265,9 +265,9 @@ def _stacked(
     """Predict the folds of each kind as one stack of data sets."""
     tallies = []
     for _, group in groupby(zip(folds, rows_of(folds), strict=True), lambda pair: pair[0].kind):
-        own, rows = zip(*group, strict=True)
-        found = own[0].predict(*map(np.stack, zip(*rows, strict=True)))
-        tallies.append(found.unstacked(np.concatenate([fold.out for fold in own])))
+        alike, rows = zip(*group, strict=True)
+        tally = alike[0].predict(*map(np.stack, zip(*rows, strict=True)))
+        tallies.append(tally.unstacked(np.concatenate([fold.out for fold in alike])))
     return _Tally.gathered(tallies)
 
 
@@ -275,7 +275,7 @@ def _refitted(model: ASCAModel, fold: _Fold) -> _Tally:
     return fold.predict(*fold.preprocessed(model))
 
 
-def _as_given(values: Floats, fold: _Fold) -> _Tally:
+def _without_preprocessing(values: Floats, fold: _Fold) -> _Tally:
     return fold.predict(values[..., fold.train, :], values[..., fold.out, :])
 
 
@@ -336,8 +336,11 @@ def _predict_draws(draws: Floats, folds: list[_Fold]) -> _Tally:
     """Predict every fold in each of a stack of tables, which need no more preprocessing."""
     job = folds[0].job
     if not downdating_pays(draws.shape, cell := job.design.space.cell, len(folds)):
-        return _Tally.gathered(_as_given(draws, fold) for fold in folds)
-    each = [_by_downdates(job, Downdates.of(y, cell, 0), partial(_as_given, y)) for y in draws]
+        return _Tally.gathered(_without_preprocessing(draws, fold) for fold in folds)
+    each = [
+        _by_downdates(job, Downdates.of(y, cell, 0), partial(_without_preprocessing, y))
+        for y in draws
+    ]
     predicted = [tally.predicted for tally in each if tally.predicted is not None]
     press = np.stack([tally.press for tally in each])
     return _Tally(each[0].rows, press, np.stack(predicted) if predicted else None)
@@ -397,23 +400,25 @@ class CrossValidation(Result):
 
 
 def _metrics(tally: _Tally, classes: Ints | None) -> dict[str, Floats]:
-    figures = {"q2": 1 - tally.press[..., 1:] / tally.press[..., :1]}
+    """Return ``Q² = 1 - PRESS(a) / PRESS(0)`` and the accuracy, for each component count a."""
+    metrics = {"q2": 1 - tally.press[..., 1:] / tally.press[..., :1]}
     if tally.predicted is not None:
-        figures["accuracy"] = (tally.predicted == classes).mean(axis=-1)
-    return figures
+        metrics["accuracy"] = (tally.predicted == classes).mean(axis=-1)
+    return metrics
 
 
 def _table(pls: AnovaPLS, tally: _Tally, classes: Ints | None) -> pd.DataFrame:
-    effect, figures = pls.model.effect(pls.term).to_numpy(), _metrics(tally, classes)
+    effect, metrics = pls.model.effect(pls.term).to_numpy(), _metrics(tally, classes)
     before = 1 - np.r_[0, pls.effect_variance_ratio.cumsum()[:-1]]
-    left = squared_norm(effect - effect.mean(axis=0)) * np.where(before > 1e-12, before, np.nan)
+    effect_ss = squared_norm(effect - effect.mean(axis=0))
+    residual_ss = effect_ss * np.where(before > 1e-12, before, np.nan)
     columns = {
         "rmsep": np.sqrt(tally.press[1:] / effect.size),
-        "q2": figures["q2"],
-        "q2_step": 1 - tally.press[1:] / left,
-        "accuracy": figures.get("accuracy", np.nan),
+        "q2": metrics["q2"],
+        "q2_step": 1 - tally.press[1:] / residual_ss,
+        "accuracy": metrics.get("accuracy", np.nan),
     }
-    return pd.DataFrame(columns, pd.RangeIndex(1, len(left) + 1, name="n_components"))
+    return pd.DataFrame(columns, pd.RangeIndex(1, len(residual_ss) + 1, name="n_components"))
 
 
 def _test(
@@ -422,13 +427,13 @@ def _test(
     classes: Ints | None,
     resampling: Resampling,
 ) -> tuple[dict[str, Floats], pd.DataFrame, list[str]]:
-    """Return each figure's p-values by component count, the null draws, and what was done."""
+    """Return each metric's p-values by component count, the null draws, and what was done."""
     model = pls.model
 
-    def figures(values: Floats) -> Floats:
+    def metrics(values: Floats) -> Floats:
         return np.stack(list(_metrics(_predict_draws(values, folds), classes).values()), axis=1)
 
-    drawn = redraw(model, pls.term, figures, resampling)
+    drawn = redraw(model, pls.term, metrics, resampling)
     best, names = drawn.null.max(axis=-1), ["q2", "accuracy"][: len(drawn.observed)]
     p = p_value(drawn.observed, best[..., None], exact=drawn.exact)
     how = drawn.described(float(p.min()))
@@ -443,10 +448,10 @@ def _confusion(classes: pd.Series, predicted: Ints) -> tuple[pd.DataFrame, pd.Da
     names = classes.cat.categories
     counts = np.zeros((len(names), len(names)), dtype=int)
     np.add.at(counts, (classes.cat.codes.to_numpy(), predicted[-1]), 1)
-    given = {a + 1: pd.Categorical.from_codes(row, names) for a, row in enumerate(predicted)}
+    by_count = {a + 1: pd.Categorical.from_codes(row, names) for a, row in enumerate(predicted)}
     return (
         pd.DataFrame(counts, names.rename("true"), names.rename("predicted")),
-        pd.DataFrame(given, classes.index).rename_axis(columns="n_components"),
+        pd.DataFrame(by_count, classes.index).rename_axis(columns="n_components"),
     )
 
 
@@ -483,6 +488,11 @@ def cross_validate(
     -------
     CrossValidation
 
+    See Also
+    --------
+    anova_pls : Fits the model.
+    cross_validated_scores : The scores of left-out samples in ASCA.
+
     Notes
     -----
     For a main effect, a left-out sample loses the intercept and the fixed terms that do not
@@ -490,8 +500,8 @@ def cross_validate(
     effects would need its cell. Where the term varies within subjects, a left-out subject is also
     centred on its own mean. No step reads the label that is predicted.
 
-    The best figure of the table is optimistic, since it was chosen as the best. The p-values
-    allow for that: each figure is compared with every draw's best over the component counts.
+    The best value of the table is optimistic, since it was chosen as the best. The p-values
+    allow for that by max-T: each value is compared with every draw's best over the counts.
 
     References
     ----------
@@ -516,17 +526,18 @@ def cross_validate(
     units = SamplingUnits.of(design, terms)
     number, centring = units.folds(folds), _centring_term(design, terms, units)
     groups = design.levels(design.terms[centring].factors) if centring else None
-    room = 0 if n_permutations is None else _KEPT_FOR_DRAWS
-    every = _Prediction(design, terms, count, classes, groups, room).folds(number)
-    tally = _predict_folds(model, every, progress, executor)
+    cache_size = 0 if n_permutations is None else _CACHE_ENTRIES
+    all_folds = _Prediction(design, terms, count, classes, groups, cache_size).folds(number)
+    tally = _predict_folds(model, all_folds, progress, executor)
     table, confusion, predicted, best, null = _table(pls, tally, classes), None, None, None, None
     notes = [f"Each left-out level of {centring} was centred on its own mean."] if centring else []
     if labels is not None and tally.predicted is not None:
         confusion, predicted = _confusion(labels, tally.predicted)
     if n_permutations is not None:
-        p, null, said = _test(pls, every, classes, Resampling.of(n_permutations, rng, progress))
+        resampling = Resampling.of(n_permutations, rng, progress)
+        p, null, more_notes = _test(pls, all_folds, classes, resampling)
         table = table.assign(**{f"p_{name}": values for name, values in p.items()})
-        best, notes = float(p.get("accuracy", p["q2"]).min()), notes + said
+        best, notes = float(p.get("accuracy", p["q2"]).min()), notes + more_notes
     return CrossValidation(
         term=pls.term,
         table=table,
@@ -534,7 +545,7 @@ def cross_validate(
         predicted=predicted,
         chance=np.nan if classes is None else float(np.bincount(classes).max() / len(classes)),
         folds=pd.Series(number, model.samples, name="fold"),
-        scheme=f"{units}, in {counted(len(every), 'fold')}",
+        scheme=f"{units}, in {counted(len(all_folds), 'fold')}",
         p_value=best,
         null_distribution=null,
         notes=tuple(notes),

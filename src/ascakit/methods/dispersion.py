@@ -1,4 +1,4 @@
-"""Whether groups differ in their spread, on any distance."""
+"""Whether groups differ in their dispersion, on any distance."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ _LARGEST_VARIANCE = 1e100
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dispersion(Result):
-    """The spread of groups about their centroids. :func:`dispersion` makes one.
+    """The dispersion of groups about their centroids. :func:`dispersion` makes one.
 
     Attributes
     ----------
@@ -73,24 +73,29 @@ class Dispersion(Result):
 
 
 def _obrien(squares: Floats, group: Ints) -> Floats:
-    """Turn squared distances into nearly uncorrelated values whose group means are variances."""
+    """Return O'Brien's transform, nearly uncorrelated values whose group means are variances.
+
+    For squared distances d² in a group of n, it is
+    ``((n - 1.5) n d² - sum(d²) / 2) / ((n - 1) (n - 2))``.
+    """
     n, sums = np.bincount(group)[group], np.bincount(group, squares)[group]
     return np.asarray(((n - 1.5) * n * squares - 0.5 * sums) / ((n - 1) * (n - 2)))
 
 
-def _squares(split: Partition) -> Floats:
-    return split.residual_squares * bool(split.residual_ss)
+def _squares(partition: Partition) -> Floats:
+    return partition.residual_squares * bool(partition.residual_ss)
 
 
 def _check_sizes(groups: Variable, noun: str) -> None:
     if len(small := np.flatnonzero(np.bincount(groups.codes) < _LEAST_SIZE)):
         raise ValueError(
-            f"A test of spread needs {_LEAST_SIZE} {noun} in each group: two are always equally "
-            f"far from their centroid. Drop or merge {listing(groups.levels[i] for i in small)}."
+            f"A test of dispersion needs {_LEAST_SIZE} {noun} in each group: two are always "
+            "equally far from their centroid. Drop or merge "
+            f"{listing(groups.levels[i] for i in small)}."
         )
 
 
-def _take_in_subjects(
+def _read_with_subjects(
     responses: Any, formula: str, design: Any, metric: Any, preprocess: Any
 ) -> tuple[Distances, Design, str]:
     """Read ``group + (1|subject)``. Also return the name of the groups."""
@@ -103,15 +108,15 @@ def _take_in_subjects(
         )
     name = spelling(fixed[0][0])
     options: dict[str, Any] = {"fixed": [name], "ss_type": 2}
-    distances, read = read_distances_and_design(
+    distances, parsed_design = read_distances_and_design(
         responses, formula, design, metric, preprocess, **options
     )
-    if read.df[name] < len(read.variables[name].levels) - 1:
+    if parsed_design.df[name] < len(parsed_design.variables[name].levels) - 1:
         raise ValueError(
             f"Some levels of {name!r} share subjects and others do not, so no one test compares "
             "them all. If it joins several factors, test one at a time."
         )
-    return distances, read, name
+    return distances, parsed_design, name
 
 
 @dataclass(frozen=True)
@@ -125,21 +130,21 @@ class _Replicates:
     blocks: Any
 
 
-def _by_subject(read: Design, name: str, split: Partition, blocks: Any) -> _Replicates:
+def _by_subject(parsed_design: Design, name: str, partition: Partition, blocks: Any) -> _Replicates:
     """Split a subject's squared distances into those of its centroid, and those about it."""
-    cell = read.space.cell
+    cell = parsed_design.space.cell
     rows = first_rows(cell)
-    groups = read.variables[name].take(rows)
+    groups = parsed_design.variables[name].take(rows)
     _check_sizes(groups, "subjects")
-    (subjects,) = (term for term in read.terms.values() if term.random)
-    subject = read.levels(subjects.factors)[rows]
+    (subjects,) = (term for term in parsed_design.terms.values() if term.random)
+    subject = parsed_design.levels(subjects.factors)[rows]
     design = plain = _grouped(groups)
     if subject.max() + 1 < len(rows):
-        design = read.take(rows)
+        design = parsed_design.take(rows)
     centroids = partial(group_means, groups=cell)
-    within = _squares(split.of_residuals(lambda E: E - centroids(E)[cell], split.space))
-    between = _obrien(_squares(split.of_residuals(centroids, plain.space)), groups.codes)
-    strata = read_blocks(read, blocks).codes
+    within = _squares(partition.of_residuals(lambda E: E - centroids(E)[cell], partition.space))
+    between = _obrien(_squares(partition.of_residuals(centroids, plain.space)), groups.codes)
+    strata = read_blocks(parsed_design, blocks).codes
     if not constant_within(strata, cell):
         raise ValueError("blocks= would cut a subject's samples of one group apart. Leave it out.")
     variances = between + np.bincount(cell, within) / np.bincount(cell)
@@ -174,7 +179,7 @@ def dispersion(
     rng: Seed = None,
     progress: ProgressOption = "auto",
 ) -> Dispersion:
-    """Test whether groups differ in spread, wherever their centroids lie.
+    """Test whether groups differ in dispersion, wherever their centroids lie.
 
     Parameters
     ----------
@@ -190,6 +195,10 @@ def dispersion(
     Returns
     -------
     Dispersion
+
+    See Also
+    --------
+    permanova : Compares the centroids.
 
     Notes
     -----
@@ -209,23 +218,29 @@ def dispersion(
     --------
     >>> import ascakit as ak
     >>> data = ak.datasets.load_nutrimouse("lipids")
-    >>> spread = ak.dispersion(data.responses, "diet", data.design, "braycurtis", rng=0)
-    >>> spread.groups["n"].tolist()
+    >>> result = ak.dispersion(data.responses, "diet", data.design, "braycurtis", rng=0)
+    >>> result.groups["n"].tolist()
     [8, 8, 8, 8, 8]
     """
     notes = ["O'Brien's transform of the squared distances to the centroids was tested."]
     if isinstance(factor, str) and has_random_part(factor):
-        distances, read, name = _take_in_subjects(responses, factor, design, metric, preprocess)
-        groups = read.variables[name]
-        split = split_distances(distances, _grouped(groups).space)
-        tested = _by_subject(read, name, split, blocks)
+        distances, parsed_design, name = _read_with_subjects(
+            responses, factor, design, metric, preprocess
+        )
+        groups = parsed_design.variables[name]
+        partition = split_distances(distances, _grouped(groups).space)
+        tested = _by_subject(parsed_design, name, partition, blocks)
         notes.append("The samples of one subject in one group count as a single sample.")
     else:
-        distances, read = read_distances_and_groups(responses, factor, design, metric, preprocess)
-        (groups,) = read.variables.values()
+        distances, parsed_design = read_distances_and_groups(
+            responses, factor, design, metric, preprocess
+        )
+        (groups,) = parsed_design.variables.values()
         _check_sizes(groups, "samples")
-        split = split_distances(distances, read.space)
-        tested = _Replicates(read, groups, _obrien(_squares(split), groups.codes), blocks)
+        partition = split_distances(distances, parsed_design.space)
+        tested = _Replicates(
+            parsed_design, groups, _obrien(_squares(partition), groups.codes), blocks
+        )
     values, resampling = tested.variances, Resampling.of(n_permutations, rng, progress)
     # Groups with the same pattern of distances must tie, whatever rounding did to them.
     if np.ptp(values) <= SAME_VALUE * np.abs(values).max():
@@ -233,18 +248,18 @@ def dispersion(
     if not 1 / _LARGEST_VARIANCE < (unit := np.abs(values).max()) < _LARGEST_VARIANCE:
         values = values / unit
         notes.append(f"It was divided by {unit:.6g}, so that its squares can be stored.")
-    read = tested.design
-    data = InMemory.of((values - values.mean())[:, None], read.space)
-    fit = FitUnderTest(read, data)
-    found = fit.run(fit.plan("auto", quoted(groups.name), tested.blocks), resampling)
+    parsed_design = tested.design
+    data = InMemory.of((values - values.mean())[:, None], parsed_design.space)
+    fit = FitUnderTest(parsed_design, data)
+    outcomes = fit.run(fit.plan("auto", quoted(groups.name), tested.blocks), resampling)
     test = PermutationTest(
-        read,
+        parsed_design,
         resampling.seed,
-        Squares.of(read, data),
-        found,
+        Squares.of(parsed_design, data),
+        outcomes,
         distances.description,
         [*notes, *distances.notes],
     )
-    lengths = np.sqrt(np.maximum(_squares(split), 0))
+    lengths = np.sqrt(np.maximum(_squares(partition), 0))
     by_sample = pd.Series(lengths, distances.samples, name="distance")
     return Dispersion(by_sample, _group_table(groups, lengths, tested), test, factor)

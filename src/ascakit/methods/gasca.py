@@ -36,7 +36,7 @@ from ascakit.methods.shared_steps import (
 
 MOST_VARIABLES = 10_000
 _MOST_PAIRS, _MOST_WORK = 2_000_000, 3e10
-_BLOCK_ROWS, _SEEDS_AT_ONCE = 256, 128
+_CHUNK_ROWS, _SEEDS_AT_ONCE = 256, 128
 _NEVER = np.iinfo(np.int32).max
 
 
@@ -50,12 +50,12 @@ def _too_many_links(threshold: float) -> ValueError:
 def _linked_pairs(columns: Floats, threshold: float) -> Ints:
     """Return pairs x 2: the columns whose product reaches the threshold in size, largest first."""
     pairs, sizes, strongest = [], [], 0.0
-    for start in range(0, columns.shape[1], _BLOCK_ROWS):
-        block = np.abs(columns[:, start : start + _BLOCK_ROWS].T @ columns[:, start:])
-        block[np.tril_indices(len(block))] = -1
-        strongest, linked = max(strongest, block.max()), block >= threshold
+    for start in range(0, columns.shape[1], _CHUNK_ROWS):
+        chunk = np.abs(columns[:, start : start + _CHUNK_ROWS].T @ columns[:, start:])
+        chunk[np.tril_indices(len(chunk))] = -1
+        strongest, linked = max(strongest, chunk.max()), chunk >= threshold
         pairs.append(np.argwhere(linked) + start)
-        sizes.append(block[linked])
+        sizes.append(chunk[linked])
         if sum(map(len, sizes)) > _MOST_PAIRS:
             raise _too_many_links(threshold)
     if strongest < threshold:
@@ -67,7 +67,10 @@ def _linked_pairs(columns: Floats, threshold: float) -> Ints:
 
 
 def _grow(turn: NDArray[np.int32], seeds: Ints) -> tuple[Ints, Ints]:
-    """Grow a group from each pair. Return who joins at each step, and at which turn; else -1."""
+    """Grow a group from each pair. Return who joins at each step, and at which turn; else -1.
+
+    ``turn[i, j]`` is the rank of that pair's association, from the strongest down.
+    """
     due = np.maximum(turn[seeds[:, 0]], turn[seeds[:, 1]])
     width = max(int((due < _NEVER).sum(axis=1).max()), 1)
     candidates = np.argsort(due == _NEVER, axis=1, kind="stable")[:, :width]
@@ -117,9 +120,8 @@ def find_groups(columns: Floats, threshold: float, progress: ProgressOption) -> 
             for seed, joined, turns in zip(seeds, *_grow(turn, pairs[seeds]), strict=True):
                 if opens[seed]:
                     opens[turns[turns >= 0]] = False
-                    groups[tuple(sorted(pairs[seed].tolist() + joined[joined >= 0].tolist()))] = (
-                        None
-                    )
+                    members = pairs[seed].tolist() + joined[joined >= 0].tolist()
+                    groups[tuple(sorted(members))] = None
             bar.advance(int(seeds[-1]) + 1 - done)
             done = int(seeds[-1]) + 1
     return [linked[group] for group in _uncontained(list(groups), count)]
@@ -185,7 +187,7 @@ class GASCA(Projected):
 
 
 def _correlated_groups(
-    model: ASCAModel, scattered: Effect, threshold: float, progress: ProgressOption
+    model: ASCAModel, with_errors: Effect, threshold: float, progress: ProgressOption
 ) -> list[Ints]:
     if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 <= threshold <= 1:
         raise ValueError(f"threshold={threshold!r} is a correlation: it must lie from 0 to 1.")
@@ -194,7 +196,7 @@ def _correlated_groups(
             f"gasca maps the association of every two variables, and {count:,} x {count:,} is too "
             f"large: the limit is {MOST_VARIABLES:,} variables. Keep fewer, or pass groups=."
         )
-    columns = scattered.matrix()
+    columns = with_errors.matrix()
     columns -= columns.mean(axis=0)
     squares = column_squares(columns)
     # Rounding is judged by the variable's own size, since units may differ by any factor.
@@ -205,15 +207,15 @@ def _correlated_groups(
 
 
 def _given_groups(groups: Iterable[Any], variables: pd.Index) -> list[Ints]:
-    found = []
+    positions = []
     for group in groups:
         if isinstance(group, str) or not isinstance(group, Iterable):
             raise TypeError(f"groups= is a list of lists of variables, but it holds {group!r}.")
         names = list(group)
         if unknown := [name for name in names if name not in variables]:
             raise ValueError(f"groups= names {listing(unknown)}, which the responses lack.")
-        found.append(np.flatnonzero(variables.isin(names)))
-    return found
+        positions.append(np.flatnonzero(variables.isin(names)))
+    return positions
 
 
 def gasca(
@@ -275,30 +277,32 @@ def gasca(
     terms, variables = model_terms("gasca", model, term), model.variables
     check_estimable("gasca", model, terms)
     count = None if n_components is None else check_count("n_components", n_components)
-    scattered, added = with_error(model, terms)
+    with_errors, error_fields = with_error(model, terms)
     if groups is None:
         least = check_count("min_size", min_size, least=2)
-        found = _correlated_groups(model, scattered, threshold, progress)
+        candidates = _correlated_groups(model, with_errors, threshold, progress)
     else:
-        least, found = 1, _given_groups(groups, variables)
-    if not (found := [group for group in found if len(group) >= least]):
+        least, candidates = 1, _given_groups(groups, variables)
+    if not (candidates := [group for group in candidates if len(group) >= least]):
         cure = "Lower threshold or min_size." if groups is None else "Name some in groups=."
         raise ValueError(f"No group has {counted(least, 'variable')} or more. {cure}")
 
-    effect, named = Effect.of(model.design, model.decomposition, terms), term_fields(model, terms)
+    effect, labels = Effect.of(model.design, model.decomposition, terms), term_fields(model, terms)
     df = sum(model.design.df[name] for name in terms)
-    parts = list(_groupwise_components(effect.core, found, count or df, rounding_ss(model)))
-    if not parts:
-        raise ValueError(f"{named['term']!r} is zero in every group, so it has no components.")
-    check_enough(count, len(parts), repr(named["term"]))
-    ss, chosen, loadings, weights = zip(*parts, strict=True)
-    scores, augmented = (part.times(np.column_stack(weights)) for part in (effect, scattered))
+    components = list(
+        _groupwise_components(effect.core, candidates, count or df, rounding_ss(model))
+    )
+    if not components:
+        raise ValueError(f"{labels['term']!r} is zero in every group, so it has no components.")
+    check_enough(count, len(components), repr(labels["term"]))
+    ss, chosen, loadings, weights = zip(*components, strict=True)
+    scores, augmented = (part.times(np.column_stack(weights)) for part in (effect, with_errors))
     shares = np.array(ss) / squared_norm(effect.core)
     fields = component_fields(model.responses, scores, np.column_stack(loadings), shares, augmented)
     return GASCA(
         method="GASCA",
-        **(fields | named | added),
-        groups=[variables[group] for group in found],
+        **(fields | labels | error_fields),
+        groups=[variables[group] for group in candidates],
         members={name: variables[g] for name, g in zip(fields["scores"], chosen, strict=True)},
         threshold=float(threshold) if groups is None else None,
     )

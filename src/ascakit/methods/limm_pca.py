@@ -29,7 +29,7 @@ class LiMMPCA(MixedModel):
     """Principal component scores, split by mixed models. :func:`limm_pca` makes one.
 
     Variances, coefficients and dimensions have a column for each score. Effects, means and
-    loadings are turned back to the variables.
+    loadings are mapped back to the variables.
 
     Attributes
     ----------
@@ -45,7 +45,7 @@ class LiMMPCA(MixedModel):
     def fit(
         cls, responses: Responses, layout: MixedLayout, pipeline: Pipeline, count: int | None
     ) -> Self:
-        """Fit complete responses that have been taken in already."""
+        """Fit complete responses that are already matched to the design."""
         preprocessing, values = pipeline.fit(responses, layout.design)
         if not (total := squared_norm(values)):
             raise ValueError("The responses do not vary: every variable is the same throughout.")
@@ -73,18 +73,18 @@ class LiMMPCA(MixedModel):
     def _fitted_to(self, responses: Responses, layout: MixedLayout) -> Self:
         return self.fit(responses, layout, self.pipeline, self.pca.n_components)
 
-    def _scatter(self, terms: tuple[str, ...], errors: tuple[str, ...]) -> Floats:
+    def _error_matrix(self, terms: tuple[str, ...], errors: tuple[str, ...]) -> Floats:
         from scipy.special import fdtri
 
         parts = self.parts
         # The F distribution needs a degree of freedom, and a variance of zero leaves none.
-        own = np.maximum(sum(parts.dimensions[name] for name in terms), 1)
-        scatter = np.zeros_like(parts.values)
+        term_df = np.maximum(sum(parts.dimensions[name] for name in terms), 1)
+        error = np.zeros_like(parts.values)
         for name in errors:
-            other = np.maximum(parts.dimensions[name], 1)
-            factor = np.sqrt(own / other * fdtri(own, other, _AUGMENTATION_QUANTILE))
-            scatter += factor * parts.matrix((name,))
-        return scatter
+            error_df = np.maximum(parts.dimensions[name], 1)
+            factor = np.sqrt(term_df / error_df * fdtri(term_df, error_df, _AUGMENTATION_QUANTILE))
+            error += factor * parts.matrix((name,))
+        return error
 
     def _sections(self) -> Iterator[Section]:
         yield from super()._sections()
@@ -128,7 +128,8 @@ def limm_pca(
 
     See Also
     --------
-    gllr_test, permutation_test
+    gllr_test, permutation_test : p-values for the terms.
+    rm_asca : A mixed model for each variable.
 
     Notes
     -----
@@ -151,8 +152,8 @@ def limm_pca(
     count = None if n_components is None else check_count("n_components", n_components)
     pipeline = Pipeline(preprocess, scale)
     options = {"random": random, "fixed": fixed, "covariates": covariates, "ss_type": ss_type}
-    taken, layout = read_mixed_tables(responses, formula, design, pipeline, **options)
-    taken.refuse_missing(
+    data, layout = read_mixed_tables(responses, formula, design, pipeline, **options)
+    data.refuse_missing(
         "PCA needs complete data. Use rm_asca, which fits each variable to its observed samples."
     )
-    return LiMMPCA.fit(taken, layout, pipeline, count).announced()
+    return LiMMPCA.fit(data, layout, pipeline, count).announced()

@@ -61,11 +61,14 @@ class _Variates:
 
 
 def _criteria(eigenvalues: Floats) -> dict[str, Floats]:
-    """Return the four statistics of MANOVA from eigenvalues along the last axis."""
-    left = 1 / (1 + eigenvalues)
+    """Return the four statistics of MANOVA from the eigenvalues l along the last axis.
+
+    They are ``prod(1 / (1 + l))``, ``sum(l / (1 + l))``, ``sum(l)`` and ``max(l)``.
+    """
+    unexplained = 1 / (1 + eigenvalues)
     return {
-        "wilks": left.prod(axis=-1),
-        "pillai": (eigenvalues * left).sum(axis=-1),
+        "wilks": unexplained.prod(axis=-1),
+        "pillai": (eigenvalues * unexplained).sum(axis=-1),
         "hotelling_lawley": eigenvalues.sum(axis=-1),
         "roy": eigenvalues.max(axis=-1, initial=0),
     }
@@ -84,7 +87,7 @@ def _ledoit_wolf(standardised: Floats) -> float:
     return float(np.clip((n_rows * products / correlations - 1) / (n_rows - 1), 0, 1))
 
 
-def varying(data: Decomposition, squares: Floats) -> Floats:
+def _ss_or_infinity(data: Decomposition, squares: Floats) -> Floats:
     """Return each variable's sum of squares, or infinity where rounding alone could give it."""
     whole = column_squares(data.coordinates) + column_squares(data.residuals)
     return np.where(squares > ZERO_SS * whole, squares, np.inf)
@@ -99,7 +102,7 @@ def _canonical_variates(
     """
     effect, error_df = basis.T @ data.coordinates, data.space.residual_df
     within = column_squares(data.residuals)
-    total = varying(data, within + column_squares(effect))
+    total = _ss_or_infinity(data, within + column_squares(effect))
     lengths = np.sqrt(np.maximum(within, _COLLINEAR * total))
     error, live = data.residuals / lengths, np.isfinite(total)
     if not error.any():
@@ -129,22 +132,22 @@ def _f_approximations(variates: _Variates, df: int, error_df: int) -> dict[str, 
     """Turn each statistic into an F: Rao's for Wilks, Pillai's for the traces, a bound for Roy."""
     from scipy.special import fdtrc
 
-    found, rank = _criteria(variates.eigenvalues), variates.rank
+    value, rank = _criteria(variates.eigenvalues), variates.rank
     few, many, spare = min(rank, df), max(rank, df), error_df - rank
     power = np.sqrt((rank**2 * df**2 - 4) / (rank**2 + df**2 - 5)) if few > 1 else 1.0
     rao = power * (error_df - (rank - df + 1) / 2) - (rank * df - 2) / 2
     unexplained = (1 / (1 + variates.eigenvalues)).sum() + few - len(variates.eigenvalues)
     ratios = {
         "wilks": (np.expm1(np.log1p(variates.eigenvalues).sum() / power), rank * df, rao),
-        "pillai": (found["pillai"] / unexplained, rank * df, few * (spare + few)),
-        "hotelling_lawley": (found["hotelling_lawley"] / few, rank * df, few * (spare - 1) + 2),
-        "roy": (found["roy"], many, error_df - many + df),
+        "pillai": (value["pillai"] / unexplained, rank * df, few * (spare + few)),
+        "hotelling_lawley": (value["hotelling_lawley"] / few, rank * df, few * (spare - 1) + 2),
+        "roy": (value["roy"], many, error_df - many + df),
     }
     rows = {}
-    for name, (ratio, above, below) in ratios.items():
-        f = float(ratio * below / above) if below > 0 else np.nan
-        rows[name] = {"statistic": float(found[name]), "f": f, "num_df": above, "den_df": below}
-        rows[name]["p_value"] = float(fdtrc(above, below, f))
+    for name, (ratio, num_df, den_df) in ratios.items():
+        f = float(ratio * den_df / num_df) if den_df > 0 else np.nan
+        rows[name] = {"statistic": float(value[name]), "f": f, "num_df": num_df, "den_df": den_df}
+        rows[name]["p_value"] = float(fdtrc(num_df, den_df, f))
     return rows
 
 
@@ -192,8 +195,10 @@ class _Criterion:
         effect = image @ cosines.transpose(0, 2, 1)
         norm = squared_norm(self.squares) - 2 * np.square(image).sum(axis=(1, 2))
         norm += np.square(effect).sum(axis=(1, 2))
-        above, below = (df - 2) / df * norm + error**2, (df + 2) * (norm - error**2 / self.width)
-        return np.where(below > above, above / np.where(below > 0, below, 1), 1).clip(NEGLIGIBLE, 1)
+        numerator = (df - 2) / df * norm + error**2
+        denominator = (df + 2) * (norm - error**2 / self.width)
+        weight = numerator / np.where(denominator > 0, denominator, 1)
+        return np.where(denominator > numerator, weight, 1).clip(NEGLIGIBLE, 1)
 
     def __call__(self, cosines: Floats) -> Floats:
         total, cosines = self.squares.sum(), _few_rows(cosines)
@@ -201,10 +206,10 @@ class _Criterion:
             total - np.square(cosines).sum(axis=1) @ self.squares, CANCELLATION * total
         )
         weight = self._estimate(cosines, error) if self.shrinkage is None else self.shrinkage
-        kept = np.reshape(1 - weight, (-1, 1))
-        gain = self.squares / (kept * self.squares + (weight * error / self.width)[:, None])
+        error_weight = np.reshape(1 - weight, (-1, 1))
+        gain = self.squares / (error_weight * self.squares + (weight * error / self.width)[:, None])
         shares = np.linalg.eigvalsh((cosines * gain[:, None]) @ cosines.transpose(0, 2, 1))
-        eigenvalues = shares / np.maximum(1 - kept * shares, CANCELLATION)
+        eigenvalues = shares / np.maximum(1 - error_weight * shares, CANCELLATION)
         if self.name == "wilks":  # so that large values are extreme, and none underflows
             return np.asarray(np.log1p(eigenvalues).sum(axis=1))
         return _criteria(eigenvalues)[self.name]
@@ -243,12 +248,12 @@ def _canonical_statistic(
 ) -> ResampledStatistic:
     """Set up a marginalized or a rotation test.
 
-    For the diagonal target, variables are standardised once, by their spread without the other
-    terms. No draw changes that spread, so none costs anything in the number of variables.
+    For the diagonal target, variables are standardised once, by their SD adjusted for the other
+    terms. No draw changes that SD, so none costs anything in the number of variables.
     """
     hypothesis, space = scheme.hypothesis, scheme.hypothesis.space
     values = data.keeping(hypothesis.basis)
-    total = varying(data, column_squares(values))
+    total = _ss_or_infinity(data, column_squares(values))
     values *= np.isfinite(total) if target == "scalar" and shrinkage != 0 else total**-0.5
     dimension = hypothesis.df + space.residual_df
     squares, vectors = _spectrum(values, dimension)
@@ -261,8 +266,9 @@ def _canonical_statistic(
     slack = min(NEGLIGIBLE + CANCELLATION * ratio, 0.5)
 
     def null(cosines: Floats) -> Floats:
-        found = criterion(cosines)
-        return np.where(np.isclose(found, observed, rtol=slack, atol=1e-14), observed, found)
+        statistics = criterion(cosines)
+        tied = np.isclose(statistics, observed, rtol=slack, atol=1e-14)
+        return np.where(tied, observed, statistics)
 
     shape, draws = (space.n_rows, hypothesis.df), (resampling.n_permutations, resampling.seed)
     if scheme.method == "rotation":
@@ -275,20 +281,19 @@ def _canonical_statistic(
 
 
 def _variance_follows_leverage(hypothesis: Hypothesis, data: Decomposition, target: str) -> bool:
-    """Tell whether the units that weigh most in a term look noisier, which inflates its size."""
+    """Tell whether units of high leverage in a term have larger variances, which biases it."""
     space = hypothesis.space
-    left = 1 - space.leverages[space.cell]
-    weights = row_squares(space.row_basis @ hypothesis.basis)[left > NEGLIGIBLE]
+    one_minus_h = 1 - space.leverages[space.cell]
+    has_residual = one_minus_h > NEGLIGIBLE
+    weights = row_squares(space.row_basis @ hypothesis.basis)[has_residual]
     if hypothesis.equal_leverages or len(weights) < 3:
         return False
-    spread = varying(data, column_squares(data.keeping(hypothesis.basis)))
-    squares = np.square(data.residuals) @ (
-        np.isfinite(spread) if target == "scalar" else 1 / spread
-    )
-    noise = squares[left > NEGLIGIBLE] / left[left > NEGLIGIBLE]
-    excess = weights / weights.sum() - left[left > NEGLIGIBLE] / left.sum()
-    noise = (noise - noise.mean()) / (noise.max() or 1)
-    return bool(excess @ noise > _SUSPICIOUS_T * np.linalg.norm(excess) * noise.std())
+    total = _ss_or_infinity(data, column_squares(data.keeping(hypothesis.basis)))
+    squares = np.square(data.residuals) @ (np.isfinite(total) if target == "scalar" else 1 / total)
+    variances = squares[has_residual] / one_minus_h[has_residual]
+    excess = weights / weights.sum() - one_minus_h[has_residual] / one_minus_h.sum()
+    variances = (variances - variances.mean()) / (variances.max() or 1)
+    return bool(excess @ variances > _SUSPICIOUS_T * np.linalg.norm(excess) * variances.std())
 
 
 @dataclass(frozen=True, eq=False)
@@ -337,20 +342,20 @@ def _resample_terms(
     resampling: Resampling,
 ) -> dict[str, Outcome]:
     """Test each term by its scheme."""
-    resampled_statistics = [
+    statistics = [
         _canonical_statistic(
             fit.scheme, fit.units.data.table, statistic, shrinkage, target, resampling
         )
         for fit in fits.values()
     ]
-    nulls = resampling.run(resampled_statistics)
+    nulls = resampling.run(statistics)
     return {
         name: Outcome(t.observed, null, t.draws.exact, f.scheme.method, statistic, str(f.scheme))
-        for (name, f), t, null in zip(fits.items(), resampled_statistics, nulls, strict=True)
+        for (name, f), t, null in zip(fits.items(), statistics, nulls, strict=True)
     }
 
 
-def _in_doubt(fit: _TermFit, target: str) -> bool:
+def _may_not_be_exchangeable(fit: _TermFit, target: str) -> bool:
     hypothesis = fit.scheme.hypothesis
     return (
         fit.units.correction is not None
@@ -367,14 +372,15 @@ def _robust_floors(
     Heteroscedastic or correlated errors bias any ratio of effect to error, and with many variables
     a slight bias is always significant.
     """
-    if not (doubted := [name for name, own in fits.items() if _in_doubt(own, target)]):
+    suspect = [name for name in fits if _may_not_be_exchangeable(fits[name], target)]
+    if not suspect:
         return {}
     if target == "diagonal":
         data = fit.data.table
         squares = column_squares(data.coordinates) + column_squares(data.residuals)
         sd = np.sqrt(np.where(squares > 0, squares, np.inf) / (data.shape[0] - 1))
         fit = replace(fit, data=data.rescaled(1 / sd, scale_power=1.0))
-    return fit.run_robust(doubted, resampling.quiet, blocks)
+    return fit.run_robust(suspect, resampling.quiet, blocks)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -408,7 +414,7 @@ class Manova(Result):
 
     def _row(self, name: str) -> dict[str, Any]:
         hypothesis, variates = self._fits[name].scheme.hypothesis, self._fits[name].variates
-        tests = [found[name] for found in (self._outcomes, self._floors) if name in found]
+        tests = [outcomes[name] for outcomes in (self._outcomes, self._floors) if name in outcomes]
         decisive = max(tests, key=lambda test: test.p_value, default=None)
         p = decisive.p_value if decisive else self._approximations(name)[self.statistic]["p_value"]
         return {
@@ -455,20 +461,20 @@ class Manova(Result):
         loadings are the weights that give them from the preprocessed variables. With many
         variables, scores separate the levels even in pure noise: judge by the p-value.
         """
-        model, found = self._model, self._model.design.term(term)
-        if found.name not in self._fits:
-            why = self._refused.get(found.name, "it was not asked for, or no error df remain")
-            raise ValueError(f"{found.name!r} has no canonical variates: {why}.")
-        fit = self._fits[found.name]
+        model, wanted = self._model, self._model.design.term(term)
+        if wanted.name not in self._fits:
+            why = self._refused.get(wanted.name, "it was not asked for, or no error df remain")
+            raise ValueError(f"{wanted.name!r} has no canonical variates: {why}.")
+        fit = self._fits[wanted.name]
         hypothesis, values = fit.scheme.hypothesis, fit.variates.eigenvalues
         scores = fit.units.data.table.keeping(hypothesis.basis) @ fit.variates.weights
         scores, shares = scores[hypothesis.units.of_sample], values / values.sum()
         return Components(
             method="Canonical variates",
-            term=found.name,
+            term=wanted.name,
             **component_fields(model.responses, scores, fit.variates.weights, shares),
-            explained_of=f"the separation by {found.name}",
-            labels=model.design.labels([*found.factors, *found.covariates]),
+            explained_of=f"the separation by {wanted.name}",
+            labels=model.design.labels([*wanted.factors, *wanted.covariates]),
         )
 
     def _sections(self) -> Iterator[Section]:
@@ -481,8 +487,8 @@ class Manova(Result):
             yield f"{name}: {test.scheme}; {len(test.null):,} draws; {test.p_text}."
         if self._floors:
             yield (
-                f"The noise may be unequal or correlated for {', '.join(self._floors)}, so no "
-                "p-value there is below the robust test's."
+                "The errors may be correlated or have unequal variances for "
+                f"{', '.join(self._floors)}, so no p-value there is below the robust test's."
             )
         yield from (f"{name} was not tested: {why}." for name, why in self._refused.items())
         if self.seed is not None:
@@ -527,8 +533,8 @@ def manova(
 ) -> Manova:
     """Test each term against the covariance matrix of its error (MANOVA, rMANOVA).
 
-    Unlike ASCA, this finds an effect that lies in a direction of little noise. A term whose error
-    is a random term is tested on the means of that term's levels.
+    Unlike ASCA, this finds an effect that lies in a direction of small error variance. A term whose
+    error is a random term is tested on the means of that term's levels.
 
     Parameters
     ----------
@@ -552,12 +558,17 @@ def manova(
     -------
     Manova
 
+    See Also
+    --------
+    permutation_test : Tests that add up the variables' sums of squares.
+    permanova : Tests on any distance.
+
     Notes
     -----
     Under shrinkage the test has its own form of the statistic, which costs nothing in the number
-    of variables. They are standardised once, by their spread without the other terms, and every
-    draw estimates the weight again as in Chen et al. Where the noise may be unequal or correlated,
-    no p-value is below the robust test's.
+    of variables. They are standardised once, by their SD adjusted for the other terms, and every
+    draw estimates the weight again as in Chen et al. Where the errors may have unequal variances or
+    be correlated, no p-value is below the robust test's.
 
     References
     ----------

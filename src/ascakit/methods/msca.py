@@ -33,7 +33,7 @@ class MSCA(Components):
         Of the samples less their subject's mean. All subjects share its loadings.
     table : DataFrame
         For ``between`` and ``within``: the ``ss``, its ``percent`` of the total, and the percent
-        of it that the level's components have ``explained``.
+        of it that the part's components have ``explained``.
     within_fit : Series
         The share of each subject's own variation that the within components hold. It is NaN for
         a subject that does not vary, such as one that was sampled once.
@@ -57,12 +57,14 @@ class MSCA(Components):
         yield f"The within components hold {fit.min():.3g}% to {fit.max():.3g}% for one subject."
 
 
-def _level(model: ASCAModel, term: str, count: int | None, level: str, subject: str) -> SCA:
+def _part_components(
+    model: ASCAModel, term: str, count: int | None, part: str, subject: str
+) -> SCA:
     return replace(
-        model.sca(term, None if count is None else check_count(f"n_{level}", count)),
+        model.sca(term, None if count is None else check_count(f"n_{part}", count)),
         method="MSCA",
-        term=f"the variation {level} levels of {subject}",
-        explained_of=f"the {level} part",
+        term=f"the variation {part} levels of {subject}",
+        explained_of=f"the {part} part",
     )
 
 
@@ -97,6 +99,10 @@ def msca(
     -------
     MSCA
 
+    See Also
+    --------
+    asca : Also fits the factors of a design.
+
     References
     ----------
     Timmerman (2006), Br. J. Math. Stat. Psychol. 59:301. Jansen et al. (2005), Anal. Chim. Acta
@@ -123,19 +129,19 @@ def msca(
     if not model.design.space.residual_df:
         raise ValueError(f"Each level of {name!r} has one sample, so nothing varies within it.")
     factor = model.design.factor(name)
-    between = _level(model, factor.name, n_between, "between", name)
-    within = _level(model, RESIDUALS, n_within, "within", name)
+    between = _part_components(model, factor.name, n_between, "between", name)
+    within = _part_components(model, RESIDUALS, n_within, "within", name)
 
-    held = np.bincount(factor.codes, row_squares(within.scores.to_numpy()))
-    own = np.bincount(factor.codes, row_squares(model.decomposition.residuals))
-    own = np.where(own > rounding_ss(model), own, np.nan)
+    explained_ss = np.bincount(factor.codes, row_squares(within.scores.to_numpy()))
+    subject_ss = np.bincount(factor.codes, row_squares(model.decomposition.residuals))
+    subject_ss = np.where(subject_ss > rounding_ss(model), subject_ss, np.nan)
     ss = np.array([model.ss[factor.name], model.ss[RESIDUALS]])
-    explained = [100 * level.explained_variance_ratio.sum() for level in (between, within)]
+    explained = [100 * part.explained_variance_ratio.sum() for part in (between, within)]
     columns = {"ss": ss, "percent": 100 * ss / ss.sum(), "explained": explained}
     return MSCA(
         **{field: getattr(within, field) for field in Components.__dataclass_fields__},
         between=between,
         within=within,
         table=pd.DataFrame(columns, ["between", "within"]),
-        within_fit=pd.Series(held / own, levels_of(factor), name="within_fit"),
+        within_fit=pd.Series(explained_ss / subject_ss, levels_of(factor), name="within_fit"),
     )

@@ -157,9 +157,11 @@ class MultilevelAnova(Result):
     def _mean_map(self, factors: Names | None) -> tuple[Floats, pd.Index]:
         design = self.design
         terms = design.terms.values()
-        every = [name for term in terms for name in term.factors]
+        all_factors = [name for term in terms for name in term.factors]
         if factors is None:
-            chosen = [name for term in terms if not term.random for name in term.factors] or every
+            chosen = [
+                name for term in terms if not term.random for name in term.factors
+            ] or all_factors
         else:
             chosen = [
                 factor
@@ -168,8 +170,10 @@ class MultilevelAnova(Result):
             ]
             chosen = [design.factor(name).name for name in chosen]
         for name in chosen:
-            if name not in every:
-                raise ValueError(f"{name!r} is no factor of the formula. {suggestion(name, every)}")
+            if name not in all_factors:
+                raise ValueError(
+                    f"{name!r} is no factor of the formula. {suggestion(name, all_factors)}"
+                )
         return mean_map(design, self._layout.batches, list(dict.fromkeys(chosen)))
 
     def means(self, factors: Names | None = None) -> pd.DataFrame:
@@ -239,7 +243,7 @@ class MultilevelAnova(Result):
         return self._layout.batches[1 + list(self.design.terms).index(self.design.term(term).name)]
 
     def effects(self, term: str, *, confidence: float = 0.95) -> pd.DataFrame:
-        """Tabulate a term's effects, clear of its margins, beside the least-squares ones.
+        """Tabulate a term's effects, adjusted for its margins, with the least-squares ones.
 
         Returns
         -------
@@ -309,7 +313,7 @@ class MultilevelAnova(Result):
         if not self._layout.residual_df:
             yield "Without replicates, only the priors tell the residuals from the finest term."
         if not posterior.mixed.all():
-            yield "The chains have not mixed: do not rely on these figures."
+            yield "The chains have not mixed: do not rely on these estimates."
         yield from self.design.notes
 
 
@@ -317,17 +321,17 @@ def _as_text(label: Hashable) -> str:
     return ":".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
-def _projected(taken: Responses, layout: Layout, intercept: StudentT) -> Projections:
+def _projected(responses: Responses, layout: Layout, intercept: StudentT) -> Projections:
     """Refuse responses that leave the residual SD without a posterior."""
-    taken.refuse_missing("Drop those samples: the design need not be balanced.")
-    names = taken.variables
-    if (constant := np.ptp(taken.values, axis=0) == 0).any():
+    responses.refuse_missing("Drop those samples: the design need not be balanced.")
+    names = responses.variables
+    if (constant := np.ptp(responses.values, axis=0) == 0).any():
         raise ValueError(f"The responses {listing(names[constant])} do not vary. Drop them.")
-    data = Projections.of(taken.values, layout, intercept.location)
-    exact = data.residual_ss < OUTSIDE_SPAN * len(taken.samples)
+    data = Projections.of(responses.values, layout, intercept.location)
+    exact = data.residual_ss < OUTSIDE_SPAN * len(responses.samples)
     if layout.residual_df and exact.any():
         raise ValueError(
-            f"The model fits {listing(names[exact])} exactly, so there is no noise to estimate. "
+            f"The model fits {listing(names[exact])} exactly, so there is no error to estimate. "
             "Remove copied rows; of an SCA, pass augmented_scores instead of scores."
         )
     return data
@@ -391,6 +395,10 @@ def multilevel_anova(
     RuntimeWarning
         If the chains have not mixed at the limit.
 
+    See Also
+    --------
+    anova : Classical ANOVA of each variable.
+
     References
     ----------
     Gelman (2005), Annals of Statistics 33:1. Yu & Meng (2011), J. Comput. Graph. Stat. 20:531.
@@ -411,13 +419,15 @@ def multilevel_anova(
     max_thinning = check_count("max_thinning", max_thinning)
     # Type II admits empty cells and partly confounded terms, which this model can fit.
     lenient = {} if isinstance(formula, Design) else {"ss_type": 2}
-    taken, read = read_tables(
+    responses, parsed_design = read_tables(
         y, formula, design, random=random, fixed=fixed, covariates=covariates, **lenient
     )
-    layout = Layout(read)
-    _check_storage(len(taken.variables), n_chains * n_draws * len(layout.owner))
-    intercept, sd_priors = read_priors(priors, read, read.df | {RESIDUALS: layout.residual_df})
-    data = _projected(taken, layout, intercept)
+    layout = Layout(parsed_design)
+    _check_storage(len(responses.variables), n_chains * n_draws * len(layout.owner))
+    intercept, sd_priors = read_priors(
+        priors, parsed_design, parsed_design.df | {RESIDUALS: layout.residual_df}
+    )
+    data = _projected(responses, layout, intercept)
     posterior = sample(
         layout,
         data,
@@ -430,7 +440,7 @@ def multilevel_anova(
     )
     if len(poor := np.flatnonzero(~posterior.mixed.all(axis=1))):
         warnings.warn(
-            f"The chains of {listing(taken.variables[poor])} have not mixed: R-hat reaches "
+            f"The chains of {listing(responses.variables[poor])} have not mixed: R-hat reaches "
             f"{posterior.rhat.max():.3f} (limit {MOST_RHAT}) and ESS falls to "
             f"{posterior.ess.min():.0f} (limit {LEAST_ESS}). Raise n_draws or max_thinning.",
             RuntimeWarning,
@@ -438,4 +448,6 @@ def multilevel_anova(
         )
     classical = layout.least_squares(data.coordinates) * data.unit[:, None]
     every_prior: dict[str, Prior | StudentT] = {INTERCEPT: intercept, **sd_priors}
-    return MultilevelAnova(read, taken.variables, every_prior, layout, posterior, classical)
+    return MultilevelAnova(
+        parsed_design, responses.variables, every_prior, layout, posterior, classical
+    )

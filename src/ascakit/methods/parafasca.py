@@ -15,7 +15,7 @@ from ascakit._linalg import column_squares, squared_norm
 from ascakit._progress import Progress, ProgressOption
 from ascakit._result import Section
 from ascakit._structured import dense
-from ascakit._tolerances import RANK_TOLERANCE
+from ascakit._tolerances import OUTSIDE_SPAN, RANK_TOLERANCE
 from ascakit._types import Floats, Ints, Seed
 from ascakit.design.summary import levels_of
 from ascakit.design.variables import Variable
@@ -32,7 +32,7 @@ from ascakit.methods.shared_steps import (
     with_error,
 )
 
-_TRIAL_STEPS, _MOST_STEPS = 60, 2000
+_STEPS_PER_START, _MOST_STEPS = 60, 2000
 _TOLERANCE = 1e-12
 # Keeps the normal equations solvable where the array has fewer components than are asked for.
 _RIDGE = 1e-13
@@ -46,7 +46,7 @@ def _along_modes(array: Floats, matrices: list[Floats]) -> Floats:
 
 def _mode_basis(array: Floats, mode: int) -> Floats:
     unfolded = np.moveaxis(array, mode, -1).reshape(-1, array.shape[mode])
-    rounding = RANK_TOLERANCE**2 * squared_norm(array)
+    rounding = OUTSIDE_SPAN * squared_norm(array)
     return principal_axes(unfolded, min(unfolded.shape), rounding)[1]
 
 
@@ -107,7 +107,7 @@ def _by_least_squares(
     trials = []
     with Progress(len(starts), "Starts", progress) as bar:
         for start in starts:
-            trials.append(improve(start, _TRIAL_STEPS))
+            trials.append(improve(start, _STEPS_PER_START))
             bar.advance()
     factors, errors = improve(min(trials, key=lambda trial: trial[1][-1])[0], _MOST_STEPS)
     converged = len(errors) < _MOST_STEPS or errors[-1] < 10 * RANK_TOLERANCE
@@ -152,7 +152,7 @@ def _unit(mode: Floats) -> Floats:
 
 
 def least_congruence(modes: list[Floats]) -> float:
-    """Return the lowest cosine between two components' arrays. Near -1 they cancel."""
+    """Return the lowest Tucker congruence of two components. Near -1 they are degenerate."""
     return float(np.prod([unit.T @ unit for unit in map(_unit, modes)], axis=0).min())
 
 
@@ -273,6 +273,10 @@ def parafasca(
     -------
     Parafasca
 
+    See Also
+    --------
+    prc, smart : Curves of treatments through time.
+
     References
     ----------
     Jansen et al. (2008), J. Chemometrics 22:114. Bro & Kiers (2003), J. Chemometrics 17:274.
@@ -292,13 +296,13 @@ def parafasca(
     check_estimable("parafasca", model, terms)
     count, tries = check_count("n_components", n_components), check_count("n_starts", n_starts)
     factors, cell = _grid(model, terms)
-    effect, named = Effect.of(model.design, model.decomposition, terms), term_fields(model, terms)
-    cells = group_means(dense(effect.spread), cell) @ effect.core
+    effect, labels = Effect.of(model.design, model.decomposition, terms), term_fields(model, terms)
+    cells = group_means(dense(effect.basis), cell) @ effect.core
     if (total := squared_norm(cells)) <= rounding_ss(model) * len(cells):
-        raise ValueError(f"{named['term']!r} is zero in every variable, so it has no components.")
+        raise ValueError(f"{labels['term']!r} is zero in every variable, so it has no components.")
     array = cells.reshape(*(len(factor.levels) for factor in factors), -1)
     small, seed = _Compressed.of(array), fixed_seed(rng)
-    check_enough(count, small.most_components, repr(named["term"]))
+    check_enough(count, small.most_components, repr(labels["term"]))
     draw = np.random.default_rng(seed).standard_normal
     starts = [[draw((rows, count)) for rows in small.core.shape] for _ in range(tries)]
     modes, converged = _fit_parafac(small, starts, progress)
@@ -306,14 +310,14 @@ def parafasca(
     *profiles, loadings = modes
     pairs = list(zip(factors, profiles, strict=True))
     scores = np.prod([profile[factor.codes] for factor, profile in pairs], axis=0)
-    scattered, added = with_error(model, terms)
-    augmented = scattered.times(np.asarray(np.linalg.pinv(loadings)).T)
+    with_errors, error_fields = with_error(model, terms)
+    augmented = with_errors.times(np.asarray(np.linalg.pinv(loadings)).T)
     shares = column_squares(modes[0]) / total
     fields = component_fields(model.responses, scores, loadings, shares, augmented)
     names = fields["scores"].columns
     return Parafasca(
         method="PARAFASCA",
-        **(fields | named | added),
+        **(fields | labels | error_fields),
         modes={f.name: pd.DataFrame(m, levels_of(f), names) for f, m in pairs},
         fit=1 - squared_norm(cells - group_means(scores, cell) @ loadings.T) / total,
         core_consistency=core_consistency(array, modes),

@@ -64,6 +64,7 @@ def partial_rda(model: ASCAModel, term: str, n_components: int | None = None) ->
 
     See Also
     --------
+    prc : The partial RDA of treatments, conditioned on time.
     permutation_test : Its test of the term is the test of all the constrained axes together.
 
     Notes

@@ -51,8 +51,8 @@ class PCAnova(Components):
 def pc_anova(model: ASCAModel, n_components: int = 2, *, adjust: str | None = "fdr_bh") -> PCAnova:
     """Test each term on each of the data's leading principal components.
 
-    The components are chosen without the design, so the F-tests keep their level under normal
-    noise. An effect that lies outside them goes unseen.
+    The components are chosen without the design, so the F-tests are exact under normal
+    errors. An effect that lies outside them goes unseen.
 
     Parameters
     ----------
@@ -65,6 +65,11 @@ def pc_anova(model: ASCAModel, n_components: int = 2, *, adjust: str | None = "f
     Returns
     -------
     PCAnova
+
+    See Also
+    --------
+    anova : ANOVA of each variable.
+    apca : ANOVA first, and PCA of an effect plus error.
 
     References
     ----------
@@ -81,7 +86,7 @@ def pc_anova(model: ASCAModel, n_components: int = 2, *, adjust: str | None = "f
     check_least_squares("pc_anova", model)
     count, design = check_count("n_components", n_components), model.design
     model.responses.refuse_missing(
-        "Filled values carry the effects that are tested. Drop those variables, or use "
+        "Imputed values carry the effects that are tested. Drop those variables, or use "
         "anova(model) or permutation_test(model), which allow for them."
     )
     tested = model.tested

@@ -51,9 +51,9 @@ def _axes(distances: Distances) -> tuple[Floats, Floats]:
         )
         return values, points @ loadings
     values, vectors = symmetric_eigen(distances.gram())
-    kept = np.flatnonzero(np.abs(values) > SAME_VALUE * values[-1])[::-1]
-    positive = kept[values[kept] > 0]
-    return values[kept], vectors[:, positive] * np.sqrt(values[positive])
+    nonzero = np.flatnonzero(np.abs(values) > SAME_VALUE * values[-1])[::-1]
+    positive = nonzero[values[nonzero] > 0]
+    return values[nonzero], vectors[:, positive] * np.sqrt(values[positive])
 
 
 def pcoa(
@@ -84,6 +84,10 @@ def pcoa(
     -------
     PrincipalCoordinates
 
+    See Also
+    --------
+    permanova, dispersion, anosim : Tests on the same distances.
+
     References
     ----------
     Gower (1966), Biometrika 53:325.
@@ -98,22 +102,22 @@ def pcoa(
     if formula is None and design is not None:
         raise TypeError("A design needs a formula, which names the columns that label the samples.")
     count = None if n_components is None else check_count("n_components", n_components)
-    distances, read = read_distances_and_design(
+    distances, parsed_design = read_distances_and_design(
         responses, formula, design, metric, preprocess, fixed=fixed, covariates=covariates
     )
     values, scores = _axes(distances)
     scores, table, samples = scores[:, :count], distances.table, distances.samples
     loadings = distances.centred().T @ (scores / np.abs(scores).max())
     loadings /= np.maximum(np.linalg.norm(loadings, axis=0), np.finfo(float).tiny)
-    flips, names = signs(scores if table is None else loadings), component_names(scores.shape[1])
+    sign, names = signs(scores if table is None else loadings), component_names(scores.shape[1])
     return PrincipalCoordinates(
         method="PCoA",
         term=distances.description,
-        scores=pd.DataFrame(scores * flips, samples, names),
-        loadings=pd.DataFrame(loadings * flips, None if table is None else table.variables, names),
+        scores=pd.DataFrame(scores * sign, samples, names),
+        loadings=pd.DataFrame(loadings * sign, None if table is None else table.variables, names),
         explained_variance_ratio=pd.Series(values[: len(names)] / values[values > 0].sum(), names),
         explained_of="the total" if values[-1] > 0 else "the positive eigenvalues",
-        labels=pd.DataFrame(index=samples) if read is None else read.labels(),
+        labels=pd.DataFrame(index=samples) if parsed_design is None else parsed_design.labels(),
         eigenvalues=values,
-        _design=read,
+        _design=parsed_design,
     )

@@ -47,7 +47,7 @@ class _FirstAxis:
         return treatments[:, self.unit] * self.courses.shape[1] + self.courses.time.codes
 
     def statistic(self, cells: Ints) -> Floats:
-        """Return F / (1 + F), in which ties survive an error that is tiny beside the effect."""
+        """Return F / (1 + F), in which ties survive an error that is tiny next to the effect."""
         from scipy.sparse import csc_array
 
         (n_draws, n_rows), n_cells = cells.shape, int(np.prod(self.courses.shape))
@@ -72,7 +72,7 @@ def _check_testable(courses: TimeCourses) -> None:
         raise ValueError(f"No treatment has replicates, so there is no error to test by. {cure}")
     if model.n_imputed or model.pipeline.centrings:
         raise ValueError(
-            "Filling missing values, or centring within levels, ties the samples to their "
+            "Imputing missing values, or centring within levels, ties the samples to their "
             f"groups, so shuffling them would give a wrong p-value. {cure}"
         )
 
@@ -148,9 +148,9 @@ class PRC(Curves):
     f : float
         The first axis's sum of squares over the residual mean square.
     published_p_value : float
-        Of the first axis, by shuffling. It assumes that the treatments are equally noisy.
+        Of the first axis, by shuffling. It assumes that the treatments have equal variances.
     robust_p_value : float
-        Of the treatments within times, whatever their noise; NaN if the units are too few.
+        Of the treatments within times, whatever their variances; NaN if the units are too few.
     scheme : str
         What was shuffled, how often, and the seed that repeats it.
     """
@@ -252,13 +252,13 @@ def _test(
     within = "" if blocks is None else ", within blocks"
     count = f"all {draws.count:,} arrangements" if draws.exact else f"{draws.count:,} draws"
     repeat = "" if draws.exact and not robust else f" Repeat with rng={resampling.seed}."
-    said = f"Shuffled {courses.treatment.name} among {units}{within}: {count}.{repeat}"
+    scheme = f"Shuffled {courses.treatment.name} among {units}{within}: {count}.{repeat}"
     # However large one treatment's effect is, p is about the chance that its units stay together.
     floor = arrangements.chance_together(arrangements.cells) + 1 / wanted
     return {
         "published_p_value": published.p_value,
         "robust_p_value": robust.p_value if robust else np.nan,
-        "scheme": " ".join([said, *courses.model.responses.notes, *fit.notes]),
+        "scheme": " ".join([scheme, *courses.model.responses.notes, *fit.notes]),
         "_shuffles_suffice": published.p_value > 2 * floor,
         "_floors": (published.floor_remark(), robust.floor_remark() if robust else ""),
     }
@@ -313,13 +313,18 @@ def prc(
     -------
     PRC
 
+    See Also
+    --------
+    smart : Compares the shapes of the courses.
+    partial_rda : The constrained axes of any term.
+
     Notes
     -----
-    The published test is exact if the treatment changes nothing, the noise included, but a
-    treatment that only adds noise can make it significant. So ``p_value`` is never below that of
-    the robust test of the treatments within times. That test decides alone once the published
-    p-value is near the floor that few units put under it. It needs 3 error degrees of
-    freedom, counted in subjects. With fewer, the published test stands.
+    The published test is exact if the treatment changes nothing, the variance included, but a
+    treatment that only adds variance can make it significant. So ``p_value`` is never below that
+    of the robust test of the treatments within times. That test decides alone once the published
+    p-value is near the smallest that so few units allow. It needs 3 error degrees of freedom,
+    counted in subjects. With fewer, the published test stands.
 
     References
     ----------

@@ -129,6 +129,10 @@ def rep_asca(
     -------
     RepASCA
 
+    See Also
+    --------
+    apca : Takes the leading components out of the model's own error.
+
     References
     ----------
     Ryckewaert, Gorretta, Henriot, Marini & Roger (2020), Anal. Chim. Acta 1101:23.

@@ -26,7 +26,15 @@ from ascakit.preprocess.scaling import ReferenceSD
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RMASCA(MixedModel):
-    """A table of repeated measures, split by mixed models. :func:`rm_asca` makes one."""
+    """A table of repeated measures, split by mixed models. :func:`rm_asca` makes one.
+
+    It has the attributes of :class:`~ascakit.factorize.MixedModel`.
+
+    Attributes
+    ----------
+    variance_components, coefficients, effective_dimensions : DataFrame
+        As there, with a column for each variable.
+    """
 
     method = "RM-ASCA+"
 
@@ -40,7 +48,7 @@ class RMASCA(MixedModel):
         reml: bool,
         centred: bool,
     ) -> Self:
-        """Fit responses that have been taken in already."""
+        """Fit responses that are already matched to the design."""
         preprocessing, values = pipeline.fit(responses, layout.design)
         if (missing_mask := responses.missing_mask) is not None:
             values[missing_mask] = np.nan
@@ -51,16 +59,16 @@ class RMASCA(MixedModel):
         parts = self.parts
         return self.fit(responses, layout, self.pipeline, reml=parts.reml, centred=parts.centred)
 
-    def _scatter(self, terms: tuple[str, ...], errors: tuple[str, ...]) -> Floats:
+    def _error_matrix(self, terms: tuple[str, ...], errors: tuple[str, ...]) -> Floats:
         parts = self.parts
-        scatter = parts.matrix(errors)
+        error = parts.matrix(errors)
         if RESIDUALS in (*errors, *terms):
-            return scatter
-        # Predicted effects are shrunk. What shrinking took from a unit is in its residuals.
+            return error
+        # BLUPs are shrunk towards zero. The unit's mean residual restores what shrinkage removed.
         factors = [factor for name in errors for factor in self.design.terms[name].factors]
         unit = self.design.levels(factors)
         counts = np.maximum(group_sums(1.0 * ~np.isnan(parts.values), unit), 1)
-        return np.asarray(scatter + (group_sums(parts.matrix((RESIDUALS,)), unit) / counts)[unit])
+        return np.asarray(error + (group_sums(parts.matrix((RESIDUALS,)), unit) / counts)[unit])
 
     def _sections(self) -> Iterator[Section]:
         yield from super()._sections()
@@ -89,7 +97,7 @@ def _with_main_effects(formula: str, groups: tuple[str, ...]) -> str:
     return " + ".join([formula.strip(), *map(quoted, lacking)])
 
 
-def _explain_lone_interaction(formula: str, cause: ValueError) -> None:
+def _explain_missing_main_effect(formula: str, cause: ValueError) -> None:
     """Explain ``time + time:group``, which papers write for equal baselines and lme4 does not."""
     parsed = parse(split_slopes(formula)[0])
     for pair in (term for term in parsed.terms if len(term) == 2 and not parsed.slashed):
@@ -194,7 +202,8 @@ def rm_asca(
 
     See Also
     --------
-    permutation_test, bootstrap, jackknife, mean_intervals
+    permutation_test, bootstrap, jackknife, mean_intervals : Tests and intervals.
+    limm_pca : Mixed models of the principal component scores.
 
     References
     ----------
@@ -226,9 +235,9 @@ def rm_asca(
     options |= {"ss_type": ss_type, "coding": coding, "reference": reference}
     complete = _with_main_effects(formula, groups)
     try:
-        taken, layout = read_mixed_tables(responses, complete, design, pipeline, **options)
+        data, layout = read_mixed_tables(responses, complete, design, pipeline, **options)
     except ValueError as error:
-        _explain_lone_interaction(complete, error)
+        _explain_missing_main_effect(complete, error)
         raise
     if not layout.random:
         raise ValueError(
@@ -236,7 +245,7 @@ def rm_asca(
             "repeatedly, such as (1|subject), or use asca."
         )
     if missing == "raise":
-        taken.refuse_missing('Pass missing="impute" to fit each variable to its observed samples.')
+        data.refuse_missing('Pass missing="impute" to fit each variable to its observed samples.')
     if first_visit:
         layout = _from_baseline(layout, first_visit, groups)
-    return RMASCA.fit(taken, layout, pipeline, reml=reml, centred=center_effects).announced()
+    return RMASCA.fit(data, layout, pipeline, reml=reml, centred=center_effects).announced()

@@ -17,7 +17,7 @@ from ascakit.factorize.svd import leading_axes
 from ascakit.methods.shared_steps import rounding_ss
 from ascakit.methods.time_courses import Curves, TimeCourses, level_number
 
-_CLEAR_OF_NOISE = 2
+_LEAST_STANDARD_ERRORS = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,7 +40,7 @@ class SMART(Curves):
         Whether each treatment was divided by its size.
     magnitudes : DataFrame
         For each treatment: its ``size``, the largest distance of its mean from the baseline, and
-        ``noise``, the root mean square distance that its scatter alone would give at that time.
+        ``noise``, the root mean square distance that its errors alone would give at that time.
     """
 
     baseline: Any
@@ -57,7 +57,7 @@ class SMART(Curves):
             f"{self.treatment} is {scaled}."
         )
         yield table
-        flat = table.index[table["size"] < _CLEAR_OF_NOISE * table["noise"]]
+        flat = table.index[table["size"] < _LEAST_STANDARD_ERRORS * table["noise"]]
         if self.rescaled and len(flat):
             yield f"Within twice the noise, which the scaling magnifies: {listing(flat)}."
 
@@ -77,7 +77,9 @@ def _aligned(courses: TimeCourses, owner: Ints, name: str, start: int) -> Floats
     return values
 
 
-def _noise(courses: TimeCourses, residuals: Floats, start: int, peak: Ints, paired: bool) -> Floats:
+def _standard_errors(
+    courses: TimeCourses, residuals: Floats, start: int, peak: Ints, paired: bool
+) -> Floats:
     """Estimate the standard error of each treatment's peak, summed over the variables."""
     counts, every = courses.counts, np.arange(courses.shape[0])
     ss = np.bincount(courses.cell, row_squares(residuals), counts.size).reshape(counts.shape)
@@ -132,6 +134,10 @@ def smart(
     -------
     SMART
 
+    See Also
+    --------
+    prc : Compares the courses with that of a control.
+
     Notes
     -----
     A treatment that hardly moves, such as a control, becomes magnified noise: see `magnitudes`.
@@ -163,20 +169,23 @@ def smart(
 
     distances, rounding = np.linalg.norm(means, axis=2), rounding_ss(courses.model)
     sizes = distances.max(axis=1)
-    still = sizes**2 <= rounding
-    sizes[still] = means[still] = 0
+    constant = sizes**2 <= rounding
+    sizes[constant] = means[constant] = 0
     peak = np.where(courses.counts > 0, distances, -1).argmax(axis=1)
-    magnitudes = {"size": sizes, "noise": _noise(courses, values, start, peak, subject is not None)}
+    magnitudes = {
+        "size": sizes,
+        "noise": _standard_errors(courses, values, start, peak, subject is not None),
+    }
     # A course that does not move has no shape, and its samples no scale.
-    divisors = np.where(still, np.inf, sizes) if rescale else np.ones_like(sizes)
+    divisors = np.where(constant, np.inf, sizes) if rescale else np.ones_like(sizes)
     means /= divisors[:, None, None]
     core, rounding = means[courses.counts > 0], rounding / divisors.min() ** 2
     axes = leading_axes(core, n_components, repr(courses.name), rounding)
-    scatter = values @ axes.loadings / divisors[treatments, None]
+    residual_scores = values @ axes.loadings / divisors[treatments, None]
     levels = levels_of(courses.treatment)
     return SMART(
         method="SMART",
-        **courses.fields(means @ axes.loadings, scatter, axes),
+        **courses.fields(means @ axes.loadings, residual_scores, axes),
         explained_of="the scaled courses" if rescale else "the aligned courses",
         baseline=courses.time.levels[start],
         aligned_by=aligned_by,

@@ -88,8 +88,8 @@ class TimeCourses:
 
     def means(self, values: Floats) -> Floats:
         """Average rows into treatments x times x columns, with zeros in empty cells."""
-        means, filled = np.zeros((*self.shape, values.shape[1])), group_means(values, self.cell)
-        means.reshape(-1, values.shape[1])[: len(filled)] = filled
+        means, cell_means = np.zeros((*self.shape, values.shape[1])), group_means(values, self.cell)
+        means.reshape(-1, values.shape[1])[: len(cell_means)] = cell_means
         return means
 
     def series(self, subject: str) -> Ints:
@@ -102,13 +102,13 @@ class TimeCourses:
             )
         return combine([self.treatment.codes, factor.codes], len(self.cell))
 
-    def fields(self, centres: Floats, scatter: Floats, axes: Axes) -> dict[str, Any]:
+    def fields(self, centres: Floats, residual_scores: Floats, axes: Axes) -> dict[str, Any]:
         """Return the fields of a :class:`Curves`, from the scores of cells and of residuals."""
         factors = [self.treatment, self.time]
         treatment, time = self.treatment.name, self.time.name
         fitted, first = centres[self.treatment.codes, self.time.codes], sorted_level_rows(factors)
         source, shares = self.model.responses, axes.ss / axes.total_ss
-        fields = component_fields(source, fitted, axes.loadings, shares, fitted + scatter)
+        fields = component_fields(source, fitted, axes.loadings, shares, fitted + residual_scores)
         return fields | {
             "term": self.name,
             "labels": self.model.design.labels([treatment, time]).set_axis(self.model.samples),

@@ -1,4 +1,4 @@
-"""Every kind of patch, against the pseudo-inverse of the whole residual projector's block."""
+"""Every kind of downdate, against the pseudo-inverse of the whole residual projector's block."""
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ def many_subjects():
 
 @pytest.mark.parametrize("study", [few_cells, many_subjects])
 @pytest.mark.parametrize("left_out", [None, "A:B"])
-def test_a_patch_is_the_pseudo_inverse(study, left_out):
+def test_a_downdate_is_the_pseudo_inverse(study, left_out):
     space, missing_mask = study()
     subspace = space.span(name for name in space.spans if name != left_out)
     model, basis = Submodel.of(space, subspace), dense(space.row_basis @ subspace)

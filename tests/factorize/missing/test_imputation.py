@@ -114,7 +114,7 @@ def test_the_model_says_what_was_filled():
     values[4], values[0, 0] = np.nan, np.nan
     model = pickle.loads(pickle.dumps(ak.asca(values, "A * B", CELLS, missing="impute")))
     assert model.n_imputed == 4
-    assert "Filled 4 missing values" in repr(model)
+    assert "Imputed 4 missing values" in repr(model)
     assert "Nothing was observed in 1 sample" in repr(model)
 
 

@@ -1,1 +1,1 @@
-"""Least squares on each variable's observed rows, as patches on the complete fit."""
+"""Least squares on each variable's observed rows, as Woodbury downdates of the complete fit."""

@@ -1,11 +1,12 @@
-"""The small matrices that turn least squares on all rows into least squares on the observed ones.
+"""Woodbury downdates, which turn least squares on all rows into that on the observed ones.
 
 Let P project complete data on a model, let R be ``I - P``, and let a variable lack the rows m.
-Everything follows from ``S = pinv(R[m, m])``: the fill is ``y[m] - S @ (R @ y)[m]``, whatever stood
-in the gaps, and the residuals of the observed rows are ``(R - R[:, m] @ S @ R[m, :]) @ y``.
+Everything follows from ``S = pinv(R[m, m])``. Whatever ``y[m]`` holds, the imputed values are
+``y[m] - S @ (R @ y)[m]``, and the residuals of the observed rows are
+``(R - R[:, m] @ S @ R[m, :]) @ y``.
 
-A *patch* holds S for a batch of variables with the same number of gaps. Arrays that belong to the
-gaps are variables x gaps x any, and those that belong to the design are cells x variables x any.
+A `Downdate` holds S for a batch of variables with the same number of missing values. Arrays on the
+missing rows are variables x missing x any, and those on the design are cells x variables x any.
 """
 
 from abc import ABC, abstractmethod
@@ -21,7 +22,7 @@ from ascakit.factorize.missing.submodel import Submodel
 from ascakit.factorize.weighted_least_squares import invert
 
 _BATCH_ENTRIES, _LEAST_BATCHES = 1 << 17, 64
-_KEPT_ENTRIES, _KEPT_SHARE = 1 << 19, 0.3
+_CACHE_ENTRIES, _CACHE_SHARE = 1 << 19, 0.3
 
 
 def in_cells(basis: Matrix, coordinates: Floats) -> Floats:
@@ -32,17 +33,17 @@ def in_cells(basis: Matrix, coordinates: Floats) -> Floats:
 
 
 class Downdate(ABC):
-    """Variables with the same number of gaps, under one model.
+    """Variables with the same number of missing values, under one model.
 
     Attributes
     ----------
     columns : ndarray
         The variables.
     rows, cells : ndarray
-        Variables x gaps: the rows that each lacks, and their cells.
+        Variables x missing: the rows that each lacks, and their cells.
     null_space : ndarray
-        Variables x gaps x any: orthonormal changes of the fill that the observed rows say nothing
-        about, such as that of an empty cell's mean. It is padded with zeros.
+        Variables x missing x any: an orthonormal basis of the null space of ``R[m, m]``, padded
+        with zeros. Along it the imputed values are not estimable, as in an empty cell.
     """
 
     null_space: Floats
@@ -52,7 +53,7 @@ class Downdate(ABC):
 
     @abstractmethod
     def solve(self, right: Floats) -> Floats:
-        """Multiply each variable's gaps x any matrix by its S."""
+        """Multiply each variable's missing x any matrix by its S."""
 
     @abstractmethod
     def matrix(self) -> Floats:
@@ -68,7 +69,7 @@ class Downdate(ABC):
 
     @property
     def lost_df(self) -> Floats:
-        """The residual degrees of freedom that each variable's gaps cost."""
+        """The residual degrees of freedom that each variable's missing values cost."""
         return np.asarray(self.rows.shape[1] - np.square(self.null_space).sum(axis=(1, 2)).round())
 
     @property
@@ -77,15 +78,15 @@ class Downdate(ABC):
         return np.arange(len(self.columns))[:, None]
 
     def at_missing(self, basis: Matrix) -> Floats:
-        """Return the rows of a thin cells x any matrix at each variable's gaps."""
+        """Return the rows of a thin cells x any matrix at each variable's missing rows."""
         return dense(basis).take(self.cells, axis=0)
 
     def own(self, by_cell: Floats) -> Floats:
-        """Return each variable's own column of a cells x variables matrix, at its gaps."""
+        """Return each variable's own column of a cells x variables matrix, at its missing rows."""
         return by_cell[self.cells, self.owner, None]
 
     def along(self, basis: Matrix, values: Floats) -> Floats:
-        """Return the inner products of a cells x any basis with values in the gaps."""
+        """Return the inner products of a cells x any basis with values on the missing rows."""
         if not isinstance(basis, Structured):
             return self.at_missing(basis).swapaxes(1, 2) @ values
         sums = np.zeros((len(basis), len(values), values.shape[2]))
@@ -93,12 +94,12 @@ class Downdate(ABC):
         return basis.T @ sums.swapaxes(0, 1)
 
     def fitted(self, values: Floats) -> Floats:
-        """Apply P to columns that hold these values in the gaps, and zeros elsewhere."""
+        """Apply P to columns that hold these values on the missing rows, and zeros elsewhere."""
         return in_cells(self.model.basis, self.along(self.model.basis, values))
 
 
 class _Inverted(Downdate):
-    """Holds S itself, for variables with few gaps."""
+    """Holds S itself, for variables with few missing values."""
 
     def __init__(self, model: Submodel, columns: Ints, rows: Ints) -> None:
         super().__init__(model, columns, rows)
@@ -125,28 +126,26 @@ class _Inverted(Downdate):
 class _Factored(Downdate):
     """Holds S as ``B + left @ right.T``, where B is the S of the groups alone, or else I.
 
-    Only a matrix of the size of the model's basis is inverted, however many gaps there are.
+    Only a matrix of the size of the model's basis is inverted, however many values are missing.
     """
 
     def __init__(self, model: Submodel, columns: Ints, rows: Ints) -> None:
         super().__init__(model, columns, rows)
         basis = self.at_missing(model.basis)
-        spread = self._solve_groups(basis)
-        self._core, null = invert(np.eye(basis.shape[2]) - basis.swapaxes(1, 2) @ spread)
-        self._left, self._right, self.null_space = spread @ self._core, spread, spread @ null
+        weighted = self._solve_groups(basis)
+        self._core, null = invert(np.eye(basis.shape[2]) - basis.swapaxes(1, 2) @ weighted)
+        self._left, self._right, self.null_space = weighted @ self._core, weighted, weighted @ null
         if null.size:
             squares, axes = np.linalg.eigh(self.null_space.swapaxes(1, 2) @ self.null_space)
             null_space = (
                 self.null_space @ axes / np.sqrt(np.where(squares > 0.5, squares, np.inf))[:, None]
             )
-            # Take the blind directions out on both sides, which makes S the pseudo-inverse.
+            # Project the null space out on both sides, which makes S the pseudo-inverse.
             image = self.solve(null_space)
             image -= 0.5 * null_space @ (null_space.swapaxes(1, 2) @ image)
             self._left = np.concatenate([self._left, -null_space, -image], axis=2)
-            self._right, self.null_space = (
-                np.concatenate([spread, image, null_space], axis=2),
-                null_space,
-            )
+            self._right = np.concatenate([weighted, image, null_space], axis=2)
+            self.null_space = null_space
 
     def _solve_groups(self, right: Floats) -> Floats:
         return right
@@ -166,9 +165,9 @@ class _Factored(Downdate):
 
 
 class _Grouped(_Factored):
-    """The same with groups. B adds to each gap a multiple of the sum of its group's gaps.
+    """The same with groups. B is block diagonal: ``I + 1 1' / n`` if a group has n observed rows.
 
-    A variable's gaps are sorted by group, so each group's form a *run*.
+    A variable's missing rows are sorted by group, so each group's form a *run*.
     """
 
     def __init__(self, model: Submodel, columns: Ints, rows: Ints) -> None:
@@ -215,7 +214,7 @@ class _Grouped(_Factored):
     def leverages(self) -> Floats:
         basis, sizes = self.model.basis, self.model.group_sizes[self._group, None]
         observed = np.maximum(sizes - self._by_cell(self._lengths[:, None])[..., 0], 1)
-        # The basis sums to zero in a group, so the gaps' sum gives the mean of the observed rows.
+        # The basis sums to zero in a group, so the missing rows' sum gives the observed rows' mean.
         shifts = self._run_sums(self.at_missing(basis)) * self._multiples[:, None]
         centred = (basis[:, None] + self._by_cell(shifts)).swapaxes(0, 1)
         return np.asarray(1 / observed + np.einsum("ijk,ijk->ji", centred @ self._core, centred))
@@ -238,19 +237,17 @@ class _Grouped(_Factored):
 
 
 def _missing_rows(missing_mask: Bools, order: Ints | None) -> Ints:
-    """List the rows of each variable's gaps, in any order of the rows, as small integers."""
-    n_rows, parts = len(missing_mask), []
-    for block in spans(missing_mask.shape[1], max(8 * _BATCH_ENTRIES // n_rows, 1)):
-        marks = missing_mask[:, block] if order is None else missing_mask[order, block]
+    """List each variable's missing rows, in the given order of the rows, as small integers."""
+    n_rows, rows = len(missing_mask), []
+    for chunk in spans(missing_mask.shape[1], max(8 * _BATCH_ENTRIES // n_rows, 1)):
+        marks = missing_mask[:, chunk] if order is None else missing_mask[order, chunk]
         places = np.flatnonzero(marks.T) % n_rows
-        parts.append(
-            (places if order is None else order[places]).astype(np.min_scalar_type(n_rows))
-        )
-    return np.concatenate(parts)
+        rows.append((places if order is None else order[places]).astype(np.min_scalar_type(n_rows)))
+    return np.concatenate(rows)
 
 
 class Downdates:
-    """The patches of all variables, built as they are needed.
+    """The downdates of all variables, built as they are needed.
 
     Each batch leaves room for `depth` numbers for every cell and variable. With `square`, it
     leaves room for the matrices S.
@@ -259,26 +256,22 @@ class Downdates:
     def __init__(
         self, missing_mask: Bools, model: Submodel, depth: int = 1, *, square: bool = False
     ) -> None:
-        self.missing_mask, self.model, self._depth, self._square = (
-            missing_mask,
-            model,
-            depth,
-            square,
-        )
+        self.missing_mask, self.model = missing_mask, model
+        self._depth, self._square = depth, square
         order = None if model.group is None else np.argsort(model.group[model.cell], kind="stable")
         self._counts, self._rows = missing_mask.sum(axis=0), _missing_rows(missing_mask, order)
-        self._kept: list[Downdate] | None = None
+        self._cache: list[Downdate] | None = None
 
     def __iter__(self) -> Iterator[Downdate]:
-        return self._built() if self._kept is None else iter(self._kept)
+        return self._built() if self._cache is None else iter(self._cache)
 
     def keep(self) -> None:
-        """Hold the patches for several passes, if they are small beside the data."""
+        """Cache the downdates for several passes, if they are much smaller than the data."""
         counts, width = self._counts, self.model.basis.shape[1]
         inverted = (counts <= width) & (self.model.group is None)
         entries = counts @ (2 + np.where(inverted, counts, 2 * width))
-        if entries <= max(_KEPT_ENTRIES, _KEPT_SHARE * self.missing_mask.size):
-            self._kept = list(self)
+        if entries <= max(_CACHE_ENTRIES, _CACHE_SHARE * self.missing_mask.size):
+            self._cache = list(self)
 
     def _batch_size(self, count: int) -> int:
         (n_cells, width), room = self.model.basis.shape, self.missing_mask.size // _LEAST_BATCHES
@@ -306,15 +299,15 @@ class Downdates:
         total = np.zeros((basis.shape[1], basis.shape[1]))
         of_groups: Any = 0
         for downdate in self:
-            own = weights[downdate.columns]
+            batch_weights = weights[downdate.columns]
             if isinstance(downdate, _Grouped) and isinstance(basis, Structured):
-                sparse, thin = downdate.pooled_parts(basis, own)
+                sparse, thin = downdate.pooled_parts(basis, batch_weights)
                 of_groups = sparse + of_groups
                 total += thin
             elif downdate.rows.size:
-                reach = downdate.at_missing(basis)
-                weighted = downdate.solve(reach) * own[:, None, None]
-                total += np.tensordot(reach, weighted, ((0, 1), (0, 1)))
+                at_missing = downdate.at_missing(basis)
+                weighted = downdate.solve(at_missing) * batch_weights[:, None, None]
+                total += np.tensordot(at_missing, weighted, ((0, 1), (0, 1)))
         if not np.isscalar(of_groups):
             total += dense(basis.T @ structured(of_groups.tocsr()) @ basis)
         return total

@@ -1,4 +1,4 @@
-"""Filling gaps by least squares on each variable's observed rows."""
+"""Imputation by least squares on each variable's observed rows."""
 
 import numpy as np
 
@@ -13,39 +13,35 @@ from ascakit.factorize.missing.submodel import Submodel
 from ascakit.factorize.weighted_least_squares import pseudo_inverse
 
 
-def _layers(space: Space) -> list[Matrix]:
+def _sequential_subspaces(space: Space) -> list[Matrix]:
     """Split the model into what each term adds to those before it, last term first."""
     names = list(space.spans)
     return [extension(space.span(names[:i]), space.spans[n]) for i, n in enumerate(names)][::-1]
 
 
 def _hierarchical_choice(
-    downdate: Downdate, imputed: Floats, fit: Floats, space: Space, layers: list[Matrix]
+    downdate: Downdate, imputed: Floats, fit: Floats, space: Space, subspaces: list[Matrix]
 ) -> Floats:
-    """Return the blind change of a fill that leaves least to the highest terms.
+    """Return the shift of the imputed values, within their null space, that makes them unique.
 
-    `fit` holds the coordinates of the data with zeros in the gaps.
+    It minimises the last term's sequential sum of squares, then that of the term before it, and so
+    on. `fit` holds the coordinates of the data with zeros for the missing values.
     """
-    open_ = downdate.null_space.any(axis=(1, 2))
-    null_space, fit = (
-        downdate.null_space[open_],
-        (fit.T[..., None] + downdate.along(space.basis, imputed))[open_],
-    )
-    directions, change = (
-        downdate.along(space.basis, downdate.null_space)[open_],
-        np.zeros_like(imputed),
-    )
-    for layer in layers:
-        seen = layer.T @ directions
-        inverse, rest = pseudo_inverse(seen.swapaxes(1, 2) @ seen)
-        step = inverse @ (seen.swapaxes(1, 2) @ (layer.T @ fit))
-        change[open_] -= null_space @ step
-        fit, null_space, directions = fit - directions @ step, null_space @ rest, directions @ rest
+    deficient = downdate.null_space.any(axis=(1, 2))
+    null_space, change = downdate.null_space[deficient], np.zeros_like(imputed)
+    fit = (fit.T[..., None] + downdate.along(space.basis, imputed))[deficient]
+    directions = downdate.along(space.basis, downdate.null_space)[deficient]
+    for subspace in subspaces:
+        projected = subspace.T @ directions
+        inverse, free = pseudo_inverse(projected.swapaxes(1, 2) @ projected)
+        step = inverse @ (projected.swapaxes(1, 2) @ (subspace.T @ fit))
+        change[deficient] -= null_space @ step
+        fit, null_space, directions = fit - directions @ step, null_space @ free, directions @ free
     return change
 
 
 def impute(values: Floats, missing_mask: Bools, space: Space) -> Floats:
-    """Overwrite the gaps with the model's fit to the observed rows; return each residual df.
+    """Overwrite missing values with the fit to the observed rows; return each residual df.
 
     Where that fit is not unique, an empty cell gets no interaction of its own, and a subject who
     was never measured is typical of the group.
@@ -54,13 +50,13 @@ def impute(values: Floats, missing_mask: Bools, space: Space) -> Floats:
     coordinates = np.zeros((space.rank, values.shape[1]))
     for rows in spans(len(values), MOST_BLOCK_ROWS):
         coordinates += space.rows(rows).T @ values[rows]
-    df, layers = np.full(values.shape[1], float(space.residual_df)), None
+    df, subspaces = np.full(values.shape[1], float(space.residual_df)), None
     for downdate in Downdates(missing_mask, Submodel.of(space)):
         fit = coordinates[:, downdate.columns]
         imputed = downdate.solve(downdate.own(space.basis @ fit))
         if downdate.null_space.size:
-            layers = layers or _layers(space)
-            imputed += _hierarchical_choice(downdate, imputed, fit, space, layers)
+            subspaces = subspaces or _sequential_subspaces(space)
+            imputed += _hierarchical_choice(downdate, imputed, fit, space, subspaces)
         values[downdate.rows, downdate.columns[:, None]] = imputed[..., 0]
         df[downdate.columns] -= downdate.lost_df
     return df

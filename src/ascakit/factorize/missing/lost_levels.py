@@ -21,16 +21,18 @@ from ascakit.factorize.weighted_least_squares import pseudo_inverse
 
 
 def lost_rows(design: Design, missing_mask: Bools, name: str) -> Bools:
-    """Mark the gaps in those levels of a random term whose effect a variable cannot give.
+    """Mark the missing values in the levels of a random term whose effect is not estimable.
 
-    An intercept needs one observed value, and a slope beside it needs two, at different points.
+    An intercept needs one observed value, and a slope with it needs two, at different points.
     """
     term = design.terms[name]
     level, point = design.levels(term.factors), design.levels(term.factors + term.covariates)
     intercepts = (design.terms[other].variables == {*term.factors} for other in term.contains)
     needed = 2 if term.covariates and any(intercepts) else 1
-    seen = np.sign(group_sums((~missing_mask).astype(float), point))
-    return np.asarray(missing_mask & (group_sums(seen, level[first_rows(point)]) < needed)[level])
+    observed = np.sign(group_sums((~missing_mask).astype(float), point))
+    return np.asarray(
+        missing_mask & (group_sums(observed, level[first_rows(point)]) < needed)[level]
+    )
 
 
 class LostLevels:
@@ -62,19 +64,21 @@ class LostLevels:
         both = np.concatenate([fit, null], axis=2)
         conditions = self._conditions(downdate, both)
         on_null = [(C, values[..., 1:]) for C, values in conditions]
-        broken = sum(values[..., 1:].swapaxes(1, 2) @ values for _, values in conditions)
-        both = both - null @ (_inverse(on_null) @ broken)
+        violation = sum(values[..., 1:].swapaxes(1, 2) @ values for _, values in conditions)
+        both = both - null @ (_inverse(on_null) @ violation)
         return both[..., :1], both[..., 1:]
 
     def _conditions(self, downdate: Downdate, columns: Floats) -> list[tuple[Matrix, Floats]]:
         """Return each term's effect map on the cells, and C times some coordinates."""
-        found = []
+        conditions = []
         for name, lost in self._lost.items():
             effect = self._design.full_model_effect(name)
             to_cells = self._design.space.basis @ effect.span @ effect.estimator
             values = in_cells(to_cells, columns)[downdate.cells, downdate.owner]
-            found.append((to_cells, values * lost[downdate.rows, downdate.columns[:, None], None]))
-        return found
+            conditions.append(
+                (to_cells, values * lost[downdate.rows, downdate.columns[:, None], None])
+            )
+        return conditions
 
 
 def _inverse(conditions: list[tuple[Matrix, Floats]]) -> Floats:

@@ -1,4 +1,4 @@
-"""Sums of squares of the observed rows, from the coordinates of a table whose gaps were filled."""
+"""Sums of squares of the observed rows, from the coordinates of an imputed table."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ascakit.factorize.weighted_least_squares import pseudo_inverse
 
 
 def _effect_within(data: Decomposition, model: Matrix, term: Matrix) -> tuple[Floats, float]:
-    """Fill the gaps from a part of the model; return a term's coordinates, and the residual df."""
+    """Impute from a submodel; return a term's coordinates, and the residual df."""
     assert data.missing_mask is not None
     assert data.observed_df is not None
     space, effect = data.space, term.T @ data.coordinates
@@ -29,19 +29,20 @@ def _effect_within(data: Decomposition, model: Matrix, term: Matrix) -> tuple[Fl
     return effect, space.n_rows - model.shape[1] - lost / data.shape[1]
 
 
-def _wald(downdate: Downdate, reach: Floats, effect: Floats) -> Floats:
+def _wald(downdate: Downdate, at_missing: Floats, effect: Floats) -> Floats:
     """Return Wald's sum of squares for the estimable part of a hypothesis, and its df.
 
-    `reach` holds the hypothesis's orthonormal basis at the gaps, and `effect` its coordinates.
+    It is ``z' inv(I + A' S A) z``, where A (`at_missing`) holds the missing rows of the
+    hypothesis's orthonormal basis, and z (`effect`) its coordinates.
     """
-    free = reach.swapaxes(1, 2) @ downdate.null_space
-    known = pseudo_inverse(free @ free.swapaxes(1, 2))[1]
-    reach, own = reach @ known, known.swapaxes(1, 2) @ effect
-    covariance = np.eye(known.shape[2]) + reach.swapaxes(1, 2) @ downdate.solve(reach)
-    return np.array([np.vdot(own, np.linalg.solve(covariance, own)), round(squared_norm(known))])
+    in_null_space = at_missing.swapaxes(1, 2) @ downdate.null_space
+    estimable = pseudo_inverse(in_null_space @ in_null_space.swapaxes(1, 2))[1]
+    at_missing, z = at_missing @ estimable, estimable.swapaxes(1, 2) @ effect
+    covariance = np.eye(estimable.shape[2]) + at_missing.swapaxes(1, 2) @ downdate.solve(at_missing)
+    return np.array([np.vdot(z, np.linalg.solve(covariance, z)), round(squared_norm(estimable))])
 
 
-def gain_over_observed_levels(
+def ss_over_observed_levels(
     data: Decomposition, hypothesis: Matrix, lost: LostLevels
 ) -> tuple[float, float]:
     """Return a Type III sum of squares over the random levels that each variable has, and df."""
@@ -56,23 +57,23 @@ def gain_over_observed_levels(
     return data.above_rounding(total[0]), total[1] / data.shape[1]
 
 
-def observed_gain(data: Decomposition, before: Matrix, added: Matrix) -> tuple[float, float]:
-    """Return the sum of squares that one subspace adds to another, and its mean df."""
+def extra_ss(data: Decomposition, reduced: Matrix, added: Matrix) -> tuple[float, float]:
+    """Return ``RSS(reduced) - RSS(reduced + added)`` on the observed rows, and its mean df."""
     assert data.missing_mask is not None
-    space, larger = data.space, joined([before, added])
-    basis, (effect, df) = space.basis @ added, _effect_within(data, larger, added)
+    space, full = data.space, joined([reduced, added])
+    basis, (effect, df) = space.basis @ added, _effect_within(data, full, added)
     # Without a term that lies between subjects, a model does not fit the subjects' means.
-    if isinstance(before, Structured) and not isinstance(basis, Structured):
+    if isinstance(reduced, Structured) and not isinstance(basis, Structured):
         total = np.zeros(2)
-        for downdate in Downdates(data.missing_mask, Submodel.of(space, larger), added.shape[1]):
+        for downdate in Downdates(data.missing_mask, Submodel.of(space, full), added.shape[1]):
             total += _wald(
                 downdate, downdate.at_missing(basis), effect.T[downdate.columns, :, None]
             )
         return data.above_rounding(total[0]), total[1] / data.shape[1]
     ss, lost = squared_norm(effect), 0.0
-    for downdate in Downdates(data.missing_mask, Submodel.of(space, before)):
+    for downdate in Downdates(data.missing_mask, Submodel.of(space, reduced)):
         at_imputed = downdate.own(basis @ effect[:, downdate.columns])
         ss -= float(np.vdot(at_imputed, downdate.solve(at_imputed)))
         lost += downdate.lost_df.sum()
-    df = space.n_rows - before.shape[1] - lost / data.shape[1] - df
+    df = space.n_rows - reduced.shape[1] - lost / data.shape[1] - df
     return (data.above_rounding(ss), df) if df > 0.5 / data.shape[1] else (0.0, 0.0)

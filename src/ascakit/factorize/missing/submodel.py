@@ -52,8 +52,8 @@ class Submodel:
         means = group_sums(counts * basis.left, group) / group_sums(counts.astype(float), group)
         centred = (basis.left - means[group]) @ np.linalg.qr(basis.right.T)[1].T
         axes, singular, _ = np.linalg.svd(np.sqrt(counts) * centred, full_matrices=False)
-        found = cls(cell, axes[:, singular > RANK_TOLERANCE] / np.sqrt(counts), group)
-        return found if found.rank == basis.shape[1] else cls(cell, dense(basis))
+        grouped = cls(cell, axes[:, singular > RANK_TOLERANCE] / np.sqrt(counts), group)
+        return grouped if grouped.rank == basis.shape[1] else cls(cell, dense(basis))
 
     @cached_property
     def group_sizes(self) -> Ints:
@@ -73,11 +73,11 @@ class Submodel:
     @cached_property
     def leverages(self) -> Floats:
         """The leverage of a row in each cell, in complete data."""
-        own = row_squares(self.basis)
-        return own if self.group is None else own + 1 / self.group_sizes[self.group]
+        of_columns = row_squares(self.basis)
+        return of_columns if self.group is None else of_columns + 1 / self.group_sizes[self.group]
 
     def residuals(self, values: Floats) -> Floats:
-        """Multiply a matrix by R."""
+        """Multiply a matrix by the residual projector ``R = I - P``."""
         basis = self.basis[self.cell]
         residuals: Floats = values - basis @ (basis.T @ values)
         if self.group is not None:

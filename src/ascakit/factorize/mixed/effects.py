@@ -15,13 +15,12 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.effects import Effect, error_parts
 from ascakit.factorize.mixed.layout import RandomTerm
 from ascakit.factorize.mixed.model import MixedDesign, MixedFit
+from ascakit.factorize.sca import RESIDUAL_COMPONENTS
 from ascakit.factorize.svd import Axes, leading_axes
-
-_RESIDUAL_COMPONENTS = 2
 
 
 def engine(layout: MixedLayout, without: str | None = None) -> MixedDesign:
-    """Factorise a layout, or the same less one term."""
+    """Build the mixed model of a layout, or of the same without one term."""
     X = np.delete(layout.matrix, layout.positions([without] if without else []), axis=1)
     if orthonormal(X).shape[1] < X.shape[1]:
         raise ValueError(
@@ -45,7 +44,7 @@ def engine(layout: MixedLayout, without: str | None = None) -> MixedDesign:
 
 @dataclass(frozen=True, eq=False)
 class MixedEffects:
-    """Centred columns with NaN in their gaps, and their fit.
+    """Centred columns with NaN for missing values, and their fit.
 
     A column that is constant, or that has no fit, is zero in every effect.
     """
@@ -73,35 +72,40 @@ class MixedEffects:
         failed = self.fit.inestimable | self.fit.unconverged
         return failed if self.left_out is None else failed | self.left_out
 
-    def _known(self, estimates: Floats) -> Floats:
+    def _zero_if_unfitted(self, estimates: Floats) -> Floats:
         return np.where(self.failed | self.fit.constant, 0.0, estimates)
 
     @cached_property
     def coefficients(self) -> Floats:
         """The fixed effects."""
-        return self._known(self.fit.coefficients)
+        return self._zero_if_unfitted(self.fit.coefficients)
 
     @cached_property
     def dimensions(self) -> dict[str, Floats]:
         """The effective dimensions of each term and of the residuals."""
         layout, width = self.layout, self.values.shape[1]
-        found = {name: np.full(width, float(X.shape[1])) for name, X in layout.fixed.items()}
-        found |= zip([*layout.random, RESIDUALS], self.fit.effective_dimensions, strict=True)
-        return {name: self._known(found[name]) for name in [*layout.design.terms, RESIDUALS]}
+        by_term = {name: np.full(width, float(X.shape[1])) for name, X in layout.fixed.items()}
+        by_term |= zip([*layout.random, RESIDUALS], self.fit.effective_dimensions, strict=True)
+        return {
+            name: self._zero_if_unfitted(by_term[name])
+            for name in [*layout.design.terms, RESIDUALS]
+        }
 
     @cached_property
     def _residuals(self) -> Floats:
         fitted = self.coefficients[0] + self.matrix(tuple(self.layout.design.terms))
-        return self._known(np.where(np.isnan(self.values), 0.0, self.values - fitted))
+        return self._zero_if_unfitted(np.where(np.isnan(self.values), 0.0, self.values - fitted))
 
     def matrix(self, terms: tuple[str, ...]) -> Floats:
         """Return the sum of some effects, samples x columns, in a new array."""
         layout = self.layout
-        own = layout.positions(terms)
-        matrix: Floats = layout.matrix[:, own] @ self.coefficients[own]
+        positions = layout.positions(terms)
+        matrix: Floats = layout.matrix[:, positions] @ self.coefficients[positions]
         for (name, term), blups in zip(layout.random.items(), self.fit.blups, strict=True):
             if name in terms:
-                matrix += np.einsum("nq,nqv->nv", term.columns, self._known(blups)[term.codes])
+                matrix += np.einsum(
+                    "nq,nqv->nv", term.columns, self._zero_if_unfitted(blups)[term.codes]
+                )
         if RESIDUALS in terms:
             matrix += self._residuals
         return matrix
@@ -112,10 +116,10 @@ class MixedEffects:
         if not set(terms) <= layout.fixed.keys():
             matrix = self.matrix(terms)
             return Effect.of_matrix(matrix - self.centred * matrix.mean(axis=0))
-        own = layout.positions(terms)
-        columns = layout.matrix[:, own]
-        spread, triangle = np.linalg.qr(columns - self.centred * columns.mean(axis=0))
-        return Effect(spread, triangle @ self.coefficients[own], None)
+        positions = layout.positions(terms)
+        columns = layout.matrix[:, positions]
+        basis, triangle = np.linalg.qr(columns - self.centred * columns.mean(axis=0))
+        return Effect(basis, triangle @ self.coefficients[positions], None)
 
     def origin(self, terms: tuple[str, ...]) -> Floats:
         """Return the point from which the scores of an effect are measured."""
@@ -133,7 +137,7 @@ class MixedEffects:
             raise ValueError(
                 f"{what} is zero in every variable with equal baselines, so it has no components."
             )
-        default = _RESIDUAL_COMPONENTS if RESIDUALS in terms else None
+        default = RESIDUAL_COMPONENTS if RESIDUALS in terms else None
         return leading_axes(
             self.effect(terms).core,
             n_components,

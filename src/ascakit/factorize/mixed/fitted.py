@@ -39,12 +39,12 @@ def read_mixed_tables(
         )
     plain, slopes = split_slopes(formula)
     try:
-        taken, read = read_tables(responses, plain, design, **options)
+        data, parsed_design = read_tables(responses, plain, design, **options)
     except ValueError as error:  # its advice may quote the formula, which must keep its slopes
         error.args = (str(error).replace(plain.strip(), formula.strip()),)
         raise
-    taken.refuse_empty_variables()
-    return taken, MixedLayout.of(formula, read, options, slopes)
+    data.refuse_empty_variables()
+    return data, MixedLayout.of(formula, parsed_design, options, slopes)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -59,6 +59,10 @@ class MixedModel(EffectModel):
         The modelled columns and their estimates, as arrays.
     axes : ndarray or None
         Variables x scores, if the modelled columns are principal component scores.
+
+    See Also
+    --------
+    ascakit.rm_asca, ascakit.limm_pca : These make one.
     """
 
     parts: MixedEffects
@@ -69,8 +73,8 @@ class MixedModel(EffectModel):
         """Fit other samples with the same options."""
 
     @abstractmethod
-    def _scatter(self, terms: tuple[str, ...], errors: tuple[str, ...]) -> Floats:
-        """Return what augments an effect, in the modelled columns."""
+    def _error_matrix(self, terms: tuple[str, ...], errors: tuple[str, ...]) -> Floats:
+        """Return the error that augments an effect, in the modelled columns."""
 
     def refit(self, rows: Any, relabel: Mapping[str, Ints] | None = None) -> Self:
         """Fit the same model, preprocessing included, to some of the samples.
@@ -109,8 +113,8 @@ class MixedModel(EffectModel):
 
     def _by_column(self, values: Iterable[Floats], index: Any) -> pd.DataFrame:
         """Label estimates. Those of a constant column are zero, and of an unfitted one NaN."""
-        known = np.where(self.parts.failed, np.nan, np.nan_to_num(np.vstack(list(values))))
-        return pd.DataFrame(known, index, self._columns)
+        estimates = np.where(self.parts.failed, np.nan, np.nan_to_num(np.vstack(list(values))))
+        return pd.DataFrame(estimates, index, self._columns)
 
     def _by_variable(self, values: Floats, index: Any) -> pd.DataFrame:
         if self.axes is None:
@@ -136,12 +140,12 @@ class MixedModel(EffectModel):
 
     @property
     def random_correlations(self) -> pd.DataFrame:
-        """The correlation of random effects that share a bracket; NaN beside no variance."""
+        """The correlation of random effects that share a bracket; NaN where a variance is zero."""
         terms = zip(self.layout.random.values(), self.parts.fit.correlations, strict=True)
         rows = {
-            f"{term.names[i]}, {term.names[j]}": found[i, j]
-            for term, found in terms
-            for i, j in zip(*np.triu_indices(len(found), 1), strict=True)
+            f"{term.names[i]}, {term.names[j]}": matrix[i, j]
+            for term, matrix in terms
+            for i, j in zip(*np.triu_indices(len(matrix), 1), strict=True)
             if term.groups[i] == term.groups[j]
         }
         columns = self._columns
@@ -157,7 +161,7 @@ class MixedModel(EffectModel):
 
     @property
     def standard_errors(self) -> pd.DataFrame:
-        """Of the coefficients, with the variances taken as known."""
+        """The coefficients' standard errors, with the variances taken as known."""
         covariance = np.asarray(self.detailed_fit(slice(None)).coefficient_covariance)
         return self._by_column([np.sqrt(np.diagonal(covariance).T)], self.layout.column_names)
 
@@ -168,7 +172,7 @@ class MixedModel(EffectModel):
 
     @property
     def log_likelihood(self) -> pd.Series:
-        """Of each variable or score; restricted if the fit is by REML."""
+        """The log-likelihood of each variable or score; restricted if the fit is by REML."""
         return pd.Series(self.parts.fit.log_likelihood.copy(), self._columns, name="log_likelihood")
 
     @property
@@ -211,12 +215,12 @@ class MixedModel(EffectModel):
         averaged over the samples if it has slopes.
         """
         parts, layout = self.parts, self.layout
-        found = {name: parts.matrix((name,)).var(axis=0, ddof=1) for name in layout.fixed}
+        by_term = {name: parts.matrix((name,)).var(axis=0, ddof=1) for name in layout.fixed}
         for (name, term), G in zip(layout.random.items(), parts.fit.covariances, strict=True):
-            found[name] = np.tensordot(term.columns.T @ term.columns / len(term.codes), G)
-        found[RESIDUALS] = parts.fit.residual_variance
+            by_term[name] = np.tensordot(term.columns.T @ term.columns / len(term.codes), G)
+        by_term[RESIDUALS] = parts.fit.residual_variance
         order = [*layout.design.terms, RESIDUALS]
-        variances = self._by_column((found[name] for name in order), order)
+        variances = self._by_column((by_term[name] for name in order), order)
         return 100 * variances / float(variances.sum().sum())
 
     @property
@@ -232,15 +236,19 @@ class MixedModel(EffectModel):
             raise ValueError(f"{term.name!r} is random, so it has no means. Name a fixed factor.")
         functions, levels = self.layout.mean_map(term.factors)
         means = self._by_variable(functions.estimator @ self.parts.coefficients, levels).to_numpy()
-        unknown = ~functions.estimable
-        return np.where(unknown[:, None], np.nan, means), levels, functions.note(unknown, unknown)
+        inestimable = ~functions.estimable
+        return (
+            np.where(inestimable[:, None], np.nan, means),
+            levels,
+            functions.note(inestimable, inestimable),
+        )
 
     def _axes(self, terms: tuple[str, ...], n_components: int | None) -> Axes:
         """Return an effect's axes on the variables, and as `compact` on the modelled columns."""
         axes = self.parts.axes(terms, n_components)
         loadings = axes.loadings if self.axes is None else self.axes @ axes.loadings
-        flips = signs(loadings)
-        return replace(axes, loadings=loadings * flips, compact=axes.loadings * flips)
+        sign = signs(loadings)
+        return replace(axes, loadings=loadings * sign, compact=axes.loadings * sign)
 
     def _loadings(self, terms: tuple[str, ...], n_components: int | None) -> Floats:
         return self._axes(terms, n_components).loadings
@@ -254,11 +262,9 @@ class MixedModel(EffectModel):
     def _augmented(self, terms: tuple[str, ...], n_components: int | None) -> AugmentedEffect:
         parts, layout, axes = self.parts, self.layout, self._axes(terms, n_components)
         assert axes.compact is not None
-        errors, effect = (
-            parts.errors(terms),
-            parts.effect(tuple(n for n in terms if n != RESIDUALS)),
-        )
-        error = self._scatter(terms, errors) if errors else np.zeros_like(parts.values)
+        errors = parts.errors(terms)
+        effect = parts.effect(tuple(name for name in terms if name != RESIDUALS))
+        error = self._error_matrix(terms, errors) if errors else np.zeros_like(parts.values)
         if RESIDUALS in terms:
             error += parts.effect((RESIDUALS,)).matrix()
         # Refits are not tested, and least squares may refuse slopes that the mixed model fits.
@@ -277,8 +283,8 @@ class MixedModel(EffectModel):
         )
 
     def _augmented_row(self, terms: tuple[str, ...], row: int) -> Floats:
-        parts = self._augmented(terms, 1)
-        return self._to_variables(parts.effect.row(row) + parts.error.row(row))
+        augmented = self._augmented(terms, 1)
+        return self._to_variables(augmented.effect.row(row) + augmented.error.row(row))
 
     @property
     def _untestable(self) -> dict[str, str]:
@@ -333,10 +339,12 @@ class MixedModel(EffectModel):
         lines, missing_mask = [], self.responses.missing_mask
         for name, slopes in self.layout.slopes.items():
             labels = listing(label for slope in slopes for label in slope.names)
-            own = "" if name in self.layout.no_intercept else "intercept and "
+            intercept = "" if name in self.layout.no_intercept else "intercept and "
             apart = len(set(self.layout.random[name].groups)) > 1
             independent = ", independent as the formula has them" if apart else ""
-            lines.append(f"Each level of {name} has its own {own}slope of {labels}{independent}.")
+            lines.append(
+                f"Each level of {name} has its own {intercept}slope of {labels}{independent}."
+            )
         if missing_mask is not None:
             missing = counted(int(missing_mask.sum()), "missing value")
             lines.append(f"{missing}: each variable is fitted to its own observed samples.")

@@ -46,7 +46,7 @@ class RandomTerm:
         )
         groups = np.zeros(columns.shape[1]) if self.groups is None else np.asarray(self.groups)
         places = (np.flatnonzero(groups == group) for group in np.unique(groups))
-        return [(own, RandomTerm(self.codes, columns[:, own])) for own in places]
+        return [(place, RandomTerm(self.codes, columns[:, place])) for place in places]
 
 
 class Term(NamedTuple):
@@ -70,7 +70,7 @@ class Term(NamedTuple):
         return sums.reshape(self.n_levels, self.width, *values.shape[1:])
 
     def matrix(self) -> Floats:
-        """Return Z, with the columns of each level side by side."""
+        """Return the random-effects design matrix Z, with each level's columns together."""
         Z = np.zeros((len(self.codes), self.n_levels, self.width))
         Z[np.arange(len(Z)), self.codes] = self.columns
         return Z.reshape(len(Z), -1)
@@ -100,13 +100,13 @@ def identified(samples: WeightedLeastSquares, terms: Sequence[Term]) -> Bools:
     """Tell whether the samples determine every fixed effect, variance and covariance.
 
     The variances are determined if the n x n matrices that they multiply stay independent
-    once the fixed effects are projected out. Their products with a few irregular vectors
+    once the fixed effects are projected out. Their products with a few probe vectors
     show this without forming them.
     """
     n_patterns, n = samples.weights.shape
     n_probes = 1 + max((term.width for term in terms), default=0)
-    irregular = np.sin(np.arange(1.0, n_probes * n + 1) ** 2).reshape(1, n_probes, n)
-    probes = samples.regress(irregular)[1]
+    vectors = np.sin(np.arange(1.0, n_probes * n + 1) ** 2).reshape(1, n_probes, n)
+    probes = samples.regress(vectors)[1]
     images = [probes]
     for term in terms:
         sums, columns = term.sums(probes.T)[term.codes].T, term.columns.T
@@ -114,7 +114,7 @@ def identified(samples: WeightedLeastSquares, terms: Sequence[Term]) -> Bools:
             images.append(sums[:, :, i] * columns[j] + sums[:, :, j] * columns[i])
     stacked = np.stack(images, axis=1)
     lengths = np.sqrt(np.einsum("vipn,vipn->vi", stacked, stacked))[..., None]
-    left = samples.regress(stacked.reshape(n_patterns, -1, n))[1]
-    left = left.reshape(n_patterns, len(images), -1) / np.maximum(lengths, 1e-6)
-    independent = (np.linalg.eigvalsh(left @ left.swapaxes(1, 2)) > _SINGULAR).all(axis=1)
+    residuals = samples.regress(stacked.reshape(n_patterns, -1, n))[1]
+    residuals = residuals.reshape(n_patterns, len(images), -1) / np.maximum(lengths, 1e-6)
+    independent = (np.linalg.eigvalsh(residuals @ residuals.swapaxes(1, 2)) > _SINGULAR).all(axis=1)
     return np.asarray(samples.full_rank & independent)

@@ -1,6 +1,6 @@
 """The design's cross-products within the levels of the largest random term.
 
-Z is that term's columns, and C the columns of all else.
+Z is that term's random-effects design matrix, and C holds all other columns.
 """
 
 from collections.abc import Sequence
@@ -38,12 +38,14 @@ class ByLevel:
         self._flat: Floats = zc.reshape(len(zc), -1, len(cc))
 
     @classmethod
-    def of(cls, term: Term, columns: Floats, seen: Floats) -> "ByLevel":
-        """Sum over the samples that each row of `seen` marks."""
-        zz, zc = (term.sums(seen.T[:, :, None] * C[:, None, :]) for C in (term.columns, columns))
-        cc = stack_last((columns.T * seen[:, None]) @ columns)
+    def of(cls, term: Term, columns: Floats, observed: Floats) -> "ByLevel":
+        """Sum over the samples that each row of `observed` marks."""
+        zz, zc = (
+            term.sums(observed.T[:, :, None] * C[:, None, :]) for C in (term.columns, columns)
+        )
+        cc = stack_last((columns.T * observed[:, None]) @ columns)
         zz, zc = zz.transpose(1, 3, 0, 2).copy(), zc.transpose(2, 1, 0, 3).copy()
-        return cls(zz, zc, cc, seen.sum(axis=1))
+        return cls(zz, zc, cc, observed.sum(axis=1))
 
     def take(self, which: Ints) -> "ByLevel":
         """Keep some variables."""
@@ -75,19 +77,19 @@ class ByLevel:
 
     def explained(self, covariance: Floats) -> Floats:
         """Return each level's ``Z'C covariance C'Z``."""
-        spread = (self._flat @ stack_first(covariance).copy()).reshape(-1, *self.zc.shape[1:])
-        return np.ascontiguousarray(np.einsum("vilm,vjlm->ijlv", spread, self.zc))
+        product = (self._flat @ stack_first(covariance).copy()).reshape(-1, *self.zc.shape[1:])
+        return np.ascontiguousarray(np.einsum("vilm,vjlm->ijlv", product, self.zc))
 
 
 class ByKind(ByLevel):
-    """Variables without gaps: the products of Z'C are tabulated, so levels cost next to nothing."""
+    """For complete variables: the products of Z'C are tabulated, so levels cost little."""
 
     def __init__(self, levels: ByLevel, first: Ints, kind: Ints) -> None:
         super().__init__(levels.zz[:, :, first], levels.zc, levels.cc, levels.n)
         self.kind = kind
         members = np.split(kind.argsort(kind="stable"), np.bincount(kind).cumsum()[:-1])
-        parts = (levels.zc[0][:, own] for own in members)
-        table = np.stack([np.tensordot(part, part, (1, 1)) for part in parts])
+        zc_by_kind = (levels.zc[0][:, indices] for indices in members)
+        table = np.stack([np.tensordot(zc, zc, (1, 1)) for zc in zc_by_kind])
         self._table: Floats = table.transpose(1, 3, 0, 2, 4).reshape(self.zz.size, self.cc.size)
 
     def absorbed(self, gain: Floats) -> Floats:
@@ -99,8 +101,8 @@ class ByKind(ByLevel):
         return (self._table @ covariance.reshape(self.cc.size, -1)).reshape(*self.zz.shape[:3], -1)
 
 
-class Blocks:
-    """The columns that are left beside the largest term, and where each term's lie."""
+class OtherColumns:
+    """C: the columns of all terms but the largest, and where each term's lie."""
 
     def __init__(self, basis: Floats, terms: Sequence[Term]) -> None:
         self.terms, self.n_fixed = terms, basis.shape[1]
@@ -112,18 +114,18 @@ class Blocks:
                 matrices.append(term.matrix())
                 self.places[index] = slice(self.n_random, self.n_random + matrices[-1].shape[1])
                 self.n_random = self.places[index].stop
-        self.columns = np.hstack([*matrices, basis])
+        self.matrix = np.hstack([*matrices, basis])
 
     @cached_property
     def complete(self) -> ByLevel:
         """The sums over all samples."""
-        levels = self.over(np.ones((1, len(self.columns))))
+        levels = self.over(np.ones((1, len(self.matrix))))
         rounded = levels.zz.reshape(-1, len(levels.kind)).T.round(12)
         _, first, kind = np.unique(rounded, return_index=True, return_inverse=True, axis=0)
         if len(first) * rounded.shape[1] * levels.cc.size > _MOST_TABULATED:
             return levels
         return ByKind(levels, first, kind.ravel())
 
-    def over(self, seen: Floats) -> ByLevel:
-        """Return the sums over the samples that each row of `seen` marks."""
-        return ByLevel.of(self.terms[self.largest], self.columns, seen)
+    def over(self, observed: Floats) -> ByLevel:
+        """Return the sums over the samples that each row of `observed` marks."""
+        return ByLevel.of(self.terms[self.largest], self.matrix, observed)

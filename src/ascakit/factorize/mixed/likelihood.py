@@ -1,5 +1,7 @@
 """The profiled deviance of any mixed model and its gradient, from sums within levels.
 
+Up to a constant, the deviance is ``log_determinant + df * log(penalized_ss)``, as in lme4.
+
 The random term with the most effects is eliminated level by level. That leaves one small dense
 system for each variable, in the other terms' effects and the fixed ones. The parameters are the
 entries of the symmetric square root of each term's covariance, relative to the residual's.
@@ -12,7 +14,7 @@ import numpy as np
 
 from ascakit._linalg import row_squares
 from ascakit._types import Floats, Ints
-from ascakit.factorize.mixed.level_sums import Blocks, ByLevel
+from ascakit.factorize.mixed.level_sums import ByLevel, OtherColumns
 from ascakit.factorize.mixed.stacks import invert, invert_definite, times
 
 
@@ -23,16 +25,22 @@ def _applied(matrices: Floats, vectors: Floats) -> Floats:
 class Point:
     """The model of some variables, each at its own roots.
 
-    For each term, `traces` is the sum over levels of Z'PZ times the root, and `pulls` the same for
-    Z'Pyy'PZ over the residual variance. The two are equal at an optimum. P is the precision
-    after the fixed effects, except in the traces of ML, which ignore them.
+    For each term, `traces` is the sum over levels of Z'PZ times the root, and `quadratics` the same
+    for Z'Pyy'PZ over the residual variance. The gradient of the deviance is twice their difference.
+    P is the precision matrix adjusted for the fixed effects, except in the traces of ML.
     """
 
     def __init__(
-        self, blocks: Blocks, sums: ByLevel, data: list[Floats], roots: list[Floats], *, reml: bool
+        self,
+        columns: OtherColumns,
+        sums: ByLevel,
+        data: list[Floats],
+        roots: list[Floats],
+        *,
+        reml: bool,
     ) -> None:
-        self._blocks, self._sums, self._roots = blocks, sums, roots
-        (self._zy, cy, yy), root, k = data, roots[blocks.largest], blocks.n_random
+        self._columns, self._sums, self._roots = columns, sums, roots
+        (self._zy, cy, yy), root, k = data, roots[columns.largest], columns.n_random
         G = times(root, root)[:, :, None]
         identity = np.eye(len(G))[..., None, None]
         self._damping, level_determinants = invert(identity + times(sums.zz, G))
@@ -47,14 +55,14 @@ class Point:
         inverse, determinant = invert_definite(system)
         right = self._scaled(self._s)
         self._solved = _applied(inverse, right)
-        # Large variances need the refinement.
+        # One step of iterative refinement, which large variances need.
         self._solved += _applied(inverse, right - _applied(system, self._solved))
         self._effects = self._scaled(self._solved)
         self.coefficients, self.coefficient_covariance = self._effects[k:], inverse[k:, k:]
         if not reml:
             inverse = np.zeros_like(inverse)
             inverse[:k, :k], determinant = invert_definite(system[:k, :k])
-        self._inverse, self._df = inverse, sums.n - reml * blocks.n_fixed
+        self._inverse, self._df = inverse, sums.n - reml * columns.n_fixed
 
         ss = yy - np.einsum("ilv,ilv->v", self._zy, gained) - (self._s * self._effects).sum(axis=0)
         self.penalized_ss: Floats = np.maximum(ss, 1e-30)
@@ -63,15 +71,15 @@ class Point:
 
     def _by_level(self, index: int, rows: Floats) -> Floats:
         """View the rows of a term other than the largest as width x levels x the other axes."""
-        own = rows[self._blocks.places[index]]
-        return own.reshape(-1, len(self._roots[index]), *rows.shape[1:]).swapaxes(0, 1)
+        of_term = rows[self._columns.places[index]]
+        return of_term.reshape(-1, len(self._roots[index]), *rows.shape[1:]).swapaxes(0, 1)
 
     def _scaled(self, rows: Floats) -> Floats:
         """Multiply each level's rows by its term's root, and leave the fixed effects' rows."""
-        scaled = rows.copy(order="K") if self._blocks.places else rows
-        for index in self._blocks.places:
-            own, target = (self._by_level(index, part) for part in (rows, scaled))
-            np.einsum("ijv,j...v->i...v", self._roots[index], own, out=target)
+        scaled = rows.copy(order="K") if self._columns.places else rows
+        for index in self._columns.places:
+            source, target = (self._by_level(index, part) for part in (rows, scaled))
+            np.einsum("ijv,j...v->i...v", self._roots[index], source, out=target)
         return scaled
 
     def _scaled_columns(self, matrices: Floats) -> Floats:
@@ -80,32 +88,32 @@ class Point:
     @cached_property
     def traces(self) -> list[Floats]:
         """For each term, width x width x variables."""
-        sums, damping, largest = self._sums, self._damping, self._blocks.largest
+        sums, damping, largest = self._sums, self._damping, self._columns.largest
         explained = sums.explained(self._scaled_columns(self._scaled(self._inverse)))
         left = self._counts[:, None] * sums.zz - times(explained, damping.swapaxes(0, 1))
         traces = []
-        for index in self._blocks.places:
-            own = (self._by_level(index, M) for M in (self._TS.swapaxes(0, 1), self._inverse))
-            traces.append(np.einsum("ilmv,jlmv->ijv", *own))
+        for index in self._columns.places:
+            factors = (self._by_level(index, M) for M in (self._TS.swapaxes(0, 1), self._inverse))
+            traces.append(np.einsum("ilmv,jlmv->ijv", *factors))
         traces.insert(largest, times(times(damping, left).sum(axis=2), self._roots[largest]))
         return traces
 
     @cached_property
     def _scores(self) -> list[tuple[Floats, Floats]]:
         """For each term, Z'Py and that times the root, as width x levels x variables."""
-        sums, largest = self._sums, self._blocks.largest
+        sums, largest = self._sums, self._columns.largest
         left = self._zy - sums.onto_levels(self._effects)
         first = _applied(self._damping.take(sums.kind, 2), left)
-        others = self._s - _applied(self._S, self._effects) if self._blocks.places else self._s
+        others = self._s - _applied(self._S, self._effects) if self._columns.places else self._s
         scores = [
             (self._by_level(index, others), self._by_level(index, self._solved))
-            for index in self._blocks.places
+            for index in self._columns.places
         ]
         scores.insert(largest, (first, _applied(self._roots[largest][:, :, None], first)))
         return scores
 
     @property
-    def pulls(self) -> list[Floats]:
+    def quadratics(self) -> list[Floats]:
         """For each term, width x width x variables."""
         precision = self._df / self.penalized_ss
         return [precision * np.einsum("ilv,jlv->ijv", *pair) for pair in self._scores]
@@ -120,11 +128,11 @@ class Point:
 class Likelihood:
     """The cross-products of some variables, given as variables x samples."""
 
-    def __init__(self, blocks: Blocks, residuals: Floats, seen: Floats) -> None:
-        self.blocks = blocks
-        self._sums = blocks.complete if seen.all() else blocks.over(seen)
-        zy = blocks.terms[blocks.largest].sums(residuals.T).swapaxes(0, 1).copy()
-        self._data = zy, blocks.columns.T @ residuals.T, row_squares(residuals)
+    def __init__(self, columns: OtherColumns, residuals: Floats, observed: Floats) -> None:
+        self.columns = columns
+        self._sums = columns.complete if observed.all() else columns.over(observed)
+        zy = columns.terms[columns.largest].sums(residuals.T).swapaxes(0, 1).copy()
+        self._data = zy, columns.matrix.T @ residuals.T, row_squares(residuals)
 
     def __len__(self) -> int:
         return len(self._data[-1])
@@ -132,4 +140,4 @@ class Likelihood:
     def at(self, roots: list[Floats], which: Ints, *, reml: bool) -> Point:
         """Evaluate the variables `which`, each at its own roots."""
         data = [part.take(which, -1) for part in self._data]
-        return Point(self.blocks, self._sums.take(which), data, roots, reml=reml)
+        return Point(self.columns, self._sums.take(which), data, roots, reml=reml)

@@ -64,7 +64,7 @@ class MixedFit:
 
     @property
     def correlations(self) -> tuple[Floats, ...]:
-        """Each term's correlations, as q x q x variables; NaN beside a variance of zero."""
+        """Each term's correlations, as q x q x variables; NaN where a variance is zero."""
         deviations = (np.sqrt(np.where(v > 0, v, np.nan)) for v in self.variances)
         pairs = zip(self.covariances, deviations, strict=True)
         return tuple(np.clip(covariance / sd / sd[:, None], -1, 1) for covariance, sd in pairs)
@@ -158,7 +158,7 @@ class MixedDesign:
         parts = [(i, *part) for i, term in enumerate(terms) for part in term.independent_parts()]
         # The solvers see each group of correlated effects as a term of its own.
         self._terms = [whitened(part) for _, _, part in parts]
-        self._places = [(index, own) for index, own, _ in parts]
+        self._places = [(index, place) for index, place, _ in parts]
         self._shapes = [
             (int(np.max(term.codes)) + 1, 1 if term.columns is None else np.shape(term.columns)[1])
             for term in terms
@@ -171,7 +171,7 @@ class MixedDesign:
         return self._complete.identified
 
     def fit(self, Y: Floats, *, reml: bool = True, covariance: bool = False) -> MixedFit:
-        """Fit each column of `Y`, in which NaN is a gap.
+        """Fit each column of `Y`, in which NaN marks a missing value.
 
         Parameters
         ----------
@@ -197,14 +197,11 @@ class MixedDesign:
 
     def sampling(self, Y: Floats, fit: MixedFit, *, reml: bool, first: int = 0) -> Sampling:
         """Describe how the coefficients vary, for the columns Y of a fit that begin at `first`."""
-        (p, _), B, own = (
-            self._to_coefficients.shape,
-            self._to_coefficients,
-            slice(first, first + Y.shape[1]),
-        )
+        B, chunk = self._to_coefficients, slice(first, first + Y.shape[1])
+        p = len(B)
         size = sum(term.width * (term.width + 1) // 2 for term in self._terms)
         covariance, derivatives = (np.full((Y.shape[1], *k, p, p), np.nan) for k in ((), (size,)))
-        for columns, solver, samples, _, residuals, _ in self._regressions(Y, fit.fitted[own]):
+        for columns, solver, samples, _, residuals, _ in self._regressions(Y, fit.fitted[chunk]):
             variance, relative = fit.residual_variance[first + columns, None, None], []
             for term, (index, place) in zip(self._terms, self._places, strict=True):
                 G = np.moveaxis(
@@ -214,13 +211,15 @@ class MixedDesign:
                 relative.append(root @ (G / variance) @ root.T)
             C = samples.inverse
             if relative:
-                C, dC = solver.search(residuals, samples.weights, reml).coefficient_covariance(
-                    relative
-                )
+                search = solver.search(residuals, samples.weights, reml)
+                C, dC = search.coefficient_covariance(relative)
                 derivatives[columns] = variance[:, None] * (B @ dC @ B.T)
             covariance[columns] = variance * (B @ C @ B.T)
         return Sampling(
-            fit.coefficients.T[own], covariance, derivatives, (~np.isnan(Y)).sum(axis=0) - reml * p
+            fit.coefficients.T[chunk],
+            covariance,
+            derivatives,
+            (~np.isnan(Y)).sum(axis=0) - reml * p,
         )
 
     def _regressions(
@@ -231,49 +230,43 @@ class MixedDesign:
             values = np.nan_to_num(Y.T[columns][:, solver.rows])
             start, residuals = (part[:, 0] for part in samples.regress(values[:, None]))
             size = np.sqrt(row_squares(residuals))
-            if (kept := size > CANCELLATION * np.sqrt(row_squares(values))).any():
-                own = (
-                    samples
-                    if kept.all() or len(samples.weights) == 1
-                    else WeightedLeastSquares(solver.basis, samples.weights[kept])
-                )
-                yield (
-                    columns[kept],
-                    solver,
-                    own,
-                    start[kept],
-                    residuals[kept] / size[kept, None],
-                    size[kept],
-                )
+            if not (varies := size > CANCELLATION * np.sqrt(row_squares(values))).any():
+                continue
+            subset = samples
+            if not varies.all() and len(samples.weights) > 1:
+                subset = WeightedLeastSquares(solver.basis, samples.weights[varies])
+            unit_residuals = residuals[varies] / size[varies, None]
+            yield columns[varies], solver, subset, start[varies], unit_residuals, size[varies]
 
     def random_effect(self, index: int, effects: Floats) -> Floats:
         """Return Z u, samples x variables, for a term's effects as levels x q x variables."""
         total = np.zeros((len(self._basis), effects.shape[-1]))
-        for term, (owner, own) in zip(self._terms, self._places, strict=True):
+        for term, (owner, place) in zip(self._terms, self._places, strict=True):
             if owner == index:
                 columns = term.columns @ np.linalg.inv(term.whitener)
-                total += np.einsum("nq,nqv->nv", columns, effects[:, own][term.codes])
+                total += np.einsum("nq,nqv->nv", columns, effects[:, place][term.codes])
         return total
 
     def _chunks(
-        self, seen: Bools, wanted: Bools
+        self, observed: Bools, wanted: Bools
     ) -> Iterator[tuple[Ints, Solver, WeightedLeastSquares]]:
         """Yield the variables that their samples identify, a few at a time."""
-        rows = np.asarray(seen[:, wanted].any(axis=1))
+        rows = np.asarray(observed[:, wanted].any(axis=1))
         if not rows.any():
             return
         solver = self._complete if rows.all() else Solver(self._basis, self._terms, rows)
         if not solver.identified:
             return
-        whole = seen[rows].all(axis=0)
-        for columns in _split(np.flatnonzero(wanted & whole), solver.at_once(missing_mask=False)):
+        complete = observed[rows].all(axis=0)
+        for columns in _split(np.flatnonzero(wanted & complete), solver.chunk_size(complete=True)):
             yield columns, solver, solver.samples
-        for columns in _split(np.flatnonzero(wanted & ~whole), solver.at_once(missing_mask=True)):
-            pattern = seen.T[columns][:, rows].astype(float)
-            if (
-                kept := identified(WeightedLeastSquares(solver.basis, pattern), solver.terms)
-            ).any():
-                yield columns[kept], solver, WeightedLeastSquares(solver.basis, pattern[kept])
+        for columns in _split(
+            np.flatnonzero(wanted & ~complete), solver.chunk_size(complete=False)
+        ):
+            pattern = observed.T[columns][:, rows].astype(float)
+            usable = identified(WeightedLeastSquares(solver.basis, pattern), solver.terms)
+            if usable.any():
+                yield columns[usable], solver, WeightedLeastSquares(solver.basis, pattern[usable])
 
     def _blank(self, Y: Floats) -> MixedFit:
         def missing(*shape: int) -> Floats:
@@ -298,48 +291,48 @@ class MixedDesign:
         self,
         fit: MixedFit,
         columns: Ints,
-        found: Solution,
+        solution: Solution,
         start: Floats,
         size: Floats,
-        seen: Floats,
+        observed: Floats,
         reml: bool,
     ) -> None:
         """Write the solution for residuals of length 1 into `fit`, in the user's units."""
         bounded = np.ones(len(columns), bool)
-        for G in found.covariances:
+        for G in solution.covariances:
             bounded &= np.abs(G).max(axis=(1, 2)) < LARGEST_RATIO / 2
         fit.inestimable[columns] = ~bounded
-        fit.unconverged[columns] = bounded & ~found.converged
-        good = bounded & found.converged
+        fit.unconverged[columns] = bounded & ~solution.converged
+        good = bounded & solution.converged
 
         def put(target: Floats, values: Floats) -> None:
             target[..., columns[good]] = np.moveaxis(values[good], 0, -1)
 
-        n, p, B = seen.sum(axis=1), self._basis.shape[1], self._to_coefficients
+        n, p, B = observed.sum(axis=1), self._basis.shape[1], self._to_coefficients
         df = n - reml * p
-        variance = found.penalized_ss * size**2 / df
+        variance = solution.penalized_ss * size**2 / df
         put(fit.residual_variance, variance)
-        deviance = found.log_determinant + df * (1 + np.log(2 * np.pi * variance))
+        deviance = solution.log_determinant + df * (1 + np.log(2 * np.pi * variance))
         put(fit.log_likelihood, -(deviance + reml * self._log_determinant) / 2)
-        put(fit.coefficients, (start + found.coefficients * size[:, None]) @ B.T)
+        put(fit.coefficients, (start + solution.coefficients * size[:, None]) @ B.T)
         scale = variance[:, None, None]
-        covariances, blups, dimensions = self._by_term(found)
+        covariances, blups, dimensions = self._by_term(solution)
         put(fit.effective_dimensions, np.column_stack([dimensions, n - p - dimensions.sum(axis=1)]))
         for index in range(len(self._shapes)):
             put(fit.covariances[index], scale * covariances[index])
             put(fit.blups[index], size[:, None, None] * blups[index])
 
-    def _by_term(self, found: Solution) -> tuple[list[Floats], list[Floats], Floats]:
+    def _by_term(self, solution: Solution) -> tuple[list[Floats], list[Floats], Floats]:
         """Join the parts' covariances, BLUPs and effective dimensions, for the user's columns."""
-        count = len(found.converged)
+        count = len(solution.converged)
         covariances = [np.zeros((count, width, width)) for _, width in self._shapes]
         blups = [np.zeros((count, *shape)) for shape in self._shapes]
         dimensions = np.zeros((count, len(self._shapes)))
-        for part, (index, own) in enumerate(self._places):
+        for part, (index, place) in enumerate(self._places):
             W = self._terms[part].whitener
-            covariances[index][:, own[:, None], own] = W @ found.covariances[part] @ W.T
-            blups[index][:, :, own] = np.tensordot(found.blups[part], W, (2, 1))
-            dimensions[:, index] += found.effective_dimensions[:, part]
+            covariances[index][:, place[:, None], place] = W @ solution.covariances[part] @ W.T
+            blups[index][:, :, place] = np.tensordot(solution.blups[part], W, (2, 1))
+            dimensions[:, index] += solution.effective_dimensions[:, part]
         return covariances, blups, dimensions
 
 

@@ -13,7 +13,7 @@ from ascakit.factorize.mixed.stacks import stack_first
 
 _MOST_STEPS = 100
 _MOST_HALVINGS = 20
-_SETTLED = 1e-9  # the fall in deviance that a further step promises
+_SETTLED = 1e-9  # the squared Newton decrement: twice the fall in deviance that a step promises
 _STALLED = 1e-6  # the same, where rounding lets no step succeed
 _NEAR = 1e-2  # the same, below which the Hessian is kept for another step
 _RIVAL = 3.0  # a boundary whose deviance is within this of the best may hold a better optimum
@@ -31,15 +31,15 @@ def _with_eigenvalues(vectors: Floats, values: Floats) -> Floats:
 class Search:
     """Minimises one criterion. Parameters are variables x the roots' upper triangles.
 
-    The likelihood is evaluated at no more than `at_once` points together.
+    The likelihood is evaluated at no more than `chunk_size` points together.
     """
 
-    def __init__(self, likelihood: Likelihood, at_once: int, *, reml: bool) -> None:
-        self._likelihood, self._at_once, self._reml = likelihood, at_once, reml
+    def __init__(self, likelihood: Likelihood, chunk_size: int, *, reml: bool) -> None:
+        self._likelihood, self._chunk_size, self._reml = likelihood, chunk_size, reml
         self._all = np.arange(len(likelihood))
-        self._triangles = [np.triu_indices(term.width) for term in likelihood.blocks.terms]
+        self._triangles = [np.triu_indices(term.width) for term in likelihood.columns.terms]
         self._places, size = [], 0
-        for term, (rows, columns) in zip(likelihood.blocks.terms, self._triangles, strict=True):
+        for term, (rows, columns) in zip(likelihood.columns.terms, self._triangles, strict=True):
             places = np.empty((term.width, term.width), np.intp)
             places[rows, columns] = places[columns, rows] = size + np.arange(len(rows))
             self._places.append(places)
@@ -107,7 +107,10 @@ class Search:
         return point.deviance, self._gradient(point)
 
     def _gradient(self, point: Point) -> Floats:
-        halves = [trace - pull for trace, pull in zip(point.traces, point.pulls, strict=True)]
+        halves = [
+            trace - quadratic
+            for trace, quadratic in zip(point.traces, point.quadratics, strict=True)
+        ]
         gradient = self._packed([(half + half.swapaxes(0, 1)).T for half in halves])
         return np.asarray(gradient * (2 - self._identity))
 
@@ -126,10 +129,10 @@ class Search:
         diagonal, which = np.flatnonzero(self._identity), self._all
         for _ in range(12):
             point = self._at(x[which], which)
-            pulls, traces = (
-                np.hstack([M.diagonal() for M in part]) for part in (point.pulls, point.traces)
+            quadratics, traces = (
+                np.hstack([M.diagonal() for M in part]) for part in (point.quadratics, point.traces)
             )
-            factors = np.sqrt(np.abs(pulls) / np.maximum(np.abs(traces), 1e-30))
+            factors = np.sqrt(np.abs(quadratics) / np.maximum(np.abs(traces), 1e-30))
             cells = np.ix_(which, diagonal)
             x[cells] = np.clip(x[cells] * factors, 0.1, _LARGEST_ROOT)
             which = which[factors.max(axis=1) > 1.2]
@@ -149,11 +152,11 @@ class Search:
         start[:, places] = np.where(singular[:, None, None], inside, start[:, places])
         which = np.flatnonzero(weak | ~converged)
         if len(which):
-            found, lowest, ended = self._descend(start[which], which, known=x[which])
+            minima, lowest, ended = self._descend(start[which], which, known=x[which])
             better = lowest < deviance[which] + np.where(converged[which] | ~ended, -1e-8, 1e-8)
             better &= ended | (lowest < deviance[which] - _STALLED)
-            for kept, new in zip((x, deviance, converged), (found, lowest, ended), strict=True):
-                kept[which[better]] = new[better]
+            for current, new in zip((x, deviance, converged), (minima, lowest, ended), strict=True):
+                current[which[better]] = new[better]
 
     def _descend(
         self, x: Floats, which: Ints, known: Floats | None = None
@@ -167,20 +170,20 @@ class Search:
             if len(rows := active[stale[active]]):
                 inverse[rows], escape[rows] = self._curvature(x[rows], gradient[rows], which[rows])
             step = escape[active] - (inverse[active] @ gradient[active, :, None])[..., 0]
-            promise = -(step * gradient[active]).sum(axis=1)
+            decrement = -(step * gradient[active]).sum(axis=1)
             convex = np.count_nonzero(escape[active], axis=1) == 0
-            settled = convex & (promise < _SETTLED)
+            settled = convex & (decrement < _SETTLED)
             x[active[settled]] += step[settled]
             converged[active[settled]] = True
             going = ~settled
             if known is not None:
                 distance = np.abs(np.abs(x[active] + step) - np.abs(known[active])).max(axis=1)
                 going &= ~convex | (distance > 0.03) | (np.abs(step).max(axis=1) > 0.3)
-            active, step, promise = active[going], step[going], promise[going]
+            active, step, decrement = active[going], step[going], decrement[going]
             moved = self._line_search(x, deviance, gradient, step, active, which)
-            converged[active[~moved]] = promise[~moved] < _STALLED
+            converged[active[~moved]] = decrement[~moved] < _STALLED
             retry = ~moved & ~stale[active] & ~converged[active]
-            stale[active] = ~stale[active] | (promise > _NEAR) | ~convex[going]
+            stale[active] = ~stale[active] | (decrement > _NEAR) | ~convex[going]
             active = active[moved | retry]
             active = active[np.abs(x[active]).max(axis=1) < LARGEST_RATIO**0.5]
             if not len(active):
@@ -203,7 +206,7 @@ class Search:
         scale, size = np.hypot(x, 1), x.shape[1]
         shifted = (x[:, None] + _SHIFT * np.eye(size) * scale[:, None]).reshape(-1, size)
         owners = which.repeat(size)
-        parts = spans(len(owners), self._at_once)
+        parts = spans(len(owners), self._chunk_size)
         moved = np.vstack([self._evaluate(shifted[part], owners[part])[1] for part in parts])
         hessian = (moved.reshape(-1, size, size) - gradient[:, None]) * scale[:, None] / _SHIFT
         values, vectors = np.linalg.eigh((hessian + hessian.swapaxes(1, 2)) / 2)
@@ -220,12 +223,12 @@ class Search:
         """Move `rows` downhill in place, and tell which could be moved."""
         moved = np.zeros(len(rows), bool)
         for halvings in range(_MOST_HALVINGS):
-            if not len(left := np.flatnonzero(~moved)):
+            if not len(pending := np.flatnonzero(~moved)):
                 break
-            trial = x[rows[left]] + step[left] / 2**halvings
-            lower, slope = self._evaluate(trial, which[rows[left]])
-            good = lower < deviance[rows[left]]
-            done = rows[left[good]]
+            trial = x[rows[pending]] + step[pending] / 2**halvings
+            lower, slope = self._evaluate(trial, which[rows[pending]])
+            good = lower < deviance[rows[pending]]
+            done = rows[pending[good]]
             x[done], deviance[done], gradient[done] = trial[good], lower[good], slope[good]
-            moved[left[good]] = True
+            moved[pending[good]] = True
         return moved

@@ -8,7 +8,7 @@ import numpy as np
 from ascakit._linalg import row_squares
 from ascakit._types import Bools, Floats
 from ascakit.factorize.mixed.layout import Solution, Term, identified
-from ascakit.factorize.mixed.level_sums import Blocks, ByKind
+from ascakit.factorize.mixed.level_sums import ByKind, OtherColumns
 from ascakit.factorize.mixed.likelihood import Likelihood
 from ascakit.factorize.mixed.newton import Search
 from ascakit.factorize.mixed.spectral import Spectral
@@ -38,38 +38,38 @@ class Solver:
         return Spectral(self.basis, self.terms[0])
 
     @cached_property
-    def _blocks(self) -> Blocks:
-        return Blocks(self.basis, self.terms)
+    def _columns(self) -> OtherColumns:
+        return OtherColumns(self.basis, self.terms)
 
-    def at_once(self, *, missing_mask: bool) -> int:
+    def chunk_size(self, *, complete: bool) -> int:
         """Return how many variables keep the largest array about as small as the cache."""
         n, p = len(self.basis), int(self.basis.shape[1])
         sizes = [term.n_levels * term.width for term in self.terms]
         m = p + sum(sizes) - max(sizes, default=0)
-        if missing_mask:
+        if not complete:
             entries = m * (n + m) // 2
-        elif self._is_spectral or not self.terms or isinstance(self._blocks.complete, ByKind):
+        elif self._is_spectral or not self.terms or isinstance(self._columns.complete, ByKind):
             entries = max(n, m * m)
         else:
             entries = max(n, m * (sum(sizes) + p))
         return max(_CHUNK_ENTRIES // entries, 1)
 
-    def solve(self, residuals: Floats, seen: Floats, reml: bool) -> Solution:
-        """Fit least-squares residuals, given as variables x samples, that `seen` marks."""
+    def solve(self, residuals: Floats, observed: Floats, reml: bool) -> Solution:
+        """Fit least-squares residuals, given as variables x samples, that `observed` marks."""
         if not self.terms:
-            return _least_squares(self.basis, residuals, seen, reml)
-        if self._is_spectral and seen.all():
+            return _least_squares(self.basis, residuals, observed, reml)
+        if self._is_spectral and observed.all():
             return self._spectral.solve(residuals, reml=reml)
-        return self.search(residuals, seen, reml).solve()
+        return self.search(residuals, observed, reml).solve()
 
-    def search(self, residuals: Floats, seen: Floats, reml: bool) -> Search:
+    def search(self, residuals: Floats, observed: Floats, reml: bool) -> Search:
         """Return the criterion of such residuals, for a model with random terms."""
-        likelihood = Likelihood(self._blocks, residuals, seen)
-        return Search(likelihood, self.at_once(missing_mask=not seen.all()), reml=reml)
+        likelihood = Likelihood(self._columns, residuals, observed)
+        return Search(likelihood, self.chunk_size(complete=bool(observed.all())), reml=reml)
 
 
-def _least_squares(basis: Floats, residuals: Floats, seen: Floats, reml: bool) -> Solution:
-    v, samples = len(residuals), WeightedLeastSquares(basis, seen)
+def _least_squares(basis: Floats, residuals: Floats, observed: Floats, reml: bool) -> Solution:
+    v, samples = len(residuals), WeightedLeastSquares(basis, observed)
     log_determinant = -np.linalg.slogdet(samples.inverse)[1] * reml
     zeros, ss = np.zeros((v, basis.shape[1])), row_squares(residuals)
     return Solution([], [], np.zeros((v, 0)), zeros, ss, log_determinant, np.ones(v, bool))

@@ -1,4 +1,4 @@
-"""One variance beside the residual's, and no gaps: a one-dimensional search.
+"""One variance component and complete data: a search in the variance ratio alone.
 
 With M the projection off the fixed effects, the eigenvectors of Z'MZ make the likelihood a sum
 over its distinct eigenvalues. Every local optimum is bracketed on a grid and then refined.
@@ -31,8 +31,8 @@ class Spectral:
         self._overlap = self._fixed_inverse @ crossed
         sizes = np.bincount(term.codes, term.columns[:, 0] ** 2, term.n_levels)
         values, vectors = np.linalg.eigh(np.diag(sizes) - crossed.T @ self._overlap)
-        kept = values > 1e-12 * sizes.max()
-        self._values, self._vectors = values[kept], vectors[:, kept]
+        positive = values > 1e-12 * sizes.max()
+        self._values, self._vectors = values[positive], vectors[:, positive]
         self._directions = (Z - basis @ self._overlap) @ (self._vectors / np.sqrt(self._values))
         self._distinct, self._members = _distinct(self._values)
         self._sizes = _distinct(np.sort(sizes))
@@ -49,7 +49,7 @@ class Spectral:
 
         shrunk = ratio[:, None] / (1 + ratio[:, None] * self._values)
         blups = (scores * shrunk * np.sqrt(self._values)) @ self._vectors.T
-        ss, log_determinant = profile.parts(ratio, between, within)
+        ss, log_determinant = profile.evaluate(ratio, between, within)
         return Solution(
             [ratio[:, None, None]],
             [blups[:, :, None]],
@@ -68,8 +68,12 @@ class _Profile:
         self._values, self._sizes, self._df = values, sizes, df
         self._counts = members.sum(axis=0)
 
-    def parts(self, ratio: Floats, between: Floats, within: Floats) -> tuple[Floats, Floats]:
-        """Return the penalised sum of squares and the log determinant."""
+    def evaluate(self, ratio: Floats, between: Floats, within: Floats) -> tuple[Floats, Floats]:
+        """Return the penalised sum of squares and the log determinant.
+
+        For the ratio r they are ``within + sum(between / (1 + r values))`` and
+        ``sum(log(1 + r sizes))``.
+        """
         ss = within + (between / (1 + ratio[:, None] * self._values)).sum(axis=1)
         return ss, np.log1p(ratio[:, None] * self._sizes) @ self._counts
 
@@ -77,8 +81,8 @@ class _Profile:
         """Return each variable's best ratio, and whether the search ended."""
         weights = 1 / (1 + np.outer(self._values, _GRID))
         trace = (self._counts * self._sizes) @ (1 / (1 + np.outer(self._sizes, _GRID)))
-        pull = self._df * (between * self._values) @ weights**2
-        rising = trace * (within[:, None] + between @ weights) >= pull
+        quadratic = self._df * (between * self._values) @ weights**2
+        rising = trace * (within[:, None] + between @ weights) >= quadratic
         owners, cells = np.nonzero(~rising[:, :-1] & rising[:, 1:])
         roots, ended = self._refine(_GRID[cells], _GRID[cells + 1], between[owners], within[owners])
         converged = np.ones(len(within), bool)
@@ -88,7 +92,7 @@ class _Profile:
         unbounded = np.flatnonzero(~rising.any(axis=1) | (within < 1 / LARGEST_RATIO**2))
         owners = np.concatenate([at_zero, owners, unbounded])
         ratios = np.concatenate([np.zeros(len(at_zero)), roots, np.full(len(unbounded), _GRID[-1])])
-        ss, log_determinant = self.parts(ratios, between[owners], within[owners])
+        ss, log_determinant = self.evaluate(ratios, between[owners], within[owners])
         order = np.lexsort((log_determinant + self._df * np.log(ss), owners))
         return ratios[order[np.searchsorted(owners[order], np.arange(len(within)))]], converged
 
@@ -99,13 +103,13 @@ class _Profile:
         ratio = (low + high) / 2
         for _ in range(_MOST_STEPS):
             weights = 1 / (1 + ratio[:, None] * self._values)
-            rates, parts = weights * self._values, weights * between
-            ss = within + parts.sum(axis=1)
-            parts *= rates
-            pull, bend = parts.sum(axis=1) / ss, np.einsum("ij,ij->i", parts, rates) / ss
+            rates, summands = weights * self._values, weights * between
+            ss = within + summands.sum(axis=1)
+            summands *= rates
+            quadratic, bend = summands.sum(axis=1) / ss, np.einsum("ij,ij->i", summands, rates) / ss
             traces = self._sizes / (1 + ratio[:, None] * self._sizes)
-            slope = traces @ self._counts - self._df * pull
-            curvature = self._df * (2 * bend - pull**2) - traces**2 @ self._counts
+            slope = traces @ self._counts - self._df * quadratic
+            curvature = self._df * (2 * bend - quadratic**2) - traces**2 @ self._counts
             low, high = np.where(slope < 0, ratio, low), np.where(slope < 0, high, ratio)
             newton = ratio - slope / np.maximum(curvature, 1e-100)
             following = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)

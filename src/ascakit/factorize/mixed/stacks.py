@@ -41,15 +41,15 @@ def invert(matrices: Floats) -> tuple[Floats, Floats]:
 
 
 def invert_definite(matrices: Floats) -> tuple[Floats, Floats]:
-    """Do as `invert` for positive definite matrices, by halves, which then needs no pivoting."""
+    """Do as `invert` for positive definite matrices, by Schur complements, without pivoting."""
     if not (2 < len(matrices) <= _LARGEST_HALVED and matrices.shape[-1] >= _LEAST_STACK):
         return invert(matrices)
     top, bottom = slice(len(matrices) // 2), slice(len(matrices) // 2, None)
     leading, first = invert_definite(matrices[top, top])
     slopes = times(leading, matrices[top, bottom])
-    left = matrices[bottom, bottom] - times(matrices[bottom, top], slopes)
+    schur = matrices[bottom, bottom] - times(matrices[bottom, top], slopes)
     inverses = np.empty_like(matrices)
-    inverses[bottom, bottom], second = invert_definite(left)
+    inverses[bottom, bottom], second = invert_definite(schur)
     inverses[top, bottom] = -times(slopes, inverses[bottom, bottom])
     inverses[bottom, top] = inverses[top, bottom].swapaxes(0, 1)
     inverses[top, top] = leading - times(slopes, inverses[bottom, top])
