@@ -25,7 +25,7 @@ def combine(codes: Iterable[Ints], n_rows: int) -> Ints:
 
 
 def spans(length: int, step: int) -> list[slice]:
-    """Cut a length into blocks."""
+    """Cut ``range(length)`` into consecutive slices of at most `step`."""
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
@@ -60,8 +60,8 @@ def group_sums(values: Floats, groups: Ints) -> Floats:
     from scipy.sparse import csc_array  # slow to import, and often not needed
 
     n_rows = len(groups)
-    adder = csc_array((np.ones(n_rows), groups, np.arange(n_rows + 1)))
-    return np.asarray(adder @ values)
+    transposed_indicator = csc_array((np.ones(n_rows), groups, np.arange(n_rows + 1)))
+    return np.asarray(transposed_indicator @ values)
 
 
 def group_means(values: Floats, groups: Ints) -> Floats:

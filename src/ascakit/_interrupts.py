@@ -10,14 +10,14 @@ from typing import TypeVar
 Outcome = TypeVar("Outcome")
 
 _QUICK_OPERATIONS = 200_000_000
-_LISTENING_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 def interruptibly(work: Callable[[], Outcome], operations: int) -> Outcome:
     """Run work of about this many operations; if that is long, in a thread that is waited for.
 
-    After an interrupt the thread finishes unheeded. A program that catches the interrupt waits
-    for that when it exits.
+    After an interrupt the thread runs on, and its result is dropped. A program that catches the
+    interrupt waits for the thread when it exits.
     """
     if operations < _QUICK_OPERATIONS:
         return work()
@@ -33,7 +33,7 @@ def interruptibly(work: Callable[[], Outcome], operations: int) -> Outcome:
     thread.start()
     try:
         while not future.done():
-            wait([future], _LISTENING_SECONDS)
+            wait([future], _POLL_SECONDS)
     except KeyboardInterrupt:
         atexit.register(_let_finish, thread)
         raise

@@ -17,29 +17,32 @@ from ascakit._structured import Matrix, Structured, dense, structure_pays, thin_
 from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats
 
-_BLOCK_ENTRIES = _TILE = 1 << 17
+_CHUNK_ENTRIES = _TILE_ENTRIES = 1 << 17
 _CLEARLY_INDEPENDENT = 1e-4
 
 
 class _Complement(Structured):
-    """A basis of everything orthogonal to a few columns: the rest of their Householder product."""
+    """An orthonormal basis of the orthogonal complement of a few orthonormal columns.
 
-    def __init__(self, few: Floats) -> None:
+    It is the trailing columns of their Householder QR factor, in compact WY form: Q = I - V T V'.
+    """
+
+    def __init__(self, excluded: Floats) -> None:
         from scipy.sparse import eye_array
 
-        size, count = few.shape
-        reflectors, weights = np.linalg.qr(few, mode="raw")
-        vectors = np.tril(reflectors.T, -1) + np.eye(size, count)
-        overlaps, core = vectors.T @ vectors, np.diag(weights)
+        size, count = excluded.shape
+        reflectors, tau = np.linalg.qr(excluded, mode="raw")
+        V = np.tril(reflectors.T, -1) + np.eye(size, count)
+        gram, T = V.T @ V, np.diag(tau)
         for i in range(1, count):
-            core[:i, i] = -weights[i] * (core[:i, :i] @ overlaps[:i, i])
-        rest = eye_array(size, size - count, k=-count, format="csr")
-        super().__init__(rest, -vectors @ core, vectors[count:].T)
-        self.few = few
+            T[:i, i] = -tau[i] * (T[:i, :i] @ gram[:i, i])
+        identity_columns = eye_array(size, size - count, k=-count, format="csr")
+        super().__init__(identity_columns, -V @ T, V[count:].T)
+        self.excluded = excluded
 
 
 def _span(columns: Floats) -> Floats:
-    """Span columns whose lengths were 1 before any projection."""
+    """Return an orthonormal basis of columns that had length 1 before any projection."""
     rows, width = columns.shape
     if 0 < width <= rows:
         basis, triangle = np.linalg.qr(columns)
@@ -57,8 +60,11 @@ def orthonormal(matrix: Matrix) -> Floats:
 
 
 def orthonormal_frames(frames: Floats) -> Floats:
-    """Apply Gram-Schmidt to a random matrix, or to each of a stack: normal ones become uniform."""
-    if frames.shape[-2] > 2 * frames.shape[-1]:  # well conditioned, so its inner products will do
+    """Apply Gram-Schmidt to a random matrix, or to each of a stack.
+
+    A standard normal matrix becomes a uniformly (Haar) distributed orthonormal frame.
+    """
+    if frames.shape[-2] > 2 * frames.shape[-1]:  # well conditioned, so Cholesky QR is accurate
         root = np.linalg.cholesky(flipped(frames) @ frames)
         return np.asarray(frames @ flipped(np.linalg.inv(root)))
     basis, triangle = interruptibly(lambda: np.linalg.qr(frames), frames.size * frames.shape[-1])
@@ -70,26 +76,26 @@ def without(basis: Matrix, columns: Floats) -> Floats: ...
 @overload
 def without(basis: Matrix, columns: Structured) -> Matrix: ...
 def without(basis: Matrix, columns: Matrix) -> Matrix:
-    """Project the span of an orthonormal basis out of the columns."""
+    """Return the residuals ``(I - Q Q') columns``, for an orthonormal basis Q."""
     if isinstance(columns, Structured):
         return columns - thin_product(basis, basis.T @ columns)
     return columns - basis @ (basis.T @ columns)
 
 
-def _touched(few: Floats, bases: Sequence[Matrix]) -> tuple[Floats, Floats]:
-    """Split the coordinates of a few columns: what some bases reach, and what they do not."""
-    overlaps = np.vstack([np.empty((0, few.shape[1])), *(basis.T @ few for basis in bases)])
+def _split_by_overlap(columns: Floats, bases: Sequence[Matrix]) -> tuple[Floats, Floats]:
+    """Split the columns' coordinates: what overlaps some bases, and what is orthogonal to all."""
+    overlaps = np.vstack([np.empty((0, columns.shape[1])), *(basis.T @ columns for basis in bases)])
     _, singular, axes = np.linalg.svd(np.linalg.qr(overlaps, mode="r"))
-    count = int((singular > RANK_TOLERANCE).sum())
-    return axes[:count].T, axes[count:].T
+    rank = int((singular > RANK_TOLERANCE).sum())
+    return axes[:rank].T, axes[rank:].T
 
 
 def joined(bases: Sequence[Matrix]) -> Matrix:
-    """Return an orthonormal basis of all that some orthonormal bases span."""
+    """Return an orthonormal basis of the sum of the subspaces that orthonormal bases span."""
     for basis in bases:
         if isinstance(basis, _Complement):
             others = [other for other in bases if other is not basis]
-            return complement(basis.few @ _touched(basis.few, others)[1])
+            return complement(basis.excluded @ _split_by_overlap(basis.excluded, others)[1])
     return orthonormal(np.hstack([*map(dense, bases)]))
 
 
@@ -98,9 +104,9 @@ def extension(basis: Matrix, other: Floats) -> Floats: ...
 @overload
 def extension(basis: Matrix, other: Structured) -> Matrix: ...
 def extension(basis: Matrix, other: Matrix) -> Matrix:
-    """Return an orthonormal basis of what one orthonormal basis adds to another."""
+    """Return an orthonormal basis of ``(I - Q Q') other``: what `other` adds to the basis Q."""
     if isinstance(basis, _Complement):
-        return basis.few @ _touched(basis.few, [other])[0]
+        return basis.excluded @ _split_by_overlap(basis.excluded, [other])[0]
     if isinstance(other, _Complement):
         return complement(np.hstack([dense(basis), dense(complement(joined([basis, other])))]))
     # The second projection removes what rounding left of the first.
@@ -108,9 +114,9 @@ def extension(basis: Matrix, other: Matrix) -> Matrix:
 
 
 def complement(basis: Matrix) -> Matrix:
-    """Return an orthonormal basis of everything orthogonal to an orthonormal basis."""
+    """Return an orthonormal basis of the orthogonal complement of an orthonormal basis."""
     if isinstance(basis, _Complement):
-        return basis.few
+        return basis.excluded
     if structure_pays(*basis.shape):
         return _Complement(dense(basis))
     return np.linalg.qr(dense(basis), mode="complete")[0][:, basis.shape[1] :]
@@ -126,25 +132,25 @@ def flipped(matrices: Matrix) -> Matrix:
 
 
 def row_products(matrix: Floats) -> Floats:
-    """Return ``matrix @ matrix.T``, with Ctrl-C heard meanwhile."""
+    """Return the Gram matrix ``matrix @ matrix.T``. Ctrl-C can interrupt it."""
     return interruptibly(lambda: matrix @ matrix.T, len(matrix) * matrix.size)
 
 
 def compressed(values: Floats) -> Floats:
-    """Return rows with the same inner products, in no more columns than there are rows."""
+    """Return L with ``L L' = values values'`` and no more columns than rows (LQ factorisation)."""
     if values.shape[1] <= len(values):
         return values
-    # One call of LAPACK on all columns would leave the cache, and be deaf to Ctrl-C.
+    # One call of LAPACK on all columns would leave the cache, and could not be interrupted.
     triangle = np.empty((0, len(values)))
-    for block in spans(values.shape[1], max(_BLOCK_ENTRIES // len(values), 8 * len(values))):
-        rows = np.vstack([triangle, values[:, block].T])
+    for chunk in spans(values.shape[1], max(_CHUNK_ENTRIES // len(values), 8 * len(values))):
+        rows = np.vstack([triangle, values[:, chunk].T])
         factor = interruptibly(partial(np.linalg.qr, rows, mode="r"), len(values) * rows.size)
         triangle = np.asarray(factor)
     return np.ascontiguousarray(triangle.T)
 
 
 def symmetric_eigen(matrix: Floats) -> tuple[Floats, Floats]:
-    """Return a symmetric matrix's eigenvalues, rising, and its eigenvectors."""
+    """Return a symmetric matrix's eigenvalues, in ascending order, and its eigenvectors."""
     values, vectors = interruptibly(lambda: np.linalg.eigh(matrix), len(matrix) ** 3)
     return np.asarray(values), np.asarray(vectors)
 
@@ -185,8 +191,8 @@ def subtract_product(target: Floats, left: Matrix, right: Floats) -> None:
 
 
 def _subtract_tiles(target: Floats, left: Matrix, right: Matrix) -> None:
-    width = min(target.shape[1], _TILE // min(len(target), 128))
-    height = max(_TILE // width, len(right))
+    width = min(target.shape[1], _TILE_ENTRIES // min(len(target), 128))
+    height = max(_TILE_ENTRIES // width, len(right))
     for row, column in product(range(0, len(target), height), range(0, target.shape[1], width)):
         rows, columns = slice(row, row + height), slice(column, column + width)
         target[rows, columns] -= dense(left[rows] @ right[:, columns])

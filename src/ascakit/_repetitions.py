@@ -38,7 +38,7 @@ def repeated(
             "one such as ProcessPoolExecutor(4), or for a Dask client, client.get_executor()."
         )
     outcomes = (
-        (function(item) for item in items) if executor is None else _sent(function, items, executor)
+        (function(x) for x in items) if executor is None else _submit(function, items, executor)
     )
     with closing(outcomes), Progress(len(items), label, progress) as bar:
         for outcome in outcomes:
@@ -64,24 +64,25 @@ def _timed(chunk: _Chunk) -> tuple[list[Any], float]:
     return list(map(chunk.function, chunk.items)), max(perf_counter() - start, 1e-9)
 
 
-def _sent(
+def _submit(
     function: Callable[[Item], Outcome], items: Sequence[Item], executor: Executor
 ) -> Generator[Outcome, None, None]:
     """Submit chunks only a little ahead of need, as each may hold a copy of the model."""
     pending: deque[Future[tuple[list[Outcome], float]]] = deque()
-    sent, size, ahead, busy, start = 0, 1, _SPARE_CHUNKS, 0.0, perf_counter()
+    n_sent, size, max_pending, busy_seconds, start = 0, 1, _SPARE_CHUNKS, 0.0, perf_counter()
     try:
-        while sent < len(items) or pending:
-            while sent < len(items) and len(pending) < ahead:
-                pending.append(executor.submit(_timed, _Chunk(function, items[sent : sent + size])))
-                sent += size
+        while n_sent < len(items) or pending:
+            while n_sent < len(items) and len(pending) < max_pending:
+                chunk = _Chunk(function, items[n_sent : n_sent + size])
+                pending.append(executor.submit(_timed, chunk))
+                n_sent += size
             while not pending[0].done():  # on Windows, Ctrl-C cannot end a wait with no timeout
                 wait([pending[0]], _CHUNK_SECONDS)
             outcomes, seconds = pending.popleft().result()
-            busy += seconds
+            busy_seconds += seconds
             # An executor does not say how many workers it has, but their busy time does.
-            ahead = _SPARE_CHUNKS + int(2 * busy / (perf_counter() - start))
-            size = ceil(min(len(outcomes) * _CHUNK_SECONDS / seconds, len(items) / ahead))
+            max_pending = _SPARE_CHUNKS + int(2 * busy_seconds / (perf_counter() - start))
+            size = ceil(min(len(outcomes) * _CHUNK_SECONDS / seconds, len(items) / max_pending))
             yield from outcomes
     finally:
         for future in pending:

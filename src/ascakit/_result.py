@@ -12,11 +12,12 @@ Section: TypeAlias = str | pd.DataFrame
 _MOST_ROWS = 60
 _MOST_COLUMNS = 16
 _LABELLED = pd.DataFrame, pd.Series, pd.Index
-_CHANGEABLE = *_LABELLED, np.ndarray, dict, list, tuple
+_MUTABLE = *_LABELLED, np.ndarray, dict, list, tuple
 
 
 def _detached(value: Any) -> Any:
-    if not isinstance(value, _CHANGEABLE):
+    """Return a copy, or a read-only view, through which the original cannot be changed."""
+    if not isinstance(value, _MUTABLE):
         return value
     if isinstance(value, _LABELLED):
         return value.copy()
@@ -80,20 +81,20 @@ class Displayed:
                 yield f"(part of {section.shape[0]:,} rows x {section.shape[1]:,} columns)"
 
     def __repr__(self) -> str:
-        parts = (
+        texts = (
             section if isinstance(section, str) else f"\n{section.to_string()}\n"
             for section in self._visible_sections()
         )
-        return "\n".join(parts).replace("\n\n\n", "\n\n").rstrip()
+        return "\n".join(texts).replace("\n\n\n", "\n\n").rstrip()
 
     def _repr_html_(self) -> str:
         title, *body = (
             escape(section) if isinstance(section, str) else section.to_html(border=0)
             for section in self._visible_sections()
         )
-        blocks = "".join(f"<div>{block}</div>" for block in body)
+        divs = "".join(f"<div>{section_html}</div>" for section_html in body)
         # The classes keep a notebook from typesetting labels that hold dollar signs.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><strong>{title}</strong>{blocks}</div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore"><strong>{title}</strong>{divs}</div>'
 
 
 class Result(Displayed):

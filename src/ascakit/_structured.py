@@ -1,4 +1,4 @@
-"""Large matrices that are kept as a sparse one plus a product of two thin ones.
+"""Large matrices that are kept as a sparse one plus a low-rank product.
 
 With many subjects, every large matrix of a model has this form: indicators of the subjects, changed
 in the few directions that the other terms take. Products, sums, transposes, scalings and choices of
@@ -19,7 +19,7 @@ from ascakit._tolerances import FEW_ULPS
 from ascakit._types import Bools, Floats, Ints
 
 _LEAST_SIZE, _SIZE_PER_RANK = 150, 3
-_BLOCK_ENTRIES = 1 << 18
+_CHUNK_ENTRIES = 1 << 18
 
 _Index: TypeAlias = slice | Ints | Bools | list[int]
 
@@ -71,12 +71,12 @@ class Structured:
             return structured(self.sparse.tocsr()[key], self.left[key], self.right)
         rows, columns = key
         if isinstance(rows, slice) or isinstance(columns, slice):
-            part: Any = self[rows]
-            return cast("Matrix", part.T[columns].T)
+            chosen_rows: Any = self[rows]
+            return cast("Matrix", chosen_rows.T[columns].T)
         if not np.ndim(rows):
             return float(self[int(rows)][columns])
-        thin: Floats = np.einsum("ij,ij->i", self.left[rows], self.right.T[columns])
-        return thin + np.ravel(self.sparse.tocsr()[rows, columns]) if len(thin) else thin
+        entries: Floats = np.einsum("ij,ij->i", self.left[rows], self.right.T[columns])
+        return entries + np.ravel(self.sparse.tocsr()[rows, columns]) if len(entries) else entries
 
     @cached_property
     def T(self) -> "Structured":  # noqa: N802
@@ -86,18 +86,18 @@ class Structured:
     def diagonal(self) -> Floats:
         """Return the diagonal."""
         count = min(self.shape)
-        thin = np.einsum("ij,ji->i", self.left[:count], self.right[:, :count])
-        return np.asarray(self.sparse.diagonal() + thin)
+        low_rank = np.einsum("ij,ji->i", self.left[:count], self.right[:, :count])
+        return np.asarray(self.sparse.diagonal() + low_rank)
 
     def trace(self) -> float:
         """Return the sum of the diagonal."""
         return float(self.diagonal().sum())
 
     def row_squares(self) -> Floats:
-        """Return each row's sum of squares, to the rounding of its parts' squares."""
-        partners = 2 * (self.sparse @ self.right.T) + self.left @ (self.right @ self.right.T)
-        own = self.sparse.multiply(self.sparse) @ np.ones(self.shape[1])
-        return np.asarray(np.maximum(own + np.einsum("ij,ij->i", self.left, partners), 0))
+        """Return each row's sum of squares. Digits are lost where the two parts cancel."""
+        cross = 2 * (self.sparse @ self.right.T) + self.left @ (self.right @ self.right.T)
+        squares = self.sparse.multiply(self.sparse) @ np.ones(self.shape[1])
+        return np.asarray(np.maximum(squares + np.einsum("ij,ij->i", self.left, cross), 0))
 
     @overload
     def __matmul__(self, other: Floats) -> Floats: ...
@@ -207,7 +207,7 @@ def diagonal_matrix(values: Floats) -> Matrix:
 
 
 def thin_product(left: Matrix, right: Matrix) -> Matrix:
-    """Return ``left @ right``, left unexpanded if it is large beside its factors."""
+    """Return ``left @ right``, left unexpanded if it is much larger than its factors."""
     shape = len(left), right.shape[1]
     if (
         isinstance(left, Structured)
@@ -220,32 +220,32 @@ def thin_product(left: Matrix, right: Matrix) -> Matrix:
     return structured(csr_array(shape), left, right)
 
 
-def side_by_side(*blocks: Matrix) -> Matrix:
-    """Do as ``hstack`` does. Arrays beside a structured block join its thin part."""
-    if not any(isinstance(block, Structured) for block in blocks):
-        return np.hstack([*map(dense, blocks)])
+def side_by_side(*matrices: Matrix) -> Matrix:
+    """Do as ``hstack`` does. If any matrix is structured, the arrays join its low-rank part."""
+    if not any(isinstance(matrix, Structured) for matrix in matrices):
+        return np.hstack([*map(dense, matrices)])
     from scipy.linalg import block_diag
     from scipy.sparse import csr_array, hstack
 
-    parts = [
-        block
-        if isinstance(block, Structured)
-        else Structured(csr_array(block.shape), block, np.eye(block.shape[1]))
-        for block in blocks
+    operands = [
+        matrix
+        if isinstance(matrix, Structured)
+        else Structured(csr_array(matrix.shape), matrix, np.eye(matrix.shape[1]))
+        for matrix in matrices
     ]
-    left, right = np.hstack([p.left for p in parts]), block_diag(*(p.right for p in parts))
-    return structured(hstack([part.sparse for part in parts], format="csr"), left, right)
+    left, right = np.hstack([p.left for p in operands]), block_diag(*(p.right for p in operands))
+    return structured(hstack([operand.sparse for operand in operands], format="csr"), left, right)
 
 
 def thinned(matrix: Matrix) -> Matrix:
-    """Return the same matrix, with no more factors than its thin part's rank."""
+    """Return the same matrix, with its low-rank part recompressed to its numerical rank."""
     if not isinstance(matrix, Structured) or not len(matrix.right):
         return matrix
-    (left, one), (right, other) = np.linalg.qr(matrix.left), np.linalg.qr(matrix.right.T)
-    first, singular, second = np.linalg.svd(one @ other.T, full_matrices=False)
-    kept = singular > FEW_ULPS * max(singular[0], np.abs(matrix.sparse.data).max(initial=0))
+    (left, R_left), (right, R_right) = np.linalg.qr(matrix.left), np.linalg.qr(matrix.right.T)
+    U, singular, Vt = np.linalg.svd(R_left @ R_right.T, full_matrices=False)
+    nonzero = singular > FEW_ULPS * max(singular[0], np.abs(matrix.sparse.data).max(initial=0))
     return structured(
-        matrix.sparse.tocsr(), left @ (first * singular)[:, kept], second[kept] @ right.T
+        matrix.sparse.tocsr(), left @ (U * singular)[:, nonzero], Vt[nonzero] @ right.T
     )
 
 
@@ -258,22 +258,22 @@ def tile_of(matrix: Matrix, rows: slice, columns: slice) -> Floats:
 
 
 def squares_times(matrix: Matrix) -> Callable[[Floats], Floats]:
-    """Return what multiplies a vector by the squares of a matrix's entries."""
+    """Return the function ``v -> (matrix ** 2) @ v``, where the square is entrywise."""
     if not isinstance(matrix, Structured):
         return np.square(matrix).dot
-    left, right, stored = matrix.left, matrix.right, matrix.sparse.tocoo(copy=True)
-    stored.data *= 2 * matrix[stored.row, stored.col] - stored.data
+    left, right, correction = matrix.left, matrix.right, matrix.sparse.tocoo(copy=True)
+    correction.data *= 2 * matrix[correction.row, correction.col] - correction.data
 
     def times(vector: Floats) -> Floats:
-        thin = np.einsum("ij,ij->i", left @ ((right * vector) @ right.T), left)
-        return np.asarray(thin + stored @ vector)
+        low_rank = np.einsum("ij,ij->i", left @ ((right * vector) @ right.T), left)
+        return np.asarray(low_rank + correction @ vector)
 
     return times
 
 
 def exceeds(matrix: Matrix, bound: float) -> bool:
-    """Tell whether any entry is larger in size than a bound, without expanding all at once."""
-    step = max(_BLOCK_ENTRIES // max(matrix.shape[1], 1), 1)
+    """Tell whether any entry exceeds a bound in absolute value, expanding a chunk at a time."""
+    step = max(_CHUNK_ENTRIES // max(matrix.shape[1], 1), 1)
     return any(
         np.abs(dense(matrix[rows])).max(initial=0) > bound for rows in spans(len(matrix), step)
     )
