@@ -17,11 +17,13 @@ from ascakit.design.level_coding import level_coding
 from ascakit.design.terms import Term, Variables
 
 
-def _interaction_columns(blocks: list[Floats], n_rows: int) -> Floats:
+def _interaction_columns(codings: list[Floats], n_rows: int) -> Floats:
+    """Return the row-wise Kronecker (Khatri-Rao) product of some codings."""
+
     def pair(left: Floats, right: Floats) -> Floats:
         return (left[:, :, None] * right[:, None, :]).reshape(n_rows, -1)
 
-    return reduce(pair, blocks, np.ones((n_rows, 1)))
+    return reduce(pair, codings, np.ones((n_rows, 1)))
 
 
 @dataclass(eq=False)
@@ -55,8 +57,8 @@ class Coder:
         centred = [self.variables[name].centred[self.rows] for name in term.covariates]
         return _interaction_columns(centred, len(self.rows))
 
-    def loadings(self, term: Term) -> Matrix:
-        """Return a column for each of the term's levels, with no constraint."""
+    def indicators(self, term: Term) -> Matrix:
+        """Return an indicator for each level, times any covariates: Z, if the term is random."""
         units, slopes = self.units(term.factors), self._slopes(term)
         if slopes.shape[1] == 1:
             return one_in_each_row(slopes[:, 0], units, int(units.max()) + 1)
@@ -85,14 +87,14 @@ class Coder:
         return np.hstack([np.empty((len(self.rows), 0)), *intercept, *map(dense, margins)])
 
     def unit_coordinates(self, term: Term, columns: Matrix) -> Matrix:
-        """Express columns that are constant within the term's levels as one row a level."""
-        loadings = self.loadings(term)
-        lengths = column_squares(loadings)
-        coordinates: Matrix = loadings.T @ columns / np.where(lengths > 0, lengths, 1)[:, None]
+        """Regress columns on the term's `indicators` Z: ``diag(Z'Z)⁻¹ Z' columns``."""
+        Z = self.indicators(term)
+        lengths = column_squares(Z)
+        coordinates: Matrix = Z.T @ columns / np.where(lengths > 0, lengths, 1)[:, None]
         return coordinates
 
     def _estimable_units(self, term: Term) -> Ints:
-        """List the term's levels, less those with no slope to tell from their own intercept."""
+        """List the term's levels, less those whose slope is aliased with their intercept."""
         units = self.units(term.factors)
         intercepts = (self.terms[name].variables == {*term.factors} for name in term.contains)
         if not (term.covariates and any(intercepts)):
@@ -101,6 +103,7 @@ class Coder:
         return np.unique(units[slope != slope[first_rows(units)][units]])
 
     def _complement(self, term: Term) -> Matrix:
+        """Code a term by the contrasts of its levels that are orthogonal to its margins."""
         if term.covariates and self._slopes(term).shape[1] > 1:
             raise ValueError(
                 f"The nested or random term {term.name!r} has a covariate of several columns. "
@@ -119,15 +122,16 @@ class Coder:
         return by_unit[self.units(term.factors)] * self._slopes(term)
 
     def _product(self, term: Term) -> Floats:
+        """Code a term by the products of its factors' contrasts and its centred covariates."""
         if len(term.factors) > 1 and not term.covariates and self._all_coded(term, "weighted"):
             return self._weighted_interaction(term)
-        blocks = []
+        codings = []
         for name in term.factors:
             factor = self.variables[name]
-            whole = name in term.within
-            matrix = np.eye(len(factor.levels)) if whole else self.contrasts[name].matrix(factor)
-            blocks.append(matrix[factor.codes[self.rows]])
-        columns = _interaction_columns([*blocks, self._slopes(term)], len(self.rows))
+            full = name in term.within
+            matrix = np.eye(len(factor.levels)) if full else self.contrasts[name].matrix(factor)
+            codings.append(matrix[factor.codes[self.rows]])
+        columns = _interaction_columns([*codings, self._slopes(term)], len(self.rows))
         if len(term.variables) == 1 or not self._all_coded(term, "weighted"):
             return columns
         weights = np.sqrt(self.counts)[:, None]
@@ -138,12 +142,12 @@ class Coder:
     def _weighted_interaction(self, term: Term) -> Floats:
         """Code as te Grotenhuis et al. (2017) do: 1 in a column's own cell, balanced by counts."""
         factors = [self.variables[name] for name in term.factors]
-        blocks = [Contrast().matrix(factor)[factor.codes[self.rows]] for factor in factors]
-        signs = _interaction_columns(blocks, len(self.rows))
-        own_cell = _interaction_columns([np.maximum(block, 0) for block in blocks], len(self.rows))
+        codings = [Contrast().matrix(factor)[factor.codes[self.rows]] for factor in factors]
+        signs = _interaction_columns(codings, len(self.rows))
+        in_cell = _interaction_columns([np.maximum(c, 0) for c in codings], len(self.rows))
         units = self.units(term.factors)
         sizes = np.bincount(units, self.counts)[units]
-        weighted: Floats = signs * np.maximum(self.counts @ own_cell, 1) / sizes[:, None]
+        weighted: Floats = signs * np.maximum(self.counts @ in_cell, 1) / sizes[:, None]
         return weighted
 
     def matrix(self, name: str) -> Matrix:
@@ -169,7 +173,7 @@ class Coder:
     def labelled(self, name: str) -> Matrix:
         """Return a coding whose columns have names. A complement gets a column for each level."""
         term = self.terms[name]
-        return self.loadings(term) if self.by_complement(term) else self.matrix(name)
+        return self.indicators(term) if self.by_complement(term) else self.matrix(name)
 
     def coefficients(self, name: str, effects: Matrix) -> Matrix:
         """Express columns that lie in a term's span as multiples of its labelled columns."""
@@ -193,8 +197,8 @@ class Coder:
             factors = [self.variables[factor] for factor in term.factors]
             cells = ([f"{f.name}[{f.levels[f.codes[row]]}]" for f in factors] for row in rows)
             return [":".join([*cell, *term.covariates]) for cell in cells]
-        parts = [self._column_names(term, variable) for variable in term.factors + term.covariates]
-        return [":".join(names) for names in product(*parts)]
+        by_variable = [self._column_names(term, v) for v in term.factors + term.covariates]
+        return [":".join(names) for names in product(*by_variable)]
 
     def _column_names(self, term: Term, name: str) -> list[str]:
         variable = self.variables[name]

@@ -110,7 +110,7 @@ def native(table: Any) -> Any:
     if _is_instance(table, "scipy.sparse", "sparray", "spmatrix"):
         check_dense_size(table.shape)
         return table.toarray()
-    return table if (found := stored(table)) is None else found.load()
+    return table if (stored_table := stored(table)) is None else stored_table.load()
 
 
 def annotations(table: Any) -> pd.DataFrame | None:
@@ -145,5 +145,5 @@ def method_to_pandas(table: Any) -> str | None:
     if isinstance(table, pd.DataFrame | pd.Series):
         return None
     methods = ("to_pandas", "to_df", "to_data_frame", "compute")
-    found = next((name for name in methods if hasattr(type(table), name)), None)
-    return None if found == "compute" and not has_row_labels(table) else found
+    method = next((name for name in methods if hasattr(type(table), name)), None)
+    return None if method == "compute" and not has_row_labels(table) else method

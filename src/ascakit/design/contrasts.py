@@ -47,15 +47,20 @@ class Contrast:
         return matrix
 
 
-def _by_factor(option: str, given: Mapping[Any, Any], factors: list[Variable]) -> dict[str, Any]:
+def _by_factor(option: str, by_name: Mapping[Any, Any], factors: list[Variable]) -> dict[str, Any]:
     names = {key: f.name for f in factors for key in (f.column, f.name) if key is not None}
-    for key in given:
+    for key in by_name:
         if str(key) not in names:
             raise ValueError(
                 f"{option}= names {key!r}, which is no factor of the formula. "
                 f"{suggestion(key, names)}"
             )
-    return {names[str(key)]: value for key, value in given.items()}
+    return {names[str(key)]: value for key, value in by_name.items()}
+
+
+def centred_contrasts(contrasts: Mapping[str, Contrast]) -> dict[str, Contrast]:
+    """Replace reference coding by sum coding, or Type III would test simple effects."""
+    return {name: Contrast() if c.kind == "reference" else c for name, c in contrasts.items()}
 
 
 def find_level(factor: Variable, wanted: Any) -> Any:

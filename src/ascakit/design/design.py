@@ -16,7 +16,7 @@ from ascakit._structured import Matrix, dense
 from ascakit._types import Bools, Ints
 from ascakit.design import ems, summary
 from ascakit.design.coding import Coder
-from ascakit.design.contrasts import Contrast, read_contrasts
+from ascakit.design.contrasts import Contrast, centred_contrasts, read_contrasts
 from ascakit.design.effects import EffectMap, sequential_effect
 from ascakit.design.empty_cells import EmptyCells
 from ascakit.design.estimability import Estimands, largest_set
@@ -53,6 +53,7 @@ SS_TYPES = {1: "Type I", 2: "Type II", 3: "Type III", "simultaneous": "simultane
 
 
 def _adjusted_for(terms: Mapping[str, Term], ss_type: SSType) -> dict[str, list[str]]:
+    """Adjust for earlier terms (Type I), those that do not contain the term (II), or all."""
     names = list(terms)
     if ss_type == 1:
         return {name: names[:place] for place, name in enumerate(names)}
@@ -95,6 +96,11 @@ class Design(Result):
     space : Space
         The model as a vector space.
 
+    See Also
+    --------
+    ascakit.asca : Fits responses to a design.
+    ascakit.datasets.simulate : Draws responses for a design.
+
     Examples
     --------
     >>> import ascakit as ak
@@ -134,9 +140,10 @@ class Design(Result):
         named = {option: named_columns(as_names(names), table) for option, names in options.items()}
 
         def fits(other: str, more_fixed: list[str]) -> bool:
-            trial, own = object.__new__(Design), named | {"fixed": (*named["fixed"], *more_fixed)}
+            trial = object.__new__(Design)
+            roles = named | {"fixed": (*named["fixed"], *more_fixed)}
             try:
-                trial._build(table, trial._read(other, table, own, ss_type, (coding, reference)))
+                trial._build(table, trial._read(other, table, roles, ss_type, (coding, reference)))
             except ValueError:
                 return False
             return True
@@ -171,11 +178,7 @@ class Design(Result):
         advice: Callable[[EmptyCells], str] = lambda _: "Use ss_type=2.",
     ) -> None:
         terms = self.terms
-        # Sums of squares never use reference coding: Type III would test simple effects.
-        contrasts = {
-            name: Contrast() if contrast.kind == "reference" else contrast
-            for name, contrast in self._contrasts.items()
-        }
+        contrasts = centred_contrasts(self._contrasts)
         coder = Coder(terms, variables, contrasts, level_codes(tuple(variables), variables))
         check_size(coder)
         after_all_others = self.ss_type not in (1, 2)
@@ -211,17 +214,17 @@ class Design(Result):
             (factor,) = self._formula_factors([name])
             variables[factor.name] = variables[factor.name].relabel(codes)
         check_variation(variables)
-        taken = object.__new__(type(self))
+        subset = object.__new__(type(self))
         shared = ("formula", "ss_type", "terms", "_contrasts")
-        vars(taken).update({name: getattr(self, name) for name in shared})
-        taken._build(self.table.iloc[rows], variables)
-        return taken
+        vars(subset).update({name: getattr(self, name) for name in shared})
+        subset._build(self.table.iloc[rows], variables)
+        return subset
 
     def _observed_in(self, rows: Ints) -> Self:
         """Do as `take` does, but hold the covariates at the means of all samples."""
-        twin = copy(self)
-        vars(twin).update(variables={name: own.pinned() for name, own in self.variables.items()})
-        return twin.take(rows)
+        pinned = copy(self)
+        vars(pinned).update(variables={name: v.pinned() for name, v in self.variables.items()})
+        return pinned.take(rows)
 
     def with_samples(self, samples: pd.Index) -> Self:
         """Return the same design with other row labels."""
@@ -242,8 +245,8 @@ class Design(Result):
         by_variables = {term.variables: name for name, term in known.items()}
         by_variables[frozenset([RESIDUALS])] = RESIDUALS
         # Names are taken as the table shows them first, since they may hold signs unquoted.
-        plain = [part.split(":") for part in terms.split(" + ")]
-        wanted = [frozenset(self._variable_name(name.strip()) for name in part) for part in plain]
+        split = [text.split(":") for text in terms.split(" + ")]
+        wanted = [frozenset(self._variable_name(name.strip()) for name in text) for text in split]
         if not all(names in by_variables for names in wanted):
             wanted = [frozenset(map(self._variable_name, codes)) for codes in parse(terms).terms]
         for names in wanted:
@@ -260,10 +263,10 @@ class Design(Result):
 
     def term(self, name: str) -> Term:
         """Return the one term that a text names."""
-        found, terms = self.resolve(name), self.terms
-        if len(found) != 1 or found[0] == RESIDUALS:
+        names, terms = self.resolve(name), self.terms
+        if len(names) != 1 or names[0] == RESIDUALS:
             raise ValueError(f"One term is needed here, not {name!r}. {suggestion('', terms)}")
-        return terms[found[0]]
+        return terms[names[0]]
 
     def factor(self, name: str) -> Variable:
         """Return a factor of the formula, or any other column of the table read as a factor."""
@@ -316,11 +319,11 @@ class Design(Result):
 
     @cached_property
     def random_loadings(self) -> dict[str, Matrix]:
-        """For each random term, the cells x levels matrix that spreads its effects.
+        """For each random term, its random-effects design matrix Z, cells x levels.
 
         With many levels it is sparse, and its ``toarray`` expands it.
         """
-        return {name: self._coder.loadings(t) for name, t in self.terms.items() if t.random}
+        return {name: self._coder.indicators(t) for name, t in self.terms.items() if t.random}
 
     @cached_property
     def _ems(self) -> dict[str, ems.Coefficients]:
@@ -376,10 +379,10 @@ class Design(Result):
 
     @cached_property
     def balanced(self) -> bool:
-        """Whether each term's levels are equally filled and all terms are orthogonal."""
+        """Whether each term's levels are equally replicated and all terms are orthogonal."""
         sizes = (np.bincount(self.levels(term.factors)) for term in self.terms.values())
-        filled = all(np.ptp(size) == 0 for size in sizes)
-        return filled and are_orthogonal([*self.space.spans.values()])
+        equal_sizes = all(np.ptp(size) == 0 for size in sizes)
+        return equal_sizes and are_orthogonal([*self.space.spans.values()])
 
     @cached_property
     def _estimation(self) -> Estimation:
@@ -407,15 +410,15 @@ class Design(Result):
         factors = [factor for name in terms for factor in self.terms[name].factors]
         level, estimation = self.levels(factors), self._estimation
         rows = first_rows(level)
-        own = (estimation.null_part(self._single_effect(term.name)) for term in chosen)
-        parts = [
+        of_terms = (estimation.null_part(self._single_effect(term.name)) for term in chosen)
+        null_parts = [
             estimation.means(factors, rows).null_part,
-            *(p[self.space.cell[rows]] for p in own),
+            *(p[self.space.cell[rows]] for p in of_terms),
         ]
-        return largest_set(np.hstack(parts))[level]
+        return largest_set(np.hstack(null_parts))[level]
 
     def full_model_effect(self, name: str, *, as_coded: bool = False) -> EffectMap:
-        """Return a term's effect beside all others, in its own coding or else centred."""
+        """Return a term's effect adjusted for all others, in its chosen coding or else centred."""
         return self._estimation.effect(name, as_coded=as_coded)
 
     def matrix(self, term: str | None = None) -> pd.DataFrame:
@@ -426,13 +429,13 @@ class Design(Result):
         """
         names = self.terms if term is None else [self.term(t).name for t in self.resolve(term)]
         coder = self._estimation.chosen_coder
-        blocks = [(coder.labelled(name), coder.labels(name)) for name in names]
+        codings = [(coder.labelled(name), coder.labels(name)) for name in names]
         if term is None:
-            blocks.insert(0, (np.ones((len(self.space.basis), 1)), ["Intercept"]))
+            codings.insert(0, (np.ones((len(self.space.basis), 1)), ["Intercept"]))
         return pd.DataFrame(
-            np.hstack([dense(columns) for columns, _ in blocks])[self.space.cell],
+            np.hstack([dense(columns) for columns, _ in codings])[self.space.cell],
             index=self.table.index,
-            columns=[label for _, labels in blocks for label in labels],
+            columns=[label for _, labels in codings for label in labels],
         )
 
     def coefficient_map(self) -> tuple[Estimands, list[str]]:

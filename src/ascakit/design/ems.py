@@ -26,6 +26,10 @@ class ErrorTerm:
     units : tuple of str
         The coarsest random terms that contain the tested term, whose levels are its replicates,
         or else ``"Residuals"``. There are several where random factors cross.
+
+    See Also
+    --------
+    Design.error_terms, Design.ems
     """
 
     weights: Coefficients
@@ -53,7 +57,7 @@ class ErrorTerm:
         return np.asarray(sum(w * mean_squares[name] for name, w in self.weights.items()))
 
     def df(self, mean_squares: Mapping[str, float | Floats], df: Mapping[str, int]) -> Floats:
-        """Return the degrees of freedom; Satterthwaite's for a combination."""
+        """Return the degrees of freedom, by Satterthwaite: ``(Σ w MS)² / Σ ((w MS)² / df)``."""
         combined = self.mean_square(mean_squares)
         if len(self.weights) == 1:
             return np.full_like(combined, df[next(iter(self.weights))])
@@ -63,21 +67,21 @@ class ErrorTerm:
             return np.asarray(1 / sum(share**2 / df[name] for name, share in shares.items()))
 
 
-def expected_mean_squares(
-    space: Space, random_loadings: Mapping[str, Matrix]
-) -> dict[str, Coefficients]:
+def expected_mean_squares(space: Space, Z: Mapping[str, Matrix]) -> dict[str, Coefficients]:
     """Give each mean square's coefficient for each variance, by Hartley's synthesis.
 
-    The model is the unrestricted one: every level of a random term has its own effect.
+    For a term with the hypothesis projection P, a random term with the design matrix Z has the
+    coefficient ``trace(Z' P Z) / df``. The model is the unrestricted one: every level of a random
+    term has its own effect.
     """
-    coordinates = {name: space.coordinates(columns) for name, columns in random_loadings.items()}
+    coordinates = {name: space.coordinates(columns) for name, columns in Z.items()}
     table = {}
     for name, hypothesis in space.hypotheses.items():
         row = {}
         for source, columns in coordinates.items():
-            share = squared_norm(hypothesis.T @ columns)
-            negligible = share < NEGLIGIBLE**2 * squared_norm(columns)
-            row[source] = 0.0 if negligible else share / hypothesis.shape[1]
+            trace = squared_norm(hypothesis.T @ columns)
+            negligible = trace < NEGLIGIBLE**2 * squared_norm(columns)
+            row[source] = 0.0 if negligible else trace / hypothesis.shape[1]
         table[name] = row | {RESIDUALS: 1.0}
     if space.residual_df:
         table[RESIDUALS] = dict.fromkeys(coordinates, 0.0) | {RESIDUALS: 1.0}
@@ -87,13 +91,13 @@ def expected_mean_squares(
 def fixed_parts(space: Space, fixed: Iterable[str]) -> dict[str, list[str]]:
     """List the fixed effects in each mean square; Types I and II may let in other terms'."""
     spans = {name: space.spans[name] for name in fixed}
-    names, parts = list(spans), {}
+    names, effects_in = list(spans), {}
     columns = side_by_side(np.empty((space.rank, 0)), *spans.values())
     owner = np.repeat(np.arange(len(spans)), [span.shape[1] for span in spans.values()])
     for name, hypothesis in space.hypotheses.items():
         shares = np.bincount(owner, column_squares(hypothesis.T @ columns))
-        parts[name] = [names[i] for i in np.flatnonzero(shares > NEGLIGIBLE)]
-    return parts
+        effects_in[name] = [names[i] for i in np.flatnonzero(shares > NEGLIGIBLE)]
+    return effects_in
 
 
 def error_term(name: str, terms: Mapping[str, Term], ems: Mapping[str, Coefficients]) -> ErrorTerm:
@@ -102,41 +106,44 @@ def error_term(name: str, terms: Mapping[str, Term], ems: Mapping[str, Coefficie
 
 
 def _error_units(term: Term, terms: Mapping[str, Term]) -> tuple[str, ...]:
-    """Go by containment: under imbalance the residuals can outweigh the subjects."""
-    holding = {
+    """Find the coarsest random terms that contain a term.
+
+    The weights cannot tell: under imbalance the residuals can outweigh the subjects.
+    """
+    finer = {
         name
         for name, other in terms.items()
         if other.random and term.name in other.contains and {*other.covariates} <= term.variables
     }
-    coarsest = (name for name in terms if name in holding and not terms[name].contains & holding)
+    coarsest = (name for name in terms if name in finer and not terms[name].contains & finer)
     return tuple(coarsest) or (RESIDUALS,)
 
 
 def _error_weights(name: str, ems: Mapping[str, Coefficients]) -> Coefficients:
-    """Find the mean squares that together expect what this term's does when it has no effect."""
+    """Find the sum of mean squares with the same expectation as this term's under the null."""
     sources = [source for source in ems[name] if source != name]
     candidates = [source for source in sources if source in ems]
     if not candidates:
         return {}
     if sources == [RESIDUALS]:
         return {RESIDUALS: 1.0}
-    offered = np.array([[ems[row][source] for row in candidates] for source in sources])
-    wanted = np.array([ems[name][source] for source in sources])
-    weights = matching_weights(offered, wanted).round(12)
+    coefficients = np.array([[ems[row][source] for row in candidates] for source in sources])
+    under_null = np.array([ems[name][source] for source in sources])
+    weights = matching_weights(coefficients, under_null).round(12)
     order = np.argsort(-np.round(weights, 9), kind="stable")
     return {candidates[i]: float(weights[i]) for i in order if abs(weights[i]) > 0}
 
 
-def matching_weights(offered: Floats, wanted: Floats) -> Floats:
-    """Weigh mean squares so that their sum expects the wanted multiples of the variances.
+def matching_weights(coefficients: Floats, expected: Floats) -> Floats:
+    """Solve ``coefficients @ weights = expected`` for the weights of mean squares.
 
-    `offered` is variances x mean squares, or a stack of such. The weights are NaN if none will do.
+    `coefficients` is variances x mean squares, or a stack of such. No solution gives NaN.
     """
     # Random slopes put their rows in the covariate's units.
-    sizes = np.maximum(np.abs(offered).max(axis=-1), np.abs(wanted))[..., None]
-    sizes[sizes == 0] = 1
-    offered, target = offered / sizes, wanted[..., None] / sizes
-    weights = np.linalg.pinv(offered, rcond=1e-12) @ target
+    row_scales = np.maximum(np.abs(coefficients).max(axis=-1), np.abs(expected))[..., None]
+    row_scales[row_scales == 0] = 1
+    coefficients, target = coefficients / row_scales, expected[..., None] / row_scales
+    weights = np.linalg.pinv(coefficients, rcond=1e-12) @ target
     slack = NEGLIGIBLE * np.abs(target).max(axis=-2)
-    solved = np.abs(offered @ weights - target).max(axis=-2) < slack
+    solved = np.abs(coefficients @ weights - target).max(axis=-2) < slack
     return np.where(solved, weights[..., 0] * (np.abs(weights[..., 0]) > slack), np.nan)

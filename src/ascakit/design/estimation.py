@@ -71,10 +71,10 @@ class Estimation:
         return Subspaces(self.space.subspaces.intercept, spans)
 
     def effect(
-        self, name: str, beside: Sequence[str] | None = None, *, as_coded: bool = False
+        self, name: str, adjusted_for: Sequence[str] | None = None, *, as_coded: bool = False
     ) -> EffectMap:
-        """Return a term's effect beside some others or all, as coded or else centred."""
-        others = [other for other in (self.terms if beside is None else beside) if other != name]
+        """Return a term's effect adjusted for some others or all, as coded or else centred."""
+        others = [t for t in (self.terms if adjusted_for is None else adjusted_for) if t != name]
         as_coded = as_coded and self.chosen_coder is not self.centred_coder
         key = (name, tuple(others), as_coded)
         if key not in self._effects:
@@ -96,40 +96,40 @@ class Estimation:
         """Why some functions are not estimable; empty if all are."""
         causes = [str(cells) for cells in self._empty_cells[:1]]
         if self._confounded and not causes:
-            shared = [name for name in self.terms if not self._is_identified(self.effect(name))]
-            causes.append(f"{listing(shared)} are partly confounded")
+            aliased = [name for name in self.terms if not self._is_identified(self.effect(name))]
+            causes.append(f"{listing(aliased)} are partly confounded")
         return "".join(f"{cause}." for cause in causes)
 
     def null_part(self, effect: EffectMap) -> Floats:
-        """Return cells x any: how the effect can change with no change in the fit."""
+        """Return the effect's null-space part, cells x any: how it can change in the same fit."""
         span = effect.span
-        moved = dense(self.space.basis @ (span - span @ (effect.estimator @ span)))
-        return np.asarray(moved * np.sqrt(self.space.n_rows))
+        unidentified = dense(self.space.basis @ (span - span @ (effect.estimator @ span)))
+        return np.asarray(unidentified * np.sqrt(self.space.n_rows))
 
     def _is_identified(self, effect: EffectMap) -> bool:
         return bool(is_estimable(row_squares(self.null_part(effect))).all())
 
     def coefficients(self) -> tuple[Estimands, list[str]]:
         """Return the coefficients of the labelled codings, and their names."""
-        blocks, names, lost = [], ["Intercept"], []
+        estimators, names, not_estimable = [], ["Intercept"], []
         for name in self.terms:
             effect = self.effect(name, as_coded=True)
             span = self.chosen_coder.coefficients(name, self.space.basis @ effect.span)
-            blocks.append((span @ effect.estimator).T)
+            estimators.append((span @ effect.estimator).T)
             names += self.chosen_coder.labels(name)
             if self._confounded:
-                unknown = row_squares(span - blocks[-1].T @ effect.span)
-                lost += (~is_estimable(unknown, row_squares(span))).tolist()
+                in_null_space = row_squares(span - estimators[-1].T @ effect.span)
+                not_estimable += (~is_estimable(in_null_space, row_squares(span))).tolist()
         # The intercept is either estimable or wholly within the span of the terms.
-        lost = [effect.origin[0] < self.space.basis[0, 0] / 2, *lost]
-        aliased = self._rest_on_empty_cells()
+        not_estimable = [effect.origin[0] < self.space.basis[0, 0] / 2, *not_estimable]
+        aliased = self._dependent_on_empty_cells()
         if self._confounded:
-            aliased |= set(compress(names, lost))
+            aliased |= set(compress(names, not_estimable))
         null_part = 1.0 * np.equal.outer(np.array(names), np.array(sorted(aliased), dtype=str))
-        estimator = side_by_side(effect.origin[:, None], *blocks).T
+        estimator = side_by_side(effect.origin[:, None], *estimators).T
         return Estimands(estimator, null_part, self.cause), names
 
-    def _rest_on_empty_cells(self) -> set[str]:
+    def _dependent_on_empty_cells(self) -> set[str]:
         """Name the coefficients that are functions of an empty cell's mean."""
         coder, names = self.chosen_coder, set[str]()
         for term in (cells.term for cells in self._empty_cells):
@@ -144,12 +144,12 @@ class Estimation:
         """Return the estimator and the null part of the intercept plus some effects."""
         space, basis = self.space, self.space.basis[cells]
         if self._confounded:  # the sum can be estimable although its terms are not
-            own = space.span(names)
+            span = space.span(names)
             others = [name for name in self.terms if name not in names]
-            beside = space.subspaces.span(others, intercept=False) if others else own[:, :0]
-            estimator = coefficients_of(own, beside)
-            effect = EffectMap(own, estimator, np.zeros(space.rank))
-            return basis @ own @ estimator, self.null_part(effect)[cells]
+            nuisance = space.subspaces.span(others, intercept=False) if others else span[:, :0]
+            estimator = coefficients_of(span, nuisance)
+            effect = EffectMap(span, estimator, np.zeros(space.rank))
+            return basis @ span @ estimator, self.null_part(effect)[cells]
         origin = self.effect(next(iter(self.terms))).origin
         means = thin_product(np.ones((len(cells), 1)), origin[None])
         for effect in map(self.effect, names):
@@ -160,18 +160,18 @@ class Estimation:
         """Return the marginal means of the factors' levels that some rows have.
 
         Each averages over the levels of other factors, in which the other terms' effects sum to
-        zero. That fails only where the average takes in an empty cell.
+        zero. That fails only where the average includes an empty cell.
         """
         terms, cells = self.terms, self.space.cell[rows]
         parents = (p for t in terms.values() if t.variables <= {*factors} for p in t.contains)
-        settled = {*factors, *(factor for name in parents for factor in terms[name].factors)}
-        names = [name for name, term in terms.items() if term.variables <= settled]
+        held_fixed = {*factors, *(factor for name in parents for factor in terms[name].factors)}
+        names = [name for name, term in terms.items() if term.variables <= held_fixed]
         estimator, *null_parts = self._summed_effects(names, cells)
         for empty in self._empty_cells:
             if not empty.term.covariates:
-                shared = empty.shared(settled)
+                shared = empty.shared(held_fixed)
                 group = self.centred_coder.units(shared)[cells, None]
-                null_parts.append(1.0 * (group == np.flatnonzero(empty.beside(shared))))
+                null_parts.append(1.0 * (group == np.flatnonzero(empty.counts_by(shared))))
         return Estimands(estimator, np.hstack(null_parts), self.cause)
 
     def units(self, error_term: str) -> Units:

@@ -118,13 +118,13 @@ def multiplied_codes(code: str, columns: Mapping[str, Any]) -> list[str]:
     return multiplicands(_syntax_tree(code, columns))
 
 
-def evaluate(code: str, columns: Mapping[str, Any], read: Callable[[str], pd.Series]) -> Any:
+def evaluate(code: str, columns: Mapping[str, Any], read_column: Callable[[str], pd.Series]) -> Any:
     """Evaluate an expression. Names mean the design's columns, never the caller's variables."""
     tree = _syntax_tree(code, columns)
     namespace = {"__builtins__": {}, "np": np, **_FUNCTIONS}
     for position, (node, name) in enumerate(_column_nodes(tree, columns)):
         node.id = f"_column_{position}"
-        column = read(name)
+        column = read_column(name)
         # Small integer types would overflow in a square.
         namespace[node.id] = column.astype(float) if column.dtype.kind in "iuf" else column
     try:

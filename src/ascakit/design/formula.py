@@ -20,7 +20,7 @@ _CARET = re.compile(rf"({_STRING})|\^")
 _NO_BAR = r"(?:[^()|]|\((?:[^()]|\([^()]*\))*\))*"
 # A bracket that opens no function call, with one bar or two outside any inner bracket.
 _RANDOM_PART = re.compile(rf"(?<![\w.])\(({_NO_BAR})(\|\|?)({_NO_BAR})\)")
-_STRATA = re.compile(rf"(?<![\w.])Error ?\(({_NO_BAR})\)")
+_ERROR = re.compile(rf"(?<![\w.])Error ?\(({_NO_BAR})\)")
 _MOST_TERMS = 1024
 
 Codes = tuple[str, ...]
@@ -48,7 +48,7 @@ class Formula:
     """A parsed formula. A term is a tuple of *codes*: a name or an expression each."""
 
     text: str
-    """The formula with its quoted names hidden."""
+    """The formula with placeholders for its quoted names."""
     terms: tuple[Codes, ...]
     random_parts: tuple[RandomPart, ...]
     """With ``Error(unit)`` as ``(1|unit)``."""
@@ -69,7 +69,7 @@ class Formula:
 
     @property
     def slopes(self) -> list[tuple[frozenset[str], str]]:
-        """Each random slope, as the codes of its units and its own."""
+        """Each random slope, as the codes of its units and the code of its variable."""
         return [(u, code) for part in self.random_parts for u in part.units for code in part.slopes]
 
 
@@ -77,7 +77,7 @@ def _is_plain(name: str) -> bool:
     return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
 
 
-def _hide(match: re.Match[str]) -> str:
+def _placeholder(match: re.Match[str]) -> str:
     name = match[1] if match[1] is not None else str(ast.literal_eval(match[2]))
     return name if _is_plain(name) else f"_quoted_{name.encode().hex()}_"
 
@@ -102,8 +102,8 @@ def term_text(codes: frozenset[str]) -> str:
     return requoted(":".join(sorted(codes)))
 
 
-def _hidden(formula: str) -> str:
-    return " ".join(_QUOTED.sub(_hide, formula).split()).removeprefix("~")
+def _with_placeholders(formula: str) -> str:
+    return " ".join(_QUOTED.sub(_placeholder, formula).split()).removeprefix("~")
 
 
 def _too_many_terms() -> ValueError:
@@ -116,8 +116,8 @@ def _too_many_terms() -> ValueError:
 def _unparse(node: Any) -> str:
     if not node.args:
         return str(node.token.extra)
-    parts = [_unparse(argument) for argument in node.args]
-    return f"({node.type} {parts[0]})" if len(parts) == 1 else f"({node.type.join(parts)})"
+    operands = [_unparse(argument) for argument in node.args]
+    return f"({node.type} {operands[0]})" if len(operands) == 1 else f"({node.type.join(operands)})"
 
 
 def _most_terms(node: Any) -> int:
@@ -140,7 +140,7 @@ def _most_terms(node: Any) -> int:
 
 def _tree(text: str) -> Any:
     tree = parse_formula(_CARET.sub(lambda match: match[1] or "**", text))
-    # The bound counts a term as often as it is written.
+    # The bound is loose: it counts a term as often as it is written.
     if _most_terms(tree) > 16 * _MOST_TERMS:
         raise _too_many_terms()
     return tree
@@ -194,8 +194,8 @@ def _as_terms(part: RandomPart) -> str:
 
 @contextmanager
 def _reading(formula: str) -> Iterator[str]:
-    """Check what patsy would misread, and explain what it refuses. Yield the hidden text."""
-    text = _hidden(formula)
+    """Check what patsy would misread, and explain what it refuses. Yield `Formula.text`."""
+    text = _with_placeholders(formula)
     if "~" in text:
         raise ValueError(
             f"The formula {formula!r} has a left-hand side. The responses are a separate "
@@ -215,8 +215,8 @@ def _reading(formula: str) -> Iterator[str]:
 @lru_cache(maxsize=256)
 def _parse(formula: str) -> Formula:
     with _reading(formula) as text:
-        strata = frozenset(unit for match in _STRATA.finditer(text) for unit in _units(match[1]))
-        barred = _STRATA.sub(r"(1|\1)", text)
+        strata = frozenset(unit for match in _ERROR.finditer(text) for unit in _units(match[1]))
+        barred = _ERROR.sub(r"(1|\1)", text)
         parts = tuple(map(_random_part, _RANDOM_PART.finditer(barred)))
         spelled = map(_as_terms, parts)
         tree = _tree(_RANDOM_PART.sub(lambda _: next(spelled), barred))
@@ -250,8 +250,8 @@ def parse(formula: str) -> Formula:
 
 def has_random_part(text: str) -> bool:
     """Tell whether a text, which may be a column's name, holds ``(1|...)`` or ``Error(...)``."""
-    hidden = _hidden(text)
-    return bool(_STRATA.search(hidden)) or any(
+    hidden = _with_placeholders(text)
+    return bool(_ERROR.search(hidden)) or any(
         match[1].strip() == "1" for match in _RANDOM_PART.finditer(hidden)
     )
 

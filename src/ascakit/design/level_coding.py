@@ -8,7 +8,7 @@ from ascakit._types import Floats, Ints
 class LevelCoding(Structured):
     """Such a coding of many levels. It keeps what a `Space` needs to absorb them.
 
-    The model must make up for the constraints, so that it fits the mean of every level.
+    The model's other terms must span the constraints, so that it fits the mean of every level.
 
     Attributes
     ----------

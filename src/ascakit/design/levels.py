@@ -15,14 +15,14 @@ from ascakit._types import Bools, Floats, Ints
 # A minus is a sign only at the start of a word: "day -4" but not "T-4".
 _NUMBER = re.compile(r"((?:(?<![^\s(=])-)?\d+(?:\.\d+)?)")
 _FEW_NUMBERS = 4096
-# What astype(str) makes of a gap. "None" and "NA" are often real levels.
-_GAPS_AS_TEXT = ("nan", "<NA>", "NaT")
+# What astype(str) makes of a missing value. "None" and "NA" are often real levels.
+_MISSING_AS_TEXT = ("nan", "<NA>", "NaT")
 
 
 def natural_key(label: Any) -> list[Any]:
     """Sort text with the numbers in it as numbers: T2 before T10."""
-    parts = _NUMBER.split(str(label))
-    return [float(part) if i % 2 else part.casefold() for i, part in enumerate(parts)]
+    pieces = _NUMBER.split(str(label))
+    return [float(piece) if i % 2 else piece.casefold() for i, piece in enumerate(pieces)]
 
 
 def refuse_missing(name: str, missing_mask: Bools, samples: pd.Index) -> None:
@@ -31,14 +31,13 @@ def refuse_missing(name: str, missing_mask: Bools, samples: pd.Index) -> None:
         raise ValueError(
             f"The design column {name!r} is missing or infinite for "
             f"{counted(int(missing_mask.sum()), 'sample')}: {listing(samples[missing_mask])}. "
-            "Fill it in, or "
-            "remove these samples from both tables. If 'None' or 'NA' is a real level, read the "
-            "file with keep_default_na=False."
+            "Fill it in, or remove these samples from both tables. If 'None' or 'NA' is a real "
+            "level, read the file with keep_default_na=False."
         )
 
 
 def count_numbers(values: Floats) -> tuple[Floats, Ints]:
-    """Return the distinct numbers, rising, and their counts. Rounding makes no difference."""
+    """Return the sorted distinct numbers and their counts. Rounding error is ignored."""
     ordered = np.sort(values)
     first = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
     distinct = ordered[first]
@@ -50,7 +49,7 @@ def count_numbers(values: Floats) -> tuple[Floats, Ints]:
 
 
 def distinct_numbers(values: Floats) -> tuple[Ints, Floats]:
-    """Code numbers in rising order; those that differ by rounding alone are one."""
+    """Code numbers in ascending order; those that differ by rounding alone are one."""
     distinct, counts = count_numbers(values)
     if len(distinct) <= _FEW_NUMBERS:
         return distinct.searchsorted(values, "right") - 1, distinct
@@ -60,7 +59,7 @@ def distinct_numbers(values: Floats) -> tuple[Ints, Floats]:
 
 
 def composed(label: Any) -> Any:
-    """Spell a text so that those which look and mean the same are equal."""
+    """Strip a text and bring it to Unicode's composed normal form (NFC)."""
     return unicodedata.normalize("NFC", label.strip()) if isinstance(label, str) else label
 
 
@@ -74,9 +73,9 @@ def _tidy(label: Any) -> Any:
     return label.item() if isinstance(label, np.integer | np.bool_) else label
 
 
-def _is_gap(label: Any, *, confirmed: bool) -> bool:
+def _is_missing(label: Any, *, confirmed: bool) -> bool:
     if isinstance(label, str):
-        return not label or (label in _GAPS_AS_TEXT and not confirmed)
+        return not label or (label in _MISSING_AS_TEXT and not confirmed)
     return isinstance(label, float) and not np.isfinite(label)
 
 
@@ -118,16 +117,16 @@ def read_levels(name: str, column: pd.Series) -> tuple[Ints, tuple[Any, ...]]:
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
         refuse_missing(name, ~np.isfinite(numbers), column.index)
         codes, distinct = distinct_numbers(numbers)
-        found = list(distinct.astype(column.to_numpy().dtype))
+        raw_labels = list(distinct.astype(column.to_numpy().dtype))
     else:
         codes, uniques = _factorized(name, column)
-        found = list(np.asarray(uniques) if textual else uniques)
+        raw_labels = list(np.asarray(uniques) if textual else uniques)
         if not textual:
             order = np.argsort(uniques.argsort())
-            codes, found = np.r_[order, -1][codes], [found[i] for i in np.argsort(order)]
-    labels = [_tidy(label) for label in found]
-    blank = np.array([_is_gap(label, confirmed=confirmed) for label in labels] + [True])
-    refuse_missing(name, blank[codes], column.index)
+            codes, raw_labels = np.r_[order, -1][codes], [raw_labels[i] for i in np.argsort(order)]
+    labels = [_tidy(label) for label in raw_labels]
+    missing = np.array([_is_missing(label, confirmed=confirmed) for label in labels] + [True])
+    refuse_missing(name, missing[codes], column.index)
 
     if textual and len({type(label) for label in labels}) > 1:
         labels = [str(label) for label in labels]

@@ -10,13 +10,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def once_per_design(function: Function) -> Function:
     """Cache a function of a design and hashable arguments, for as long as the design lives."""
-    known: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
+    cache: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 
     @wraps(function)
-    def remembering(design: Any, *arguments: Any) -> Any:
-        answers = known.setdefault(design, {})
-        if arguments not in answers:
-            answers[arguments] = function(design, *arguments)
-        return answers[arguments]
+    def cached(design: Any, *arguments: Any) -> Any:
+        results = cache.setdefault(design, {})
+        if arguments not in results:
+            results[arguments] = function(design, *arguments)
+        return results[arguments]
 
-    return cast("Function", remembering)
+    return cast("Function", cached)

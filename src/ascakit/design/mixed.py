@@ -15,7 +15,7 @@ from ascakit._structured import dense
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import summary
 from ascakit.design.coding import Coder
-from ascakit.design.contrasts import Contrast, read_contrasts
+from ascakit.design.contrasts import Contrast, centred_contrasts, read_contrasts
 from ascakit.design.design import Design
 from ascakit.design.estimability import Estimands, largest_set
 from ascakit.design.estimation import Estimation
@@ -26,7 +26,7 @@ from ascakit.design.variables import column_labels, named_columns
 
 
 class RandomColumns(NamedTuple):
-    """Each sample's level of a random term, and what that level's effects multiply."""
+    """A random term's design matrix Z in compact form: each sample's level and entries."""
 
     codes: Ints
     columns: Floats
@@ -47,6 +47,8 @@ class MixedLayout:
         The same without random slopes.
     options : mapping
         The keywords that `design` was read with.
+    contrasts : dict
+        Each factor's coding.
     slopes : dict
         The slopes of each random term that has any.
     no_intercept : frozenset of str
@@ -74,18 +76,18 @@ class MixedLayout:
         """Join a design with the slopes that were split from its formula."""
         names = {term.variables: name for name, term in design.terms.items()}
         covariates = named_columns(as_names(options.get("covariates")), design.table)
-        read, no_intercept = {}, frozenset[str]()
+        by_term, no_intercept = {}, frozenset[str]()
         for unit, sets in slopes.items():
             name = names[frozenset(map(spelling, unit))]
-            read[name] = read_slopes(unit, sets, design.table, covariates)
+            by_term[name] = read_slopes(unit, sets, design.table, covariates)
             no_intercept |= set() if sets[0].intercept else {name}
         coding, reference = options.get("coding", "sum"), options.get("reference")
         contrasts = read_contrasts(coding, reference, design.variables)
-        return cls(formula.strip(), design, options, contrasts, read, no_intercept)
+        return cls(formula.strip(), design, options, contrasts, by_term, no_intercept)
 
     def take(self, rows: Ints, relabel: Mapping[str, Ints] | None = None) -> Self:
         """Return the layout of some rows; see :meth:`Design.take`."""
-        slopes = {name: tuple(s.take(rows) for s in own) for name, own in self.slopes.items()}
+        slopes = {name: tuple(s.take(rows) for s in group) for name, group in self.slopes.items()}
         return replace(self, design=self.design.take(rows, relabel), slopes=slopes)
 
     @cached_property
@@ -105,20 +107,20 @@ class MixedLayout:
 
     @cached_property
     def matrix(self) -> Floats:
-        """The intercept and all fixed columns."""
+        """The fixed-effects design matrix X, with the intercept first."""
         return np.hstack([np.ones((len(self.design), 1)), *self.fixed.values()])
 
     def positions(self, terms: Sequence[str]) -> Ints:
         """Find the columns of some terms in `matrix`. A random term has none."""
-        owners = ["", *(name for name, block in self.fixed.items() for _ in block.T)]
+        owners = ["", *(name for name, coding in self.fixed.items() for _ in coding.T)]
         return np.flatnonzero([owner in terms for owner in owners])
 
     @property
     def column_names(self) -> list[str]:
         """The names of the columns of `matrix`."""
         coder, names = self._coder, ["Intercept"]
-        for name, block in self.fixed.items():
-            numbered = [f"{name}[{i}]" for i in range(block.shape[1])]
+        for name, coding in self.fixed.items():
+            numbered = [f"{name}[{i}]" for i in range(coding.shape[1])]
             unnamed = name in self.absent or coder.by_complement(coder.terms[name])
             names += numbered if unnamed else coder.labels(name)
         return names
@@ -126,26 +128,26 @@ class MixedLayout:
     @cached_property
     def random(self) -> dict[str, RandomColumns]:
         """Each random term's levels and columns."""
-        design, found = self.design, {}
+        design, by_term = self.design, {}
         for name, term in design.terms.items():
             if not term.random:
                 continue
-            first = np.ones((len(design), 1))
+            base = np.ones((len(design), 1))
             for covariate in term.covariates:
-                first = first * design.variables[covariate].centred
-            slopes, own = self.slopes.get(name, ()), slice(name in self.no_intercept, None)
-            found[name] = RandomColumns(
+                base = base * design.variables[covariate].centred
+            slopes, present = self.slopes.get(name, ()), slice(name in self.no_intercept, None)
+            by_term[name] = RandomColumns(
                 design.levels(term.factors),
-                np.hstack([first, *(slope.columns for slope in slopes)][own]),
-                [name, *(f"{name}:{label}" for slope in slopes for label in slope.names)][own],
-                (0, *(slope.group for slope in slopes for _ in slope.names))[own],
+                np.hstack([base, *(slope.columns for slope in slopes)][present]),
+                [name, *(f"{name}:{label}" for slope in slopes for label in slope.names)][present],
+                (0, *(slope.group for slope in slopes for _ in slope.names))[present],
             )
-        return found
+        return by_term
 
     @cached_property
     def _estimation(self) -> Estimation:
         """Of the fixed terms alone, in centred coding."""
-        centred = {f: Contrast() if c.kind == "reference" else c for f, c in self.contrasts.items()}
+        centred = centred_contrasts(self.contrasts)
         coder = replace(self._coder, contrasts=centred, _built={})
         space = Space(coder.cell, {name: coder.matrix(name) for name in coder.terms}, {})
         return Estimation(space, coder, centred)
@@ -179,16 +181,16 @@ class MixedLayout:
             return None
         space, effect, variables = estimation.space, estimation.effect(name), self.design.variables
         functions = np.asarray(effect.estimator @ (space.row_basis.T @ self.matrix))
-        first = {f: Contrast("reference", variables[f].levels[0]) for f in self.contrasts}
-        coder = replace(self._coder, contrasts=first, _built={})
+        treatment = {f: Contrast("reference", variables[f].levels[0]) for f in self.contrasts}
+        coder = replace(self._coder, contrasts=treatment, _built={})
         if term.within or coder.matrix(name).shape[1] != len(functions):
             return functions
-        lower = [
+        margins = [
             np.ones((len(space.basis), 1)),
             *(dense(coder.matrix(other)) for other in term.contains),
         ]
-        own = without(orthonormal(np.hstack(lower)), dense(coder.matrix(name)))
-        return np.asarray(np.linalg.lstsq(own, space.basis @ effect.span @ functions)[0])
+        adjusted = without(orthonormal(np.hstack(margins)), dense(coder.matrix(name)))
+        return np.asarray(np.linalg.lstsq(adjusted, space.basis @ effect.span @ functions)[0])
 
     def _is_covariate(self, slope: Slope) -> bool:
         variable = self.design.variables.get(spelling(slope.code))
@@ -197,7 +199,7 @@ class MixedLayout:
     @property
     def hidden_slopes(self) -> list[str]:
         """The random terms with a slope that is no term of `least_squares_design`."""
-        return [name for name, own in self.slopes.items() if not all(map(self._is_covariate, own))]
+        return [name for name, s in self.slopes.items() if not all(map(self._is_covariate, s))]
 
     @cached_property
     def least_squares_design(self) -> Design:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ascakit._linalg import without
+from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Floats
 from ascakit.design.levels import count_numbers
 
@@ -70,7 +71,7 @@ def multiplicands(tree: ast.Expression) -> list[str]:
 def is_linear_in(values: Floats, other: Floats) -> bool:
     """Tell whether two columns differ only in their unit and their origin."""
     one, two = values - values.mean(), other - other.mean()
-    return bool(abs(one @ two) > (1 - 1e-12) * np.linalg.norm(one) * np.linalg.norm(two))
+    return bool(abs(one @ two) > (1 - SAME_VALUE) * np.linalg.norm(one) * np.linalg.norm(two))
 
 
 def centred_product(columns: Floats) -> Floats:

@@ -60,16 +60,16 @@ def _overlapping(space: Space, name: str, others: tuple[str, ...]) -> list[str]:
 def check_terms_distinct(space: Space, terms: dict[str, Term], *, fully: bool) -> None:
     """Refuse a term with no degrees of freedom or, if `fully`, with fewer than its coding has."""
     for name, hypothesis in reversed(space.hypotheses.items()):
-        df, own = hypothesis.shape[1], space.spans[name].shape[1]
-        if df > 0 and (df == own or not fully):
+        df, coded_df = hypothesis.shape[1], space.spans[name].shape[1]
+        if df > 0 and (df == coded_df or not fully):
             continue
         others = space.adjusted_for[name]
-        if own == 0:
+        if coded_df == 0:
             others = tuple(other for other in terms if other in terms[name].contains)
         else:
             others = tuple(_overlapping(space, name, others))
         cells = [o for o in others if len(terms[o].factors) > 1 and not terms[o].random]
-        if own == 0 and terms[name].random and not terms[name].covariates and cells:
+        if coded_df == 0 and terms[name].random and not terms[name].covariates and cells:
             finest = max(cells, key=lambda other: len(terms[other].factors))
             raise ValueError(
                 f"{name!r} is confounded with {listing(others, 8)}: its levels are too few to "
@@ -85,7 +85,7 @@ def check_terms_distinct(space: Space, terms: dict[str, Term], *, fully: bool) -
                 * bool(as_factor)
             )
         raise ValueError(
-            f"{name!r} is partly confounded with {listing(others, 8)}: only {df} of its {own} "
+            f"{name!r} is partly confounded with {listing(others, 8)}: only {df} of its {coded_df} "
             "degrees of freedom are its own, so its effect is not defined. Use ss_type=2, or "
             "remove one of them from the formula."
         )

@@ -31,10 +31,10 @@ def _correlated_sets(part: RandomPart) -> list[_Correlated]:
 
 def _merged(unit: frozenset[str], written: list[_Correlated]) -> list[_Correlated]:
     """Put the intercept first. ``(1|unit)`` adds nothing to ``(x|unit)``."""
-    sets = sorted(dict.fromkeys(written), key=lambda own: not own.intercept)
-    if any(own.intercept and own.slopes for own in sets):
-        sets = [own for own in sets if own != _INTERCEPT]
-    effects = [code for own in sets for code in ("1",) * own.intercept + own.slopes]
+    sets = sorted(dict.fromkeys(written), key=lambda group: not group.intercept)
+    if any(group.intercept and group.slopes for group in sets):
+        sets = [group for group in sets if group != _INTERCEPT]
+    effects = [code for group in sets for code in ("1",) * group.intercept + group.slopes]
     if len(set(effects)) < len(effects):
         slopes = requoted(" + ".join(dict.fromkeys(code for code in effects if code != "1")))
         name = term_text(unit)
@@ -66,7 +66,7 @@ def split_slopes(formula: str) -> tuple[str, Effects]:
     for unit in sloped.keys() & map(frozenset, others.terms):
         if unit in others.barred:
             sloped[unit].append(_INTERCEPT)
-        elif not any(own.intercept for own in sloped[unit]):
+        elif not any(group.intercept for group in sloped[unit]):
             name = term_text(unit)
             raise ValueError(f"{name} has random slopes, so write its own term as (1|{name}).")
     return plain, {unit: _merged(unit, sets) for unit, sets in sloped.items()}
@@ -74,7 +74,7 @@ def split_slopes(formula: str) -> tuple[str, Effects]:
 
 @dataclass(frozen=True, eq=False)
 class Slope:
-    """What the levels of a random term differ in, beside any intercepts."""
+    """A random slope: the columns whose coefficients vary among the levels of a random term."""
 
     code: str
     names: tuple[str, ...]
@@ -105,10 +105,10 @@ def read_slopes(
 ) -> tuple[Slope, ...]:
     """Read the slopes of one random term."""
     slopes, has_constant = [], sets[0].intercept
-    for group, own in enumerate(sets, start=int(not has_constant)):
-        for code in own.slopes:
+    for group, correlated in enumerate(sets, start=int(not has_constant)):
+        for code in correlated.slopes:
             variable = read_slope(code, table, covariates, has_constant=has_constant)
-            if variable.is_factor and has_constant and not own.intercept:
+            if variable.is_factor and has_constant and not correlated.intercept:
                 name, factor = term_text(unit), requoted(code)
                 raise ValueError(
                     f"{variable.name!r} is a factor, so it has no independent slope. Write "

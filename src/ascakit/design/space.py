@@ -30,7 +30,7 @@ class Space:
     codings : mapping
         Each term's cells x columns coding.
     adjusted_for : mapping
-        For each term, the terms after which its sum of squares is taken.
+        For each term, the terms that its sum of squares is adjusted for.
     intercept : bool
         Whether the model has a constant, which is then the first column of the basis.
 
@@ -38,8 +38,11 @@ class Space:
     ----------
     basis : ndarray
         Cells x rank. With its rows repeated for the samples, it is orthonormal.
+    spans : dict
+        For each term, the orthonormal coordinates of its coding.
     hypotheses : dict
-        For each term, the orthonormal coordinates of the subspace that gives its sum of squares.
+        For each term, the orthonormal coordinates H of what it adds to those it is adjusted for.
+        Data with the coordinates C have the sum of squares ``‖H'C‖²``.
     """
 
     def __init__(
@@ -58,16 +61,16 @@ class Space:
         self._weights = weights = np.sqrt(self.counts)[:, None]
         absorbed = self._absorbable()
         self._level = None if absorbed is None else cast("LevelCoding", codings[absorbed]).level
-        own = {n: orthonormal(weights * c) for n, c in codings.items() if n != absorbed}
+        term_bases = {n: orthonormal(weights * c) for n, c in codings.items() if n != absorbed}
         basis = self._leading_basis()
         ranks = []
-        for columns in own.values():
+        for columns in term_bases.values():
             basis = side_by_side(basis, extension(basis, columns))
             ranks.append(basis.shape[1])
         self._leading_ranks = ranks if absorbed is None else []
         self.basis: Matrix = basis / weights
         self.spans = {
-            name: basis.T @ own[name] if name in own else self.span_of(coding)
+            name: basis.T @ term_bases[name] if name in term_bases else self.span_of(coding)
             for name, coding in codings.items()
         }
         self.subspaces = Subspaces(np.eye(self.rank, int(intercept)), self.spans)
@@ -92,8 +95,7 @@ class Space:
         roots = np.sqrt(np.bincount(self._level, self.counts))
         levels = one_in_each_row(self._weights[:, 0] / roots[self._level], self._level, len(roots))
         constant = roots[:, None] / np.sqrt(self.n_rows)
-        turned: Matrix = levels @ side_by_side(constant, complement(constant))
-        return turned
+        return levels @ side_by_side(constant, complement(constant))
 
     def span_of(self, coding: Matrix) -> Matrix:
         """Return orthonormal coordinates of a coding that lies within the model."""
@@ -125,7 +127,7 @@ class Space:
 
     @property
     def residual_df(self) -> int:
-        """The degrees of freedom that the model leaves."""
+        """The residual degrees of freedom."""
         return self.n_rows - self.rank
 
     @cached_property
@@ -133,14 +135,14 @@ class Space:
         """The orthonormal basis, rows x rank."""
         return self.basis[self.cell]
 
-    def rows(self, block: slice) -> Matrix:
-        """Return a block of `row_basis`, which for tall data can weigh as much as they do."""
-        cells = self.cell[block]
+    def rows(self, chunk: slice) -> Matrix:
+        """Return a chunk of `row_basis`, all of which can be as large as tall data."""
+        cells = self.cell[chunk]
         return self.row_basis if len(cells) == self.n_rows else self.basis[cells]
 
     @cached_property
     def leverages(self) -> Floats:
-        """The leverage of a row in each cell."""
+        """The leverage (diagonal of the hat matrix) of a row in each cell."""
         return row_squares(self.basis)
 
     def span(self, terms: Iterable[str]) -> Matrix:
@@ -153,5 +155,5 @@ class Space:
         return self.subspaces.span(names)
 
     def coordinates(self, columns: Matrix) -> Matrix:
-        """Project columns that have a row for each cell on the model."""
+        """Return the coordinates ``basis' diag(counts) columns`` of columns with a row a cell."""
         return self.basis.T @ (self.counts[:, None] * columns)

@@ -1,4 +1,4 @@
-"""Tables that stay where they are, on disk or on a cluster, and are read a block at a time."""
+"""Tables that stay where they are, on disk or on a cluster, and are read a chunk at a time."""
 
 import mmap
 import sys
@@ -14,13 +14,13 @@ from ascakit._types import Floats
 
 T = TypeVar("T")
 Task: TypeAlias = Callable[[slice], Callable[[Floats], T]]
-"""Given a block's place, returns the work to do on its values. That work must be picklable."""
+"""Given a chunk's slice, returns the work to do on its values. That work must be picklable."""
 
 BLOCK_ENTRIES = 1 << 21
 MOST_BLOCK_ROWS = 1 << 13
 MOST_COPIED_ENTRIES = 1_000_000
 MOST_LOADED_ENTRIES = 125_000_000
-_LEAST_BLOCK_COLUMNS_PER_ROW = 2
+_LEAST_CHUNK_COLUMNS_PER_ROW = 2
 # Touching one byte can map megabytes, so pages are released after this many scattered runs.
 _RUNS_PER_RELEASE = 64
 
@@ -32,18 +32,18 @@ def check_loadable(shape: tuple[int, int], what: str = "This") -> None:
             f"{what} needs a whole table of {shape[0]:,} x {shape[1]:,} in memory "
             f"({8e-9 * entries:,.1f} GB), and a memmap or Dask array is loaded only up to "
             f"{8e-9 * MOST_LOADED_ENTRIES:,.1f} GB. asca, its table, model.sca and the default "
-            "permutation_test work in blocks. For anything else, pass fewer variables or samples, "
+            "permutation_test work in chunks. For anything else, pass fewer variables or samples, "
             "or if the memory is there, numpy.array of a memmap or the compute() of a Dask array."
         )
 
 
-def _dense(block: Any) -> Floats:
-    block = block.toarray() if hasattr(block, "toarray") else block
-    return np.asarray(np.ma.filled(block.astype(float, copy=False), np.nan))
+def _dense(chunk: Any) -> Floats:
+    chunk = chunk.toarray() if hasattr(chunk, "toarray") else chunk
+    return np.asarray(np.ma.filled(chunk.astype(float, copy=False), np.nan))
 
 
-def _with_checksum(work: Callable[[Floats], T], start: int, block: Any) -> tuple[T, int]:
-    values = _dense(block)
+def _with_checksum(work: Callable[[Floats], T], start: int, chunk: Any) -> tuple[T, int]:
+    values = _dense(chunk)
     odd = 2 * np.arange(start, start + len(values), dtype=np.uint64) + np.uint64(1)
     # Without the shift, two changed signs would cancel in the top bit.
     sums = values.view(np.uint64).sum(axis=1)
@@ -62,14 +62,14 @@ class StoredTable:
         self.shape = n_rows, width = int(shape[0]), int(shape[1])
         self.wide = width >= n_rows
         if self.wide:
-            self.step = max(BLOCK_ENTRIES // n_rows, _LEAST_BLOCK_COLUMNS_PER_ROW * n_rows)
+            self.step = max(BLOCK_ENTRIES // n_rows, _LEAST_CHUNK_COLUMNS_PER_ROW * n_rows)
         else:
             self.step = min(max(BLOCK_ENTRIES // width, 1), MOST_BLOCK_ROWS)
         self.spans = spans(max(self.shape), self.step)
         self._checksum: int | None = None
 
     def reduce(self, task: Task[T], merge: Callable[[T, T], T]) -> T:
-        """Work on each block, which must not be changed, and merge the results in order."""
+        """Work on each chunk, which must not be changed, and merge the results in order."""
         result: T
         result, checksum = self._reduce(
             lambda span: partial(_with_checksum, task(span), span.start), partial(_merged, merge)
@@ -86,7 +86,7 @@ class StoredTable:
         raise NotImplementedError
 
     def part(self, rows: slice, columns: slice = slice(None)) -> Floats:
-        """Read a small part, without a pass."""
+        """Read a small rectangle, without a pass over the table."""
         raise NotImplementedError
 
     def load(self, what: str = "This") -> Floats:
@@ -96,8 +96,8 @@ class StoredTable:
 
     def read_all(self) -> Floats:
         """Read the whole table, whatever its size."""
-        blocks = self.reduce(lambda _: _listed, list.__add__)
-        return np.concatenate(blocks, axis=int(self.wide))
+        chunks = self.reduce(lambda _: _listed, list.__add__)
+        return np.concatenate(chunks, axis=int(self.wide))
 
 
 def _listed(values: Floats) -> list[Floats]:
@@ -131,12 +131,12 @@ class _Mapped(StoredTable):
         return np.ndarray(self.shape, dtype, np.memmap(path, mode="r"), offset, strides)
 
     def part(self, rows: slice, columns: slice = slice(None)) -> Floats:
-        block, owner = self.array[rows, columns], None
+        view, owner = self.array[rows, columns], None
         # Releasing the pages of a copy-on-write map would undo the user's edits.
-        if sys.platform != "win32" and (found := _mapping_owner(block)) is not None:
-            owner = None if found.mode == "c" else found
-        by_columns = abs(block.strides[0]) < abs(block.strides[1])
-        source = block.T if by_columns else block
+        if sys.platform != "win32" and (memmap := _mapping_owner(view)) is not None:
+            owner = None if memmap.mode == "c" else memmap
+        by_columns = abs(view.strides[0]) < abs(view.strides[1])
+        source = view.T if by_columns else view
         values = np.empty(source.shape)
         scattered = source.shape[1] < self.shape[0 if by_columns else 1]
         for runs in spans(len(source), _RUNS_PER_RELEASE if scattered else len(source)):
@@ -146,8 +146,8 @@ class _Mapped(StoredTable):
         return values.T if by_columns else values
 
     def _reduce(self, task: Task[T], merge: Callable[[T, T], T]) -> T:
-        read = partial(self.part, slice(None)) if self.wide else self.part
-        return reduce(merge, (task(span)(read(span)) for span in self.spans))
+        read_chunk = partial(self.part, slice(None)) if self.wide else self.part
+        return reduce(merge, (task(span)(read_chunk(span)) for span in self.spans))
 
 
 class _Chunked(StoredTable):
@@ -160,7 +160,7 @@ class _Chunked(StoredTable):
             )
         super().__init__(array.shape)
         self.array = array.copy()  # only the graph, so that later assignments do not reach it
-        # Sparse chunks are made dense a block at a time. Only compressed ones can be cut to blocks.
+        # Sparse chunks are made dense one at a time. Only compressed formats can be rechunked.
         if hasattr(array._meta, "tocsr"):
             from scipy.sparse import csr_matrix
 
@@ -168,16 +168,16 @@ class _Chunked(StoredTable):
 
     def _reduce(self, task: Task[T], merge: Callable[[T, T], T]) -> T:
         delayed = sys.modules["dask"].delayed
-        chunks = (-1, self.step) if self.wide else (self.step, -1)
-        blocks = self.array.rechunk(chunks).to_delayed().ravel()
-        parts = [
-            delayed(call)(task(span), block) for span, block in zip(self.spans, blocks, strict=True)
+        chunk_shape = (-1, self.step) if self.wide else (self.step, -1)
+        chunks = self.array.rechunk(chunk_shape).to_delayed().ravel()
+        results = [
+            delayed(call)(task(span), chunk) for span, chunk in zip(self.spans, chunks, strict=True)
         ]
         # A fixed tree gives the same sums for any number of workers.
-        while len(parts) > 1:
-            pairs = (parts[pair] for pair in spans(len(parts), 2))
-            parts = [delayed(call)(merge, *pair) if len(pair) > 1 else pair[0] for pair in pairs]
-        result: T = parts[0].compute()
+        while len(results) > 1:
+            pairs = (results[pair] for pair in spans(len(results), 2))
+            results = [delayed(call)(merge, *pair) if len(pair) > 1 else pair[0] for pair in pairs]
+        result: T = results[0].compute()
         return result
 
     def part(self, rows: slice, columns: slice = slice(None)) -> Floats:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ascakit._linalg import complement, joined, orthonormal
 from ascakit._structured import Matrix, Structured, dense, exceeds, side_by_side, structure_pays
-from ascakit._tolerances import RANK_TOLERANCE
+from ascakit._tolerances import NEGLIGIBLE, RANK_TOLERANCE
 from ascakit._types import Floats
 
 MANY_TERMS = 16
@@ -43,16 +43,16 @@ class Subspaces:
 
     def span(self, names: Iterable[str], *, intercept: bool = True) -> Matrix:
         """Return an orthonormal basis of what some terms span, with the intercept or without."""
-        kept = dict.fromkeys(names)
-        if len(kept) >= MANY_TERMS:
-            left_out = [not intercept, *(name not in kept for name in self.terms)]
+        chosen = dict.fromkeys(names)
+        if len(chosen) >= MANY_TERMS:
+            left_out = [not intercept, *(name not in chosen for name in self.terms)]
             omitted = np.flatnonzero(np.repeat(left_out, self._widths))
             if structure_pays(len(self.intercept), len(omitted)) and self._duals is not None:
                 duals, null = self._duals
                 axes, singular, _ = np.linalg.svd(null[omitted])
                 free = axes[:, int((singular > RANK_TOLERANCE).sum()) :]
                 return complement(orthonormal(duals[:, omitted] @ free))
-        return joined([self.intercept] * intercept + [self.terms[name] for name in kept])
+        return joined([self.intercept] * intercept + [self.terms[name] for name in chosen])
 
 
 def are_orthogonal(bases: list[Matrix]) -> bool:
@@ -61,4 +61,4 @@ def are_orthogonal(bases: list[Matrix]) -> bool:
         return True
     first, second = bases[: len(bases) // 2], bases[len(bases) // 2 :]
     overlap = side_by_side(*first).T @ side_by_side(*second)
-    return not exceeds(overlap, 1e-9) and are_orthogonal(first) and are_orthogonal(second)
+    return not exceeds(overlap, NEGLIGIBLE) and are_orthogonal(first) and are_orthogonal(second)

@@ -96,14 +96,14 @@ def variable_table(
         if not variable.is_factor:
             rows[name] = ["covariate", variable.reason, 0, "", "centred", ""]
             continue
-        own = min((t for t in terms if name in t.factors), key=lambda t: len(t.variables))
-        outer = parents[name] or (own.within if name not in own.within else ())
+        term = min((t for t in terms if name in t.factors), key=lambda t: len(t.variables))
+        outer = parents[name] or (term.within if name not in term.within else ())
         contrast = contrasts[name]
         coding = contrast.kind
         if coding == "reference":
-            coding = "sum" if own.random or own.nested else f"reference ({contrast.reference})"
+            coding = "sum" if term.random or term.nested else f"reference ({contrast.reference})"
         rows[name] = [
-            "random factor" if own.random else "fixed factor",
+            "random factor" if term.random else "fixed factor",
             variable.reason,
             len(variable.levels),
             listing(variable.levels, 4),
@@ -202,8 +202,8 @@ def averaging_notes(terms: tuple[Term, ...], variables: Variables) -> Iterator[s
         if term.random or not term.within or len(inner) != 1 or parents[inner[0]]:
             continue
         outer = level_codes(term.within, variables)
-        held = np.bincount(outer[first_rows(level_codes(term.factors, variables))])
-        if held.min() < len(variables[inner[0]].levels):
+        n_inner_levels = np.bincount(outer[first_rows(level_codes(term.factors, variables))])
+        if n_inner_levels.min() < len(variables[inner[0]].levels):
             name = ":".join(term.within)
             yield (
                 f"The levels of {name} have different levels of {inner[0]}, and each is averaged "

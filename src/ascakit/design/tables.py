@@ -15,11 +15,11 @@ def from_columns(columns: Mapping[Any, Any], what: str) -> pd.DataFrame:
     columns = {name: native(c) if has_row_labels(c) else c for name, c in columns.items()}
     lengths = {name: len(column) if np.ndim(column) else None for name, column in columns.items()}
     if None in lengths.values() or len(set(lengths.values())) > 1:
-        found = ", ".join(
+        described = ", ".join(
             f"{name!r} {'is no list' if length is None else 'has ' + counted(length, 'value')}"
             for name, length in list(lengths.items())[:12]
         )
-        raise ValueError(f"Each column of the {what} needs one value for each sample: {found}.")
+        raise ValueError(f"Each column of the {what} needs one value for each sample: {described}.")
     indexes = [column.index for column in columns.values() if isinstance(column, pd.Series)]
     if len(indexes) < len(columns) and not all(index.equals(indexes[0]) for index in indexes):
         raise ValueError(

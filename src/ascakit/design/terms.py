@@ -36,6 +36,10 @@ class Term:
         The factors within whose levels it varies: ``A`` for the ``A:B`` of ``A + A:B``.
     contains : frozenset of str
         The other terms that are margins or parents of it.
+
+    See Also
+    --------
+    Design.term
     """
 
     name: str
@@ -131,11 +135,11 @@ def _plain_terms(formula: Formula, variables: Variables) -> list[Term]:
         factors = tuple(name for name in names if variables[name].is_factor)
         covariates = tuple(name for name in names if name not in factors)
         terms.setdefault(frozenset(names), Term(":".join(names), factors, covariates))
-    taken = {RESIDUALS, TOTAL, "Intercept"}
+    row_names = {RESIDUALS, TOTAL, "Intercept"}
     for term in terms.values():
-        if term.name in taken:
+        if term.name in row_names:
             raise ValueError(f"Two rows would be called {term.name!r}. Rename that column.")
-        taken.add(term.name)
+        row_names.add(term.name)
     return list(terms.values())
 
 
@@ -183,12 +187,12 @@ def _refuse_lost_parents(
         outer = names - inner - {parent for name in inner for parent in parents[name]}
         for term in terms:
             if inner not in present and inner < term.variables and not outer <= term.variables:
-                lost, own = sorted(outer - term.variables), sorted(inner)
-                whole = ":".join(map(quoted, [*lost, *term.factors, *term.covariates]))
+                omitted, nested = sorted(outer - term.variables), sorted(inner)
+                full_term = ":".join(map(quoted, [*omitted, *term.factors, *term.covariates]))
                 raise ValueError(
-                    f"The labels of {':'.join(own)!r} restart within {':'.join(lost)!r}, so "
-                    f"{term.name!r} would pool different units. Write {whole}, or add the term "
-                    f"{':'.join(map(quoted, own))} if its labels mean the same throughout."
+                    f"The labels of {':'.join(nested)!r} restart within {':'.join(omitted)!r}, so "
+                    f"{term.name!r} would pool different units. Write {full_term}, or add the term "
+                    f"{':'.join(map(quoted, nested))} if its labels mean the same throughout."
                 )
 
 
@@ -289,8 +293,8 @@ def sequential_order(terms: tuple[Term, ...], formula: Formula) -> tuple[Term, .
     strata = [t for t in by_degree if t.variables in set(map(_spelled, formula.strata))]
 
     def stratum(term: Term) -> int:
-        holding = (i for i, own in enumerate(strata) if term is own or term.name in own.contains)
-        return next(holding, len(strata))
+        places = (i for i, unit in enumerate(strata) if term is unit or term.name in unit.contains)
+        return next(places, len(strata))
 
     waiting, placed = sorted(by_degree, key=stratum), list[Term]()
     while waiting:

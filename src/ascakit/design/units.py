@@ -1,4 +1,4 @@
-"""Exchangeable units: the levels of a term's error term, as a smaller design of their own."""
+"""Exchangeable units: the levels of an error term, as a smaller design of their own."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,6 +29,10 @@ class Units:
     means : ndarray or None
         Maps a fit's coordinates to each unit's mean, adjusted for the terms that vary within
         units. None if the units are the samples.
+
+    See Also
+    --------
+    Design.units
     """
 
     name: str

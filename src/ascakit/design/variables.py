@@ -12,6 +12,7 @@ import pandas as pd
 from ascakit._checks import listing
 from ascakit._groups import combine
 from ascakit._linalg import extension, orthonormal
+from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Floats, Ints
 from ascakit.design.expressions import (
     columns_used,
@@ -57,7 +58,7 @@ class Variable:
     values: Floats | None = None
     """A covariate's columns, not centred."""
     guessed: bool = False
-    """Whether only its numbers said if it is a factor."""
+    """Whether its role, factor or covariate, was guessed from its numbers."""
     multiplicands: Floats | None = None
     """The columns whose centred product it is, if it is a power or a product of variables."""
     centre: Floats | None = None
@@ -143,7 +144,7 @@ def _looks_like_factor(name: str, column: pd.Series) -> bool:
     refuse_missing(name, ~np.isfinite(numbers), column.index)
     distinct, counts = count_numbers(numbers)
     repeated = bool(counts.min() > 1)
-    whole = bool(np.allclose(distinct, np.round(distinct), rtol=1e-12, atol=0))
+    whole = bool(np.allclose(distinct, np.round(distinct), rtol=SAME_VALUE, atol=0))
     few = len(distinct) <= MOST_GUESSED_LEVELS
     if few and repeated:
         return True
@@ -177,11 +178,11 @@ def _labels(name: str, column: str | None, values: pd.Series) -> Variable:
 
 def _independent_columns(values: Floats) -> Floats:
     """Drop each column that the constant and those before it span, as the last of ``cr`` is."""
-    basis, kept = orthonormal(np.ones((len(values), 1))), list[int]()
+    basis, independent = orthonormal(np.ones((len(values), 1))), list[int]()
     for position, column in enumerate((values - values.mean(axis=0)).T):
         if (added := extension(basis, orthonormal(column[:, None]))).size:
-            basis, kept = np.hstack([basis, added]), [*kept, position]
-    return values[:, kept or [0]]
+            basis, independent = np.hstack([basis, added]), [*independent, position]
+    return values[:, independent or [0]]
 
 
 def _covariate(
@@ -216,7 +217,7 @@ class _Reader:
         return find_column(code, self.labels) or spelling(code)
 
     def _operand(self, name: str) -> pd.Series:
-        """Return a column for an expression, which would take text and gaps without a word."""
+        """Return a column for an expression, which would silently take text and missing values."""
         column = read_column(self.table, self.labels[name])
         refuse_missing(name, column.isna().to_numpy(), column.index)
         if column.dtype.kind in "OSU" and self.roles.get(name) == "covariates":
@@ -258,22 +259,22 @@ class _Reader:
         A raw square is nearly collinear with its variable, and would take its share. A product of
         other columns, such as an area, is a quantity of its own, and stays as it is.
         """
-        found = dict(variables)
+        centred = dict(variables)
         for code, variable in variables.items():
             if variable.values is None or variable.column or variable.values.shape[1] > 1:
                 continue
-            parts = [np.asarray(self.values(c)) for c in multiplied_codes(code, self.labels)]
-            if not parts or any(p.dtype.kind not in "iuf" or p.ndim != 1 for p in parts):
+            operands = [np.asarray(self.values(c)) for c in multiplied_codes(code, self.labels)]
+            if not operands or any(p.dtype.kind not in "iuf" or p.ndim != 1 for p in operands):
                 continue
             others = [x for v in variables.values() if v is not variable for x in _numbers(v)]
-            if all(any(is_linear_in(part, other) for other in others) for part in parts):
-                columns = np.column_stack(parts).astype(float)
+            if all(any(is_linear_in(operand, other) for other in others) for operand in operands):
+                columns = np.column_stack(operands).astype(float)
                 raw = columns.prod(axis=1)
                 row = np.abs(raw).argmax()
                 columns[:, 0] *= variable.values[row, 0] / (raw[row] or 1)  # any constant factor
                 product = variable.as_product(columns)
-                found[code] = replace(product, reason="product of centred values")
-        return found
+                centred[code] = replace(product, reason="product of centred values")
+        return centred
 
 
 def _numbers(variable: Variable) -> Floats:
@@ -293,7 +294,7 @@ def read_slope(
     variable = reader.variable(code)
     if variable.is_factor or variable.column or has_constant:
         return variable
-    # With no constant beside it, a spline needs every column.
+    # Without an intercept, a spline needs every column.
     return replace(variable, values=np.asarray(reader.values(code), float).reshape(len(table), -1))
 
 
