@@ -52,6 +52,10 @@ def load_nutrimouse(block: Literal["genes", "lipids"] | None = None) -> Dataset:
         ``responses`` is 40 x 141, or 40 x the size of `block`. ``design`` has the columns
         ``genotype`` and ``diet``. ``blocks`` names the variables of each block loaded.
 
+    See Also
+    --------
+    load_oats, simulate
+
     Notes
     -----
     The numbers are those of mvlearn 0.5.0, which has them from the R package CCA.
@@ -99,6 +103,10 @@ def load_oats() -> Dataset:
     Dataset
         ``responses`` is 72 x 1: ``yield``, in quarter pounds per subplot of 1/80 acre.
         ``design`` has the columns ``block``, ``variety`` and ``nitrogen``.
+
+    See Also
+    --------
+    load_nutrimouse, simulate
 
     Notes
     -----

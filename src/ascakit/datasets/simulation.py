@@ -45,7 +45,7 @@ def factorial(levels: Mapping[str, Any], replicates: int = 1) -> pd.DataFrame:
     2  A2  early
     3  A2   late
     """
-    labels = {name: _labels(name, given) for name, given in levels.items()}
+    labels = {name: _labels(name, spec) for name, spec in levels.items()}
     copies = range(check_count("replicates", replicates))
     return pd.DataFrame(
         [cell for cell in product(*labels.values()) for _ in copies], columns=[*labels]
@@ -53,7 +53,7 @@ def factorial(levels: Mapping[str, Any], replicates: int = 1) -> pd.DataFrame:
 
 
 def check_size(name: str, size: Any) -> float:
-    """Return the size of an effect or of the noise, refusing what cannot be one."""
+    """Return the size of an effect or of the errors, refusing what cannot be one."""
     if not isinstance(size, Real) or not 0 <= float(size) < np.inf:
         raise ValueError(f"The size of {name} is a standard deviation, so it cannot be {size!r}.")
     return float(size)
@@ -73,8 +73,8 @@ def draw_effect(design: Design, term: str, n_variables: int, rng: np.random.Gene
     """Draw an effect of size 1, samples x variables."""
     space = design.space
     if term in design.random_loadings:
-        loadings = design.random_loadings[term]
-        effect = loadings @ rng.standard_normal((loadings.shape[1], n_variables))
+        Z = design.random_loadings[term]
+        effect = Z @ rng.standard_normal((Z.shape[1], n_variables))
     else:
         # Drawing in the term's own span keeps an interaction out of its main effects.
         span = space.spans[term]
@@ -94,7 +94,7 @@ def check_correlation(correlation: Any) -> float:
 def draw_noise(
     n_rows: int, n_variables: int, correlation: float, rng: np.random.Generator
 ) -> Floats:
-    """Draw standard normal noise, with the same correlation between any two variables."""
+    """Draw equicorrelated standard normal errors: ``sqrt(1 - r) e_ij + sqrt(r) u_i``."""
     values: Floats = np.sqrt(1 - correlation) * rng.standard_normal((n_rows, n_variables))
     values += np.sqrt(correlation) * rng.standard_normal((n_rows, 1))
     return values
@@ -153,6 +153,11 @@ def simulate(
     **options
         ``random``, ``fixed`` and ``covariates``, as for :func:`ascakit.asca`.
 
+    See Also
+    --------
+    factorial : Builds the table of a design.
+    ascakit.power_curve : The power of a test on such data.
+
     Examples
     --------
     >>> import ascakit as ak
@@ -164,14 +169,14 @@ def simulate(
         design = factorial(design, 3 if replicates is None else replicates)
     elif replicates is not None:
         raise ValueError("replicates= goes with numbers of levels, as in {'A': 4, 'B': 3}.")
-    read = read_design(formula, design, options, ss_type=1)
-    sizes = effect_sizes(read, effects)
+    model = read_design(formula, design, options, ss_type=1)
+    sizes = effect_sizes(model, effects)
     generator, width = np.random.default_rng(rng), check_count("n_variables", n_variables)
-    values = draw_noise(len(read), width, check_correlation(correlation), generator)
+    values = draw_noise(len(model), width, check_correlation(correlation), generator)
     values *= check_size("the noise", noise)
     for term, size in sizes.items():
-        values += size * draw_effect(read, term, n_variables, generator)
-    table = read.table
+        values += size * draw_effect(model, term, n_variables, generator)
+    table = model.table
     responses = pd.DataFrame(values, table.index, [f"y{i + 1}" for i in range(width)])
-    description = f"Simulated from {read.formula}, with effects {sizes} and noise {noise}."
+    description = f"Simulated from {model.formula}, with effects {sizes} and noise {noise}."
     return Dataset(responses=responses, design=table, description=description)

@@ -1,4 +1,4 @@
-"""Taking responses in, and preparing them for a fit.
+"""Reading responses, and preparing them for a fit.
 
 Every step and scaling takes ``variables=``, the labels of the only columns that it applies to.
 """

@@ -1,4 +1,4 @@
-"""Matching the rows of the responses to the rows of the design."""
+"""Matching the rows of the responses (y) to the rows of the design (x)."""
 
 from collections import Counter
 
@@ -34,49 +34,49 @@ def _without_unlabelled_empty_rows(table: pd.DataFrame) -> pd.DataFrame:
     return table[~blank]
 
 
-def _mismatch(given: Tables, ours: pd.Index, theirs: pd.Index) -> ValueError:
+def _mismatch(tables: Tables, y_ids: pd.Index, x_ids: pd.Index) -> ValueError:
     sides = [
         f"{len(extra):,} only in the {name} ({listing(extra, 3)})"
-        for name, labels, others in (("responses", ours, theirs), ("design", theirs, ours))
+        for name, labels, others in (("responses", y_ids, x_ids), ("design", x_ids, y_ids))
         if len(extra := labels[~labels.to_flat_index().isin(others.to_flat_index())])
     ]
-    if ours.nlevels != theirs.nlevels:
-        sides = [f"indexes of {counted(ours.nlevels, 'level')} and of {theirs.nlevels}"]
+    if y_ids.nlevels != x_ids.nlevels:
+        sides = [f"indexes of {counted(y_ids.nlevels, 'level')} and of {x_ids.nlevels}"]
     return ValueError(
-        f"The row labels do not match. {given.shapes}, with "
-        f"{' and '.join(sides) or 'the labels in different orders'}. {cure(given)}"
+        f"The row labels do not match. {tables.shapes}, with "
+        f"{' and '.join(sides) or 'the labels in different orders'}. {cure(tables)}"
     )
 
 
-def _by_label(given: Tables) -> tuple[pd.DataFrame, pd.DataFrame]:
-    responses, design = given.responses, given.design
+def _by_label(tables: Tables) -> tuple[pd.DataFrame, pd.DataFrame]:
+    responses, design = tables.responses, tables.design
     names = responses.index.names
     if len(set(names)) > 1 and Counter(names) == Counter(design.index.names):
         design = design.reorder_levels([design.index.names.index(name) for name in names])
-        given = given.changed("design", design)
+        tables = tables.changed("design", design)
     if responses.index.equals(design.index):
         return responses, design
     responses, design = (
         _without_unlabelled_empty_rows(table.set_axis(_composed(table.index)))
         for table in (responses, design)
     )
-    ours, theirs = responses.index, design.index
-    if ours.equals(theirs):
+    y_ids, x_ids = responses.index, design.index
+    if y_ids.equals(x_ids):
         return responses, design
-    alike = ours.nlevels == theirs.nlevels and len(ours) == len(theirs)
-    if not (alike and ours.is_unique and theirs.is_unique and ours.isin(theirs).all()):
-        raise _mismatch(given, ours, theirs)
-    return responses, design.iloc[theirs.get_indexer(ours)]
+    alike = y_ids.nlevels == x_ids.nlevels and len(y_ids) == len(x_ids)
+    if not (alike and y_ids.is_unique and x_ids.is_unique and y_ids.isin(x_ids).all()):
+        raise _mismatch(tables, y_ids, x_ids)
+    return responses, design.iloc[x_ids.get_indexer(y_ids)]
 
 
-def _unequal_lengths(given: Tables) -> ValueError:
-    if not given.square and given.responses.shape[1] == len(given.design):
+def _unequal_lengths(tables: Tables) -> ValueError:
+    if not tables.square and tables.responses.shape[1] == len(tables.design):
         return ValueError(
-            f"{given.shapes}: the samples seem to be in the columns of the responses. Pass "
-            f"{transposition(given.responses)[0]}."
+            f"{tables.shapes}: the samples seem to be in the columns of the responses. Pass "
+            f"{transposition(tables.responses)[0]}."
         )
     return ValueError(
-        f"{given.shapes}. Rows are matched by position here, so both need one row for each sample."
+        f"{tables.shapes}. Rows are matched by position here, so both need one row for each sample."
     )
 
 
@@ -87,11 +87,11 @@ def align(
 
     Errors give other advice for responses that are `square`, with the samples in the columns too.
     """
-    given = Tables(responses, design, square)
+    tables = Tables(responses, design, square)
     if by_label:
-        responses, design = _by_label(given)
+        responses, design = _by_label(tables)
     elif len(responses) != len(design):
-        raise _unequal_lengths(given)
+        raise _unequal_lengths(tables)
     if not design.index.identical(responses.index):
         design = design.set_axis(responses.index)
     if (empty := _empty_rows(responses)).any() and (empty := empty & _empty_rows(design)).any():

@@ -30,52 +30,60 @@ def column_levels(table: pd.DataFrame, name: str) -> tuple[Ints, Labels]:
 
 @dataclass(frozen=True)
 class WithinLevels(Step):
-    """Centre each variable within the levels of the design column `factor`, such as batches.
+    """Centre each variable within the levels of a factor, such as batches.
 
     After ``"log"``, this divides by each batch's geometric mean. It must be the last step.
     Centring spends degrees of freedom, and under imbalance it moves a part of one effect into
     another. So :func:`ascakit.asca` adds the factor to a formula that lacks it.
+
+    Parameters
+    ----------
+    factor : str
+        A column of the design.
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
     """
 
     factor: str
     wording = "centred within each level of {factor}"
 
     def term(self, design: Design) -> str:
-        """Name the factor's term, having checked that centring reaches no other."""
+        """Name the factor's term, having checked that centring changes no other."""
         column = find_column(quoted(self.factor), column_labels(design.table))
-        own = {name for name, v in design.variables.items() if column and v.column == column}
-        found = [n for n, t in design.terms.items() if {*t.factors} & own and not t.covariates]
+        names = {name for name, v in design.variables.items() if column and v.column == column}
+        terms = [n for n, t in design.terms.items() if {*t.factors} & names and not t.covariates]
         codes, space = design.factor(column or self.factor).codes, design.space
-        found = [
-            name for name in found if design.levels(design.terms[name].factors).max() == codes.max()
+        terms = [
+            name for name in terms if design.levels(design.terms[name].factors).max() == codes.max()
         ]
-        if not found:
+        if not terms:
             raise ValueError(
                 f"Centring within {self.factor!r} spends degrees of freedom that the model must "
                 f"know of. Put {self.factor!r} first in the formula, as a factor."
             )
         means = space.coordinates(indicator(codes[first_rows(space.cell)]))
-        reached = [
+        affected = [
             name
             for name, basis in space.hypotheses.items()
-            if name != found[0] and squared_norm(basis.T @ means) > NEGLIGIBLE
+            if name != terms[0] and squared_norm(basis.T @ means) > NEGLIGIBLE
         ]
-        if reached:
+        if affected:
             raise ValueError(
-                f"Centring within {self.factor!r} would remove some or all of {listing(reached)}. "
+                f"Centring within {self.factor!r} would remove some or all of {listing(affected)}. "
                 f"Every term must vary within its levels, and under ss_type=1 come after it."
             )
-        return found[0]
+        return terms[0]
 
     def learn(self, block: Responses, design: Design) -> tuple[Labels, Floats]:
         """Return the levels and their means."""
         self.term(design)
-        (codes, levels), seen = column_levels(design.table, self.factor), ~np.isnan(block.values)
-        counts = np.maximum(group_sums(seen * 1.0, codes), 1)
-        # A level that lacks a variable gets one of the variable's values.
+        codes, levels = column_levels(design.table, self.factor)
+        observed = ~np.isnan(block.values)
+        counts = np.maximum(group_sums(observed * 1.0, codes), 1)
+        # A level that lacks a variable keeps this start, the variable's largest value.
         means = np.tile(np.fmax.reduce(block.values, axis=0), (len(levels), 1))
         for _ in range(2):  # the second pass takes off what rounding left of the first
-            means += group_sums(np.where(seen, block.values - means[codes], 0), codes) / counts
+            means += group_sums(np.where(observed, block.values - means[codes], 0), codes) / counts
         return levels, means
 
     def rounding_error(self, block: Responses, learned: Any) -> Floats:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ascakit._groups import spans
-from ascakit._tolerances import CANCELLATION, FEW_ULPS
+from ascakit._tolerances import CANCELLATION, FEW_ULPS, ROUNDING
 from ascakit._types import Bools, Floats, Ints
 
 _CACHED_ENTRIES = 1 << 15
@@ -18,25 +18,25 @@ def by_columns(work: Callable[..., Floats], *tables: Floats) -> Floats:
     width = max(_CACHED_ENTRIES // max(n_rows, 1), 1)
     # NumPy is quick only along a long axis that is contiguous.
     packed = np.asfortranarray if n_rows > min(width, n_columns) else np.ascontiguousarray
-    for part in spans(n_columns, width):
-        done = work(*(packed(table[:, part]) for table in tables))
-        if part.start == 0:
-            whole = np.empty_like(done, shape=(*done.shape[:-1], n_columns))
-        whole[..., part] = done
-    return whole
+    for chunk in spans(n_columns, width):
+        result = work(*(packed(table[:, chunk]) for table in tables))
+        if chunk.start == 0:
+            joined = np.empty_like(result, shape=(*result.shape[:-1], n_columns))
+        joined[..., chunk] = result
+    return joined
 
 
-def _middle(column: Floats) -> float:
-    seen = column[~np.isnan(column)]
-    if not len(seen):
+def _median(column: Floats) -> float:
+    observed = column[~np.isnan(column)]
+    if not len(observed):
         return np.nan
-    seen.partition(half := len(seen) // 2)
-    return float(seen[half] + seen[: len(seen) - half].max()) / 2
+    observed.partition(half := len(observed) // 2)
+    return float(observed[half] + observed[: len(observed) - half].max()) / 2
 
 
-def _middles(values: Floats) -> Floats:
+def _medians(values: Floats) -> Floats:
     if len(values) > _LONGEST_SORTED:
-        return np.array([_middle(column) for column in values.T])
+        return np.array([_median(column) for column in values.T])
     ordered = np.array(values.T, order="C")
     ordered.sort()
     counts = np.full(len(ordered), len(values))
@@ -47,18 +47,16 @@ def _middles(values: Floats) -> Floats:
 
 
 def medians(values: Floats) -> Floats:
-    """Return each column's median, skipping gaps. `nanmedian` is slow, and warns of empty ones."""
-    return by_columns(_middles, values)
+    """Return each column's median, skipping NaN. `nanmedian` is slow, and warns of empty ones."""
+    return by_columns(_medians, values)
 
 
 def centre(
     values: Floats, missing_mask: Bools | None, *, in_place: bool = False
 ) -> tuple[Floats, Floats, Ints | int]:
-    """Return the centred values with zeros in the gaps, the means, and how many values each has."""
-    ones, counts = (
-        np.ones(len(values)),
-        len(values) - (0 if missing_mask is None else missing_mask.sum(axis=0)),
-    )
+    """Return the centred values (zero where missing), the means, and the numbers observed."""
+    ones = np.ones(len(values))
+    counts = len(values) - (0 if missing_mask is None else missing_mask.sum(axis=0))
     if missing_mask is not None:
         values, in_place = np.where(missing_mask, 0.0, values), True
     means = ones @ values / np.maximum(counts, 1)
@@ -67,14 +65,14 @@ def centre(
         centred[missing_mask] = 0
     # A constant or a large offset leaves the mean's rounding error. Taking that off too makes a
     # constant exactly zero.
-    left = ones @ centred / np.maximum(counts, 1)
-    spread = np.abs(centred[0]) + np.abs(centred[-1])  # at most twice the column's length
-    rough = np.flatnonzero(np.abs(left) > CANCELLATION * spread)
-    own = rough if 16 * len(rough) < len(left) else slice(None)
-    centred[:, own] -= (
-        left[own] if missing_mask is None else np.where(missing_mask[:, own], 0, left[own])
+    excess = ones @ centred / np.maximum(counts, 1)
+    size = np.abs(centred[0]) + np.abs(centred[-1])  # at most twice the column's norm
+    inexact = np.flatnonzero(np.abs(excess) > CANCELLATION * size)
+    redo = inexact if 16 * len(inexact) < len(excess) else slice(None)
+    centred[:, redo] -= (
+        excess[redo] if missing_mask is None else np.where(missing_mask[:, redo], 0, excess[redo])
     )
-    means[own] += left[own]
+    means[redo] += excess[redo]
     return centred, means, counts
 
 
@@ -85,11 +83,11 @@ def levelled(values: Floats, error: Floats | float = 0) -> Floats:
     """
     first, last = values[0], values[-1]
     error = np.broadcast_to(error, first.shape)
-    suspects = np.flatnonzero(~(np.abs(first - last) > 8 * FEW_ULPS * np.abs(first) + error))
-    part = values[:, suspects]
-    low, high = np.fmin.reduce(part, axis=0), np.fmax.reduce(part, axis=0)
+    suspects = np.flatnonzero(~(np.abs(first - last) > ROUNDING * np.abs(first) + error))
+    columns = values[:, suspects]
+    low, high = np.fmin.reduce(columns, axis=0), np.fmax.reduce(columns, axis=0)
     flat = (low < high) & (high - low <= 4 * FEW_ULPS * np.abs(high) + error[suspects])
     if flat.any():
         values = values if values.flags.writeable else values.copy()
-        values[:, suspects[flat]] = np.where(np.isnan(part[:, flat]), np.nan, high[flat])
+        values[:, suspects[flat]] = np.where(np.isnan(columns[:, flat]), np.nan, high[flat])
     return values

@@ -12,27 +12,27 @@ from ascakit._checks import listing
 from ascakit._groups import spans
 from ascakit._types import Floats, Ints
 
-_FIRST_LOOK = 16
-_BLOCK_ENTRIES = 1 << 15
-_FALSE_ALARM = 1e-6
+_SCREENED_COLUMNS = 16
+_CHUNK_ENTRIES = 1 << 15
+_FALSE_POSITIVE_RATE = 1e-6
 _LEAST_DISTINCT = 4
-_MOST_ROWS, _MOST_COLUMNS, _MOST_WEIGHED = 1000, 64, 20
+_MOST_ROWS, _MOST_COLUMNS, _MOST_TESTED = 1000, 64, 20
 _MOST_NAMED = 5
 
 
 def _hashes(values: Floats, rows: Ints) -> Ints:
     weights = pd.util.hash_array(np.arange(values.shape[1])) | np.uint64(1)
-    found = np.empty(len(rows), dtype=np.uint64)
-    for part in spans(len(rows), max(_BLOCK_ENTRIES // values.shape[1], 1)):
-        bits = (values[rows[part]] + 0.0).view(np.uint64)  # -0.0 + 0.0 is 0.0
-        found[part] = (bits ^ (bits >> np.uint64(32))) @ weights
-    return found.view(np.intp)
+    hashes = np.empty(len(rows), dtype=np.uint64)
+    for chunk in spans(len(rows), max(_CHUNK_ENTRIES // values.shape[1], 1)):
+        bits = (values[rows[chunk]] + 0.0).view(np.uint64)  # -0.0 + 0.0 is 0.0
+        hashes[chunk] = (bits ^ (bits >> np.uint64(32))) @ weights
+    return hashes.view(np.intp)
 
 
 def _equal_rows(values: Floats) -> list[Ints]:
     """Group the rows that are equal. A few columns rule out most rows."""
     rows = np.arange(len(values))
-    for step in (max(values.shape[1] // _FIRST_LOOK, 1), 1):
+    for step in (max(values.shape[1] // _SCREENED_COLUMNS, 1), 1):
         hashes = _hashes(values[:, ::step], rows)
         codes = pd.factorize(hashes)[0]
         repeated = np.bincount(codes)[codes] > 1
@@ -55,8 +55,8 @@ def _beyond_chance(values: Floats, group: Ints, distinct: Ints) -> bool:
 
     Each different value counts once, since zeros and detection limits come together.
     """
-    levels, columns = np.unique(values[group[0]], return_index=True)
-    columns = columns[~np.isnan(levels)][-_MOST_COLUMNS:]
+    distinct_values, columns = np.unique(values[group[0]], return_index=True)
+    columns = columns[~np.isnan(distinct_values)][-_MOST_COLUMNS:]
     rows = distinct[distinct != group[0]]
     if len(columns) < _LEAST_DISTINCT or not len(rows):
         return False
@@ -64,7 +64,7 @@ def _beyond_chance(values: Floats, group: Ints, distinct: Ints) -> bool:
     any_value = np.array([_tie_rate(column) for column in others.T])
     this_value = (others == values[group[0], columns]).mean(axis=0)
     n_pairs = len(values) * (len(values) - 1) / 2
-    return bool(n_pairs * np.maximum(any_value, this_value).prod() < _FALSE_ALARM)
+    return bool(n_pairs * np.maximum(any_value, this_value).prod() < _FALSE_POSITIVE_RATE)
 
 
 def copied_rows(values: Floats) -> list[Ints]:
@@ -74,9 +74,9 @@ def copied_rows(values: Floats) -> list[Ints]:
     distinct = np.delete(np.arange(len(values)), np.concatenate([rows[1:] for rows in groups]))
     ordered = np.sort(values[[rows[0] for rows in groups]], axis=1)
     richest = np.argsort(-(np.diff(ordered, axis=1) > 0).sum(axis=1), kind="stable")
-    weighed = richest[:_MOST_WEIGHED]
-    evident = list(takewhile(lambda i: _beyond_chance(values, groups[i], distinct), weighed))
-    return groups if len(evident) == _MOST_WEIGHED else [groups[i] for i in sorted(evident)]
+    tested = richest[:_MOST_TESTED]
+    evident = list(takewhile(lambda i: _beyond_chance(values, groups[i], distinct), tested))
+    return groups if len(evident) == _MOST_TESTED else [groups[i] for i in sorted(evident)]
 
 
 def copy_notes(groups: list[Ints], samples: pd.Index) -> list[str]:

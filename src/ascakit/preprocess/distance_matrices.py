@@ -14,7 +14,7 @@ from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.numbers import as_frame, describe_cells
 
 MOST_SAMPLES = 20_000
-_BLOCK_ENTRIES = 1 << 17
+_CHUNK_ENTRIES = 1 << 17
 # Of the largest distance. Matrices often pass through single precision or a text file.
 _SINGLE_PRECISION = 1e-6
 _OF_AMOUNTS = ("braycurtis", "jensenshannon")
@@ -94,26 +94,27 @@ def measure(table: Responses, metric: Any) -> Floats:
     return distances
 
 
-def read_square(given: Any) -> tuple[pd.DataFrame, bool]:
+def read_square(distances: Any) -> tuple[pd.DataFrame, bool]:
     """View any form of distance matrix as a square table. Tell also whether it has labels."""
     from scipy.spatial.distance import squareform
 
-    shape = given.shape if hasattr(given, "shape") else np.shape(given)
+    shape = distances.shape if hasattr(distances, "shape") else np.shape(distances)
     if len(shape) == 1:
-        n_samples = (1 + np.sqrt(1 + 8 * len(given))) / 2
+        n_samples = (1 + np.sqrt(1 + 8 * len(distances))) / 2
         if not n_samples.is_integer():
             raise ValueError(
-                f"Condensed distances have n (n - 1) / 2 values for n samples, and {len(given):,} "
-                "is no such number. Pass the result of SciPy's pdist, or a square matrix."
+                "Condensed distances have n (n - 1) / 2 values for n samples, and "
+                f"{len(distances):,} is no such number. Pass the result of SciPy's pdist, or a "
+                "square matrix."
             )
         check_size(int(n_samples))
-        square = squareform(np.asarray(given, dtype=float), checks=False)
+        square = squareform(np.asarray(distances, dtype=float), checks=False)
         return pd.DataFrame(square, copy=False), False
     if len(shape) == 2 and all(isinstance(size, int) for size in shape):
         check_size(min(shape))  # before a sparse or stored matrix is expanded
-    if hasattr(type(given), "condensed_form"):  # scikit-bio's
-        given = given.to_data_frame()
-    frame = as_frame(np.asarray(given) if isinstance(given, np.memmap) else given)
+    if hasattr(type(distances), "condensed_form"):  # scikit-bio's
+        distances = distances.to_data_frame()
+    frame = as_frame(np.asarray(distances) if isinstance(distances, np.memmap) else distances)
     if frame.shape[0] != frame.shape[1]:
         raise ValueError(
             f"A distance matrix is square, and this one is {len(frame):,} x {frame.shape[1]:,}. "
@@ -124,21 +125,21 @@ def read_square(given: Any) -> tuple[pd.DataFrame, bool]:
     rows, columns = frame.index.map(str), frame.columns.map(str)
     if rows.is_unique and not rows.equals(columns) and set(rows) == set(columns):
         frame = frame.iloc[:, columns.get_indexer(rows)]
-    return frame, has_row_labels(given)
+    return frame, has_row_labels(distances)
 
 
 def _upper_triangle(matrix: Floats) -> Floats:
     """Return what lies above the diagonal, row by row, with no copy of the whole matrix."""
     n, start = len(matrix), 0
     condensed = np.empty(n * (n - 1) // 2)
-    for rows in spans(n, max(_BLOCK_ENTRIES // n, 1)):
-        part = matrix[rows][np.arange(n) > np.arange(n)[rows, None]]
-        condensed[start : start + len(part)] = part
-        start += len(part)
+    for rows in spans(n, max(_CHUNK_ENTRIES // n, 1)):
+        entries = matrix[rows][np.arange(n) > np.arange(n)[rows, None]]
+        condensed[start : start + len(entries)] = entries
+        start += len(entries)
     return condensed
 
 
-def _fill_triangle(upper: Floats, lower: Floats) -> None:
+def _mirror_triangle(upper: Floats, lower: Floats) -> None:
     """If no pair has two distances, put each one in place of its padding of zeros or NaN.
 
     That also reads a triangle whose samples were put in another order.
@@ -146,7 +147,7 @@ def _fill_triangle(upper: Floats, lower: Floats) -> None:
     above, below = upper > 0, lower > 0
     if (above & below).any():
         return
-    # Beside a padding of zeros, a NaN is a distance that is missing.
+    # With a padding of zeros, a NaN is a distance that is missing.
     if np.isnan(lower).any(where=above) or np.isnan(upper).any(where=below):
         np.copyto(upper, lower, where=np.isnan(upper))
         np.copyto(lower, upper, where=np.isnan(lower))
@@ -156,16 +157,16 @@ def _fill_triangle(upper: Floats, lower: Floats) -> None:
 
 
 def checked(matrix: Floats, samples: pd.Index) -> Floats:
-    """Condense a square matrix. Refuse what are no distances, and take rounding out of what are."""
+    """Validate a square distance matrix, and return it symmetrised and condensed."""
     upper, lower = _upper_triangle(matrix), _upper_triangle(matrix.T)
-    _fill_triangle(upper, lower)
+    _mirror_triangle(upper, lower)
     for half in (upper, lower):
         _refuse_undefined(half, samples, "Every pair needs a distance: drop one of these samples.")
     slack = _SINGLE_PRECISION * max(upper.max(initial=0), -upper.min(initial=0))
-    if (own := np.abs(matrix.diagonal()) > slack).any():
+    if (nonzero := np.abs(matrix.diagonal()) > slack).any():
         raise ValueError(
-            f"The diagonal of the distance matrix is not zero, for {listing(samples[own])}. If it "
-            "holds similarities, turn them into distances; if it is a table, name a metric."
+            f"The diagonal of the distance matrix is not zero, for {listing(samples[nonzero])}. If "
+            "it holds similarities, turn them into distances; if it is a table, name a metric."
         )
     lower -= upper
     if (marks := (lower > slack) | (lower < -slack)).any():

@@ -73,7 +73,7 @@ class Distances:
         return measure(self.table, "euclidean")
 
     def gram(self) -> Floats:
-        """Return Gower's matrix: the inner products about the centroid that give the distances."""
+        """Return Gower's matrix ``-J D² J / 2``, where J centres and the square is entrywise."""
         from scipy.spatial.distance import squareform
 
         gram: Floats = squareform(self.condensed())
@@ -92,7 +92,7 @@ def _with_design(
     return read_tables(responses, formula, design, **options)
 
 
-def _given(
+def _precomputed(
     responses: Any, formula: str | Design | None, design: Any, options: dict[str, Any]
 ) -> tuple[Distances, Design | None]:
     if design is None and isinstance(formula, str):
@@ -106,10 +106,10 @@ def _given(
     # The rows' positions stand in for responses, to be matched to the design as any table is.
     positions = np.arange(len(frame)) + 0.5
     stand_in = pd.Series(positions, frame.index) if labelled else positions
-    taken, read = _with_design(stand_in, formula, design, options)
+    table, matched_design = _with_design(stand_in, formula, design, options)
     matrix = as_numbers(frame, copy=False)
-    stored, notes = checked(matrix, taken.samples), copy_notes(copied_rows(matrix), taken.samples)
-    return Distances(taken.samples, "given distances", None, stored, notes), read
+    stored, notes = checked(matrix, table.samples), copy_notes(copied_rows(matrix), table.samples)
+    return Distances(table.samples, "given distances", None, stored, notes), matched_design
 
 
 def _measured(table: Responses, design: Design | None, metric: Any, steps: Any) -> Distances:
@@ -147,13 +147,13 @@ def read_distances_and_design(
             raise ValueError(
                 "These are distances already. Pass metric='precomputed', and no preprocess=."
             )
-        distances, read = _given(responses, formula, design, options)
+        distances, matched_design = _precomputed(responses, formula, design, options)
     else:
-        table, read = _with_design(responses, formula, design, options)
-        distances = _measured(table, read, metric, preprocess)
+        table, matched_design = _with_design(responses, formula, design, options)
+        distances = _measured(table, matched_design, metric, preprocess)
     if distances.all_zero:
         raise ValueError("The samples do not differ: every distance is zero.")
-    return distances, read
+    return distances, matched_design
 
 
 def read_distances_and_groups(

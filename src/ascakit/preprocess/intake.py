@@ -36,7 +36,7 @@ _CORNER = slice(1024), slice(256)
 _MOST_CONFIRMED = 5
 
 
-def _equal(table: StoredTable, rows: Ints) -> bool:
+def _rows_equal(table: StoredTable, rows: Ints) -> bool:
     first, last = (table.part(slice(row, row + 1)) for row in rows[[0, -1]])
     return np.array_equal(first, last)
 
@@ -64,21 +64,21 @@ class Responses:
     @classmethod
     def of_measurements(cls, frame: pd.DataFrame) -> Self:
         """Copy a user's table, and refuse what it holds besides measurements."""
-        taken = cls.from_frame(frame)
-        refuse_id_columns(taken.values, taken.variables)
-        refuse_distances(taken.values, frame.shape)
-        refuse_counters(taken.values, taken.variables)
-        return taken
+        responses = cls.from_frame(frame)
+        refuse_id_columns(responses.values, responses.variables)
+        refuse_distances(responses.values, frame.shape)
+        refuse_counters(responses.values, responses.variables)
+        return responses
 
     @classmethod
     def of_block(cls, values: Floats, samples: pd.Index, variables: pd.Index) -> Self:
-        """Check one block of a stored table, which must be complete."""
-        block = cls(values, samples, variables, has_missing(values, samples, variables))
-        block.refuse_missing(
-            "That counts one block of the table only. Drop those samples or variables, or pass "
+        """Check one chunk of a stored table, which must be complete."""
+        chunk = cls(values, samples, variables, has_missing(values, samples, variables))
+        chunk.refuse_missing(
+            "That counts one chunk of the table only. Drop those samples or variables, or pass "
             'missing="impute", which loads the table.'
         )
-        return block
+        return chunk
 
     @classmethod
     def of_stored(cls, table: StoredTable, samples: pd.Index) -> Self:
@@ -119,7 +119,7 @@ class Responses:
         """Sentences that name any copied samples."""
         if table := self.stored:
             alike = copied_rows(table.part(*_CORNER))[:_MOST_CONFIRMED]
-            return copy_notes([rows for rows in alike if _equal(table, rows)], self.samples)
+            return copy_notes([rows for rows in alike if _rows_equal(table, rows)], self.samples)
         return [] if self.resampled else copy_notes(copied_rows(self.values), self.samples)
 
     @property
@@ -129,12 +129,11 @@ class Responses:
 
     def refuse_empty_variables(self) -> None:
         """Raise if a variable has no value at all."""
-        if (missing_mask := self.missing_mask) is not None and len(
-            empty := np.flatnonzero(missing_mask.all(axis=0))
-        ):
+        missing_mask = self.missing_mask
+        if missing_mask is not None and len(empty := np.flatnonzero(missing_mask.all(axis=0))):
             raise ValueError(
                 f"Every value is missing in {counted(len(empty), 'variable')} "
-                f"({listing(self.variables[empty])}), so there is nothing to fill them from. "
+                f"({listing(self.variables[empty])}), so there is nothing to impute them from. "
                 "Pass pandas.DataFrame(responses).dropna(axis=1, how='all')."
             )
 
@@ -162,9 +161,9 @@ def advice_for(**tables: Any) -> Iterator[None]:
 
 def _refuse_factors_in_rows(table: pd.DataFrame, formula: str) -> None:
     """Refuse a table whose rows, and not its columns, have the names in the formula."""
-    (call, turned), used = transposition(table.iloc[:, :2]), []
+    (call, transposed), used = transposition(table.iloc[:, :2]), []
     with suppress(ValueError):
-        used = formula_columns(parse(formula), turned)
+        used = formula_columns(parse(formula), transposed)
     if used:
         raise ValueError(
             f"The formula names rows of the table ({listing(used)}), so the samples seem to be in "
@@ -188,7 +187,7 @@ def _split_single_table(table: Any, formula: str) -> tuple[pd.DataFrame, pd.Data
     except ValueError:
         _refuse_factors_in_rows(table, formula)
         raise
-    # Several index levels describe the samples, and may serve as blocks or in a diagnosis.
+    # Several index levels describe the samples, and may serve as strata or in a diagnosis.
     spare = [name for name in index.columns if index.shape[1] > 1 and name not in table.columns]
     return table.drop(columns=used, errors="ignore"), whole[list(dict.fromkeys(used + spare))]
 
@@ -220,12 +219,12 @@ def _refuse_shared_ids(frame: pd.DataFrame, table: pd.DataFrame) -> None:
     """Refuse a column of whole numbers that both tables hold, in different orders."""
     edge = frame.columns.take(edge_columns(frame.shape[1])).tolist()
     for name in set(edge).intersection(table.columns.tolist()):
-        ours, theirs = np.asarray(frame[name]), np.asarray(table[name])
-        if ours.ndim > 1 or theirs.ndim > 1 or {ours.dtype.kind, theirs.dtype.kind} - {*"iuf"}:
+        left, right = np.asarray(frame[name]), np.asarray(table[name])
+        if left.ndim > 1 or right.ndim > 1 or {left.dtype.kind, right.dtype.kind} - {*"iuf"}:
             continue
-        ids = np.unique(ours)
-        alike = len(ids) == len(ours) and np.array_equal(ids, np.sort(theirs))
-        if alike and not (ids % 1).any() and (ours != theirs).any():
+        ids = np.unique(left)
+        alike = len(ids) == len(left) and np.array_equal(ids, np.sort(right))
+        if alike and not (ids % 1).any() and (left != right).any():
             raise ValueError(
                 f"Both tables hold the numbers {name!r}, in different orders, so their rows would "
                 f"be paired wrongly. Pass responses.set_index({name!r}) and "
@@ -235,15 +234,15 @@ def _refuse_shared_ids(frame: pd.DataFrame, table: pd.DataFrame) -> None:
 
 def _refuse_options(design: Any, options: Mapping[str, Any]) -> None:
     defaults = signature(Design).parameters
-    given = [
+    overridden = [
         name
         for name, value in options.items()
         if as_names(value) != as_names(defaults[name].default)
     ]
-    if design is not None or given:
+    if design is not None or overridden:
         raise TypeError(
             "A Design holds its own table and options: leave out "
-            f"{listing(given or ['design'])}, or pass the formula as text."
+            f"{listing(overridden or ['design'])}, or pass the formula as text."
         )
 
 
@@ -288,10 +287,10 @@ def read_tables(
         frame, table = align(as_frame(responses), as_design_table(design), by_label=by_label)
         _refuse_shared_ids(frame, table)
         _refuse_design_columns(frame, table, text)
-        taken = Responses.of_measurements(frame)
+        measurements = Responses.of_measurements(frame)
     if ready is None:
-        return taken, Design(text, table, **options)
-    return taken, _matched(ready, frame, by_label=by_label)
+        return measurements, Design(text, table, **options)
+    return measurements, _matched(ready, frame, by_label=by_label)
 
 
 def read_stored_tables(
@@ -302,8 +301,8 @@ def read_stored_tables(
     rows = formula.table if isinstance(formula, Design) else design
     if rows is not None and len(rows := as_design_table(rows)) != len(blank):
         align(as_frame(blank), rows, by_label=False)  # raises, with the true shape
-    taken, read = read_tables(blank[:, :1], formula, design, **options)
-    return Responses.of_stored(table, taken.samples), read
+    stand_in, matched_design = read_tables(blank[:, :1], formula, design, **options)
+    return Responses.of_stored(table, stand_in.samples), matched_design
 
 
 def read_new_samples(responses: Any, variables: pd.Index) -> Responses:

@@ -11,7 +11,7 @@ from ascakit._types import Floats, Ints
 # Each check starts with this many rows, so that it seldom reads more.
 _HEAD = 16
 _EDGE = 30
-_FALSE_ALARM = 1 / 15_000
+_FALSE_POSITIVE_RATE = 1 / 15_000
 # A counter still counts once a fifth of the rows have been removed.
 _WIDEST_RANGE = 1.25
 _ASYMMETRY = 1e-4
@@ -48,19 +48,19 @@ def _counters(values: Floats) -> Ints:
     columns = columns[(steps >= 1).all(axis=0) & (steps.sum(axis=0) < _WIDEST_RANGE * n)]
     # The more variables hold counts, the likelier it is that one of them counts up by chance.
     chances = np.array([_log_chance_of_counting(values[:, column]) for column in columns])
-    found: Ints = columns[chances < log(_FALSE_ALARM / n_whole)]
-    if len(found):
+    counters: Ints = columns[chances < log(_FALSE_POSITIVE_RATE / n_whole)]
+    if len(counters):
         # In a table of ranks most variables look so, or have ties and the same sum.
-        ranks = np.isin(edge, found) | (values[:, edge].sum(axis=0) == n * (n + 1) / 2)
+        ranks = np.isin(edge, counters) | (values[:, edge].sum(axis=0) == n * (n + 1) / 2)
         if ranks.mean() > 0.5:
-            return found[:0]
-    return found
+            return counters[:0]
+    return counters
 
 
 def refuse_counters(values: Floats, variables: pd.Index) -> None:
     """Refuse row numbers or a run order, which would be fitted as a variable."""
-    if len(found := _counters(values)):
-        column, names = values[:, found[0]], variables[found].tolist()
+    if len(counters := _counters(values)):
+        column, names = values[:, counters[0]], variables[counters].tolist()
         call = f"responses.drop(columns={names!r})"
         if isinstance(variables, pd.RangeIndex):
             call = f"{call}, or of an array numpy.delete(responses, {names!r}, axis=1)"
@@ -71,7 +71,7 @@ def refuse_counters(values: Floats, variables: pd.Index) -> None:
         )
 
 
-def _pairwise(square: Floats) -> bool:
+def _is_pairwise(square: Floats) -> bool:
     """Tell whether a matrix is symmetric or one triangle, with a constant diagonal."""
     square = np.nan_to_num(square)
     if (
@@ -93,14 +93,15 @@ def _rows_of_distances(values: Floats) -> bool:
     """Tell whether these are rows of a distance matrix, in any order. Each has one zero."""
     if values.shape[0] > values.shape[1] or np.count_nonzero(values[0]) != values.shape[1] - 1:
         return False
-    rows, own = np.nonzero(values[:_HEAD] == 0)
-    return np.array_equal(rows, np.arange(len(values[:_HEAD]))) and _pairwise(values[:_HEAD, own])
+    head = values[:_HEAD]
+    rows, zeros = np.nonzero(head == 0)
+    return np.array_equal(rows, np.arange(len(head))) and _is_pairwise(head[:, zeros])
 
 
 def refuse_distances(values: Floats, shape: tuple[int, int]) -> None:
     """Refuse distances or similarities between samples, given all or a corner of such a table."""
     corner, square = values[:_HEAD, :_HEAD], shape[0] == shape[1]
-    whole = square and _pairwise(corner)
+    whole = square and _is_pairwise(corner)
     if whole and corner[0, 0] > 0.5 * np.nanmax(corner):
         raise ValueError(
             "The responses are similarities between the samples, not variables. As distances, "

@@ -1,4 +1,4 @@
-"""Why the row labels of two tables differ, and the calls that would match them.
+"""Why the row labels of the responses (y) and the design (x) differ, and how to match them.
 
 Each repair is tried on the tables before it is advised, and the next starts from its result.
 """
@@ -67,8 +67,8 @@ class Tables:
     @property
     def shapes(self) -> str:
         """The start of a sentence with both sizes."""
-        ours, theirs = (f"{len(t):,} x {t.shape[1]:,}" for t in (self.responses, self.design))
-        return f"The responses are {ours} and the design is {theirs}"
+        responses, design = (f"{len(t):,} x {t.shape[1]:,}" for t in (self.responses, self.design))
+        return f"The responses are {responses} and the design is {design}"
 
     def changed(self, name: str, table: pd.DataFrame) -> Self:
         """Replace one table."""
@@ -93,19 +93,19 @@ def transposition(table: pd.DataFrame) -> tuple[str, pd.DataFrame]:
 
 
 def _transpose(tables: Tables) -> Repair:
-    responses, theirs = tables.responses, tables.design.index
-    ours, columns = responses.index, responses.columns
+    responses, x_ids = tables.responses, tables.design.index
+    y_ids, columns = responses.index, responses.columns
     # Ids that agree outweigh a number of variables that happens to be the number of samples.
-    if tables.square or (not numbered(ours) and _loose(ours) & _loose(theirs)):
+    if tables.square or (not numbered(y_ids) and _loose(y_ids) & _loose(x_ids)):
         return None
-    named_so = not numbered(columns) and not numbered(theirs) and _holds_most(columns, theirs)
-    if not (named_so or len(ours) != len(theirs) == len(columns)):
+    named_so = not numbered(columns) and not numbered(x_ids) and _holds_most(columns, x_ids)
+    if not (named_so or len(y_ids) != len(x_ids) == len(columns)):
         return None
-    call, turned = transposition(responses)
-    if labels := [name for name in tables.design.columns if name in turned.columns]:
+    call, transposed = transposition(responses)
+    if labels := [name for name in tables.design.columns if name in transposed.columns]:
         call += f".drop(columns={labels!r})"
     advice = f"The samples seem to be in the columns of the responses: pass {call}."
-    return advice, tables.changed("responses", turned)
+    return advice, tables.changed("responses", transposed)
 
 
 def _drop_blank_rows(tables: Tables) -> Repair:
@@ -169,8 +169,8 @@ def _remove_affixes(tables: Tables) -> Repair:
 
 def _respell(tables: Tables) -> Repair:
     best, most = None, tables.n_shared
-    ours, theirs = tables.responses.index, tables.design.index
-    for spelling, spell in _SPELLINGS.items() if ours.nlevels == theirs.nlevels == 1 else ():
+    y_ids, x_ids = tables.responses.index, tables.design.index
+    for spelling, spell in _SPELLINGS.items() if y_ids.nlevels == x_ids.nlevels == 1 else ():
         with suppress(ValueError, TypeError):  # float takes only numbers
             new = Tables(
                 tables.responses.rename(index=spell),
@@ -179,7 +179,7 @@ def _respell(tables: Tables) -> Repair:
             )
             distinct = new.responses.index.is_unique and new.design.index.is_unique
             # Ids from 1 agree with most row numbers from 0, and each with the wrong one.
-            trusted = new.matched or not (numbered(ours) or numbered(theirs))
+            trusted = new.matched or not (numbered(y_ids) or numbered(x_ids))
             if distinct and trusted and new.n_shared > most:
                 calls = " and ".join(tables.renaming(n, spelling) for n in ("responses", "design"))
                 best, most = (f"To spell the ids alike, pass {calls}.", new), new.n_shared
@@ -197,7 +197,7 @@ def _subset_of_responses(tables: Tables, ids: str) -> str:
 
 def _last_advice(tables: Tables) -> str:
     """Say what to do about the differences that no repair removes."""
-    ours, theirs, n_shared = tables.responses.index, tables.design.index, tables.n_shared
+    y_ids, x_ids, n_shared = tables.responses.index, tables.design.index, tables.n_shared
     for name, table, _ in tables.sides:
         if len(repeated := table.index[table.index.duplicated()].unique()):
             return (
@@ -205,14 +205,14 @@ def _last_advice(tables: Tables) -> str:
                 "matched. Give each sample its own id with set_index."
             )
     advice = "Give both tables the same sample ids as index, with set_index."
-    if numbered(ours) or numbered(theirs):  # row numbers do not say which samples are lacking
-        if len(ours) != len(theirs):
+    if numbered(y_ids) or numbered(x_ids):  # row numbers do not say which samples are lacking
+        if len(y_ids) != len(x_ids):
             return advice
-        name, other = ("design", "responses") if numbered(theirs) else ("responses", "design")
+        name, other = ("design", "responses") if numbered(x_ids) else ("responses", "design")
         return f"{advice} If the rows are in the same order, pass {name}.set_axis({other}.index)."
-    if n_shared == len(ours):
+    if n_shared == len(y_ids):
         return "To analyse the samples that were measured, pass design.loc[responses.index]."
-    if n_shared == len(theirs):
+    if n_shared == len(x_ids):
         subset = _subset_of_responses(tables, "design.index")
         return f"To analyse the samples that the design lists, pass {subset}."
     if n_shared:
@@ -235,8 +235,8 @@ def cure(tables: Tables) -> str:
         _remove_affixes,
         _respell,
     ):
-        if not tables.matched and (found := repair(tables)):
-            advice, tables = found
+        if not tables.matched and (repaired := repair(tables)):
+            advice, tables = repaired
             steps.append(advice)
     if not tables.matched:
         steps.append(_last_advice(tables))

@@ -24,7 +24,7 @@ class _NewSamples(NamedTuple):
 def new_samples(
     responses: Any, design: Any, variables: pd.Index, preprocessing: FittedPipeline
 ) -> _NewSamples:
-    """Take in complete samples of a model's variables. `design` may be None."""
+    """Read complete samples of a model's variables. `design` may be None."""
     new = read_new_samples(responses, variables)
     new.refuse_missing("A sample needs all of its values to be projected.")
     if design is not None:

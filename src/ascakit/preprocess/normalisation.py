@@ -19,10 +19,10 @@ from ascakit.preprocess.step import Step, after_adding, find_variables
 _REFINEMENTS = 2
 
 
-def _divided(block: Responses, sizes: Floats, what: str, own: Floats | None = None) -> Floats:
+def _divided(block: Responses, sizes: Floats, what: str, out: Floats | None = None) -> Floats:
     """Divide each sample by its size, which a sample with no values need not have.
 
-    `own` holds values to divide in place, instead of the block's.
+    `out` holds values to divide in place, instead of the block's.
     """
     bad = ~(sizes > 0)
     bad[bad] = ~np.isnan(block.values[bad]).all(axis=1)
@@ -32,7 +32,7 @@ def _divided(block: Responses, sizes: Floats, what: str, own: Floats | None = No
             f"({listing(block.samples[bad])}), so it cannot be divided by. Normalise before a "
             "logarithm or a derivative, choose another normalisation, or drop those samples."
         )
-    return np.asarray(np.divide(block.values if own is None else own, sizes[:, None], out=own))
+    return np.asarray(np.divide(block.values if out is None else out, sizes[:, None], out=out))
 
 
 def _median_sample(values: Floats, totals: Floats) -> Floats:
@@ -70,13 +70,13 @@ class Reference:
     def dilutions(self, values: Floats) -> Floats:
         """Return each sample's median quotient: of the common variables, if it has any."""
         divisors = np.where(self.values > 0, self.values, np.nan)
-        found = medians((values / np.where(self.common, divisors, np.nan)).T)
-        if (lacking := np.isnan(found)).any():
-            found[lacking] = medians((values[lacking] / divisors).T)
-        return found
+        quotients = medians((values / np.where(self.common, divisors, np.nan)).T)
+        if (lacking := np.isnan(quotients)).any():
+            quotients[lacking] = medians((values[lacking] / divisors).T)
+        return quotients
 
     def completed(self, values: Floats) -> Floats:
-        """Put the reference, at each sample's dilution, in place of the missing values."""
+        """Impute missing values by the reference, at each sample's dilution."""
         return np.where(np.isnan(values), np.outer(self.dilutions(values), self.values), values)
 
 
@@ -86,7 +86,13 @@ def _largest(block: Responses) -> float:
 
 @dataclass(frozen=True)
 class TotalSum(Step):
-    """Divide each sample by its sum: ``"sum"`` or ``"total_sum"``."""
+    """Divide each sample by its sum: ``"sum"`` or ``"total_sum"``.
+
+    Parameters
+    ----------
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
+    """
 
     wording = "normalised to the total sum"
     takes_gaps = False
@@ -100,8 +106,13 @@ class TotalSum(Step):
 class Median(Step):
     """Divide each sample by its median: ``"median"``.
 
-    A missing value counts as the reference sample of :class:`PQN` at that sample's dilution. The
-    median of the observed values alone is too high in a dilute sample, which lacks its small ones.
+    For the median, missing values are imputed by the reference sample of :class:`PQN`. That of the
+    observed values alone is too high in a dilute sample, which lacks its small ones.
+
+    Parameters
+    ----------
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
     """
 
     wording = "normalised to the sample median"
@@ -127,6 +138,15 @@ class PQN(Step):
     A variable gives no quotient if its reference is not positive, or if it is missing more often
     than the median variable.
 
+    Parameters
+    ----------
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
+
+    See Also
+    --------
+    TotalSum, Median, InternalStandard, CLR
+
     References
     ----------
     Dieterle, Ross, Schlotterbeck & Senn (2006), Anal. Chem. 78:4281.
@@ -145,7 +165,15 @@ class PQN(Step):
 
 @dataclass(frozen=True)
 class InternalStandard(Step):
-    """Divide each sample by its value of the variable `standard`, which becomes a constant."""
+    """Divide each sample by its value of one variable, which becomes a constant.
+
+    Parameters
+    ----------
+    standard : label
+        The variable to divide by.
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
+    """
 
     standard: Any
     wording = "normalised to the internal standard {standard}"
@@ -165,7 +193,14 @@ class InternalStandard(Step):
 
 @dataclass(frozen=True)
 class CLR(Step):
-    """Take the logarithms of the values plus `offset`, less each sample's mean: ``"clr"``.
+    """Take centred log-ratios, ``log(x + offset)`` less its mean in each sample: ``"clr"``.
+
+    Parameters
+    ----------
+    offset : float
+        Added first, so that zeros have a logarithm.
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
 
     References
     ----------
@@ -193,6 +228,15 @@ class CLR(Step):
 class SNV(Step):
     """Centre each spectrum and divide it by its standard deviation: ``"snv"``.
 
+    Parameters
+    ----------
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
+
+    See Also
+    --------
+    Baseline, SavitzkyGolay
+
     References
     ----------
     Barnes, Dhanoa & Lister (1989), Appl. Spectrosc. 43:772.
@@ -211,7 +255,7 @@ class SNV(Step):
         return _divided(block, sd, "standard deviation", centred.T)
 
     def rounding_error(self, block: Responses, learned: Any) -> float:
-        """Allow for the subtraction of each spectrum's mean, in units of its spread."""
+        """Allow for the subtraction of each spectrum's mean, in units of its range."""
         low, high = block.values.min(axis=1), block.values.max(axis=1)
         return CANCELLATION * float((np.maximum(high, -low) / (high - low)).max())
 
@@ -220,9 +264,15 @@ class SNV(Step):
 class Baseline(Step):
     """Subtract a polynomial that runs under each spectrum's peaks: ``"baseline"``.
 
-    A polynomial of `degree` is fitted, what lies above it is cut off, and so on for `iterations`
-    fits. One fit is plain detrending. The variables count as equally spaced, but labels that
-    are numbers show where a band was removed, and the polynomial spans it.
+    A polynomial is fitted, what lies above it is cut off, and so on. The variables count as equally
+    spaced, but numeric labels show where a band was removed, and the polynomial spans it.
+
+    Parameters
+    ----------
+    degree, iterations : int
+        The polynomial's degree, and the number of fits. One fit is plain detrending.
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
 
     References
     ----------
@@ -258,9 +308,16 @@ class Baseline(Step):
 class SavitzkyGolay(Step):
     """Smooth or differentiate each spectrum with SciPy's ``savgol_filter``: ``"savgol"``.
 
-    It fits polynomials of `degree` to `window` neighbouring variables, which count as equally
-    spaced, and returns their `derivative`. Where labels that are numbers show that a band was
-    removed, each side is filtered on its own.
+    The variables count as equally spaced. Where numeric labels show that a band was removed, each
+    side is filtered on its own.
+
+    Parameters
+    ----------
+    window, degree, derivative : int
+        The odd number of variables in each local fit, the degree of its polynomial, and the order
+        of the derivative that is returned.
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
 
     References
     ----------

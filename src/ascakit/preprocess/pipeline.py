@@ -66,11 +66,11 @@ class FittedPipeline:
     """Each step, with what it learned."""
 
     @classmethod
-    def side_by_side(cls, blocks: Sequence[Self]) -> Self:
-        """Join the fits of blocks of columns, whose steps have learned nothing."""
-        divisors = [block.divisor for block in blocks if block.divisor is not None]
-        center = np.concatenate([block.center for block in blocks])
-        return cls(center, np.concatenate(divisors) if divisors else None, blocks[0].steps)
+    def side_by_side(cls, chunks: Sequence[Self]) -> Self:
+        """Join the fits of chunks of columns, whose steps have learned nothing."""
+        divisors = [chunk.divisor for chunk in chunks if chunk.divisor is not None]
+        center = np.concatenate([chunk.center for chunk in chunks])
+        return cls(center, np.concatenate(divisors) if divisors else None, chunks[0].steps)
 
     @property
     def offset(self) -> Floats:
@@ -105,7 +105,14 @@ class FittedPipeline:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """The options ``preprocess`` and ``scale`` of a fit: each a name, an object or a list.
+    """The options ``preprocess`` and ``scale`` of a fit.
+
+    Parameters
+    ----------
+    steps : str, step or list of them
+        Normalisations and transforms, such as ``"pqn"`` or :class:`Log`, applied in order.
+    scale : str, scaling or list of them, optional
+        What the centred variables are then divided by, such as ``"auto"`` or :class:`Blocks`.
 
     Examples
     --------
@@ -146,7 +153,7 @@ class Pipeline:
 
     @property
     def for_tests(self) -> Self:
-        """The nearest preprocessing under which tests of many variables hold their level.
+        """The nearest preprocessing under which tests of many variables keep their Type I error.
 
         A divisor that depends on the design, or on the extremes, biases each variable's F, and the
         biases add up. The tests allow for the standard deviation alone, so it takes their place.
@@ -164,23 +171,23 @@ class Pipeline:
         if (tested := self.for_tests) is self:
             return []
         factors = (f"{s.factor} was fitted, and is not tested. " for s in self.centrings)
-        return [f"{''.join(factors)}To hold their level, the tests used these data: {tested}."]
+        return [f"{''.join(factors)}To keep p-values valid, the tests used these data: {tested}."]
 
     def scale_power(self, variables: pd.Index) -> float | Floats:
         """Return the power of their own standard deviation by which all, or each, are divided."""
         if not self.scalings:
             return 0.0
-        left = np.ones(len(variables))
+        remaining = np.ones(len(variables))
         for scaling in self.scalings:
-            left[scaling.columns(variables)] *= 1 - (scaling.power or 0)
-        return 1 - left if np.ptp(left) else float(1 - left[0])
+            remaining[scaling.columns(variables)] *= 1 - (scaling.power or 0)
+        return 1 - remaining if np.ptp(remaining) else float(1 - remaining[0])
 
     def streams(self, *, wide: bool) -> bool:
-        """Tell whether it can be fitted to blocks of columns, or else to blocks of rows."""
-        parts = (*self.steps, *self.scalings)
+        """Tell whether it can be fitted to chunks of columns, or else to chunks of rows."""
+        operations = (*self.steps, *self.scalings)
         if wide:
-            return all(type(part) in _BY_COLUMN and part.variables is None for part in parts)
-        return all(type(part) in _FROM_SD_ALONE for part in parts)
+            return all(type(op) in _BY_COLUMN and op.variables is None for op in operations)
+        return all(type(op) in _FROM_SD_ALONE for op in operations)
 
     def run_steps(
         self, responses: Responses, design: Design
@@ -231,12 +238,12 @@ class Pipeline:
         sd = np.where(sd <= FEW_ULPS * np.abs(center), 0, sd)
         divisor = np.ones(len(sd))
         for scaling in self.scalings:
-            own = scaling.columns(responses.variables)
-            missing = None if gaps is None else gaps[:, own]
-            block = Centred(centred[:, own], missing, sd[own], responses.variables[own])
-            part = np.ones(len(sd))
-            part[own] = np.where(block.sd > 0, scaling.divisor(block, design), np.inf)
-            centred /= part
-            sd /= part
-            divisor *= part
+            columns = scaling.columns(responses.variables)
+            missing = None if gaps is None else gaps[:, columns]
+            data = Centred(centred[:, columns], missing, sd[columns], responses.variables[columns])
+            factor = np.ones(len(sd))
+            factor[columns] = np.where(data.sd > 0, scaling.divisor(data, design), np.inf)
+            centred /= factor
+            sd /= factor
+            divisor *= factor
         return divisor

@@ -13,7 +13,7 @@ from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.step import Step
 
 
-def _mean_ranks(ordered: Floats) -> Floats:
+def _midranks(ordered: Floats) -> Floats:
     """Rank the entries of each sorted row, with ties averaged."""
     starts = np.ones(ordered.shape, dtype=bool)
     np.not_equal(ordered[:, 1:], ordered[:, :-1], out=starts[:, 1:])
@@ -24,11 +24,11 @@ def _mean_ranks(ordered: Floats) -> Floats:
     return np.repeat(places[starts] + (sizes - 1) / 2, sizes).reshape(ordered.shape)
 
 
-def _own_ranks(values: Floats) -> Floats:
+def _training_ranks(values: Floats) -> Floats:
     rows = np.ascontiguousarray(values.T)
     order = rows.argsort() + np.arange(0, rows.size, len(values))[:, None]
     ranks = np.empty(rows.size)
-    ranks[order] = _mean_ranks(rows.take(order))
+    ranks[order] = _midranks(rows.take(order))
     return ranks.reshape(rows.shape).T
 
 
@@ -43,12 +43,12 @@ def _count_below(ordered: Floats, values: Floats) -> Any:
 
 def _interpolated_ranks(values: Floats, training: Floats) -> Floats:
     ordered = np.sort(training, axis=0)
-    values, knots = np.clip(values, ordered[0], ordered[-1]), (ordered, _mean_ranks(ordered.T).T)
+    values, knots = np.clip(values, ordered[0], ordered[-1]), (ordered, _midranks(ordered.T).T)
     above = _count_below(ordered, values)
-    high, high_rank = (np.take_along_axis(part, above, 0) for part in knots)
-    low, low_rank = (np.take_along_axis(part, np.maximum(above - 1, 0), 0) for part in knots)
-    short = (high - values) / np.where(high > low, high - low, 1)
-    return np.asarray(high_rank - short * (high_rank - low_rank))
+    high, high_rank = (np.take_along_axis(knot, above, 0) for knot in knots)
+    low, low_rank = (np.take_along_axis(knot, np.maximum(above - 1, 0), 0) for knot in knots)
+    fraction_below = (high - values) / np.where(high > low, high - low, 1)
+    return np.asarray(high_rank - fraction_below * (high_rank - low_rank))
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,11 @@ class Rank(Step):
     """Replace each variable by its ranks, with ties averaged: ``"rank"``.
 
     A new value is interpolated between the training values' ranks, and stays within them.
+
+    Parameters
+    ----------
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
     """
 
     wording = "rank-transformed"
@@ -68,5 +73,5 @@ class Rank(Step):
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the ranks."""
         if np.array_equal(block.values, learned):
-            return by_columns(_own_ranks, learned)
+            return by_columns(_training_ranks, learned)
         return by_columns(_interpolated_ranks, block.values, learned)

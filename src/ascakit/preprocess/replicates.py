@@ -50,13 +50,13 @@ def average_replicates(
         raise ValueError("by= must name the design columns that identify a sample.")
     by_label = has_row_labels(responses) and has_row_labels(design)
     frame, table = align(as_frame(responses), as_design_table(design), by_label=by_label)
-    taken = Responses.from_frame(frame)
+    measured = Responses.from_frame(frame)
     sample = combine((column_levels(table, name)[0] for name in names), len(table))
     first = first_rows(sample)
-    kept = [
+    constant = [
         str(name).strip() in names or constant_within(column.map(composed).factorize()[0], sample)
         for name, column in table.items()
     ]
-    means = pd.DataFrame(taken.values, columns=taken.variables).groupby(sample).mean()
-    labels = taken.samples[first]
-    return means.set_axis(labels), table.loc[:, kept].iloc[first].set_axis(labels)
+    means = pd.DataFrame(measured.values, columns=measured.variables).groupby(sample).mean()
+    labels = measured.samples[first]
+    return means.set_axis(labels), table.loc[:, constant].iloc[first].set_axis(labels)

@@ -18,7 +18,7 @@ from ascakit.preprocess.step import Operation, as_labels, find_variables
 
 @dataclass(frozen=True, eq=False)
 class Centred:
-    """Centred variables with zeros in their gaps, and their standard deviations."""
+    """Centred variables with zeros for missing values, and their standard deviations."""
 
     values: Floats
     missing_mask: Bools | None
@@ -26,23 +26,20 @@ class Centred:
     variables: pd.Index
 
     def observed(self, rows: Bools | slice) -> Floats:
-        """Return some rows, with NaN in the gaps."""
+        """Return some rows, with NaN for missing values."""
         values = self.values[rows]
-        return (
-            values
-            if self.missing_mask is None
-            else np.where(self.missing_mask[rows], np.nan, values)
-        )
+        mask = self.missing_mask
+        return values if mask is None else np.where(mask[rows], np.nan, values)
 
-    def checked(self, spread: Floats, where: str) -> Floats:
-        """Refuse a spread of zero in a variable that does vary."""
-        if (flat := (self.sd > 0) & ~(spread > SAME_VALUE * self.sd)).any():
+    def checked(self, divisor: Floats, where: str) -> Floats:
+        """Refuse a divisor of zero in a variable that does vary."""
+        if (zero := (self.sd > 0) & ~(divisor > SAME_VALUE * self.sd)).any():
             raise ValueError(
-                f"There is no spread to scale by in {where} for "
-                f"{counted(int(flat.sum()), 'variable')} ({listing(self.variables[flat])}). "
+                f"There is no variation to scale by in {where} for "
+                f"{counted(int(zero.sum()), 'variable')} ({listing(self.variables[zero])}). "
                 "Drop them, or use scale='auto'."
             )
-        return spread
+        return divisor
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,17 @@ class Scaling(Operation):
 
 @dataclass(frozen=True)
 class Auto(Scaling):
-    """Divide each variable by its standard deviation: ``"auto"``."""
+    """Divide each variable by its standard deviation: ``"auto"``.
+
+    Parameters
+    ----------
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
+
+    See Also
+    --------
+    Pareto, Range, ResidualSD, ReferenceSD, Blocks
+    """
 
     wording = "auto scaling"
     power = 1.0
@@ -67,7 +74,13 @@ class Auto(Scaling):
 
 @dataclass(frozen=True)
 class Pareto(Scaling):
-    """Divide each variable by the square root of its standard deviation: ``"pareto"``."""
+    """Divide each variable by the square root of its standard deviation: ``"pareto"``.
+
+    Parameters
+    ----------
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
+    """
 
     wording = "pareto scaling"
     power = 0.5
@@ -75,12 +88,18 @@ class Pareto(Scaling):
 
 @dataclass(frozen=True)
 class Range(Scaling):
-    """Divide each variable by its range: ``"range"``. Tests autoscale it instead."""
+    """Divide each variable by its range: ``"range"``. Tests autoscale it instead.
+
+    Parameters
+    ----------
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
+    """
 
     wording = "range scaling"
 
     def divisor(self, data: Centred, design: Design) -> Floats:
-        """Return the ranges. The zeros in the gaps are means, so they lie within them."""
+        """Return the ranges. A missing value is held at the mean, which lies within them."""
         return np.asarray(np.ptp(data.values, axis=0))
 
 
@@ -88,7 +107,12 @@ class Range(Scaling):
 class ResidualSD(Scaling):
     """Divide each variable by the full model's residual SD: ``"residual"``.
 
-    Tests autoscale it instead.
+    That is ``sqrt(residual SS / residual df)``. Tests autoscale the variables instead.
+
+    Parameters
+    ----------
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
 
     References
     ----------
@@ -106,9 +130,9 @@ class ResidualSD(Scaling):
                 f"with missing values: {listing(names)}."
             )
         basis = design.space.row_basis
-        misfit = basis @ (basis.T @ data.values)
-        misfit -= data.values
-        squares = column_squares(misfit)
+        residuals = basis @ (basis.T @ data.values)
+        residuals -= data.values
+        squares = column_squares(residuals)
         return data.checked(np.sqrt(squares / max(design.space.residual_df, 1)), "the residuals")
 
 
@@ -116,8 +140,14 @@ class ResidualSD(Scaling):
 class ReferenceSD(Scaling):
     """Divide each variable by its SD in a control group or at baseline.
 
-    `levels` maps design columns to the level that the reference samples have, as in
-    ``ReferenceSD({"time": 0})``. Tests autoscale the variables instead.
+    Tests autoscale the variables instead.
+
+    Parameters
+    ----------
+    levels : mapping
+        Design columns, and the factor level that the reference samples have: ``{"time": 0}``.
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
 
     References
     ----------
@@ -157,10 +187,17 @@ class ReferenceSD(Scaling):
 
 @dataclass(frozen=True)
 class Blocks(Scaling):
-    """Give each block of variables a total variance of 1, so that none wins by size or units.
+    """Give each set of variables a total variance of 1, so that none wins by size or units.
 
-    `blocks` maps names to variables, and holds each variable once. To scale within the blocks
-    first, give a list: ``scale=["auto", Blocks({"genes": genes, "lipids": lipids})]``.
+    The divisor is ``sqrt(Σ sd²)`` over the set. To scale within the sets first, give a list:
+    ``scale=["auto", Blocks({"genes": genes, "lipids": lipids})]``.
+
+    Parameters
+    ----------
+    blocks : mapping
+        The name and the variables of each set. Each variable is in exactly one.
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
     """
 
     blocks: Mapping[str, Any] = field(repr=False)
@@ -176,15 +213,15 @@ class Blocks(Scaling):
         return f"block scaling to equal total variance ({', '.join(map(str, self.blocks))})"
 
     def divisor(self, data: Centred, design: Design) -> Floats:
-        """Return the root of the total variance of each variable's block."""
-        divisor, times = np.zeros((2, len(data.sd)))
+        """Return the root of the total variance of each variable's set."""
+        divisor, n_sets = np.zeros((2, len(data.sd)))
         for labels in self.blocks.values():
             columns = find_variables(labels, data.variables)
             divisor[columns] = np.linalg.norm(data.sd[columns])
-            times[columns] += 1
-        if (times != 1).any():
+            n_sets[columns] += 1
+        if (n_sets != 1).any():
             raise ValueError(
                 "Blocks needs each variable in exactly one block, unlike "
-                f"{listing(data.variables[times != 1])}."
+                f"{listing(data.variables[n_sets != 1])}."
             )
         return np.asarray(divisor)

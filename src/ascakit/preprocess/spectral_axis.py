@@ -10,10 +10,10 @@ from ascakit._types import Floats
 
 _LABEL = re.compile(r"(\D*?)(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)(\D*|\s*cm-1)")
 _NEIGHBOURS = 21
-# In usual steps. One removed channel makes a step of 2, but so do labels that were rounded, as in
+# In median steps. One removed channel makes a step of 2, but so do labels that were rounded, as in
 # 400, 401, 403, 404, 405, 407. Those do it again and again.
-_GAP, _GAP_IF_ROUNDED = 1.75, 2.25
-_MOST_GAPS = 0.05
+_JUMP, _JUMP_IF_ROUNDED = 1.75, 2.25
+_MOST_JUMPS = 0.05
 
 
 def _positions(variables: pd.Index) -> Floats | None:
@@ -21,10 +21,10 @@ def _positions(variables: pd.Index) -> Floats | None:
     labels = variables.get_level_values(-1)
     if labels.dtype.kind in "iuf":
         return None if labels.hasnans else labels.to_numpy(dtype=float)
-    found = [match for label in labels.tolist() if (match := _LABEL.fullmatch(str(label)))]
-    if len(found) < len(labels) or len({match.group(1, 3) for match in found}) > 1:
+    matches = [match for label in labels.tolist() if (match := _LABEL.fullmatch(str(label)))]
+    if len(matches) < len(labels) or len({match.group(1, 3) for match in matches}) > 1:
         return None
-    return np.array([float(match[2]) for match in found])
+    return np.array([float(match[2]) for match in matches])
 
 
 def channels(variables: pd.Index) -> Floats:
@@ -39,9 +39,9 @@ def channels(variables: pd.Index) -> Floats:
         steps = np.diff(positions)[moves]
         steps *= np.sign(np.median(steps)) or 1
         steps /= median_filter(np.abs(steps), min(_NEIGHBOURS, len(steps) | 1), mode="mirror")
-        rounded = (steps > _GAP).sum() > max(_MOST_GAPS * len(steps), 1)
-        gaps = (steps < 0) | (steps > (_GAP_IF_ROUNDED if rounded else _GAP))
-        widths[moves[gaps]] = steps[gaps]
+        rounded = (steps > _JUMP).sum() > max(_MOST_JUMPS * len(steps), 1)
+        jumps = (steps < 0) | (steps > (_JUMP_IF_ROUNDED if rounded else _JUMP))
+        widths[moves[jumps]] = steps[jumps]
     return np.append(0.0, widths.cumsum())
 
 

@@ -1,4 +1,4 @@
-"""What all preprocessing steps share: a block of variables, and learning before applying."""
+"""What all preprocessing steps share: a set of variables (`block`), and learn before apply."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -63,10 +63,10 @@ class Operation:
 
 
 def read_operations(
-    option: str, given: Any, named: Mapping[str, Any], kind: type, noun: str
+    option: str, value: Any, named: Mapping[str, Any], kind: type, noun: str
 ) -> tuple[Any, ...]:
     """Turn a name, an object or a list of them into objects."""
-    items = () if given is None else given if isinstance(given, list | tuple) else (given,)
+    items = () if value is None else value if isinstance(value, list | tuple) else (value,)
     for item in items:
         if not (item in named if isinstance(item, str) else isinstance(item, kind)):
             raise ValueError(
@@ -81,6 +81,7 @@ class Step(Operation):
     """A step of ``preprocess=``: it learns from training samples, and applies to any."""
 
     takes_gaps: ClassVar[bool] = True
+    """Whether it accepts missing values."""
 
     def learn(self, block: Responses, design: Design) -> Any:
         """Return what must be stored to treat new samples alike."""
@@ -114,8 +115,8 @@ class Step(Operation):
             values = self.apply(block, learned, table)
             plainly_finite = np.isfinite(squared_norm(values))
         if not plainly_finite:
-            lost = ~np.isfinite(values) & ~np.isnan(block.values)
-            self.refuse(block, lost, "gives no finite result", "Express them in other units.")
+            not_finite = ~np.isfinite(values) & ~np.isnan(block.values)
+            self.refuse(block, not_finite, "gives no finite result", "Express them in other units.")
         if self.variables is not None:
             changed, values = values, responses.values.copy()
             values[:, self.columns(responses.variables)] = changed
@@ -136,8 +137,8 @@ class Step(Operation):
         cure = "Drop those variables."
         if np.isfinite(least):
             cure = (
-                "Add a constant that is small beside the values at this step, such as half the "
-                f"least positive one: ascakit.preprocess.{type(self).__name__}"
+                "Add a constant that is small relative to the values at this step, such as half "
+                f"the least positive one: ascakit.preprocess.{type(self).__name__}"
                 f"(offset={offset + float(f'{least / 2:.2g}'):.12g}). Or drop those variables."
             )
         if self.takes_gaps:

@@ -16,15 +16,27 @@ from ascakit.preprocess.convex import Loss, minimise
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.step import Step, after_adding
 
-# The likelihood of a variable that varies little beside its mean is almost flat.
+# The likelihood of a variable that varies little relative to its mean is almost flat.
 _LARGEST_POWER = 5.0
 _NEAR_ZERO = 1e-100
-_LEAST_SQUARES = np.finfo(float).tiny
+_SMALLEST_SS = np.finfo(float).tiny
 
 
 @dataclass(frozen=True)
 class Log(Step):
-    """Take the natural logarithm of the values plus `offset`: ``"log"``."""
+    """Take the natural logarithm, ``log(x + offset)``: ``"log"``.
+
+    Parameters
+    ----------
+    offset : float
+        Added first, so that zeros have a logarithm.
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
+
+    See Also
+    --------
+    Sqrt, BoxCox, YeoJohnson, Rank
+    """
 
     offset: float = 0
 
@@ -38,7 +50,15 @@ class Log(Step):
 
 @dataclass(frozen=True)
 class Sqrt(Step):
-    """Take the square root of the values plus `offset`: ``"sqrt"``."""
+    """Take the square root, ``sqrt(x + offset)``: ``"sqrt"``.
+
+    Parameters
+    ----------
+    offset : float
+        Added first, so that no value is negative.
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
+    """
 
     offset: float = 0
 
@@ -53,13 +73,13 @@ class Sqrt(Step):
         return np.asarray(np.sqrt(values, out=values))
 
 
-def _rise(steps: Floats, power: Floats, factor: Floats) -> Floats:
-    """Return ``factor * (exp(power * steps) - 1) / power``, losing no digits."""
+def _scaled_box_cox(logs: Floats, power: Floats, factor: Floats) -> Floats:
+    """Return ``factor * (exp(power * logs) - 1) / power``, losing no digits."""
     power = np.where(power == 0, _NEAR_ZERO, power)
-    rise: Floats = power * steps
-    np.expm1(rise, out=rise)
-    rise *= factor / power
-    return rise
+    values: Floats = power * logs
+    np.expm1(values, out=values)
+    values *= factor / power
+    return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +92,7 @@ class Powers:
 
 @dataclass(frozen=True)
 class _PowerTransform(Step):
-    """With a mean log-slope of zero, the most likely power is the one with the least variance."""
+    """Scaled to a Jacobian of 1, so the maximum-likelihood power minimises the variance."""
 
     def _logs(self, block: Responses) -> Floats:
         raise NotImplementedError
@@ -85,23 +105,23 @@ class _PowerTransform(Step):
         return np.zeros(logs.shape[1])
 
     def learn(self, block: Responses, design: Design) -> Powers:
-        """Find each variable's most likely power."""
+        """Find each variable's maximum-likelihood power."""
         return Powers(*by_columns(self._search, self._logs(block)))
 
     def _search(self, logs: Floats) -> Floats:
-        seen, ones = ~np.isnan(logs), np.ones(len(logs))
-        counts = np.maximum(seen.sum(axis=0), 1)
+        observed, ones = ~np.isnan(logs), np.ones(len(logs))
+        counts = np.maximum(observed.sum(axis=0), 1)
         origin = np.nansum(logs, axis=0) / counts
-        logs = np.where(seen, logs, origin)  # where the curve is zero
+        logs = np.where(observed, logs, origin)  # where the curve is zero
 
         def losses(columns: Ints) -> Loss:
-            whole = len(columns) == len(origin)
-            curve = self._curve(logs if whole else logs[:, columns], origin[columns])
+            all_columns = len(columns) == len(origin)
+            curve = self._curve(logs if all_columns else logs[:, columns], origin[columns])
 
             def log_variance(lambdas: Floats) -> Floats:
                 values = curve(lambdas)
                 squares = column_squares(values) - (ones @ values) ** 2 / counts[columns]
-                return np.asarray(np.log(np.maximum(squares, _LEAST_SQUARES)))
+                return np.asarray(np.log(np.maximum(squares, _SMALLEST_SS)))
 
             return log_variance
 
@@ -119,11 +139,18 @@ class _PowerTransform(Step):
 
 @dataclass(frozen=True)
 class BoxCox(_PowerTransform):
-    """Raise each variable, plus `offset`, to its most likely power: ``"boxcox"``.
+    """Raise each variable to its maximum-likelihood power: ``"boxcox"``.
 
-    The power lies between -5 and 5, and is fitted without the design, as by SciPy. The result is
-    zero at the geometric mean and has a slope of 1 there. So it keeps the variable's units, and
-    the power does not decide how much a variable weighs.
+    The result is ``g ((x / g)**λ - 1) / λ``, with g the geometric mean. Its slope at g is 1, so it
+    keeps the variable's units, and λ does not decide how much a variable weighs. λ lies between -5
+    and 5, and is fitted without the design, as by SciPy.
+
+    Parameters
+    ----------
+    offset : float
+        Added first, so that all values are positive.
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
 
     References
     ----------
@@ -139,12 +166,17 @@ class BoxCox(_PowerTransform):
         return self.logarithms(block, self.offset)
 
     def _curve(self, logs: Floats, origin: Floats) -> Callable[[Floats], Floats]:
-        return partial(_rise, logs - origin, factor=np.exp(origin))
+        return partial(_scaled_box_cox, logs - origin, factor=np.exp(origin))
 
 
 @dataclass(frozen=True)
 class YeoJohnson(_PowerTransform):
     """Transform as :class:`BoxCox` does, for values of either sign: ``"yeojohnson"``.
+
+    Parameters
+    ----------
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
 
     References
     ----------
@@ -165,10 +197,10 @@ class YeoJohnson(_PowerTransform):
         negative = below.any()
 
         def curve(power: Floats) -> Floats:
-            slope = (1 - power) * origin
-            values = _rise(above, power, np.exp(power * high + slope))
+            log_scale = (1 - power) * origin
+            values = _scaled_box_cox(above, power, np.exp(power * high + log_scale))
             if negative:
-                values -= _rise(below, 2 - power, np.exp((2 - power) * low + slope))
+                values -= _scaled_box_cox(below, 2 - power, np.exp((2 - power) * low + log_scale))
             return values
 
         return curve
