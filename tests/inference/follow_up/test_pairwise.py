@@ -178,7 +178,7 @@ def test_gaps_neither_hide_nor_make_a_difference():
     expected = stats.tukey_hsd(*(y[0][i : i + 8].dropna() for i in (0, 8, 16))).pvalue
     found = ak.pairwise(incomplete, "g", method="hsd", variable=0).table["p_adjusted"]
     np.testing.assert_allclose(found, expected[np.triu_indices(3, 1)], atol=1e-8)
-    with pytest.raises(ValueError, match="Filled-in values"):
+    with pytest.raises(ValueError, match="Imputed values"):
         ak.pairwise(incomplete, "g", method="lsd", component=1)
 
 

@@ -25,9 +25,9 @@ def adjusted(p_values: Floats, adjust: str | None) -> Floats:
         return np.asarray(np.minimum(count * result, 1))
     order, ranks = np.argsort(result)[:count], np.arange(1, count + 1)
     if adjust == "holm":
-        rising = np.maximum.accumulate(result[order] * ranks[::-1])
+        monotone = np.maximum.accumulate(result[order] * ranks[::-1])
     else:
         scale = count * (np.sum(1 / ranks) if adjust == "fdr_by" else 1)
-        rising = np.minimum.accumulate((result[order] * scale / ranks)[::-1])[::-1]
-    result[order] = np.minimum(rising, 1)
+        monotone = np.minimum.accumulate((result[order] * scale / ranks)[::-1])[::-1]
+    result[order] = np.minimum(monotone, 1)
     return result

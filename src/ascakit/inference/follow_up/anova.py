@@ -25,11 +25,11 @@ from ascakit.inference.follow_up.contrasts import (
 from ascakit.inference.follow_up.least_squares_fits import LeastSquaresFits
 from ascakit.inference.follow_up.mixed_fits import MixedFits
 
-_SUMMARY_LEVEL = 0.05
+_SUMMARY_ALPHA = 0.05
 
 
 def variable_fits(model: EffectModel, columns: Ints | None = None) -> VariableFits:
-    """Fit each variable, or some, on its own observed rows and as the model's kind asks."""
+    """Fit each variable, or some, on its observed rows: by least squares or as a mixed model."""
     if isinstance(model, MixedModel):
         return MixedFits(model, columns)
     return LeastSquaresFits(model.least_squares, columns)
@@ -93,13 +93,13 @@ class Anova(Result):
 
     @cached_property
     def variance_components(self) -> pd.DataFrame:
-        """Random terms and ``Residuals`` x variables; by moments, but for a mixed model."""
+        """Random terms and ``Residuals`` x variables: moment estimates, or a mixed model's."""
         return pd.DataFrame(self._fits.variance_components(), self.variables).T
 
     def table(self, variable: Any = None) -> pd.DataFrame:
         """Return the ANOVA table of one variable, which need not be named if it is the only one."""
         column = variable_position(self.variables, variable)
-        rows = {n: {key: part[column] for key, part in t.items()} for n, t in self._tests.items()}
+        rows = {n: {key: row[column] for key, row in t.items()} for n, t in self._tests.items()}
         table = pd.DataFrame.from_dict(rows, orient="index").astype({"df": int})
         table.insert(
             4,
@@ -137,16 +137,16 @@ class Anova(Result):
         >>> ak.anova(model).contrast("variety", {"Marvellous": 1, "Victory": -1})["df"].tolist()
         [10.0]
         """
-        level = check_share("confidence", confidence)
+        confidence = check_share("confidence", confidence)
         if (name := self.design.term(term).name) in self._untestable:
             raise ValueError(self._untestable[name])
         means, levels = self.design.mean_map(compared_factors(self.design, term))
         row = read_weights(weights, levels)[None]
-        found = self._fits.estimate(levels, row)[0]
-        p = found.p_value
+        estimates = self._fits.estimate(levels, row)[0]
+        p = estimates.p_value
         tests = {"p_value": p, "p_adjusted": adjusted(p, self.adjust)}
-        columns = found.columns("estimate", found.critical(level)) | tests
-        note = means.note(~means.combined(row).estimable, np.isnan(found.value))
+        columns = estimates.columns("estimate", estimates.critical(confidence)) | tests
+        note = means.note(~means.combined(row).estimable, np.isnan(estimates.value))
         return noted(pd.DataFrame(columns, self.variables), note)
 
     def _sections(self) -> Iterator[Section]:
@@ -163,8 +163,8 @@ class Anova(Result):
             {
                 "error_term": {name: self._fits.error_term(str(name)) for name in p},
                 "tested": p.count(),
-                f"p_value <= {_SUMMARY_LEVEL}": (self.p_value <= _SUMMARY_LEVEL).sum(),
-                f"p_adjusted <= {_SUMMARY_LEVEL}": (p <= _SUMMARY_LEVEL).sum(),
+                f"p_value <= {_SUMMARY_ALPHA}": (self.p_value <= _SUMMARY_ALPHA).sum(),
+                f"p_adjusted <= {_SUMMARY_ALPHA}": (p <= _SUMMARY_ALPHA).sum(),
             }
         )
         yield f"Counts of variables. Each term is adjusted by {ADJUSTMENTS[self.adjust]}."
@@ -185,7 +185,7 @@ def anova(model: EffectModel, adjust: str | None = "fdr_bh") -> Anova:
     """Test each term for each variable with the classical F-test.
 
     The denominator is the term's error by expected mean squares, so blocks, split plots and
-    repeated measures get their own. The tests assume normal noise of equal size, and equal
+    repeated measures get their own. The tests assume normal errors of equal variance, and equal
     correlation within subjects.
 
     For :func:`rm_asca` and :func:`limm_pca`, each variable has its own mixed model. Its fixed terms
@@ -206,6 +206,7 @@ def anova(model: EffectModel, adjust: str | None = "fdr_bh") -> Anova:
     --------
     permutation_test : One test of all variables, which allows for unequal variances.
     vasca : The variables that respond to a term, by resampling.
+    pairwise : Which levels of a term differ.
 
     Notes
     -----

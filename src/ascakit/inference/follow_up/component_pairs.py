@@ -1,8 +1,8 @@
 """Comparing two levels on a component that was estimated from the same data.
 
-The component leans towards the noise in the levels' means, so Student's t is far too large. Its
-null distribution is drawn instead: the pair's difference is rotated among the errors, the other
-effects stay as they are, and the component is estimated again.
+The component overfits the errors of the levels' means, so Student's t is far too large. A rotation
+test (Langsrud 2005) gives its null distribution: the pair's difference is rotated among the
+residuals, the other effects stay as they are, and the component is estimated again.
 """
 
 from collections.abc import Callable, Iterator
@@ -35,7 +35,7 @@ from ascakit.inference.resampling.rotation import Rotations
 # An eigenvalue is found by the log of its odds between two poles, to nine digits.
 _WIDEST_LOG_ODDS, _HALVINGS = 128.0, 38
 _TINY = 1e-20
-# With fewer of its own, a pair borrows the errors of the other levels.
+# With fewer residual df of its own, a pair uses the pooled residuals of all levels.
 _LEAST_OWN_DF = 4
 _CURE = "Use variable= in place of component=, or leave out both component= and method=."
 
@@ -43,9 +43,9 @@ _CURE = "Use variable= in place of component=, or leave out both component= and 
 def arrowhead_vectors(corner: Floats, border: Floats, diagonal: Floats, number: int) -> Floats:
     """Return the eigenvectors of ``[[corner, border'], [border, diag(diagonal)]]`` as columns.
 
-    `corner` has a value for each matrix, and `border` a column. No matrix has an eigenvalue below
-    zero, and `diagonal` falls. `number` counts from 0, the largest eigenvalue. That lies between
-    two entries of the diagonal, where it solves the secular equation (Golub 1973).
+    `corner` has a value for each matrix, and `border` a column. The matrices are positive
+    semidefinite, and `diagonal` descends. `number` counts from 0, the largest eigenvalue. That lies
+    between two entries of the diagonal, where it solves the secular equation (Golub 1973).
     """
     if not len(diagonal):
         return np.ones((1, len(corner)))
@@ -83,12 +83,12 @@ class _Component:
 
 @dataclass(frozen=True, eq=False)
 class ComponentPair:
-    """A difference along a component, with the trial that gives its null distribution."""
+    """A difference along a component, with its t statistic and how to resample that."""
 
     difference: float
     standard_error: float
     df: int
-    resampled: ResampledStatistic
+    statistic: ResampledStatistic
 
 
 def _find_component(
@@ -118,20 +118,20 @@ def _find_component(
     return _Component(estimator, core, number, loadings[name].to_numpy()), f"{name} of {effect}"
 
 
-def _errors(model: ASCAModel, units: Units, pairs: Pairs, pair: int) -> tuple[Floats, int]:
+def _pair_residuals(model: ASCAModel, units: Units, pairs: Pairs, pair: int) -> tuple[Floats, int]:
     """Return the residuals of the units that hold a pair's samples, and their df."""
     design, data, space = model.design, model.decomposition, units.space
     residuals, rows = data.residuals, np.unique(units.of_sample[pairs.rows(pair)])
     if units.means is not None:
         residuals = without(space.row_basis, units.means @ data.coordinates)
     many_levels = units.means is None and isinstance(space.basis, Structured)
-    if many_levels and (own := design_of_pair(design, PairLayout.of(design, pairs, rows))):
-        fitted = own.space.row_basis
+    if many_levels and (pair_design := design_of_pair(design, PairLayout.of(design, pairs, rows))):
+        model_basis = pair_design.space.row_basis
     else:
         left, singular, _ = np.linalg.svd(dense(space.row_basis[rows]), full_matrices=False)
-        fitted = left[:, singular > RANK_TOLERANCE]
-    if (df := len(rows) - fitted.shape[1]) >= _LEAST_OWN_DF:
-        return without(fitted, residuals[rows]), df
+        model_basis = left[:, singular > RANK_TOLERANCE]
+    if (df := len(rows) - model_basis.shape[1]) >= _LEAST_OWN_DF:
+        return without(model_basis, residuals[rows]), df
     return residuals, space.residual_df
 
 
@@ -144,24 +144,28 @@ def _principal_rows(rows: Floats, most: int) -> Floats:
 def _null_t(
     rest: Floats, lever: Floats, axes: Floats, number: int, df: int
 ) -> Callable[[Floats], Floats]:
-    """Return the map from rotations to t, for the effect ``rest + outer(lever, turn @ axes)``."""
-    # Turned so that the lever moves only its first row, and the other rows are orthogonal.
+    """Return the map from a random unit vector u to the t of the re-estimated component.
+
+    The effect of a draw is ``rest + outer(lever, u @ axes)``. With its loadings p and
+    ``a = axes @ p``, ``t² = df (a'u)² / (a'a - (a'u)²)``.
+    """
+    # In this frame u changes only the effect's first row, so its Gram matrix is an arrowhead.
     frame = np.asarray(np.linalg.qr(lever[:, None], mode="complete")[0])
-    reach, beside = lever @ frame[:, 0], frame[:, 1:]
+    lever_length, others = lever @ frame[:, 0], frame[:, 1:]
     gram, overlap, squares = rest @ rest.T, rest @ axes.T, row_squares(axes)[:, None]
-    diagonal, vectors = np.linalg.eigh(beside.T @ gram @ beside)
-    frame = np.column_stack([frame[:, 0], beside @ vectors[:, ::-1]])
+    diagonal, vectors = np.linalg.eigh(others.T @ gram @ others)
+    frame = np.column_stack([frame[:, 0], others @ vectors[:, ::-1]])
     first, overlap = frame.T @ gram @ frame[:, 0], frame.T @ overlap
     diagonal = np.maximum(diagonal[::-1], 0)
 
     def statistic(bases: Floats) -> Floats:
-        turn = np.ascontiguousarray(bases[..., 0].T)
-        moved, stretched = reach * (overlap @ turn), reach * squares * turn
-        corner = first[0] + 2 * moved[0] + reach * np.einsum("ij,ij->j", stretched, turn)
-        own = arrowhead_vectors(corner, first[1:, None] + moved[1:], diagonal, number)
-        along = overlap.T @ own + own[0] * stretched
-        effect = np.einsum("ij,ij->j", along, turn) ** 2
-        return np.sqrt(ratio(effect, np.maximum(column_squares(along) - effect, 0) / df))
+        u = np.ascontiguousarray(bases[..., 0].T)
+        cross_terms, weighted_u = lever_length * (overlap @ u), lever_length * squares * u
+        corner = first[0] + 2 * cross_terms[0] + lever_length * np.einsum("ij,ij->j", weighted_u, u)
+        vector = arrowhead_vectors(corner, first[1:, None] + cross_terms[1:], diagonal, number)
+        a = overlap.T @ vector + vector[0] * weighted_u
+        difference_ss = np.einsum("ij,ij->j", a, u) ** 2
+        return np.sqrt(ratio(difference_ss, np.maximum(column_squares(a) - difference_ss, 0) / df))
 
     return statistic
 
@@ -181,27 +185,28 @@ def _one_pair(
         )
     if units.means is not None:
         contrast = on_units @ units.space.row_basis.T @ units.means
-    (errors, df), size = _errors(model, units, pairs, pair), float(np.linalg.norm(on_units))
+    residuals, df = _pair_residuals(model, units, pairs, pair)
+    contrast_norm = float(np.linalg.norm(on_units))
     difference = contrast @ data.coordinates
-    lever = component.estimator @ contrast * size / (contrast @ contrast)
-    rest = component.core - np.outer(lever, difference / size)
-    axes = _principal_rows(np.vstack([difference / size, errors]), df + 1)
+    lever = component.estimator @ contrast * contrast_norm / (contrast @ contrast)
+    rest = component.core - np.outer(lever, difference / contrast_norm)
+    axes = _principal_rows(np.vstack([difference / contrast_norm, residuals]), df + 1)
     # t has no unit, but its parts go with the sixth power of the data.
-    unit = np.sqrt(data.total_ss)
-    statistic = _null_t(rest / unit, lever, axes / unit, component.number, df)
+    data_norm = np.sqrt(data.total_ss)
+    statistic = _null_t(rest / data_norm, lever, axes / data_norm, component.number, df)
 
-    rounding = ROUNDING * unit * size
+    rounding = ROUNDING * data_norm * contrast_norm
     value = float(difference @ component.loadings)
-    spread = size * float(np.linalg.norm(errors @ component.loadings)) / np.sqrt(df)
-    value, spread = value * (abs(value) > rounding), spread * (spread > rounding)
-    observed = float(ratio(np.array(abs(value)), np.array(spread)))
-    rotations, shape = (
-        Rotations(df + 1, len(axes), 1, resampling.n_permutations, resampling.seed),
-        (len(axes) + len(lever), 4),
+    standard_error = (
+        contrast_norm * float(np.linalg.norm(residuals @ component.loadings)) / np.sqrt(df)
     )
-    return ComponentPair(
-        value, spread, df, ResampledStatistic(observed, rotations, np.asarray, statistic, shape)
-    )
+    value *= abs(value) > rounding
+    standard_error *= standard_error > rounding
+    observed = float(ratio(np.array(abs(value)), np.array(standard_error)))
+    rotations = Rotations(df + 1, len(axes), 1, resampling.n_permutations, resampling.seed)
+    shape = len(axes) + len(lever), 4
+    t = ResampledStatistic(observed, rotations, np.asarray, statistic, shape)
+    return ComponentPair(value, standard_error, df, t)
 
 
 def component_pairs(
@@ -211,7 +216,7 @@ def component_pairs(
     if not isinstance(model, ASCAModel):
         raise ValueError(f"A test on a component cannot refit a mixed model in each draw. {_CURE}")
     if model.decomposition.missing_mask is not None:
-        raise ValueError(f"Filled-in values would distort a test on a component. {_CURE}")
+        raise ValueError(f"Imputed values would distort a test on a component. {_CURE}")
     pooled = model.pipeline.test_notes or model.decomposition.rank_step is not None
     if pooled or isinstance(model, RebalancedModel):
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Contrasts of marginal means, each against the error that its own variance calls for."""
+"""Contrasts of marginal means: reading their weights, and their t tests and intervals."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,8 +24,8 @@ class Estimates:
     standard_error: Floats
     df: Floats
 
-    def __getitem__(self, place: Any) -> "Estimates":
-        return Estimates(self.value[place], self.standard_error[place], self.df[place])
+    def __getitem__(self, index: Any) -> "Estimates":
+        return Estimates(self.value[index], self.standard_error[index], self.df[index])
 
     @property
     def t(self) -> Floats:
@@ -40,11 +40,11 @@ class Estimates:
         return np.asarray(2 * stdtr(self.df, -np.abs(self.t)))
 
     def critical(self, confidence: float) -> Floats:
-        """Return the multiple of the standard error that gives an interval."""
+        """Return the critical value of Student's t for a two-sided interval."""
         from scipy.special import stdtrit
 
-        distinct, place = np.unique(self.df, return_inverse=True)
-        return np.asarray(stdtrit(distinct, (1 + confidence) / 2)[place])
+        distinct, inverse = np.unique(self.df, return_inverse=True)
+        return np.asarray(stdtrit(distinct, (1 + confidence) / 2)[inverse])
 
     def columns(self, name: str, critical: Floats) -> dict[str, Floats]:
         """Return the columns of a table, the first under the given name."""
@@ -61,8 +61,8 @@ class Estimates:
 
 def compared_factors(design: Design, terms: str) -> tuple[str, ...]:
     """Return the factors of a term, or of a sum of terms, whose levels can be compared."""
-    found = [design.term(name) for name in design.resolve(terms)]
-    for term in found:
+    resolved = [design.term(name) for name in design.resolve(terms)]
+    for term in resolved:
         if term.covariates:
             raise ValueError(
                 f"{term.name!r} has a covariate, so it has slopes and no levels to compare. "
@@ -73,7 +73,7 @@ def compared_factors(design: Design, terms: str) -> tuple[str, ...]:
                 f"{term.name!r} is random: its levels stand for a population, and are not compared "
                 f"one by one. To compare them, make that factor fixed: {AS_FIXED}."
             )
-    return tuple(dict.fromkeys(factor for term in found for factor in term.factors))
+    return tuple(dict.fromkeys(factor for term in resolved for factor in term.factors))
 
 
 def _spelled(label: Any) -> tuple[str, ...]:
@@ -82,15 +82,15 @@ def _spelled(label: Any) -> tuple[str, ...]:
 
 def label_position(labels: pd.Index, wanted: Any, what: str) -> int:
     """Find a level or a variable by its label, which may be given as text."""
-    every = labels.tolist()
-    found = [i for i, label in enumerate(every) if label == wanted] or [
-        i for i, label in enumerate(every) if _spelled(label) == _spelled(wanted)
+    names = labels.tolist()
+    matches = [i for i, label in enumerate(names) if label == wanted] or [
+        i for i, label in enumerate(names) if _spelled(label) == _spelled(wanted)
     ]
-    if not found:
-        raise ValueError(f"There is no {what} {wanted!r}. {suggestion(wanted, every)}")
-    if len(found) > 1:
+    if not matches:
+        raise ValueError(f"There is no {what} {wanted!r}. {suggestion(wanted, names)}")
+    if len(matches) > 1:
         raise ValueError(f"More than one {what} is called {wanted!r}. Give them different names.")
-    return found[0]
+    return matches[0]
 
 
 def read_weights(weights: Any, levels: pd.Index) -> Floats:
@@ -114,10 +114,10 @@ def read_weights(weights: Any, levels: pd.Index) -> Floats:
     return vector
 
 
-def ratio(above: Floats, below: Floats) -> Floats:
-    """Divide an effect by its error. No effect gives zero, even with no noise."""
+def ratio(numerator: Floats, denominator: Floats) -> Floats:
+    """Divide an effect by its error, taking 0 / 0 as 0."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where((above == 0) & (below == 0), 0.0, above / below)
+        return np.where((numerator == 0) & (denominator == 0), 0.0, numerator / denominator)
 
 
 class VariableFits(Protocol):
@@ -142,7 +142,7 @@ class VariableFits(Protocol):
         """Estimate each row of contrasts x levels, or their `differences`, for every variable."""
 
 
-def blanks(null_part: Floats, differences: Differences | None) -> Floats:
+def nan_unless_estimable(null_part: Floats, differences: Differences | None) -> Floats:
     """Return NaN for each function, or each of their differences, that is not estimable; else 0."""
     if differences is None:
         return np.where(is_estimable(row_squares(null_part)), 0, np.nan)

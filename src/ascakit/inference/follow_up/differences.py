@@ -12,7 +12,7 @@ from ascakit._types import Floats, Ints
 
 @dataclass(frozen=True, eq=False)
 class Differences:
-    """Each level minus each later one of its family. `family` numbers them, and never falls."""
+    """Each level minus each later one of its family. `family` holds their sorted codes."""
 
     family: Ints
 
@@ -23,7 +23,7 @@ class Differences:
     @cached_property
     def ends(self) -> Ints:
         """The first and the second level of each pair, as two rows."""
-        return np.hstack([own[np.array(np.triu_indices(len(own), 1))] for own in self._families])
+        return np.hstack([rows[np.array(np.triu_indices(len(rows), 1))] for rows in self._families])
 
     def of(self, by_level: Matrix | Ints) -> Floats:
         """Subtract along the first axis, which has a place for each level."""
@@ -38,7 +38,7 @@ class Differences:
         stack = dense(columns).reshape(-1, *columns.shape[-2:])
         return np.array(
             [
-                np.concatenate([pdist(matrix.T[own], "sqeuclidean") for own in self._families])
+                np.concatenate([pdist(matrix.T[rows], "sqeuclidean") for rows in self._families])
                 for matrix in stack
             ]
         )

@@ -31,8 +31,13 @@ def mean_intervals(
     -------
     DataFrame
         For each level: ``mean``, ``standard_error``, ``df``, ``low`` and ``high``, in the units of
-        the preprocessed data. A variable with gaps is fitted on its own observed rows. A mean
+        the preprocessed data. A variable with missing values is fitted on its observed rows. A mean
         that is not estimable is NaN, and the printed table says why.
+
+    See Also
+    --------
+    pairwise : Intervals and tests for the differences of these means.
+    ascakit.viz.interaction : Draws them.
 
     Notes
     -----
@@ -57,10 +62,9 @@ def mean_intervals(
     confidence, design = check_share("confidence", confidence), model.design
     column = label_position(model.variables, variable, "variable")
     means, levels = design.mean_map(compared_factors(design, term))
-    found = variable_fits(model, np.array([column])).estimate(levels, np.eye(len(levels)))[:, 0]
-    table = pd.DataFrame(found.columns("mean", found.critical(confidence)), levels).drop(
-        columns="t"
-    )
+    estimates = variable_fits(model, np.array([column])).estimate(levels, np.eye(len(levels)))[:, 0]
+    columns = estimates.columns("mean", estimates.critical(confidence))
+    table = pd.DataFrame(columns, levels).drop(columns="t")
     offset = np.broadcast_to(model.preprocessing.offset, len(model.variables))
     table[["mean", "low", "high"]] += offset[column]
-    return noted(table, means.note(~means.estimable, np.isnan(found.value)))
+    return noted(table, means.note(~means.estimable, np.isnan(estimates.value)))

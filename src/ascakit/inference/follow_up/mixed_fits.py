@@ -13,7 +13,7 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.mixed.effects import engine
 from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.factorize.mixed.model import Sampling
-from ascakit.inference.follow_up.contrasts import Estimates, blanks
+from ascakit.inference.follow_up.contrasts import Estimates, nan_unless_estimable
 from ascakit.inference.follow_up.differences import Differences
 
 _BATCH_ENTRIES = 1 << 19
@@ -37,9 +37,9 @@ class MixedFits:
 
     def _samplings(self) -> Iterator[Sampling]:
         step = max(_BATCH_ENTRIES // self._layout.matrix.shape[1] ** 2, 1)
-        for part in spans(self._values.shape[1], step):
+        for chunk in spans(self._values.shape[1], step):
             yield self._engine.sampling(
-                self._values[:, part], self._fit, reml=self._reml, first=part.start
+                self._values[:, chunk], self._fit, reml=self._reml, first=chunk.start
             )
 
     @property
@@ -60,16 +60,16 @@ class MixedFits:
     def f_tests(self) -> dict[str, dict[str, Floats]]:
         """Test each fixed term. Its mean square is F times the residual variance."""
         layout, width = self._layout, self._values.shape[1]
-        stated = {name: L for name in layout.fixed if (L := layout.hypothesis(name)) is not None}
-        parts = [
-            {name: own.f_test(L) for name, L in stated.items() if name not in layout.absent}
-            for own in self._samplings()
+        testable = {name: L for name in layout.fixed if (L := layout.hypothesis(name)) is not None}
+        chunks = [
+            {name: fit.f_test(L) for name, L in testable.items() if name not in layout.absent}
+            for fit in self._samplings()
         ]
         tests = {}
         for name, columns in layout.fixed.items():
             f, error_df = (
-                np.hstack([part[name] for part in parts])
-                if name in parts[0]
+                np.hstack([chunk[name] for chunk in chunks])
+                if name in chunks[0]
                 else np.full((2, width), np.nan)
             )
             df, ms = np.full(width, float(columns.shape[1])), f * self._fit.residual_variance
@@ -81,7 +81,7 @@ class MixedFits:
         return "Satterthwaite"
 
     def variance_components(self) -> dict[str, Floats]:
-        """Return the likelihood's estimates."""
+        """Return the REML or maximum-likelihood estimates."""
         names = [name for term in self._layout.random.values() for name in term.names]
         rows = np.vstack([*self._fit.variances, self._fit.residual_variance])
         return dict(zip([*names, RESIDUALS], rows, strict=True))
@@ -92,6 +92,7 @@ class MixedFits:
         """Estimate each row of contrasts x levels, or their `differences`, for every variable."""
         functions = self._layout.mean_map(levels.names)[0].combined(weights)  # type: ignore[arg-type]
         rows = functions.estimator if differences is None else differences.of(functions.estimator)
-        parts = np.concatenate([own.estimate(dense(rows)) for own in self._samplings()], axis=1)
-        value, variance, df = (parts + blanks(functions.null_part, differences)).swapaxes(1, 2)
+        estimates = np.concatenate([fit.estimate(dense(rows)) for fit in self._samplings()], axis=1)
+        estimates = estimates + nan_unless_estimable(functions.null_part, differences)
+        value, variance, df = estimates.swapaxes(1, 2)
         return Estimates(value, np.sqrt(variance), df)

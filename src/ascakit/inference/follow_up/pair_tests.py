@@ -12,7 +12,7 @@ from ascakit._groups import combine, constant_within
 from ascakit._linalg import complement, joined, row_squares, squared_norm
 from ascakit._progress import Progress
 from ascakit._structured import Matrix, dense
-from ascakit._tolerances import OUTSIDE_SPAN, RANK_TOLERANCE
+from ascakit._tolerances import OUTSIDE_SPAN, RANK_TOLERANCE, SAME_VALUE
 from ascakit._types import Floats, Ints
 from ascakit.design import Design, Term, Units
 from ascakit.design.formula import quoted
@@ -27,7 +27,7 @@ from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata, hypothesis_on
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 
-# No term can have this name.
+# Stands for the model's directions outside a contrast. No term can have this name.
 _REST = "Total"
 DETAILS = ["p_minimum", "n_permutations", "exact", "scheme", "corrections"]
 _REMEMBERED_LAYOUTS = 32
@@ -62,8 +62,8 @@ class PairLayout:
         for key, variable in design.variables.items():
             if (codes := combine([variable.codes[rows]], len(rows))).any():
                 renamed[key] = name if constant_within(codes, side) else key
-                own = codes if variable.values is None else variable.values[rows]
-                columns.setdefault(renamed[key], own.tobytes())
+                content = codes if variable.values is None else variable.values[rows]
+                columns.setdefault(renamed[key], content.tobytes())
         return cls(len(rows), name, tuple(renamed.items()), tuple(sorted(columns.items())))
 
 
@@ -76,12 +76,12 @@ def _columns(design: Design, layout: PairLayout, name: str, content: bytes) -> d
 
 def design_of_pair(design: Design, layout: PairLayout) -> Design | None:
     """Restate the formula for a pair's samples, if they alone can tell its terms apart."""
-    name, kept, n_rows = layout.name, dict(layout.renamed), layout.n_rows
+    name, alias, n_rows = layout.name, dict(layout.renamed), layout.n_rows
     columns = {key: _columns(design, layout, key, content) for key, content in layout.columns}
     written: dict[Any, str] = {(columns[name][name].tobytes(), ()): quoted(name)}
     fixed, compared = {name}, {*written}
     for term in sorted(design.terms.values(), key=lambda term: term.random):
-        names = list(dict.fromkeys(kept[v] for v in term.factors + term.covariates if v in kept))
+        names = list(dict.fromkeys(alias[v] for v in term.factors + term.covariates if v in alias))
         slopes = tuple(sorted(v for v in names if v in term.covariates))
         levels = combine((columns[v][v] for v in names if v not in slopes), n_rows)
         key = levels.tobytes(), slopes
@@ -95,7 +95,7 @@ def design_of_pair(design: Design, layout: PairLayout) -> Design | None:
         if not term.random:
             fixed |= {*names} - {*slopes}
             compared |= {key} if name in names else set()
-    table = pd.DataFrame({label: part for own in columns.values() for label, part in own.items()})
+    table = pd.DataFrame({label: x for group in columns.values() for label, x in group.items()})
     numbers = as_names(table.select_dtypes(float).columns)
     table = table.astype({label: "category" for label in table if label not in numbers})
     try:
@@ -112,18 +112,18 @@ def _exact_solution(system: Floats, target: Floats) -> Floats | None:
 
 
 @once_per_design
-def _fixed_span(design: Design, *beside: str) -> Matrix:
-    """Return orthonormal coordinates of the intercept, the fixed terms and some others."""
+def _fixed_span(design: Design, *random: str) -> Matrix:
+    """Return orthonormal coordinates of the intercept, the fixed terms and these random ones."""
     terms = design.terms.items()
-    return design.space.span(name for name, term in terms if not term.random or name in beside)
+    return design.space.span(name for name, term in terms if not term.random or name in random)
 
 
 def replicating_terms(design: Design, contrast: Floats) -> list[str]:
     """Name the coarsest random terms whose effects do not cancel from a contrast."""
-    spreads = {n: design.space.coordinates(part) for n, part in design.random_loadings.items()}
+    z_of = {n: design.space.coordinates(z) for n, z in design.random_loadings.items()}
     least = OUTSIDE_SPAN * squared_norm(contrast)
-    felt = [n for n, s in spreads.items() if squared_norm(contrast @ s) > least * squared_norm(s)]
-    return [name for name in felt if not design.terms[name].contains & {*felt}] or [RESIDUALS]
+    active = [n for n, z in z_of.items() if squared_norm(contrast @ z) > least * squared_norm(z)]
+    return [name for name in active if not design.terms[name].contains & {*active}] or [RESIDUALS]
 
 
 def unit_contrast(design: Design, units: Units, contrast: Floats) -> Floats | None:
@@ -135,10 +135,13 @@ def unit_contrast(design: Design, units: Units, contrast: Floats) -> Floats | No
 
 
 def _contrast_on(design: Design, term: Term, contrast: Floats, error: str) -> Hypothesis | None:
-    space, found = design.units(error).space, unit_contrast(design, design.units(error), contrast)
-    if found is None or not space.residual_df or term.name not in space.spans:
+    """State a contrast as a hypothesis of 1 df, adjusted for the rest of the units' model."""
+    units = design.units(error)
+    space, on_units = units.space, unit_contrast(design, units, contrast)
+    if on_units is None or not space.residual_df or term.name not in space.spans:
         return None
-    whole, direction = hypothesis_on(design, term, error), found[:, None] / np.linalg.norm(found)
+    whole = hypothesis_on(design, term, error)
+    direction = on_units[:, None] / np.linalg.norm(on_units)
     others = {
         name: other
         for name, other in whole.others.items()
@@ -170,42 +173,47 @@ def _contrast_hypotheses(
     There are none if it is no function of those units' means, or if they leave no error.
     """
     fixed = (t for t in design.terms.values() if not (t.random or t.covariates))
-    moving = [
+    involved = [
         t for t in fixed if squared_norm(contrast @ design.space.spans[t.name]) > OUTSIDE_SPAN
     ]
-    if not moving:
+    if not involved:
         return []
-    term = max(moving, key=lambda term: len({*term.factors} & {*factors}))
-    stated = [
+    term = max(involved, key=lambda term: len({*term.factors} & {*factors}))
+    hypotheses = [
         _contrast_on(design, term, contrast, name) for name in replicating_terms(design, contrast)
     ]
-    return [] if None in stated else [hypothesis for hypothesis in stated if hypothesis]
+    return [] if None in hypotheses else [hypothesis for hypothesis in hypotheses if hypothesis]
 
 
-def _own_contrast(design: Design, contrast: Floats, own: Design, rows: Ints) -> Floats | None:
+def _contrast_in_pair(design: Design, contrast: Floats, pair: Design, rows: Ints) -> Floats | None:
     """Estimate the same function of the fixed effects from a pair's own design, if it can be."""
     fixed = _fixed_span(design)
-    seen = own.space.row_basis.T @ (design.space.row_basis[rows] @ fixed)
-    random = [own.space.spans[name] for name in own.random_loadings]
-    free = complement(joined(random)) if random else np.eye(len(seen))
-    solution = _exact_solution(dense(seen.T @ free), contrast @ fixed)
+    fixed_in_pair = pair.space.row_basis.T @ (design.space.row_basis[rows] @ fixed)
+    random = [pair.space.spans[name] for name in pair.random_loadings]
+    free = complement(joined(random)) if random else np.eye(len(fixed_in_pair))
+    solution = _exact_solution(dense(fixed_in_pair.T @ free), contrast @ fixed)
     return None if solution is None else free @ solution
 
 
 def _schemes(
-    stated: list[Hypothesis], method: str, blocks: Strata, exchangeable: bool
+    hypotheses: list[Hypothesis], method: str, strata: Strata, exchangeable: bool
 ) -> list[Scheme]:
-    if not all(hypothesis.space.residual_df and hypothesis.df for hypothesis in stated):
+    if not all(hypothesis.space.residual_df and hypothesis.df for hypothesis in hypotheses):
         return []
-    return [choose(h, method, blocks, exchangeable=exchangeable) for h in stated]
+    return [choose(h, method, strata, exchangeable=exchangeable) for h in hypotheses]
 
 
 def _schemes_of_term(
-    own: Design, name: str, method: str, blocks: tuple[bytes, tuple[str, ...]], exchangeable: bool
+    design: Design,
+    name: str,
+    method: str,
+    strata_key: tuple[bytes, tuple[str, ...]],
+    exchangeable: bool,
 ) -> list[Scheme]:
-    stated = [hypothesis_on(own, own.terms[name], units) for units in own.error_terms[name].units]
-    strata = Strata(np.frombuffer(blocks[0], dtype=np.intp), blocks[1])
-    return _schemes(stated, method, strata, exchangeable)
+    term, errors = design.terms[name], design.error_terms[name].units
+    hypotheses = [hypothesis_on(design, term, error) for error in errors]
+    strata = Strata(np.frombuffer(strata_key[0], dtype=np.intp), strata_key[1])
+    return _schemes(hypotheses, method, strata, exchangeable)
 
 
 _Plan: TypeAlias = tuple[FitUnderTest, list[Scheme]]
@@ -214,62 +222,59 @@ _Plan: TypeAlias = tuple[FitUnderTest, list[Scheme]]
 class _Planner:
     """Plans each pair's test. Pairs that are laid out alike share their design and schemes."""
 
-    def __init__(self, fit: FitUnderTest, pairs: Pairs, method: str, blocks: Strata) -> None:
-        self.fit, self.pairs, self.method, self.blocks, design = (
-            fit,
-            pairs,
-            method,
-            blocks,
-            fit.design,
-        )
+    def __init__(self, fit: FitUnderTest, pairs: Pairs, method: str, strata: Strata) -> None:
+        self.fit, self.pairs, self.method, self.strata = fit, pairs, method, strata
+        design = fit.design
         self._design_of = lru_cache(_REMEMBERED_LAYOUTS)(partial(design_of_pair, design))
         self._schemes_of_term = lru_cache(_REMEMBERED_LAYOUTS)(_schemes_of_term)
         # In this order, the layouts do not depend on the order in which samples were listed.
         self._keys = np.array(
-            [*(v.codes for v in design.variables.values()), blocks.codes, pairs.of_sample]
+            [*(v.codes for v in design.variables.values()), strata.codes, pairs.of_sample]
         )
 
-    def _on_own_samples(self, pair: int) -> _Plan | None:
+    def _on_pair_samples(self, pair: int) -> _Plan | None:
         design, pairs, rows = self.fit.design, self.pairs, self.pairs.rows(pair)
         rows = rows[np.lexsort(self._keys[:, rows])]
         layout = PairLayout.of(design, pairs, rows)
-        own, name = self._design_of(layout), layout.name
+        pair_design, name = self._design_of(layout), layout.name
         if (
-            own is None
-            or (contrast := _own_contrast(design, pairs.contrast(pair), own, rows)) is None
+            pair_design is None
+            or (contrast := _contrast_in_pair(design, pairs.contrast(pair), pair_design, rows))
+            is None
         ):
             return None
-        part = self.fit.of_rows(rows, own)
-        codes, names = combine([self.blocks.codes[rows]], len(rows)), self.blocks.names
-        exchangeable = part.data.exchangeable
-        along_term = squared_norm(contrast @ own.space.hypotheses[name]) / squared_norm(contrast)
-        if along_term > 1 - 1e-12:
+        pair_fit = self.fit.of_rows(rows, pair_design)
+        codes, names = combine([self.strata.codes[rows]], len(rows)), self.strata.names
+        exchangeable = pair_fit.data.exchangeable
+        in_term = contrast @ pair_design.space.hypotheses[name]
+        along_term = squared_norm(in_term) / squared_norm(contrast)
+        if along_term > 1 - SAME_VALUE:
             schemes = self._schemes_of_term(
-                own, name, self.method, (codes.tobytes(), names), exchangeable
+                pair_design, name, self.method, (codes.tobytes(), names), exchangeable
             )
         else:  # the means are taken at the weights and covariate values of all samples
-            stated = _contrast_hypotheses(own, (name,), contrast)
-            schemes = _schemes(stated, self.method, Strata(codes, names), exchangeable)
-        return (part, schemes) if schemes else None
+            hypotheses = _contrast_hypotheses(pair_design, (name,), contrast)
+            schemes = _schemes(hypotheses, self.method, Strata(codes, names), exchangeable)
+        return (pair_fit, schemes) if schemes else None
 
     def plan(self, pair: int) -> _Plan:
-        """Test a pair on its own samples if they suffice, so that others' noise cannot reach it.
+        """Test a pair on its own samples if they suffice, so other levels' variances do not matter.
 
         They do not in a Latin square, or where small groups of unequal size need the robust test.
         The difference is then a contrast of the whole model.
         """
         if not self.pairs.estimable[pair]:
             return self.fit, []
-        own = self._on_own_samples(pair)
+        local = self._on_pair_samples(pair)
         named = self.method not in ("auto", "robust")
-        if own and (named or all(s.form or s.hypothesis.equal_leverages for s in own[1])):
-            return own
-        stated = _contrast_hypotheses(
+        if local and (named or all(s.form or s.hypothesis.equal_leverages for s in local[1])):
+            return local
+        hypotheses = _contrast_hypotheses(
             self.fit.design, self.pairs.factors, self.pairs.contrast(pair)
         )
-        schemes = _schemes(stated, self.method, self.blocks, self.fit.data.exchangeable)
-        if own and not (schemes and all(scheme.form for scheme in schemes)):
-            return own
+        schemes = _schemes(hypotheses, self.method, self.strata, self.fit.data.exchangeable)
+        if local and not (schemes and all(scheme.form for scheme in schemes)):
+            return local
         return self.fit, schemes
 
 
@@ -301,9 +306,9 @@ def pair_distances(design: Design, data: Partition, pairs: Pairs) -> tuple[Float
     deficient: list[int] = []
     for columns, fits, null in rank_deficient(design, data):
         contrasts = pairs.differences.of(estimator)
-        known = estimable_in(contrasts, null)
-        squares += row_squares(contrasts @ fits * known)
-        lacking += (~known).sum(axis=1)
+        can_estimate = estimable_in(contrasts, null)
+        squares += row_squares(contrasts @ fits * can_estimate)
+        lacking += (~can_estimate).sum(axis=1)
         deficient += columns.tolist()
     for pair in range(len(pairs)):
         squares[pair] += np.delete(data.variable_ss(pairs.contrast(pair)[:, None]), deficient).sum()
@@ -312,13 +317,14 @@ def pair_distances(design: Design, data: Partition, pairs: Pairs) -> tuple[Float
 
 
 def permutation_tests(
-    fit: FitUnderTest, pairs: Pairs, method: str, blocks: Strata, resampling: Resampling
+    fit: FitUnderTest, pairs: Pairs, method: str, strata: Strata, resampling: Resampling
 ) -> pd.DataFrame:
     """Tabulate each pair's ``p_value``, ``method`` and `DETAILS`."""
-    planner, rows = _Planner(fit, pairs, method, blocks), []
+    planner, rows = _Planner(fit, pairs, method, strata), []
     with Progress(len(pairs), "Pairs", resampling.progress) as bar:
-        for own, schemes in map(planner.plan, range(len(pairs))):
-            own.check_slopes(schemes)
-            rows.append(_outcome_row(next(iter(own.run(schemes, resampling.quiet).values()), None)))
+        for pair_fit, schemes in map(planner.plan, range(len(pairs))):
+            pair_fit.check_slopes(schemes)
+            outcomes = pair_fit.run(schemes, resampling.quiet)
+            rows.append(_outcome_row(next(iter(outcomes.values()), None)))
             bar.advance()
     return pd.DataFrame(rows, columns=["p_value", "method", *DETAILS])

@@ -73,7 +73,7 @@ class Pairs:
 
     @cached_property
     def family(self) -> Ints:
-        """Numbers the sets of levels that are compared with each other, and can be."""
+        """Each level's family: the levels with which it has an estimable comparison."""
         sets = [self.differences.family, comparable_sets(self.means.null_part)]
         return combine(sets, len(self.levels))
 
@@ -91,8 +91,9 @@ class Pairs:
     def labels(self) -> pd.DataFrame:
         """Tabulate the pairs. A cell of an interaction is a tuple."""
         within = [self.levels.get_level_values(name) for name in self.by]
-        own = self.levels.droplevel([*range(len(self.by))]).to_flat_index()
-        columns = [*(part[self.first] for part in within), own[self.first], own[self.second]]
+        compared = self.levels.droplevel([*range(len(self.by))]).to_flat_index()
+        ends = compared[self.first], compared[self.second]
+        columns = [*(labels[self.first] for labels in within), *ends]
         return pd.DataFrame(dict(enumerate(columns))).set_axis(
             [*self.by, "level_1", "level_2"], axis=1
         )

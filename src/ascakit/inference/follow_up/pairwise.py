@@ -11,6 +11,7 @@ import pandas as pd
 from ascakit._checks import check_choice, check_share, counted
 from ascakit._progress import Progress, ProgressOption
 from ascakit._result import Result, Section
+from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Floats, Seed
 from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.inference.follow_up.adjustment import ADJUSTMENTS, adjusted
@@ -106,7 +107,8 @@ class _Options:
         return f"P-values are adjusted over the whole table by {ADJUSTMENTS[self.adjust]}."
 
 
-_Found = tuple[dict[str, Any], str, tuple[str, ...]]
+# The table's columns, what the levels were compared on, and notes.
+_Comparisons = tuple[dict[str, Any], str, tuple[str, ...]]
 
 
 def _permutation_tests(
@@ -114,10 +116,8 @@ def _permutation_tests(
 ) -> pd.DataFrame:
     strata, method = read_blocks(model.design, blocks), options.method
     if isinstance(model, Permanova):
-        fit, strata = (
-            FitUnderTest(model.design, model.decomposition),
-            model.blocks if blocks is None else strata,
-        )
+        fit = FitUnderTest(model.design, model.decomposition)
+        strata = model.blocks if blocks is None else strata
     else:
         fit = FitUnderTest.of(model)
     return permutation_tests(
@@ -127,13 +127,13 @@ def _permutation_tests(
 
 def _out_of_reach(floors: Floats, confidence: float, cure: str) -> Iterator[str]:
     """Say so if even the smallest possible adjusted p-values are too large to show a difference."""
-    if (best := pd.Series(floors).min()) > 1 - confidence + 1e-12:
+    if (best := pd.Series(floors).min()) > 1 - confidence + SAME_VALUE:
         yield f"No adjusted p-value could be below {best:.2g}: that needs {cure}."
 
 
 def _by_permutation(
     model: EffectModel | Permanova, pairs: Pairs, blocks: Any, options: _Options
-) -> _Found:
+) -> _Comparisons:
     tests = _permutation_tests(model, pairs, blocks, options)
     plain = model if isinstance(model, Permanova) else model.least_squares
     distances, lacking = pair_distances(plain.design, plain.decomposition, pairs)
@@ -157,44 +157,47 @@ def _by_permutation(
     return columns, counted(len(model.variables), "variable"), (*notes, *model.test_notes)
 
 
-def _tukey(found: Estimates, pairs: Pairs, confidence: float) -> tuple[Floats, Floats]:
-    """Return the adjusted p-values, and the multiples of the standard error for intervals."""
+def _tukey(estimates: Estimates, pairs: Pairs, confidence: float) -> tuple[Floats, Floats]:
+    """Return Tukey-Kramer p-values and critical t values, from the range ``q = sqrt(2) |t|``."""
     sizes = np.maximum(np.bincount(pairs.family), 2)[pairs.family[pairs.first]]
     p, critical = np.empty((2, len(pairs)))
     for size in np.unique(sizes).tolist():
-        own = sizes == size
-        p[own] = range_tail(np.sqrt(2) * np.abs(found.t[own]), size, found.df[own])
-        critical[own] = range_quantile(confidence, size, found.df[own]) / np.sqrt(2)
-    return np.maximum(p, found.p_value), critical
+        members = sizes == size
+        q = np.sqrt(2) * np.abs(estimates.t[members])
+        p[members] = range_tail(q, size, estimates.df[members])
+        critical[members] = range_quantile(confidence, size, estimates.df[members]) / np.sqrt(2)
+    return np.maximum(p, estimates.p_value), critical
 
 
-def _on_variable(model: EffectModel, pairs: Pairs, variable: Any, options: _Options) -> _Found:
+def _on_variable(
+    model: EffectModel, pairs: Pairs, variable: Any, options: _Options
+) -> _Comparisons:
     column = variable_position(model.variables, variable)
     fits = variable_fits(model, np.array([column]))
     each_level = np.eye(len(pairs.levels))
-    found = fits.estimate(pairs.levels, each_level, pairs.differences)[:, 0]
-    p, share = found.p_value, f"{100 * options.confidence:g}%"
+    estimates = fits.estimate(pairs.levels, each_level, pairs.differences)[:, 0]
+    p, percent = estimates.p_value, f"{100 * options.confidence:g}%"
     if options.method == "hsd":
-        p_adjusted, critical = _tukey(found, pairs, options.confidence)
+        p_adjusted, critical = _tukey(estimates, pairs, options.confidence)
         family = f" within each level of {' and '.join(pairs.by)}" if pairs.by else ""
-        note = f"Adjusted p-values and {share} intervals are Tukey's, for all pairs{family}."
+        note = f"Adjusted p-values and {percent} intervals are Tukey's, for all pairs{family}."
     else:
-        p_adjusted, critical = adjusted(p, options.adjust), found.critical(options.confidence)
-        note = f"{options.adjustment} Each {share} interval holds on its own."
-    columns = found.columns("difference", critical) | {"p_value": p, "p_adjusted": p_adjusted}
+        p_adjusted, critical = adjusted(p, options.adjust), estimates.critical(options.confidence)
+        note = f"{options.adjustment} Each {percent} interval holds on its own."
+    columns = estimates.columns("difference", critical) | {"p_value": p, "p_adjusted": p_adjusted}
     return columns, str(model.variables[column]), (note, f"The data were {model.pipeline}.")
 
 
-def _critical(null: Floats, level: float) -> float:
-    """Return the value that a statistic must exceed for a p-value of at most `level`."""
-    allowed = int(level * (len(null) + 1) + 1e-9)
+def _critical(null: Floats, alpha: float) -> float:
+    """Return the value that a statistic must exceed for a p-value of at most `alpha`."""
+    allowed = int(alpha * (len(null) + 1) + 1e-9)
     return float(np.sort(null)[-allowed]) if allowed else np.inf
 
 
 def _heteroscedastic_floor(model: EffectModel, pairs: Pairs, options: _Options) -> Floats:
     """Return the permutation test's p-values, but zero where it ran out of arrangements.
 
-    With many variables, a noisier level draws the component to itself, which rotations miss.
+    With many variables, a level of larger variance attracts the component, which rotations miss.
     """
     tests = _permutation_tests(model, pairs, None, options)
     exhausted = tests["exact"] & (tests["p_value"] <= tests["p_minimum"])
@@ -202,62 +205,63 @@ def _heteroscedastic_floor(model: EffectModel, pairs: Pairs, options: _Options) 
 
 
 def _rotation_tests(
-    tests: Iterator[ComponentPair], level: float, resampling: Resampling
+    tests: Iterator[ComponentPair], alpha: float, resampling: Resampling
 ) -> Iterator[list[float]]:
     """Yield each pair's difference, standard error, df, p-value and critical t, a few at a time."""
-    while some := list(islice(tests, _PAIRS_AT_ONCE)):
-        for test, null in zip(some, resampling.run([t.resampled for t in some]), strict=True):
-            p = float(p_value(test.resampled.observed, null))
-            yield [test.difference, test.standard_error, test.df, p, _critical(null, level)]
+    while batch := list(islice(tests, _PAIRS_AT_ONCE)):
+        for test, null in zip(batch, resampling.run([t.statistic for t in batch]), strict=True):
+            p = float(p_value(test.statistic.observed, null))
+            yield [test.difference, test.standard_error, test.df, p, _critical(null, alpha)]
 
 
 def _on_component(
     model: EffectModel, term: str, pairs: Pairs, choice: Any, options: _Options
-) -> _Found:
+) -> _Comparisons:
     tests, name = component_pairs(model, term, pairs, choice, options.resampling)
-    together = options.method == "hsd"
-    adjust = "bonferroni" if together else options.adjust
-    level = (1 - options.confidence) / (len(pairs) if together else 1)
+    simultaneous = options.method == "hsd"
+    adjust = "bonferroni" if simultaneous else options.adjust
+    alpha = (1 - options.confidence) / (len(pairs) if simultaneous else 1)
     count = options.resampling.n_permutations
-    least = 1 / (count + 1)
-    if together and len(pairs) > count:
+    p_minimum = 1 / (count + 1)
+    if simultaneous and len(pairs) > count:
         raise ValueError(
             f"With {len(pairs):,} pairs and {counted(count, 'rotation')}, every "
             "adjusted p-value on a component would be 1. Use variable= in place of component=, "
-            f"or n_permutations={int(np.ceil(1 / level))}."
+            f"or n_permutations={int(np.ceil(1 / alpha))}."
         )
     rows, tested = np.full((len(pairs), 5), np.nan), np.flatnonzero(pairs.estimable)
     with Progress(len(tested), "Pairs", options.resampling.progress) as bar:
         for pair, row in zip(
-            tested, _rotation_tests(tests, level, options.resampling.quiet), strict=True
+            tested, _rotation_tests(tests, alpha, options.resampling.quiet), strict=True
         ):
             rows[pair] = row
             bar.advance()
     *estimates, p, critical = rows.T
-    found, p = Estimates(*estimates), np.fmax(p, _heteroscedastic_floor(model, pairs, options))
+    differences = Estimates(*estimates)
+    p = np.fmax(p, _heteroscedastic_floor(model, pairs, options))
     # An interval reaches zero whenever its p-value is too large.
-    reach = np.where(p > level + 1e-12, np.abs(found.t) * (1 + 1e-12), 0)
-    floors = np.where(pairs.estimable, least, np.nan)
-    columns = found.columns("difference", np.maximum(critical, reach)) | {
+    critical_floor = np.where(p > alpha + SAME_VALUE, np.abs(differences.t) * (1 + SAME_VALUE), 0)
+    floors = np.where(pairs.estimable, p_minimum, np.nan)
+    columns = differences.columns("difference", np.maximum(critical, critical_floor)) | {
         "p_value": p,
         "p_adjusted": adjusted(p, adjust),
-        "at_minimum": p <= least,
+        "at_minimum": p <= p_minimum,
         "p_minimum": floors,
     }
     notes = (
         f"t is judged against {count:,} rotations that refit the component, "
         "and no p-value is below the permutation test's unless that is at its minimum. "
         "low and high are the difference, less and plus the least significant one.",
-        "Both allow for all pairs, by Bonferroni's method." if together else options.adjustment,
+        "Both allow for all pairs, by Bonferroni's method." if simultaneous else options.adjustment,
         *_out_of_reach(adjusted(floors, adjust), options.confidence, _MORE_DRAWS),
     )
     return columns, name, notes
 
 
 def _check_combination(
-    method: str, given: dict[str, Any], adjust: Any, model: EffectModel | Permanova
+    method: str, arguments: dict[str, Any], adjust: Any, model: EffectModel | Permanova
 ) -> None:
-    named = [name for name in ("variable", "component") if given[name] is not None]
+    named = [name for name in ("variable", "component") if arguments[name] is not None]
     if isinstance(model, Permanova):
         if named or method in _CLASSICAL:
             raise ValueError(
@@ -273,7 +277,7 @@ def _check_combination(
         return
     if len(named) == 2 or (not named and len(model.variables) > 1):
         raise ValueError(f"method={method!r} takes either variable= or component=. Give one.")
-    if given["blocks"] is not None:
+    if arguments["blocks"] is not None:
         raise ValueError(
             f"method={method!r} shuffles nothing, so it takes no blocks=. Put them in the formula."
         )
@@ -333,12 +337,18 @@ def pairwise(
     -------
     Pairwise
 
+    See Also
+    --------
+    permutation_test : Whether a term has any effect.
+    mean_intervals : The marginal means that are compared.
+    anova : F-tests and planned contrasts for each variable.
+
     Notes
     -----
     A component is chosen to separate the levels, so Student's t on its scores would find
     differences in pure noise. Each pair's t is therefore compared with random rotations that
-    estimate the component again. To allow for unequal noise, the permutation test must agree, as
-    far as the pair's arrangements let it. HSD then adjusts by Bonferroni's method. The null
+    estimate the component again. To allow for unequal variances, the permutation test must agree,
+    as far as the pair's arrangements let it. HSD then adjusts by Bonferroni's method. The null
     hypothesis is that the two levels have the same mean in every variable. This test is the
     library's own construction.
 
@@ -359,10 +369,10 @@ def pairwise(
         check_model("pairwise", model)
     check_choice("method", method, _METHODS)
     check_choice("adjust", adjust, ADJUSTMENTS)
-    given = {"variable": variable, "component": component, "blocks": blocks}
-    _check_combination(method, given, adjust, model)
-    level = check_share("confidence", confidence)
-    options = _Options(method, adjust, level, Resampling.of(n_permutations, rng, progress))
+    arguments = {"variable": variable, "component": component, "blocks": blocks}
+    _check_combination(method, arguments, adjust, model)
+    confidence = check_share("confidence", confidence)
+    options = _Options(method, adjust, confidence, Resampling.of(n_permutations, rng, progress))
     design, untestable = model.design, {}
     if isinstance(model, EffectModel):
         design = design if method in _CLASSICAL else model.least_squares.design
@@ -378,10 +388,11 @@ def pairwise(
     else:
         columns, on, notes = _on_component(model, term, pairs, component, options)
     table = pd.concat([pairs.labels(), pd.DataFrame(columns)], axis=1)
-    unknown = _not_estimable(table).to_numpy()
-    if unknown.any():
-        notes = (pairs.means.note(~pairs.estimable, unknown).replace("NaN", "A blank pair"), *notes)
-    if table["p_value"].isna().all() and not unknown.all():
+    not_estimable = _not_estimable(table).to_numpy()
+    if not_estimable.any():
+        why = pairs.means.note(~pairs.estimable, not_estimable)
+        notes = (why.replace("NaN", "A blank pair"), *notes)
+    if table["p_value"].isna().all() and not not_estimable.all():
         raise ValueError(
             f"No error degrees of freedom remain to compare the levels of {name!r}, or no one set "
             "of units replicates them. Add replicates, or leave the highest interaction out of the "
@@ -389,5 +400,5 @@ def pairwise(
         )
     seed = options.resampling.seed if "p_minimum" in columns else None
     return Pairwise(
-        table, name, method, pairs.by, on, level, seed, notes, _reading=model.design.reading
+        table, name, method, pairs.by, on, confidence, seed, notes, _reading=model.design.reading
     )

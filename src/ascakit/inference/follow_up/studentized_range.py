@@ -35,7 +35,7 @@ def _log_range_tail(n_means: int) -> Callable[[Floats], Floats]:
 
 
 def _integral(q: Floats, n_means: int, df: Floats) -> Floats:
-    """Integrate the tail of the normal range over the log of the estimated SD."""
+    """Return ``P(range > q s)``, integrated over log s, where ``df s²`` is chi-square."""
     from scipy.special import gammaln
 
     q, df = np.minimum(q, 1e100)[:, None], df[:, None]
@@ -52,8 +52,8 @@ def _integral(q: Floats, n_means: int, df: Floats) -> Floats:
 
 def _integrated_tail(q: Floats, n_means: int, df: Floats) -> Floats:
     tail = np.empty(len(q))
-    for part in spans(len(q), _INTEGRALS_AT_ONCE):
-        tail[part] = _integral(q[part], n_means, df[part])
+    for chunk in spans(len(q), _INTEGRALS_AT_ONCE):
+        tail[chunk] = _integral(q[chunk], n_means, df[chunk])
     return tail
 
 
@@ -80,10 +80,10 @@ def _interpolated_tail(q: Floats, n_means: int, df: Floats) -> Floats:
 def range_tail(q: Floats, n_means: int, df: Floats) -> Floats:
     """Return the chance that the studentized range exceeds `q`."""
     q, df = np.broadcast_arrays(q, df)
-    usual, tail = (q <= _LARGEST_INTERPOLATED) & (df >= 1), np.empty(len(q))
-    if usual.any():
-        tail[usual] = _interpolated_tail(q[usual], n_means, df[usual])
-    tail[~usual] = _integrated_tail(q[~usual], n_means, df[~usual])
+    in_range, tail = (q <= _LARGEST_INTERPOLATED) & (df >= 1), np.empty(len(q))
+    if in_range.any():
+        tail[in_range] = _interpolated_tail(q[in_range], n_means, df[in_range])
+    tail[~in_range] = _integrated_tail(q[~in_range], n_means, df[~in_range])
     return np.minimum(tail, 1)
 
 
@@ -100,13 +100,16 @@ def range_quantile(confidence: float, n_means: int, df: Floats) -> Floats:
     """Return the value that the studentized range stays under with this probability."""
     from scipy.interpolate import make_interp_spline
 
-    distinct, place = np.unique(df, return_inverse=True)
-    usual, quantiles = distinct >= 1, np.empty(len(distinct))
-    if usual.any() and len(knots := _knots(np.log(distinct[usual]), _DF_STEP)) < usual.sum():
+    distinct, inverse = np.unique(df, return_inverse=True)
+    in_range, quantiles = distinct >= 1, np.empty(len(distinct))
+    if (
+        in_range.any()
+        and len(knots := _knots(np.log(distinct[in_range]), _DF_STEP)) < in_range.sum()
+    ):
         table = np.log(_bisected_quantile(confidence, n_means, np.exp(knots)))
         spline = make_interp_spline(knots, table, _DEGREE)
-        quantiles[usual] = np.exp(spline(np.log(distinct[usual])))
+        quantiles[in_range] = np.exp(spline(np.log(distinct[in_range])))
     else:
-        usual[:] = False
-    quantiles[~usual] = _bisected_quantile(confidence, n_means, distinct[~usual])
-    return quantiles[place]
+        in_range[:] = False
+    quantiles[~in_range] = _bisected_quantile(confidence, n_means, distinct[~in_range])
+    return quantiles[inverse]

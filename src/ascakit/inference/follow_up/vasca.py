@@ -21,7 +21,7 @@ from ascakit.inference.follow_up.vasca_null import (
     RESCALED,
     TopSetNull,
     observed_shares,
-    shuffles_of,
+    permutation_strata,
     top_set_statistics,
     top_sums,
 )
@@ -44,16 +44,16 @@ def tied_by_level(values: Floats, levels: Ints) -> Bools:
     """
     levels, tolerance, count = combine([levels], len(levels)), tie_tolerance(values), 0
     for level in np.flatnonzero(np.bincount(levels) > 1):
-        own = levels == level
-        median = np.quantile(values[own], 0.5, axis=0, method="lower")
-        if (tied := (np.abs(values[own] - median) <= tolerance).sum(axis=0) > 1).any():
-            count += tied & (np.abs(values[~own] - median) > tolerance).all(axis=0)
+        members = levels == level
+        median = np.quantile(values[members], 0.5, axis=0, method="lower")
+        if (tied := (np.abs(values[members] - median) <= tolerance).sum(axis=0) > 1).any():
+            count += tied & (np.abs(values[~members] - median) > tolerance).all(axis=0)
     return np.broadcast_to(count > 1, values.shape[1])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class VASCA(Result):
-    """The variables that respond to a term.
+    """The variables that respond to a term. :func:`vasca` makes one.
 
     Attributes
     ----------
@@ -61,7 +61,7 @@ class VASCA(Result):
     alpha : float
     table : DataFrame
         A row for each variable, strongest first: its ``rank``, its ``f``, ``p_familywise``, which
-        tests it alone against the largest F of each draw, and whether it is ``selected``.
+        tests it alone against the largest F of each draw (max-T), and whether it is ``selected``.
     p_value : float
         Tests that no variable responds. Something is selected if it is at most `alpha`.
     p_rest : float
@@ -108,7 +108,7 @@ def _plan(fit: FitUnderTest, term: str) -> Scheme:
     name = fit.design.term(term).name
     if fit.data.missing_mask is not None:
         raise ValueError(
-            "vasca cannot rank variables whose gaps were imputed: filled values would count as "
+            "vasca cannot rank variables with missing values: the imputed values would count as "
             "evidence. Fit the complete variables alone, or use anova(model), which tests each "
             "variable on its observed samples."
         )
@@ -123,9 +123,9 @@ def _plan(fit: FitUnderTest, term: str) -> Scheme:
 
 
 def _standardised(data: Decomposition, scheme: Scheme) -> tuple[Floats, Floats, Floats]:
-    """Return what the other terms leave of the units, in columns of length 1, and the factors.
+    """Return the unit means, adjusted for the other terms and scaled to columns of length 1.
 
-    The third result is the units' own values.
+    Also return the scale factors, which are 0 for constant variables, and the unadjusted means.
     """
     hypothesis = scheme.hypothesis
     units = unit_means(data, hypothesis.units).within(hypothesis.space).data.table
@@ -144,11 +144,12 @@ class _Ranking:
         self, fit: FitUnderTest, scheme: Scheme, alpha: float, resampling: Resampling
     ) -> None:
         self.fit, self.scheme, self.resampling = fit, scheme, resampling
-        hypothesis, (strata, self.reaches) = scheme.hypothesis, shuffles_of(scheme, alpha)
+        hypothesis = scheme.hypothesis
+        strata, self.reaches_alpha = permutation_strata(scheme, alpha)
         values, self.factors, measured = _standardised(fit.data.table, scheme)
         # Shuffles keep ties, and rotations do not.
-        least = rounding_variances(measured) * self.factors**2 if strata is None else 0
-        self.shares = observed_shares(hypothesis, values, least)
+        least_variances = rounding_variances(measured) * self.factors**2 if strata is None else 0
+        self.shares = observed_shares(hypothesis, values, least_variances)
         self.order = np.lexsort([self.factors == 0, -self.shares])
         self.varying = int(np.count_nonzero(self.factors))
         few, self.chance_together = False, 0.0
@@ -162,39 +163,43 @@ class _Ranking:
         # Over large sets, a slight bias of the draws would add up; the term's own test has none.
         self.sizes = 2 ** np.arange(self.varying.bit_length() // 2 if self.pools else 1)
         tied = tied_by_level(measured, hypothesis.levels[hypothesis.term.name])
-        resampled_statistics = top_set_statistics(
+        statistics = top_set_statistics(
             hypothesis, strata, values, tied, self.sizes, resampling.n_permutations, resampling.seed
         )
-        drawn = resampling.run(list(resampled_statistics.values()))
+        drawn = resampling.run(list(statistics.values()))
         self.nulls = {
-            kind: TopSetNull(null[:, :-1], null[:, -1], resampled.draws.exact)
-            for (kind, resampled), null in zip(resampled_statistics.items(), drawn, strict=True)
+            kind: TopSetNull(null[:, :-1], null[:, -1], statistic.draws.exact)
+            for (kind, statistic), null in zip(statistics.items(), drawn, strict=True)
         }
 
-    def _own_test(self, columns: Ints, factors: Floats | None = None) -> float:
-        """Test some variables as they were fitted, or multiplied by factors."""
-        part = self.fit.data.table.columns(columns)
+    def _term_test(self, columns: Ints, factors: Floats | None = None) -> float:
+        """Run the term's permutation test on some variables, as fitted or times `factors`."""
+        subset = self.fit.data.table.columns(columns)
         if factors is not None:
-            part = part.rescaled(factors)
-        outcomes = replace(self.fit, data=part).run([self.scheme], self.resampling.quiet)
+            subset = subset.rescaled(factors)
+        outcomes = replace(self.fit, data=subset).run([self.scheme], self.resampling.quiet)
         return outcomes[self.scheme.hypothesis.term.name].p_value
 
     def _tests_of_all(self, rest: Ints) -> Iterator[float]:
         if RESCALED in self.nulls:
-            # With skew and unequal noise, standardising shifts every variable the same way.
+            # With skew and unequal variances, standardising shifts every variable the same way.
             yield float(p_value(self.shares[rest].mean(), self.nulls[RESCALED].means))
-        # Weighted alike, no loud variable can drag others in. As fitted, the weights add no bias.
-        yield self._own_test(rest, self.factors[rest])
-        yield self._own_test(rest)
+        # Weighted alike, no large variable carries others in. As fitted, the weights add no bias.
+        yield self._term_test(rest, self.factors[rest])
+        yield self._term_test(rest)
 
     def p_without(self, count: int) -> float:
-        """Test the variables that remain without the strongest ones."""
+        """Test the variables that remain without the `count` strongest.
+
+        The p-value is ``2 min(p_top, p_all)``: Bonferroni over the test of the top sets and that of
+        all remaining variables. Where only one of these is possible, it stands alone.
+        """
         rest = np.sort(self.order[count : self.varying])  # columns are gathered faster in order
         if not len(rest):
             return 1.0
         sums = top_sums(self.shares[rest], self.sizes)
         p_top, p_all = max(null.p_value(sums) for null in self.nulls.values()), 0.0
-        if not self.reaches:
+        if not self.reaches_alpha:
             return max(self._tests_of_all(rest))
         if not self.pools:
             return p_top
@@ -206,12 +211,12 @@ class _Ranking:
     @property
     def p_minimum(self) -> float:
         """The smallest p-value that the draws allow."""
-        if self.reaches and not self.pools:
+        if self.reaches_alpha and not self.pools:
             return max(
                 NullDistribution(np.nan, n.sums[:, 0], n.exact).p_minimum
                 for n in self.nulls.values()
             )
-        return (1 + self.reaches) / (self.resampling.n_permutations + 1)
+        return (1 + self.reaches_alpha) / (self.resampling.n_permutations + 1)
 
     def table(self, variables: pd.Index, count: int) -> pd.DataFrame:
         """Tabulate the variables, of which the first `count` are selected."""
@@ -219,8 +224,8 @@ class _Ranking:
         with np.errstate(divide="ignore"):
             f = shares / (1 - shares) * hypothesis.space.residual_df / hypothesis.df
         rank = np.arange(1, len(f) + 1)
-        alone = np.max([null.familywise(shares) for null in self.nulls.values()], axis=0)
-        columns = {"rank": rank, "f": f, "p_familywise": alone, "selected": rank <= count}
+        familywise = np.max([null.familywise(shares) for null in self.nulls.values()], axis=0)
+        columns = {"rank": rank, "f": f, "p_familywise": familywise, "selected": rank <= count}
         return pd.DataFrame(columns, variables[self.order])
 
     def __str__(self) -> str:
@@ -250,7 +255,7 @@ def vasca(
     """Select the variables that respond to a term (variable-selection ASCA, stepping down).
 
     Variables are ranked by their own F. The top one is selected and set aside for as long as
-    those that remain still show an effect, so noise does not ride along with strong markers.
+    those that remain still show an effect, so null variables do not ride along with strong ones.
 
     Parameters
     ----------
@@ -270,6 +275,11 @@ def vasca(
     Returns
     -------
     VASCA
+
+    See Also
+    --------
+    anova : A classical F-test of each variable, with control of the false discovery rate.
+    permutation_test : One test of all variables.
 
     Notes
     -----
@@ -304,13 +314,13 @@ def vasca(
     count = _first_true(lambda removed: p_without(removed) > alpha, ranking.varying)
     p_rest = p_without(count) if count < len(ranking.order) else np.nan
     name, table = scheme.hypothesis.term.name, ranking.table(model.variables, count)
-    described = f"{ranking}"
-    if ranking.reaches and ranking.chance_together > 1 / resampling.n_permutations:
+    described = str(ranking)
+    if ranking.reaches_alpha and ranking.chance_together > 1 / resampling.n_permutations:
         odds = round(1 / ranking.chance_together)
         described += (
             f"; about one shuffle in {odds:,} keeps a level together, a floor for its markers"
         )
-    if not ranking.reaches:
+    if not ranking.reaches_alpha:
         described += (
             ", too few for p_familywise to reach alpha, so only the term's own test selects"
         )
