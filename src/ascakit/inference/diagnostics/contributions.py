@@ -1,4 +1,4 @@
-"""One sample's D and Q, split over the variables."""
+"""One sample's D (Hotelling's T²) and Q (squared prediction error), split over the variables."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -66,6 +66,11 @@ def contributions(
     -------
     Contributions
 
+    See Also
+    --------
+    ascakit.viz.mspc : Every sample's D and Q, with control limits.
+    diagnose : Tests for outliers, and other checks of the model.
+
     Notes
     -----
     With the sample's row x, its scores t, the loadings P and the components' sums of squares S,
@@ -106,7 +111,7 @@ def contributions(
 
 def _locate(sca: SCA, label: Hashable) -> tuple[int, str]:
     units = sca.units
-    if units is not None and (own := np.flatnonzero(units.astype(str) == str(label))).size:
-        sizes = sum(part.to_numpy() / (part.max() or 1) for part in (sca.d, sca.q))
-        return int(own[np.argmax(np.asarray(sizes)[own])]), f"{units.name} {label}"
+    if units is not None and (rows := np.flatnonzero(units.astype(str) == str(label))).size:
+        sizes = sum(distances.to_numpy() / (distances.max() or 1) for distances in (sca.d, sca.q))
+        return int(rows[np.argmax(np.asarray(sizes)[rows])]), f"{units.name} {label}"
     return label_position(sca.d.index, label, "sample"), f"sample {label}"

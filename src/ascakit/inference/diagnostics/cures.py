@@ -1,4 +1,4 @@
-"""The cures that suit one model: transforms that were tried on it, and the tests that it gets."""
+"""Advice that suits one model: transforms that were tried on it, and the tests that it gets."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -66,8 +66,8 @@ class Cures:
         for step in self._worth_trying(powers, ranks):
             if not (after := self._strata_after(step).get(stratum.name)):
                 continue
-            for unit in np.setdiff1d(after.kept, stratum.kept):
-                after = after.dropping(int(after.kept.searchsorted(unit)))
+            for unit in np.setdiff1d(after.units, stratum.units):
+                after = after.dropping(int(after.units.searchsorted(unit)))
             if after.checkable and fault(after) <= fault(stratum) / 2:
                 self._advised.add(step)
                 if not pipeline.steps:
@@ -78,7 +78,7 @@ class Cures:
 
     def _terms_by_test(self, stratum: Stratum) -> dict[str, list[str]]:
         """Sort the terms that are tested on these units by the sentence that fits their test."""
-        model, found = self.model, defaultdict(list)
+        model, terms = self.model, defaultdict(list)
         try:
             schemes = FitUnderTest.of(model).plan("auto")
         except ValueError:  # no term can be tested
@@ -90,8 +90,8 @@ class Cures:
                 sentence = 'Test {} with method="robust": the default shuffles there.'
             else:
                 sentence = "No test of {} can allow for it without more replicates."
-            found[sentence].append(scheme.hypothesis.term.name)
-        return found
+            terms[sentence].append(scheme.hypothesis.term.name)
+        return terms
 
     def by_testing(self, stratum: Stratum) -> str:
         """Say which tests allow for unequal variances among these units."""

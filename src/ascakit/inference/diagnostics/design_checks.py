@@ -35,8 +35,8 @@ def check_balance(design: Design) -> Verdict:
         if empty and not term.within:
             finding = (
                 f"{term.name} has {counted(empty, 'empty cell')}, so only part of it can be "
-                "estimated. Interpret it for the filled cells alone, or leave out it and any term "
-                "that contains it."
+                "estimated. Interpret it for the observed cells alone, or leave out it and any "
+                "term that contains it."
             )
             return Verdict("balance", finding=finding)
         if counts.max() >= _UNEVEN * counts.min():
@@ -50,17 +50,20 @@ def check_balance(design: Design) -> Verdict:
 
 
 def _overlaps(design: Design) -> Iterator[str]:
+    """Describe each term whose squared canonical correlation with the others exceeds one half."""
     space, terms = design.space, _fixed_terms(design)
     for term in terms:
         margins = space.span(term.contains)
-        own = extension(margins, space.spans[term.name])
+        basis = extension(margins, space.spans[term.name])
         others = [t.name for t in terms if t is not term and term.name not in t.contains]
-        shared = extension(margins, space.span([*others, *term.contains])).T @ own
+        shared = extension(margins, space.span([*others, *term.contains])).T @ basis
         if (
             shared.size
             and (overlap := np.linalg.norm(dense(shared), 2) ** 2) > _MOST_OVERLAP + 1e-9
         ):
-            partner = max(others, key=lambda name: np.linalg.norm(dense(space.spans[name].T @ own)))
+            partner = max(
+                others, key=lambda name: np.linalg.norm(dense(space.spans[name].T @ basis))
+            )
             yield (
                 f"{term.name} is partly confounded with {partner}: other terms explain "
                 f"{overlap:.0%} of one of its contrasts. Interpret them together; a large p-value "
@@ -94,16 +97,16 @@ def _aliases(design: Design, candidates: list[Candidate]) -> Iterator[str]:
 
 def check_confounding(design: Design, candidates: list[Candidate]) -> Verdict:
     """Look for terms that stand in for each other, or for a column outside the formula."""
-    found = [next(_overlaps(design), ""), next(_aliases(design, candidates), "")]
-    return Verdict("confounding", finding=" ".join(filter(None, found)))
+    findings = [next(_overlaps(design), ""), next(_aliases(design, candidates), "")]
+    return Verdict("confounding", finding=" ".join(filter(None, findings)))
 
 
 def check_dominance(model: ASCAModel, alpha: float) -> Verdict:
-    """Look for a few variables that hold half of the noise. A large effect is no fault."""
+    """Look for a few variables that hold half of the residual variance."""
     from scipy.special import fdtrc
 
     data = model.decomposition
-    # With equal total variances, the quiet variables are just those that have large effects.
+    # With equal total variances, small residual variances only mark large effects.
     if np.all(data.scale_power == 1) or (data.rank_step is not None and data.rank_step.all()):
         return Verdict("dominant variables")
     variances, df = data.residual_variances, model.design.space.residual_df

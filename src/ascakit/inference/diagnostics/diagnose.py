@@ -31,13 +31,13 @@ from ascakit.inference.diagnostics.omissions import (
 from ascakit.inference.diagnostics.shape_checks import check_normality, check_structure
 from ascakit.inference.diagnostics.size_checks import (
     Grouping,
+    check_equal_variances,
     check_outliers,
-    check_spread,
     groupings,
 )
 from ascakit.inference.diagnostics.strata import LEAST_DF, Stratum, strata
 
-# Of each test, shared among the levels of error. Some seven of them make 5 to 10% in all.
+# Each check's significance level, split among the error strata. Some seven make 5 to 10% in all.
 _ALPHA = 0.015
 _MOST_QUANTILES = 400
 _SORTING_COST = 100
@@ -61,7 +61,7 @@ class ResidualSummary(Result):
         Those units' levels of each factor that is constant within them, and last their cells.
     quantiles : DataFrame
         The ``observed`` quantiles of the studentized residuals of up to 300 variables, and those
-        ``expected`` of normal noise in the same design.
+        ``expected`` of normal errors in the same design.
     """
 
     noun: str
@@ -70,18 +70,20 @@ class ResidualSummary(Result):
     quantiles: pd.DataFrame
 
     @classmethod
-    def of(cls, stratum: Stratum, every: list[Grouping], ranks: Floats, worst: list[int]) -> Self:
+    def of(
+        cls, stratum: Stratum, compared: list[Grouping], ranks: Floats, worst: list[int]
+    ) -> Self:
         """Summarise a stratum, outliers included."""
-        free, labels = stratum.free, stratum.labels[stratum.free]
+        rows, labels = stratum.has_residual, stratum.labels[stratum.has_residual]
         units = {
-            "distance": np.sqrt(stratum.df * stratum.sizes[free]),
+            "distance": np.sqrt(stratum.df * stratum.shares[rows]),
             "score": stratum.studentized(stratum.scores(1))[:, 0],
-            "order": stratum.means(ranks)[free],
-            "outlier": np.isin(stratum.kept, worst)[free],
+            "order": stratum.means(ranks)[rows],
+            "outlier": np.isin(stratum.units, worst)[rows],
         }
         groups = {
-            g.name: pd.Categorical(np.array(g.levels)[codes[free]], list(dict.fromkeys(g.levels)))
-            for g in every
+            g.name: pd.Categorical(np.array(g.levels)[codes[rows]], list(dict.fromkeys(g.levels)))
+            for g in compared
             if (codes := stratum.groups(g.codes)) is not None
         }
         frames = pd.DataFrame(units, labels), pd.DataFrame(groups, labels)
@@ -95,7 +97,7 @@ class ResidualSummary(Result):
 def _quantiles(stratum: Stratum) -> pd.DataFrame:
     from scipy.special import betaincinv, ndtr, ndtri
 
-    values = stratum.studentized(stratum.columns)[stratum.observed[stratum.free]]
+    values = stratum.studentized(stratum.columns)[stratum.observed[stratum.has_residual]]
     interruptibly(values.sort, _SORTING_COST * values.size)
     count, ranks = len(values), np.arange(len(values))
     if count > _MOST_QUANTILES:
@@ -115,7 +117,7 @@ class Diagnosis(Result):
     ----------
     formula : str
     table : DataFrame
-        A row for each ``check`` at each ``level`` of error: its ``p_value`` if it is a test,
+        A row for each ``check`` in each error stratum (``level``): its ``p_value``, if any,
         whether it was ``flagged``, and the ``finding``. A flag needs a small p-value and a
         departure that is large enough to matter.
     outliers : Index
@@ -174,15 +176,15 @@ def _run_order(design: Design, order: Any) -> Floats:
             f"order={order!r} must hold numbers or dates. Convert it with pd.to_numeric or "
             "pd.to_datetime."
         )
-    if (missing_mask := np.isnan(numbers)).any():
+    if (missing := np.isnan(numbers)).any():
         raise ValueError(
-            f"order={order!r} is missing for {listing(table.index[missing_mask])}. Fill it in."
+            f"order={order!r} is missing for {listing(table.index[missing])}. Fill it in."
         )
     return np.asarray(pd.Series(numbers).rank(), dtype=float)
 
 
 def _table(verdicts: list[tuple[str, Verdict]]) -> pd.DataFrame:
-    rows = [(v.check, level, v.p_value, bool(v.finding), v.finding) for level, v in verdicts]
+    rows = [(v.check, stratum, v.p_value, bool(v.finding), v.finding) for stratum, v in verdicts]
     return pd.DataFrame(rows, columns=["check", "level", "p_value", "flagged", "finding"])
 
 
@@ -190,14 +192,14 @@ def diagnose(model: EffectModel, *, order: str | None = None) -> Diagnosis:
     """Check a model's assumptions, and say what to do about each that fails.
 
     It checks balance, confounding and dominant variables. In the residuals of the samples, and
-    of subjects or whole plots, it looks for outliers, unequal spread, non-normality, skew that
-    scaling turns into bias, drift, clusters, and columns or terms that the formula leaves out.
+    of subjects or whole plots, it looks for outliers, unequal variances (heteroscedasticity),
+    non-normality, skew that scaling turns into bias, drift, clusters, and columns or terms that the
+    formula leaves out.
 
     Parameters
     ----------
     model : EffectModel
-        Give it the whole design table: the columns that the
-        formula does not use are checked too.
+        Give it the whole design table: the columns that the formula does not use are checked too.
     order : str, optional
         The design column that holds the run order, as numbers or dates. Drift is checked only if
         it is given.
@@ -205,6 +207,11 @@ def diagnose(model: EffectModel, *, order: str | None = None) -> Diagnosis:
     Returns
     -------
     Diagnosis
+
+    See Also
+    --------
+    contributions : The variables behind an outlier.
+    ascakit.viz.qq, ascakit.viz.spread, ascakit.viz.drift : Draw the residuals.
 
     Notes
     -----
@@ -233,35 +240,36 @@ def diagnose(model: EffectModel, *, order: str | None = None) -> Diagnosis:
     model = model.least_squares
     design = model.design
     ranks, order_name = _run_order(design, order), order or ROW_ORDER
-    omitted, groups, levels = candidates(design, order), groupings(design), list(strata(model))
+    omitted, compared = candidates(design, order), groupings(design)
+    error_strata = list(strata(model))
     verdicts = [
         ("design", check_balance(design)),
         ("design", check_confounding(design, omitted)),
         ("variables", check_dominance(model, _ALPHA)),
     ]
-    usable = [stratum for stratum in levels if stratum.checkable]
+    usable = [stratum for stratum in error_strata if stratum.checkable]
     alpha, outliers, summaries = _ALPHA / max(len(usable), 1), model.samples[:0], {}
     scaled = len(model.variables) * any(step.power != 0 for step in model.pipeline.scalings)
     cures = Cures(model)
     for stratum in usable:
-        verdict, worst, clean = check_outliers(stratum, groups, alpha)
-        found = [verdict]
+        verdict, worst, clean = check_outliers(stratum, compared, alpha)
+        of_stratum = [verdict]
         if clean.checkable:
-            found += check_spread(clean, groups, cures, alpha)
-            found += check_normality(clean, scaled, cures, alpha)
+            of_stratum += check_equal_variances(clean, compared, cures, alpha)
+            of_stratum += check_normality(clean, scaled, cures, alpha)
             if order is not None:
-                found += check_drift(design, clean, ranks, order, alpha)
-            found += check_omissions(design, clean, omitted, alpha)
-            found += check_structure(clean, alpha)
-        verdicts += [(stratum.name, one) for one in found]
-        summaries[stratum.name] = ResidualSummary.of(stratum, groups, ranks, worst)
+                of_stratum += check_drift(design, clean, ranks, order, alpha)
+            of_stratum += check_omissions(design, clean, omitted, alpha)
+            of_stratum += check_structure(clean, alpha)
+        verdicts += [(stratum.name, one) for one in of_stratum]
+        summaries[stratum.name] = ResidualSummary.of(stratum, compared, ranks, worst)
         if stratum.name == RESIDUALS:
             outliers = stratum.labels[worst]
     notes += [
         f"The residuals of the {stratum.noun} were not checked: "
         + (f"they have {stratum.df} df, and need {LEAST_DF}." if stratum.df < LEAST_DF else "")
         + ("they are all zero." if stratum.df >= LEAST_DF else "")
-        for stratum in levels
+        for stratum in error_strata
         if not stratum.checkable
     ]
     return Diagnosis(

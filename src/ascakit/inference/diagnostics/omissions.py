@@ -17,7 +17,7 @@ from ascakit.design.formula import quoted
 from ascakit.design.variables import column_labels, read_column
 from ascakit.inference.diagnostics.findings import Verdict
 from ascakit.inference.diagnostics.shares import subspace_tail
-from ascakit.inference.diagnostics.strata import NO_ROOM, Stratum
+from ascakit.inference.diagnostics.strata import NEAR_ZERO, Stratum
 
 _LEAST_SHARE = 0.01
 _MOST_NAMED = 3
@@ -54,7 +54,7 @@ class Candidate:
 
 
 def as_numbers(column: pd.Series) -> Floats | None:
-    """Read numbers, dates or durations as floats, with NaN for gaps; else return None."""
+    """Read numbers, dates or durations as floats, with NaN where missing; else return None."""
     column = column.infer_objects()
     if column.dtype.kind in "mM":
         return np.asarray((column - column.min()).dt.total_seconds(), dtype=float)
@@ -87,9 +87,9 @@ def _column_candidates(name: str, column: pd.Series) -> Iterator[Candidate]:
             "until then the p-values may be wrong."
         )
         yield Candidate("omitted column", name, subject, cure, codes=codes)
-    if numbers is not None and n_levels > 2 and (known := np.isfinite(numbers)).any():
+    if numbers is not None and n_levels > 2 and (observed := np.isfinite(numbers)).any():
         cure = _preparation(column, as_number=True) + _as_covariate(name)
-        centred = np.where(known, numbers - numbers[known].mean(), 0)
+        centred = np.where(observed, numbers - numbers[observed].mean(), 0)
         yield Candidate("omitted column", name, subject, cure, values=centred[:, None])
 
 
@@ -133,21 +133,21 @@ def candidates(design: Design, order: str | None) -> list[Candidate]:
     return [*unused, *_term_candidates(design)]
 
 
-def _shortfall(columns: Matrix) -> tuple[Floats, Floats]:
-    """Return the eigenvalues of ``I - columns.T @ columns`` but its zeros, and their vectors."""
+def _complement_eigen(columns: Matrix) -> tuple[Floats, Floats]:
+    """Return the nonzero eigenvalues of ``I - columns.T @ columns``, and their eigenvectors."""
     size = columns.shape[1]
     if size > 2 * _PROBES:  # as a rule, a grouping of this size holds the subjects, and few remain
         probes = np.random.default_rng(0).standard_normal((size, _PROBES)) / np.sqrt(_PROBES)
         axes, lengths, _ = np.linalg.svd(without(columns.T, probes), full_matrices=False)
-        if lengths[-1] < NO_ROOM:
-            values, vectors = _shortfall(columns @ axes)
+        if lengths[-1] < NEAR_ZERO:
+            values, vectors = _complement_eigen(columns @ axes)
             return values, axes @ vectors
     values, vectors = symmetric_eigen(dense(np.eye(size) - columns.T @ columns))
-    return values[values > NO_ROOM], vectors[:, values > NO_ROOM]
+    return values[values > NEAR_ZERO], vectors[:, values > NEAR_ZERO]
 
 
 def _grouping_ss(stratum: Stratum, groups: Ints) -> tuple[float, int]:
-    """Return what a grouping adds to the model, and its rank, without its indicator matrix."""
+    """Return the extra sum of squares of a grouping, and its df, without its indicator matrix."""
     groups, basis = pd.factorize(groups)[0], stratum.basis
     roots = np.sqrt(np.bincount(groups))[:, None]
     if len(roots) == len(groups):
@@ -158,9 +158,9 @@ def _grouping_ss(stratum: Stratum, groups: Ints) -> tuple[float, int]:
         model = group_sums(basis, groups) / roots
     data = group_sums(stratum.values, groups) / roots
     if len(model) < model.shape[1]:
-        values, vectors = _shortfall(model.T)
+        values, vectors = _complement_eigen(model.T)
         return squared_norm((vectors / np.sqrt(values)).T @ data), len(values)
-    values, vectors = _shortfall(model)
+    values, vectors = _complement_eigen(model)
     adjustment = (vectors / np.sqrt(values)).T @ (model.T @ data)
     return squared_norm(data) + squared_norm(adjustment), len(model) - model.shape[1] + len(values)
 
@@ -172,7 +172,7 @@ def _columns_ss(stratum: Stratum, columns: Floats) -> tuple[float, int]:
 
 def _added(stratum: Stratum, candidate: Candidate) -> tuple[float, int]:
     if candidate.values is not None:
-        values = stratum.lift(candidate.values[:, 0])
+        values = stratum.per_unit(candidate.values[:, 0])
         return (0.0, 0) if values is None else _columns_ss(stratum, values[:, None])
     assert candidate.codes is not None
     groups = stratum.groups(candidate.codes)
@@ -186,17 +186,17 @@ def _judge(
     tried: list[tuple[Candidate, float, int]],
     alpha: float,
 ) -> Iterator[Verdict]:
-    """Test what each candidate adds, given as a sum of squares and a rank."""
+    """Test each candidate's extra sum of squares and df, with Bonferroni's adjustment."""
     df, total = stratum.df, squared_norm(stratum.values)
     tried = [(candidate, ss / total, rank) for candidate, ss, rank in tried if 0 < rank < df]
     if not tried:
         return
-    tails = [subspace_tail(share, stratum.spectrum, df, rank) for _, share, rank in tried]
+    p_values = [subspace_tail(share, stratum.spectrum, df, rank) for _, share, rank in tried]
     sentences: dict[str, str] = {}
-    for position in np.argsort(tails, kind="stable"):
+    for position in np.argsort(p_values, kind="stable"):
         candidate, share, rank = tried[position]
         matters = share * df - rank >= _LEAST_SHARE * (df - rank)
-        if matters and tails[position] * len(tried) <= alpha:
+        if matters and p_values[position] * len(tried) <= alpha:
             sentences.setdefault(
                 candidate.name,
                 f"{candidate.subject} explains {share:.0%} of the residual variance among "
@@ -205,15 +205,15 @@ def _judge(
                 * candidate.needs_type_2(design, rank),
             )
     finding = " ".join(list(sentences.values())[:_MOST_NAMED])
-    yield Verdict(check, min(min(tails) * len(tried), 1), finding)
+    yield Verdict(check, min(min(p_values) * len(tried), 1), finding)
 
 
 def check_omissions(
-    design: Design, stratum: Stratum, every: list[Candidate], alpha: float
+    design: Design, stratum: Stratum, omitted: list[Candidate], alpha: float
 ) -> Iterator[Verdict]:
     """Test whether an unused column explains the residuals, and then a further term."""
     for check in ("omitted column", "omitted term"):
-        tried = [(one, *_added(stratum, one)) for one in every if one.check == check]
+        tried = [(one, *_added(stratum, one)) for one in omitted if one.check == check]
         yield from _judge(check, design, stratum, tried, alpha)
 
 
@@ -221,11 +221,10 @@ def _drift_cures(design: Design, name: str, df: int) -> tuple[str, str]:
     """Advise on a straight drift, and on one that needs a spline with this many more df."""
     column, spelt = read_column(design.table, column_labels(design.table)[name]), quoted(name)
     for variable in design.variables.values():
-        own = _spelt(design, variable.name)
-        if variable.values is not None and (own == spelt or f"({spelt}," in own):
-            cure = (
-                f"Replace {own} by bs({spelt}, df={df + variable.values.shape[1]}) in the formula."
-            )
+        written = _spelt(design, variable.name)
+        if variable.values is not None and (written == spelt or f"({spelt}," in written):
+            total_df = df + variable.values.shape[1]
+            cure = f"Replace {written} by bs({spelt}, df={total_df}) in the formula."
             return cure, cure
     first = _preparation(column, as_number=True)
     return first + _as_covariate(name), f"{first}Add bs({spelt}, df={df}) to the formula."

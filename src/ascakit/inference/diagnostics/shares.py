@@ -9,17 +9,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ascakit._tolerances import GRAM_RESOLUTION
+from ascakit._tolerances import GRAM_RESOLUTION, SAME_VALUE
 from ascakit._types import Floats
 
 _LEAST_SKEW = 0.05
 
 
 def share_tail(share: float, spectrum: Floats, df: int, traces: Sequence[float]) -> float:
-    """Return the chance that a quadratic form holds this share of the residuals, or more.
+    """Return ``P(tr(E'AE) / tr(E'E) >= share)`` for normal residuals E and a symmetric A.
 
-    `traces` are those of the form's first three powers. The tail is that of a shifted gamma
-    distribution with the exact first three moments.
+    `traces` are those of A, A² and A³. The tail is that of a shifted gamma distribution (Pearson's
+    type III) with the exact first three moments.
     """
     from scipy.special import gammaincc
 
@@ -36,26 +36,28 @@ def share_tail(share: float, spectrum: Floats, df: int, traces: Sequence[float])
 
 
 def direction_tail(share: float, spectrum: Floats, df: int) -> float:
-    """Return the chance that one direction holds this share, by the saddlepoint approximation.
+    """Return the chance that one direction holds this share, or more.
 
-    It stays accurate far into the tail, where the worst of many samples lies.
+    That is ``P(sum((spectrum - share) z²) >= 0)`` for `df` standard normal z. The saddlepoint
+    approximation ``Phi(-w - log(u / w) / w)`` stays accurate far into the tail, where the worst of
+    many samples lies.
     """
     from scipy.special import ndtr
 
     if share * df <= 1.001:
         return 1.0
-    missing_mask = np.append(spectrum, 0) - share
+    weights = np.append(spectrum, 0) - share
     counts = np.append(np.ones(len(spectrum)), df - len(spectrum))
-    if missing_mask.max() <= 1e-12 * share:
+    if weights.max() <= SAME_VALUE * share:
         return 0.0
-    low, high = 0.0, 0.5 / missing_mask.max()
+    low, high = 0.0, 0.5 / weights.max()
     for _ in range(60):
-        point = (low + high) / 2
-        ratios = missing_mask / (1 - 2 * point * missing_mask)
-        low, high = (point, high) if counts @ ratios < 0 else (low, point)
-    root = np.sqrt(counts @ np.log1p(-2 * point * missing_mask))
-    standard = point * np.sqrt(2 * counts @ ratios**2)
-    return float(ndtr(-root - np.log(standard / root) / root))
+        saddlepoint = (low + high) / 2
+        ratios = weights / (1 - 2 * saddlepoint * weights)
+        low, high = (saddlepoint, high) if counts @ ratios < 0 else (low, saddlepoint)
+    w = np.sqrt(counts @ np.log1p(-2 * saddlepoint * weights))
+    u = saddlepoint * np.sqrt(2 * counts @ ratios**2)
+    return float(ndtr(-w - np.log(u / w) / w))
 
 
 def subspace_tail(share: float, spectrum: Floats, df: int, rank: int) -> float:

@@ -1,4 +1,4 @@
-"""What a model leaves at each of its levels of error: samples, subjects, whole plots."""
+"""The residuals in each error stratum of a model: samples, subjects, whole plots."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.svd import signs
 
 LEAST_DF = 4
-NO_ROOM = 1e-8
+NEAR_ZERO = 1e-8
 _MOST_VARIABLES = 300
 _NULL_DRAWS, _MOST_SIMULATED_ROWS = 1999, 600
 
@@ -44,12 +44,12 @@ class Stratum:
         The name of each unit.
     of_sample : ndarray
         The unit of each sample.
-    kept : ndarray
+    units : ndarray
         The units that the matrices have a row for.
     basis : ndarray
         The orthonormal basis of the model that was taken out.
     values : ndarray
-        The residuals, turned so that they need no more columns than rows.
+        The residuals, rotated so that they need no more columns than rows.
     columns : ndarray
         The residuals of a few hundred variables, evenly spaced.
     observed : ndarray
@@ -59,7 +59,7 @@ class Stratum:
     name: str
     labels: pd.Index
     of_sample: Ints
-    kept: Ints
+    units: Ints
     basis: Matrix
     values: Floats
     columns: Floats
@@ -76,20 +76,21 @@ class Stratum:
         return "samples" if self.name == RESIDUALS else f"levels of {self.name}"
 
     @cached_property
-    def room(self) -> Floats:
-        """The share of each unit's noise that its residual keeps: one less its leverage."""
+    def one_minus_h(self) -> Floats:
+        """One minus each unit's leverage h: the share of its error variance in its residual."""
         return np.maximum(1 - row_squares(self.basis), 0)
 
     @cached_property
-    def free(self) -> Bools:
+    def has_residual(self) -> Bools:
         """Marks the units that have a residual: one that is alone in its cell has none."""
-        return self.room > NO_ROOM
+        return self.one_minus_h > NEAR_ZERO
 
     @cached_property
-    def sizes(self) -> Floats:
-        """Each unit's squared residual, corrected for leverage, as a share of the total."""
+    def shares(self) -> Floats:
+        """Each unit's ``|e|² / (1 - h)``, as a share of the residual sum of squares."""
         squares = row_squares(self.values)
-        return squares / np.where(self.free, self.room, np.inf) / float(squares.sum())
+        divisors = np.where(self.has_residual, self.one_minus_h, np.inf)
+        return squares / divisors / float(squares.sum())
 
     @cached_property
     def _eigen(self) -> tuple[Floats, Floats]:
@@ -103,52 +104,52 @@ class Stratum:
 
     def scores(self, count: int) -> Floats:
         """Return the scores of the leading components, without those that are only rounding."""
-        vectors = self._eigen[1][:, : min(count, int((self.spectrum > NO_ROOM).sum()))]
+        vectors = self._eigen[1][:, : min(count, int((self.spectrum > NEAR_ZERO).sum()))]
         scores = self.values @ vectors
         return np.asarray(scores * signs(scores))
 
     def studentized(self, columns: Floats) -> Floats:
-        """Give residuals a variance of one, on the rows that have any."""
-        scaled = columns[self.free] / np.sqrt(self.room[self.free])[:, None]
+        """Return the internally studentized residuals, ``e / (s sqrt(1 - h))``, where h < 1."""
+        scaled = columns[self.has_residual] / np.sqrt(self.one_minus_h[self.has_residual])[:, None]
         squares = column_squares(columns)
         return np.asarray(scaled / np.sqrt(np.where(squares > 0, squares, np.inf) / self.df))
 
     @cached_property
-    def noise(self) -> Floats | None:
-        """Residuals of normal noise in this design, always the same; None for many rows."""
+    def null_residuals(self) -> Floats | None:
+        """Residuals of simulated normal errors, from a fixed seed; None for many rows."""
         if len(self.basis) > _MOST_SIMULATED_ROWS:
             return None
         draws = np.random.default_rng(0).standard_normal((len(self.basis), _NULL_DRAWS))
         return without(self.basis, draws)
 
-    def lift(self, values: Floats | Ints) -> Floats | None:
+    def per_unit(self, values: Floats | Ints) -> Floats | None:
         """Return each unit's value of a column, or None if it varies within a unit."""
         if not constant_within(pd.factorize(values)[0], self.of_sample):
             return None
-        return np.asarray(values[first_rows(self.of_sample)][self.kept], dtype=float)
+        return np.asarray(values[first_rows(self.of_sample)][self.units], dtype=float)
 
     def groups(self, codes: Ints) -> Ints | None:
         """Return each unit's code, or None if the codes vary within a unit."""
-        lifted = self.lift(codes)
-        return None if lifted is None else lifted.astype(np.intp)
+        of_units = self.per_unit(codes)
+        return None if of_units is None else of_units.astype(np.intp)
 
     def means(self, values: Floats) -> Floats:
         """Return each unit's mean of a column."""
         means = np.bincount(self.of_sample, values) / np.bincount(self.of_sample)
-        return np.asarray(means[self.kept])
+        return np.asarray(means[self.units])
 
     def dropping(self, row: int) -> Self:
         """Fit again without one row, which must have a residual."""
-        own, root = self.basis[[row]], float(np.sqrt(self.room[row]))
+        dropped, root = self.basis[[row]], float(np.sqrt(self.one_minus_h[row]))
         basis = self.basis[np.delete(np.arange(len(self.basis)), row)]
         # Stretching the one direction that the row has shortened makes the rest orthonormal.
-        basis = basis + thin_product(basis @ own.T / (root + root**2), own)
+        basis = basis + thin_product(basis @ dropped.T / (root + root**2), dropped)
         return replace(
             self,
-            kept=np.delete(self.kept, row),
+            units=np.delete(self.units, row),
             basis=basis,
-            values=_left(basis, np.delete(self.values, row, axis=0), squared_norm(self.values)),
-            columns=_left(
+            values=_adjusted(basis, np.delete(self.values, row, axis=0), squared_norm(self.values)),
+            columns=_adjusted(
                 basis, np.delete(self.columns, row, axis=0), column_squares(self.columns)
             ),
             observed=np.delete(self.observed, row, axis=0),
@@ -160,24 +161,24 @@ class Stratum:
         return self.df >= LEAST_DF and bool(self.values.any())
 
 
-def _left(basis: Matrix, columns: Floats, totals: Floats | float) -> Floats:
+def _adjusted(basis: Matrix, columns: Floats, totals: Floats | float) -> Floats:
     """Take a model out, and clear the columns of which only rounding remains."""
     residuals = without(basis, columns)
     residuals[:, column_squares(residuals) <= ZERO_SS_AFTER_STEPS * totals] = 0
     return residuals
 
 
-def _completed(data: Decomposition) -> Floats:
-    """Return the residuals, with noise in the directions that missing values have emptied.
+def _imputed_residuals(data: Decomposition) -> Floats:
+    """Return the residuals, with normal draws in the directions that missing values have emptied.
 
-    Zeros in the gaps would pass for a sharp peak, and for quiet samples.
+    Zeros at the missing values would pass for a sharp peak, and for samples of small variance.
     """
     if data.missing_mask is None:
         return data.residuals
-    noise = np.random.default_rng(0).standard_normal(data.residuals.shape)
-    whole = InMemory.of(noise.copy(), data.space).residuals
-    whole -= InMemory.of(noise, data.space, data.missing_mask).residuals
-    return np.asarray(data.residuals + whole * np.sqrt(data.residual_variances))
+    draws = np.random.default_rng(0).standard_normal(data.residuals.shape)
+    lost_part = InMemory.of(draws.copy(), data.space).residuals
+    lost_part -= InMemory.of(draws, data.space, data.missing_mask).residuals
+    return np.asarray(data.residuals + lost_part * np.sqrt(data.residual_variances))
 
 
 def _narrow(residuals: Floats) -> Floats:
@@ -190,7 +191,7 @@ def _narrow(residuals: Floats) -> Floats:
 
 
 def _unit_residuals(model: ASCAModel, name: str) -> tuple[Ints, Floats, Floats]:
-    """Fit the units' means, weighted so that a subject with few samples is not a noisy one."""
+    """Fit the units' means by weighted least squares, as a mean of few samples varies more."""
     data, units = model.decomposition, model.design.units(name)
     assert units.means is not None
     means, basis = units.means @ data.coordinates, units.space.row_basis
@@ -210,15 +211,15 @@ def strata(model: ASCAModel) -> Iterator[Stratum]:
     for name in dict.fromkeys([RESIDUALS, *errors]):
         if name == RESIDUALS:
             of_sample, labels = np.arange(len(design)), model.samples
-            basis, residuals = design.space.row_basis, _completed(data)
+            basis, residuals = design.space.row_basis, _imputed_residuals(data)
         else:
             of_sample, basis, residuals = _unit_residuals(model, name)
             labels = pd.Index(design.unit_labels([name]))[first_rows(of_sample)]
         varying = np.flatnonzero(column_squares(residuals) > ZERO_SS_AFTER_STEPS * totals)
         values = _narrow(residuals) if len(varying) else residuals[:, :0]
-        some = varying[:: max(-(-len(varying) // _MOST_VARIABLES), 1)]
-        observed = np.ones((len(basis), len(some)), dtype=bool)
+        subset = varying[:: max(-(-len(varying) // _MOST_VARIABLES), 1)]
+        observed = np.ones((len(basis), len(subset)), dtype=bool)
         if name == RESIDUALS and data.missing_mask is not None:
-            observed = ~data.missing_mask[:, some]
-        kept = np.arange(len(basis))
-        yield Stratum(name, labels, of_sample, kept, basis, values, residuals[:, some], observed)
+            observed = ~data.missing_mask[:, subset]
+        units = np.arange(len(basis))
+        yield Stratum(name, labels, of_sample, units, basis, values, residuals[:, subset], observed)

@@ -1,4 +1,4 @@
-"""Bootstrap intervals for the loadings of an effect, beside its cross-validated scores."""
+"""Bootstrap intervals for the loadings of an effect, with its cross-validated scores."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
@@ -31,7 +31,7 @@ _LEAST_RESAMPLES = 20
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Bootstrap(Intervals):
-    """The components of an effect, with bootstrap intervals.
+    """The components of an effect, with bootstrap intervals. :func:`bootstrap` makes one.
 
     It has the attributes of :class:`Intervals`, and these.
 
@@ -57,7 +57,7 @@ class Bootstrap(Intervals):
         yield self._scores_note()
         if 1 < self.n_components == len(self.loadings):
             yield (
-                "With as many components as variables, every draw can be turned to match the "
+                "With as many components as variables, every draw can be rotated to match the "
                 "loadings exactly. For intervals that mean something, lower n_components."
             )
         clear = (self.loadings_low > 0) | (self.loadings_high < 0)
@@ -79,7 +79,7 @@ def bootstrap(
 
     Samples are drawn within the cells of the fixed factors. Where the model has subjects or
     blocks, these are drawn whole, within their groups. Each draw repeats the preprocessing, the
-    fit and the component analysis, and is turned to match the model's loadings.
+    fit and the component analysis, and is matched to the model's loadings by Procrustes rotation.
 
     Scores on loadings that were fitted to the same samples lie too far from zero, in every draw as
     in the data. So the scores and their intervals come from up to 20 folds of left-out units, and
@@ -108,6 +108,11 @@ def bootstrap(
     -------
     Bootstrap
 
+    See Also
+    --------
+    jackknife : The same intervals, with no random draws.
+    cross_validated_scores : Each sample's score, and ellipses around the levels.
+
     Notes
     -----
     Percentiles of the draws are too narrow in small cells, and repeat the bias of the estimate.
@@ -120,7 +125,7 @@ def bootstrap(
     cluster-robust one of Bell and McCaffrey, plus the covariance of folds that train on each other.
     Units are dealt to the folds in the order of the rows.
 
-    Turning the draws holds the axes fixed within the components' span, so the loadings' intervals
+    Rotating the draws holds the axes fixed within the components' span, so the loadings' intervals
     do not say how well two components are told apart. With as many components as variables the
     loadings cannot vary at all. Test the term first: noise has components too.
 
@@ -144,9 +149,9 @@ def bootstrap(
     terms, design = fixed_terms("bootstrap", model, term), model.design
     n_resamples = check_count("n_resamples", n_resamples, _LEAST_RESAMPLES)
     confidence, seed = check_share("confidence", confidence), fixed_seed(rng)
-    whole, units = model.sca(term, n_components), SamplingUnits.of(design, terms)
+    components, units = model.sca(term, n_components), SamplingUnits.of(design, terms)
     units.check_replicated()
-    refits = Refits.of(model, whole)
+    refits = Refits.of(model, components)
     draws = partial(_draw, refits, units, seed)
     outcomes = repeated(draws, range(n_resamples), "Bootstrap draws", progress, executor)
     loadings = _gathered(outcomes, refits, units)
@@ -155,15 +160,15 @@ def bootstrap(
     small_cells = _SmallCells.of(
         dense(design.space.row_basis @ effect.estimator.T), units, confidence
     )
-    spread, cell = design.space.basis @ effect.span, design.space.cell
-    variance, axis_width = small_cells.factors(whole.scores.to_numpy().T @ spread[cell])
-    # A draw is to the estimate as the estimate is to the truth, but for the cells' smallness.
+    effect_basis, cell = design.space.basis @ effect.span, design.space.cell
+    inflation, critical = small_cells.factors(components.scores.to_numpy().T @ effect_basis[cell])
+    # A draw is to the estimate as the estimate is to the truth, once tan² of its angle is inflated.
     drawn_cosine = np.clip((loadings.mean * loadings.origin).sum(axis=0), LEAST_COSINE, 1)
-    cosine = np.sqrt(np.maximum(1 - variance * (1 / drawn_cosine**2 - 1), LEAST_COSINE**2))
+    cosine = np.sqrt(np.maximum(1 - inflation * (1 / drawn_cosine**2 - 1), LEAST_COSINE**2))
     return Bootstrap.around(
-        whole,
-        stretched(loadings.origin, axis_width / drawn_cosine * loadings.sd, 1 / cosine),
-        ScoreIntervals.of(model, whole, confidence, progress, executor),
+        components,
+        stretched(loadings.origin, critical / drawn_cosine * loadings.sd, 1 / cosine),
+        ScoreIntervals.of(model, components, confidence, progress, executor),
         confidence=confidence,
         n_resamples=n_resamples,
         n_discarded=n_resamples - loadings.count,
@@ -201,9 +206,9 @@ def _gathered(outcomes: Iterable[_Outcome], refits: Refits, units: SamplingUnits
 
 @dataclass(frozen=True, eq=False)
 class _SmallCells:
-    """Makes up for the variance that the bootstrap of a small stratum cannot show.
+    """Corrects the bootstrap variance, which in a stratum of n is (n - 1) / n of the true one.
 
-    `covariances` holds what each stratum's noise adds to the covariance of an effect's core.
+    `covariances` holds what each stratum's errors add to the covariance of an effect's core.
     """
 
     covariances: list[Floats]
@@ -212,15 +217,16 @@ class _SmallCells:
 
     @classmethod
     def of(cls, influence: Floats, units: SamplingUnits, confidence: float) -> Self:
-        """Take each sample's weights in the core."""
+        """Build it from `influence`, each sample's weights in the core."""
         stratum = units.stratum[units.of_sample]
-        parts = (influence[stratum == number] for number in range(len(units.sizes)))
-        return cls([part.T @ part for part in parts], units.sizes, confidence)
+        by_stratum = (influence[stratum == number] for number in range(len(units.sizes)))
+        return cls([weights.T @ weights for weights in by_stratum], units.sizes, confidence)
 
     def factors(self, weights: Floats) -> tuple[Floats, Floats]:
-        """Return the factor on the variance of ``weights @ core``, and on its SD for a half-width.
+        """Return the factor c on the bootstrap variance of ``weights @ core``, and ``t sqrt(c)``.
 
-        A stratum with a single unit shows no variance, and borrows that of the rest.
+        For the strata's shares v of the variance, ``c = sum(v) / sum(v (n - 1) / n)``, and t has
+        Satterthwaite's df. So a stratum with a single unit borrows the variance of the rest.
         """
         from scipy.special import stdtrit
 
@@ -228,7 +234,7 @@ class _SmallCells:
         # An effect that is zero by its coding has no shares, and any width will do.
         largest, sizes = shares.max(axis=1, keepdims=True), self.sizes
         shares = shares / np.where(largest > 0, largest, 1) + 1e-12
-        seen = shares * (sizes - 1) / sizes
-        variance = shares.sum(axis=-1) / seen.sum(axis=-1)
-        df = seen.sum(axis=-1) ** 2 / (seen**2 / np.maximum(sizes - 1, 1)).sum(axis=-1)
-        return variance, np.sqrt(variance) * stdtrit(df, (1 + self.confidence) / 2)
+        biased = shares * (sizes - 1) / sizes
+        inflation = shares.sum(axis=-1) / biased.sum(axis=-1)
+        df = biased.sum(axis=-1) ** 2 / (biased**2 / np.maximum(sizes - 1, 1)).sum(axis=-1)
+        return inflation, np.sqrt(inflation) * stdtrit(df, (1 + self.confidence) / 2)

@@ -1,10 +1,4 @@
-"""Cross-fitting: each unit is projected on loadings that were fitted without it.
-
-Filling them from the fit would bring the training samples' noise into the left-out ones, and
-filling them with the overall mean would shrink the effect. Augmented inverse probability weighting
-does neither. It takes m + observed / p * (y - m), for the observed share p of the variable in that
-cell and a prediction m of y, which cancels over the cell.
-"""
+"""Cross-fitting: each unit is projected on loadings that were fitted without it."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -27,18 +21,25 @@ from ascakit.inference.uncertainty.refitting import fixed_basis
 from ascakit.preprocess.pipeline import FittedPipeline
 
 
-def _standardised(values: Floats, seen: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return the z-scores, with zero where a value is missing, and the means and spreads."""
-    known = np.nan_to_num(values)
-    mean = known.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
-    centred = seen * (known - mean)
-    spread = np.sqrt(column_squares(centred))
-    return centred / np.where(spread > 0, spread, 1), mean, spread
+def _standardised(values: Floats, observed: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return centred columns of length 1, zero where missing, and their means and norms."""
+    zero_filled = np.nan_to_num(values)
+    mean = zero_filled.sum(axis=0) / np.maximum(observed.sum(axis=0), 1)
+    centred = observed * (zero_filled - mean)
+    norm = np.sqrt(column_squares(centred))
+    return centred / np.where(norm > 0, norm, 1), mean, norm
 
 
 @dataclass(frozen=True, eq=False)
 class _MissingWeights:
-    """The weights observed / p, and m as a z-score, so that it suits any fold's scaling."""
+    """Augmented inverse probability weighting (AIPW) of missing values.
+
+    Imputing from the fit would bring the training samples' errors into the left-out ones, and
+    imputing the overall mean would shrink the effect. AIPW does neither. It takes
+    ``m + observed / p * (y - m)``, for the observed share p of the variable in that cell and a
+    prediction m of y, which cancels over the cell. `weights` is observed / p, and `predicted` is m,
+    standardised so that it suits any fold's scaling.
+    """
 
     weights: Floats
     predicted: Floats
@@ -51,22 +52,22 @@ class _MissingWeights:
         estimate is uncorrelated with the differences between the folds' loadings; a cell's plain
         mean is not, as it holds the offsets of just those units that were observed.
         """
-        seen = 1.0 - np.isnan(values)
-        z, counts = _standardised(values, seen)[0], group_sums(seen, cell)
+        observed = 1.0 - np.isnan(values)
+        z, counts = _standardised(values, observed)[0], group_sums(observed, cell)
         random = [RandomTerm(unit)] if unit.max() + 1 < len(unit) else []
-        fit = fixed @ MixedDesign(fixed, random).fit(np.where(seen, z, np.nan)).coefficients
+        fit = fixed @ MixedDesign(fixed, random).fit(np.where(observed, z, np.nan)).coefficients
         means = group_sums(z, cell) / np.maximum(counts, 1)
         # The fit of a cell with one value is that value, which the other folds' loadings hold.
         fit = np.where(np.isnan(fit), means[cell], fit) * (counts > 1)[cell]
-        deviations, others = seen * (z - fit), group_sums(seen, unit)[unit] - seen
+        deviations, others = observed * (z - fit), group_sums(observed, unit)[unit] - observed
         offsets = (group_sums(deviations, unit)[unit] - deviations) / np.maximum(others, 1)
-        inverse = np.bincount(cell)[:, None] / np.maximum(counts, 1)
-        return cls(seen * inverse[cell], fit + offsets)
+        inverse_p = np.bincount(cell)[:, None] / np.maximum(counts, 1)
+        return cls(observed * inverse_p[cell], fit + offsets)
 
     def completed(self, values: Floats) -> Floats:
         """Apply the weights to the same values under some preprocessing."""
-        z, mean, spread = _standardised(values, np.sign(self.weights))
-        return mean + spread * (self.predicted + self.weights * (z - self.predicted))
+        z, mean, norm = _standardised(values, np.sign(self.weights))
+        return mean + norm * (self.predicted + self.weights * (z - self.predicted))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +77,9 @@ class CrossFitted:
     Attributes
     ----------
     whitened : ndarray
-        Each sample's left-out score, less the fit of the other terms.
+        Each sample's whitened left-out score, adjusted for the other terms.
     core : ndarray
-        The effect in these scores is the estimator's ``spread @ core``.
+        The effect in these scores is the estimator's ``effect_basis @ core``.
     optimism : ndarray
         What `core` gains if the training samples are projected too.
     n_folds : int
@@ -115,11 +116,11 @@ class CrossFitting:
         scores, times = np.zeros((len(weights), count)), np.zeros((len(weights), 1))
         in_sample, n_folds = np.zeros((weights.shape[1], count)), 0
         outcomes = repeated(self._left_out, folds, "Folds", progress, executor)
-        for (own, of_all, made), out in zip(outcomes, folds, strict=True):
-            scores[out] += own
+        for (left_out, of_all, n_made), out in zip(outcomes, folds, strict=True):
+            scores[out] += left_out
             times[out] += 1
             in_sample += of_all
-            n_folds += made
+            n_folds += n_made
         scores /= times
         core = weights.T @ scores
         return CrossFitted(scores, core, in_sample / n_folds - core, n_folds)

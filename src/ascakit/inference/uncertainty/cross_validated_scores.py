@@ -17,7 +17,7 @@ from ascakit.factorize.decomposition import InMemory
 from ascakit.factorize.effect_model import EffectModel
 from ascakit.factorize.effects import Effect, error_parts
 from ascakit.inference.uncertainty.effect_estimator import EffectEstimator
-from ascakit.inference.uncertainty.ellipses import KINDS, Ellipse, LevelSpread
+from ascakit.inference.uncertainty.ellipses import KINDS, Ellipse, LevelCovariances
 from ascakit.inference.uncertainty.refitting import fixed_terms
 from ascakit.inference.uncertainty.rotated_folds import RotatedFolds
 from ascakit.inference.uncertainty.shared_training import shared_deviations
@@ -27,7 +27,7 @@ _DEFAULT_COMPONENTS = 2
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CrossValidatedScores(Projected):
-    """Scores of samples that had no say in their loadings.
+    """Scores on loadings fitted without the sample. :func:`cross_validated_scores` makes one.
 
     It has the attributes of :class:`~ascakit.factorize.Components`, and these. ``scores`` holds
     the levels' cross-validated scores; the loadings and percents are those of the whole model.
@@ -48,7 +48,7 @@ class CrossValidatedScores(Projected):
 
     folds: pd.Series
     scheme: str
-    _spread: LevelSpread | None = field(repr=False)
+    _covariances: LevelCovariances | None = field(repr=False)
 
     def ellipses(
         self,
@@ -65,8 +65,8 @@ class CrossValidatedScores(Projected):
         confidence : float
             The probability that it does, for each level apart.
         components : sequence of str, optional
-            Some of the components, such as ``["PC1"]``, for the region's shadow on them. A shadow
-            holds more than its stated share.
+            Some of the components, such as ``["PC1"]``, for the region's projection on them,
+            which holds more than its stated share.
 
         Returns
         -------
@@ -77,7 +77,7 @@ class CrossValidatedScores(Projected):
         -----
         The regions are those of Liland et al. (2018), with the error term's own degrees of
         freedom and the exact variance of a centred effect. The levels share one error covariance,
-        which is scaled up for those that are noisier. Folds train on each other, which up to
+        which is scaled up for those of larger variance. Folds train on each other, which up to
         doubles the variance of a level's mean; that covariance is added. Overlap of two regions is
         no test of their difference.
 
@@ -87,7 +87,7 @@ class CrossValidatedScores(Projected):
         multivariate regression theory. Journal of Chemometrics 32, e2990.
         """
         check_choice("kind", kind, KINDS)
-        if self._spread is None:
+        if self._covariances is None:
             raise ValueError(
                 f"{self.term!r} has a covariate, so it has no levels to draw ellipses around. "
                 "bootstrap(model, term) gives intervals for its scores."
@@ -97,10 +97,10 @@ class CrossValidatedScores(Projected):
         if not names.isin(scores.columns).all():
             raise ValueError(f"components={components!r} must be among {listing(scores.columns)}.")
         chosen, centers = scores.columns.get_indexer(names), scores[names].to_numpy()
-        shapes = self._spread.shapes(kind, check_share("confidence", confidence))
+        shapes = self._covariances.shapes(kind, check_share("confidence", confidence))
         return {
             tuple(labels.iloc[row]): Ellipse(int(row), centers[row], shape[np.ix_(chosen, chosen)])
-            for row, shape in zip(self._spread.rows, shapes, strict=True)
+            for row, shape in zip(self._covariances.rows, shapes, strict=True)
             if not np.isnan(centers[row]).any()
         }
 
@@ -143,11 +143,16 @@ def cross_validated_scores(
     CrossValidatedScores
         ``viz.scores`` draws it, with ellipses if asked.
 
+    See Also
+    --------
+    bootstrap, jackknife : Intervals for the loadings and the levels' scores.
+    permutation_test : Whether the term has any effect.
+
     Notes
     -----
     Each fold repeats the preprocessing and the fit. It chooses its own leading components, which
-    are then turned within their span to match the model's. Turning all components would bring
-    back the directions that the left-out units helped to choose.
+    are then matched to the model's by Procrustes rotation within their span. Rotating all
+    components would bring back the directions that the left-out units helped to choose.
 
     The intercept and other terms are taken off by the model without `term`. That fit is
     uncorrelated with the loadings, whereas the full model's intercept is not, and would push
@@ -163,10 +168,10 @@ def cross_validated_scores(
     >>> import ascakit as ak
     >>> data = ak.datasets.load_nutrimouse()
     >>> model = ak.asca(data.responses, "genotype * diet", data.design, scale="auto")
-    >>> honest = ak.cross_validated_scores(model, "diet")
-    >>> honest.scheme
+    >>> validated = ak.cross_validated_scores(model, "diet")
+    >>> validated.scheme
     'samples within genotype x diet, in 4 folds'
-    >>> ax = ak.viz.scores(honest, ellipses="confidence")
+    >>> ax = ak.viz.scores(validated, ellipses="confidence")
     """
     terms, design = fixed_terms("cross_validated_scores", model, term), model.design
     if not all(design.error_terms[name] for name in terms):
@@ -174,32 +179,33 @@ def cross_validated_scores(
             f"{term!r} has no error term, so nothing replicates it and nothing can be left out. "
             "Remove the highest interaction from the formula."
         )
-    whole, estimator = model.sca(term, n_components), EffectEstimator.by_least_squares(model, terms)
-    if n_components is None and whole.n_components > _DEFAULT_COMPONENTS:
-        whole = model.sca(term, _DEFAULT_COMPONENTS)
+    components = model.sca(term, n_components)
+    estimator = EffectEstimator.by_least_squares(model, terms)
+    if n_components is None and components.n_components > _DEFAULT_COMPONENTS:
+        components = model.sca(term, _DEFAULT_COMPONENTS)
     fold, errors = estimator.units.folds(folds), error_parts(design, terms)
-    fitting = RotatedFolds(model, whole.term, whole.loadings.to_numpy(), estimator)
-    crossed = fitting.leaving_out(fold, progress, executor)
+    fitting = RotatedFolds(model, components.term, components.loadings.to_numpy(), estimator)
+    cross_fitted = fitting.leaving_out(fold, progress, executor)
 
-    split = InMemory.of(estimator.covariance.power(0.5, crossed.whitened), design.space)
-    centers, scatter = (Effect.of(design, split, part).matrix() for part in (terms, errors))
-    fitted = whole.scores
+    split = InMemory.of(estimator.covariance.power(0.5, cross_fitted.whitened), design.space)
+    centers, scatter = (Effect.of(design, split, names).matrix() for names in (terms, errors))
+    fitted = components.scores
     centers[fitted.isna().to_numpy()] = np.nan  # not estimable
     has_levels = not any(design.terms[name].covariates for name in terms)
-    shared = partial(shared_deviations, fitting, crossed)
+    shared = partial(shared_deviations, fitting, cross_fitted)
     return CrossValidatedScores(
-        method=f"Cross-validated {whole.method}",
-        term=whole.term,
+        method=f"Cross-validated {components.method}",
+        term=components.term,
         scores=pd.DataFrame(centers, fitted.index, fitted.columns),
-        loadings=whole.loadings,
-        explained_variance_ratio=whole.explained_variance_ratio,
-        explained_of=whole.explained_of,
-        labels=whole.labels,
-        origin=whole.origin,
+        loadings=components.loadings,
+        explained_variance_ratio=components.explained_variance_ratio,
+        explained_of=components.explained_of,
+        labels=components.labels,
+        origin=components.origin,
         augmented_scores=pd.DataFrame(centers + scatter, fitted.index, fitted.columns),
         augmented_with=" + ".join(errors),
         units=None if RESIDUALS in errors else design.unit_labels(errors).set_axis(fitted.index),
         folds=pd.Series(fold, fitted.index, name="fold"),
-        scheme=f"{estimator.units}, in {counted(crossed.n_folds, 'fold')}",
-        _spread=LevelSpread.of(design, split, terms, shared) if has_levels else None,
+        scheme=f"{estimator.units}, in {counted(cross_fitted.n_folds, 'fold')}",
+        _covariances=LevelCovariances.of(design, split, terms, shared) if has_levels else None,
     )

@@ -26,7 +26,7 @@ _LEAST_RESIDUAL = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class EffectEstimator:
-    """The effect in data Y is ``spread @ weights.T @ whitened(Y)``.
+    """The effect in data Y is ``effect_basis @ weights.T @ whitened(Y)``.
 
     Whitening is by a working covariance: the model's variance components, summed over the
     variables. Random terms that cross the units count as fixed, as they do in a resampling.
@@ -37,17 +37,17 @@ class EffectEstimator:
     covariance : UnitBlocks
         The working covariance, relative to the residual variance.
     basis : ndarray
-        An orthonormal one of the whitened fixed terms, with a row for each sample.
-    spread : ndarray
+        An orthonormal basis of the whitened fixed terms, with a row for each sample.
+    effect_basis : ndarray
         Samples x the effect's df, orthonormal.
     weights : ndarray
-        Of the same shape.
+        Of the same shape: they estimate the effect's coordinates in that basis, its *core*.
     """
 
     units: SamplingUnits
     covariance: UnitBlocks
     basis: Floats
-    spread: Floats
+    effect_basis: Floats
     weights: Floats
 
     @classmethod
@@ -56,28 +56,28 @@ class EffectEstimator:
         if not isinstance(model, MixedModel):
             return cls.by_least_squares(model, terms)
         units, layout = SamplingUnits.of(model.design, terms), model.layout
-        covariance, crossed = _random_parts(model, units.of_sample)
-        own = layout.positions(terms)
-        columns = layout.matrix[:, own]
-        spread, triangle = np.linalg.qr(columns - model.parts.centred * columns.mean(axis=0))
+        covariance, crossed = _working_covariance(model, units.of_sample)
+        positions = layout.positions(terms)
+        columns = layout.matrix[:, positions]
+        effect_basis, triangle = np.linalg.qr(columns - model.parts.centred * columns.mean(axis=0))
         fixed = covariance.power(-0.5, np.hstack([layout.matrix, crossed]))
-        others = orthonormal(np.delete(fixed, own, axis=1))
-        adjusted, root = np.linalg.qr(without(others, fixed[:, own]))
+        others = orthonormal(np.delete(fixed, positions, axis=1))
+        adjusted, root = np.linalg.qr(without(others, fixed[:, positions]))
         weights = adjusted @ np.linalg.solve(root.T, triangle.T)
-        return cls(units, covariance, np.hstack([others, adjusted]), spread, weights)
+        return cls(units, covariance, np.hstack([others, adjusted]), effect_basis, weights)
 
     @classmethod
     def by_least_squares(cls, model: EffectModel, terms: tuple[str, ...]) -> Self:
         """Estimate as :func:`asca` does."""
         design = model.design
         units, space = SamplingUnits.of(design, terms), design.space
-        covariance, crossed = _random_parts(model, units.of_sample)
+        covariance, crossed = _working_covariance(model, units.of_sample)
         effect = design.effect_map(terms)
-        spread, weights = (
+        effect_basis, weights = (
             dense(space.basis @ part)[space.cell] for part in (effect.span, effect.estimator.T)
         )
         basis = orthonormal(covariance.power(-0.5, np.hstack([fixed_basis(design), crossed])))
-        return cls(units, covariance, basis, spread, covariance.power(0.5, weights))
+        return cls(units, covariance, basis, effect_basis, covariance.power(0.5, weights))
 
     def whitened(self, values: Floats) -> Floats:
         """Make the rows uncorrelated. Those of different units are never mixed."""
@@ -89,14 +89,14 @@ class EffectEstimator:
         return self.basis @ complement(orthonormal(self.basis.T @ self.weights))
 
     def core_from(self, rows: Ints, values: Floats) -> Floats:
-        """Estimate ``spread.T @ effect`` from some units: the smallest effect that fits them."""
+        """Estimate the effect's core from some rows, by minimum-norm least squares."""
         columns = self.basis @ np.linalg.pinv(self.weights.T @ self.basis)
-        both = without(orthonormal(self.nuisance[rows]), columns[rows])
-        return np.asarray(np.linalg.lstsq(both, self.whitened(values)[rows], rcond=1e-9)[0])
+        adjusted = without(orthonormal(self.nuisance[rows]), columns[rows])
+        return np.asarray(np.linalg.lstsq(adjusted, self.whitened(values)[rows], rcond=1e-9)[0])
 
 
-def _random_parts(model: EffectModel, unit: Ints) -> tuple[UnitBlocks, Floats]:
-    """Return the covariance from the random terms within units, and the columns of the others."""
+def _working_covariance(model: EffectModel, unit: Ints) -> tuple[UnitBlocks, Floats]:
+    """Return ``I + Z G Z'`` of the random terms within units, and Z of those that cross them."""
     within, crossed = [np.empty((len(unit), 0))], [np.empty((len(unit), 0))]
     for term, covariance in _relative_covariances(model):
         if constant_within(unit, term.codes):

@@ -1,4 +1,4 @@
-"""Regions around the levels of an effect, from scores on axes that the samples did not choose."""
+"""Confidence and data ellipses around the levels of an effect, from cross-validated scores."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,13 +47,16 @@ class Ellipse:
 
 
 @dataclass(frozen=True, eq=False)
-class LevelSpread:
-    """How uncertain each level's score is, and how far single units lie from it."""
+class LevelCovariances:
+    """The covariances of each level's mean score, and of single units about it.
+
+    Both are levels x components x components, on `df` degrees of freedom. `rows` has a sample of
+    each level.
+    """
 
     rows: Ints
     of_means: Floats
     of_units: Floats
-    """Both are levels x components x components."""
     df: int
 
     @classmethod
@@ -70,11 +73,11 @@ class LevelSpread:
         """
         level = design.levels([f for name in terms for f in design.terms[name].factors])
         rows, errors, cell = first_rows(level), error_parts(design, terms), design.space.cell
-        pooled, noise = _scatter(design, scores, errors)
-        # A level that is noisier than the rest gets wider regions; none gets narrower ones.
+        pooled, ratios = _scatter(design, scores, errors)
+        # A level of larger variance than the rest gets wider regions; none gets narrower ones.
         influence = dense(effect_weights(design, terms, cell[rows]) @ design.space.basis.T) ** 2
-        in_mean = _excess(influence @ np.bincount(cell, noise), influence @ design.space.counts)
-        in_level = _excess(np.bincount(level, noise), np.bincount(level))
+        in_mean = _excess(influence @ np.bincount(cell, ratios), influence @ design.space.counts)
+        in_level = _excess(np.bincount(level, ratios), np.bincount(level))
         of_means = in_mean * _pooled_covariances(design, scores, terms, rows)
         df = min(design.df[name] for name in errors)
         deviations = shared(np.einsum("lcc->lc", of_means)[level], df)[rows]
@@ -82,7 +85,7 @@ class LevelSpread:
         return cls(rows, of_means, in_level * pooled, df)
 
     def shapes(self, kind: str, confidence: float) -> Floats:
-        """Scale the covariances by Hotelling's limit for all of the components."""
+        """Scale the covariances by Hotelling's ``T² = df k / (df - k + 1) F``, for k components."""
         from scipy.special import fdtri
 
         count, df = self.of_units.shape[-1], self.df
@@ -98,13 +101,13 @@ class LevelSpread:
 def _scatter(
     design: Design, scores: Decomposition, errors: tuple[str, ...]
 ) -> tuple[Floats, Floats]:
-    """Return the covariance of a new unit, and each sample's noise as a multiple of it."""
+    """Return the covariance of a new unit, and each sample's variance as a multiple of it."""
     scatter = Effect.of(design, scores, errors).matrix()
     variances = error_variances(design, errors) / len(errors)
     pooled = scatter.T @ scatter / variances.sum()
     squares = (scatter @ np.linalg.pinv(pooled) * scatter).mean(axis=1)
-    free = variances > RANK_TOLERANCE  # a sample that is fitted exactly shows no noise
-    return pooled, np.divide(squares, variances, out=np.ones_like(squares), where=free)
+    has_residual = variances > RANK_TOLERANCE  # a sample that is fitted exactly has no residual
+    return pooled, np.divide(squares, variances, out=np.ones_like(squares), where=has_residual)
 
 
 def _excess(observed: Floats | Ints, expected: Floats | Ints) -> Floats:
@@ -116,18 +119,18 @@ def _pooled_covariances(
     design: Design, scores: Decomposition, terms: tuple[str, ...], rows: Ints
 ) -> Floats:
     """Return the covariance of the effect at some rows, from the mean squares of its errors."""
-    by_term, parts = design.error_terms, []
+    by_term, covariances = design.error_terms, []
     for error in error_parts(design, terms):
-        own = tuple(name for name in terms if by_term[name].main == error)
-        factors = row_squares(effect_weights(design, own, design.space.cell[rows]))
+        tested = tuple(name for name in terms if by_term[name].main == error)
+        factors = row_squares(effect_weights(design, tested, design.space.cell[rows]))
         # A negative part could make the matrix indefinite; without it the region is wider.
-        weights = [(name, w) for name, w in by_term[own[0]].weights.items() if w > 0]
+        weights = [(name, w) for name, w in by_term[tested[0]].weights.items() if w > 0]
         mean_square = sum(w * _mean_square(design, scores, name) for name, w in weights)
-        parts.append(factors[:, None, None] * mean_square)
-    return np.asarray(sum(parts))
+        covariances.append(factors[:, None, None] * mean_square)
+    return np.asarray(sum(covariances))
 
 
 def _mean_square(design: Design, scores: Decomposition, name: str) -> Floats:
     by_term = design.space.hypotheses
-    part = scores.residuals if name == RESIDUALS else by_term[name].T @ scores.coordinates
-    return part.T @ part / design.df[name]
+    deviations = scores.residuals if name == RESIDUALS else by_term[name].T @ scores.coordinates
+    return deviations.T @ deviations / design.df[name]

@@ -21,7 +21,7 @@ class Intervals(Components):
 
     It has the attributes of :class:`~ascakit.factorize.Components`, and these. The loadings and
     percents are those of the whole model. ``scores`` are cross-validated, and so smaller than those
-    of ``model.sca(term)``, which noise pushes away from zero.
+    of ``model.sca(term)``, which overfitting pushes away from zero.
 
     Attributes
     ----------
@@ -48,28 +48,28 @@ class Intervals(Components):
 
     @classmethod
     def around(
-        cls, whole: Components, loadings: _Bounds, levels: ScoreIntervals, **own: Any
+        cls, whole: Components, loadings: _Bounds, scores: ScoreIntervals, **own: Any
     ) -> Self:
         """Label the scores, and the low and high ends. No loading can lie beyond 1."""
         tables = {
             "loadings_low": np.clip(loadings[0], -1, 1),
             "loadings_high": np.clip(loadings[1], -1, 1),
-            "scores": levels.scores,
-            "scores_low": levels.scores - levels.margins,
-            "scores_high": levels.scores + levels.margins,
+            "scores": scores.scores,
+            "scores_low": scores.scores - scores.margins,
+            "scores_high": scores.scores + scores.margins,
         }
         for name, values in tables.items():
             like = whole.scores if name.startswith("scores") else whole.loadings
             own[name] = pd.DataFrame(values, like.index, like.columns).where(like.notna())
         shared = {field.name: getattr(whole, field.name) for field in fields(Components)}
-        return cls(**shared | own, n_folds=levels.n_folds)
+        return cls(**shared | own, n_folds=scores.n_folds)
 
     def _scores_note(self) -> str:
         return f"Scores are cross-validated in {self.n_folds} folds, with t intervals."
 
 
 class Moments:
-    """The mean and spread of refits around an estimate, with no refit kept in memory."""
+    """The running mean and SD of refits around an estimate, with no refit kept in memory."""
 
     def __init__(self, origin: Floats) -> None:
         self.origin, self.count = origin, 0
@@ -94,6 +94,6 @@ class Moments:
 
 
 def stretched(estimate: Floats, margin: Floats, stretch: Floats) -> _Bounds:
-    """Go a margin from the estimate, and on to `stretch` times these ends if that is further."""
+    """Return ``estimate ± margin``, extended to `stretch` times each end if that is further out."""
     low, high = estimate - margin, estimate + margin
     return np.minimum(low, low * stretch), np.maximum(high, high * stretch)

@@ -1,4 +1,4 @@
-"""Jackknife intervals for the loadings of an effect, beside its cross-validated scores."""
+"""Jackknife intervals for the loadings of an effect, with its cross-validated scores."""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -24,13 +24,14 @@ from ascakit.inference.uncertainty.score_intervals import ScoreIntervals
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Jackknife(Intervals):
-    """The components of an effect, with jackknife intervals.
+    """The components of an effect, with jackknife intervals. :func:`jackknife` makes one.
 
     It has the attributes of :class:`Intervals`, and this.
 
     Attributes
     ----------
     n_refits : int
+        One for each unit, or group of units, that was left out.
     """
 
     n_refits: int
@@ -44,8 +45,8 @@ class Jackknife(Intervals):
         yield self._scores_note()
 
 
-def _parts(units: SamplingUnits, most: int) -> tuple[Ints, Ints]:
-    """Deal each stratum's units into parts. Return each sample's part, and each stratum's count."""
+def _deletion_groups(units: SamplingUnits, most: int) -> tuple[Ints, Ints]:
+    """Deal each stratum's units into groups. Return each sample's, and each stratum's count."""
     units.check_replicated()
     if units.sizes.min() < 2:
         raise ValueError(
@@ -53,16 +54,16 @@ def _parts(units: SamplingUnits, most: int) -> tuple[Ints, Ints]:
             "bootstrap(model, term)."
         )
     counts, stratum = np.minimum(units.sizes, most), units.stratum
-    part = (counts.cumsum() - counts)[stratum] + units.place % counts[stratum]
-    return part[units.of_sample], counts
+    group = (counts.cumsum() - counts)[stratum] + units.place % counts[stratum]
+    return group[units.of_sample], counts
 
 
-def _refit_without(refits: Refits, part: Ints, number: int) -> Floats:
+def _refit_without(refits: Refits, group: Ints, number: int) -> Floats:
     """Return the aligned loadings."""
     try:
-        return refits.aligned(np.flatnonzero(part != number))
+        return refits.aligned(np.flatnonzero(group != number))
     except ValueError as error:
-        absent = listing(refits.model.responses.samples[part == number])
+        absent = listing(refits.model.responses.samples[group == number])
         cure = unreplicated(refits.model.design, refits.term) or f"The refit said: {error}"
         raise ValueError(f"The model does not fit without the samples {absent}. {cure}") from error
 
@@ -79,13 +80,13 @@ def jackknife(
 ) -> Jackknife:
     """Give intervals for loadings and level scores by leaving out subjects, with no randomness.
 
-    The units are those of :func:`bootstrap`. Each refit repeats the preprocessing, and is turned
-    to match the model's loadings. The scores and their intervals are cross-validated, and the same
-    as those of :func:`bootstrap`.
+    The units are those of :func:`bootstrap`. Each refit repeats the preprocessing, and is matched
+    to the model's loadings by Procrustes rotation. The scores and their intervals are
+    cross-validated, and the same as those of :func:`bootstrap`.
 
     Parameters
     ----------
-    model : RMASCA, LiMMPCA or ASCAModel
+    model : EffectModel
     term : str
         A fixed term, or a sum of them.
     n_components : int, optional
@@ -104,12 +105,18 @@ def jackknife(
     -------
     Jackknife
 
+    See Also
+    --------
+    bootstrap : The same intervals from random draws, also where a cell has one unit.
+    cross_validated_scores : Each sample's score, and ellipses around the levels.
+
     Notes
     -----
     Percentiles of the refits would be far too narrow, since they share most of their data. A
     loading's interval is the estimate plus or minus Student's t times the stratified jackknife's
-    standard error, with Satterthwaite's df. It is extended for the shrinking of loadings by noise,
-    as in :func:`bootstrap`.
+    standard error, with Satterthwaite's df. A stratum of n refits adds (n - 1) / n times their sum
+    of squared deviations to the variance. The interval is extended for the shrinking of loadings
+    by noise, as in :func:`bootstrap`.
 
     References
     ----------
@@ -127,27 +134,27 @@ def jackknife(
 
     terms, design = fixed_terms("jackknife", model, term), model.design
     confidence, units = check_share("confidence", confidence), SamplingUnits.of(design, terms)
-    part, counts = _parts(units, check_count("folds", folds, 2))
-    whole, n_refits = model.sca(term, n_components), int(counts.sum())
-    estimate = whole.loadings.to_numpy()
-    variance, spread = np.zeros_like(estimate), np.zeros_like(estimate)
-    refit = partial(_refit_without, Refits.of(model, whole), part)
+    group, counts = _deletion_groups(units, check_count("folds", folds, 2))
+    components, n_refits = model.sca(term, n_components), int(counts.sum())
+    estimate = components.loadings.to_numpy()
+    variance, squares = np.zeros_like(estimate), np.zeros_like(estimate)
+    refit = partial(_refit_without, Refits.of(model, components), group)
     with closing(repeated(refit, range(n_refits), "Refits", progress, executor)) as refits:
         for count in counts:
             moments = Moments(estimate)
             for _ in range(count):
                 moments.add(next(refits))
-            share = ((count - 1) * moments.sd) ** 2 / count
-            variance += share
-            spread += share**2 / (count - 1)
-    df = np.divide(variance**2, spread, out=np.ones_like(spread), where=spread > 0)
+            of_stratum = ((count - 1) * moments.sd) ** 2 / count
+            variance += of_stratum
+            squares += of_stratum**2 / (count - 1)
+    df = np.divide(variance**2, squares, out=np.ones_like(squares), where=squares > 0)
     # What noise adds to a unit-length loading vector is the squared sine of its angle to the truth.
     cosine = np.sqrt(np.maximum(1 - variance.sum(axis=0), LEAST_COSINE**2))
     margin = stdtrit(df, (1 + confidence) / 2) * np.sqrt(variance)
     return Jackknife.around(
-        whole,
+        components,
         stretched(estimate, margin, 1 / cosine),
-        ScoreIntervals.of(model, whole, confidence, progress, executor),
+        ScoreIntervals.of(model, components, confidence, progress, executor),
         confidence=confidence,
         n_refits=n_refits,
         scheme=str(units),

@@ -1,7 +1,7 @@
 """Leave-one-out in a tall table with few cells, at a cost for each fold that ignores its length.
 
 A least-squares fit needs only the cells' means and counts, and the scatter within cells. Leaving
-out a row changes one mean, and the scatter by a matrix of rank one.
+out a row changes one mean, and the scatter by a rank-one downdate.
 """
 
 from dataclasses import dataclass
@@ -72,21 +72,21 @@ class Downdates:
         safe, width = self.safe, self.values.shape[1]
         step = max(BATCH_ENTRIES // ((len(self.means) + width) * width), 1)
         cells = (rows[safe[rows]] for stack in members_by_size(self.cell) for rows in stack)
-        return [rows[part] for rows in cells for part in spans(len(rows), step)]
+        return [rows[chunk] for rows in cells for chunk in spans(len(rows), step)]
 
     def scales(self, rows: Ints) -> Floats:
         """Return what the fold without each row multiplies the variables by, as rows x 1 x p."""
         n_rows = len(self.cell)
         centre = self.counts @ self.means / n_rows
         total = column_squares(self.root) + self.counts @ np.square(self.means - centre)
-        left = total - np.square(self.values[rows] - centre) * n_rows / (n_rows - 1)
-        ratio = np.divide(total, left, out=np.ones_like(left), where=left > 0)
+        remaining = total - np.square(self.values[rows] - centre) * n_rows / (n_rows - 1)
+        ratio = np.divide(total, remaining, out=np.ones_like(remaining), where=remaining > 0)
         return np.asarray((ratio * (n_rows - 2) / (n_rows - 1)) ** (self.power / 2))[:, None]
 
     def means_without(self, rows: Ints) -> Floats:
         """Return the cell means without each row of a batch, as rows x cells x p."""
-        own, means = self.cell[rows[0]], np.tile(self.means, (len(rows), 1, 1))
-        means[:, own] -= (self.values[rows] - self.means[own]) / (self.counts[own] - 1)
+        cell, means = self.cell[rows[0]], np.tile(self.means, (len(rows), 1, 1))
+        means[:, cell] -= (self.values[rows] - self.means[cell]) / (self.counts[cell] - 1)
         return means
 
     def roots_without(self, rows: Ints) -> Floats:

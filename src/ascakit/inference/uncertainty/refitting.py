@@ -57,7 +57,7 @@ def fixed_basis(design: Design) -> Floats:
 class Refits:
     """Repeats a component analysis on chosen rows, and matches it with that of all rows.
 
-    `basis` is an orthonormal one of the fixed terms, with a row for each sample.
+    `basis` is an orthonormal basis of the fixed terms, with a row for each sample.
     """
 
     model: EffectModel
@@ -66,16 +66,16 @@ class Refits:
     basis: Floats
 
     @classmethod
-    def of(cls, model: EffectModel, whole: Components) -> Self:
+    def of(cls, model: EffectModel, sca: Components) -> Self:
         """Prepare for the components of the whole model."""
-        return cls(model, whole.term, whole.loadings.to_numpy(), fixed_basis(model.design))
+        return cls(model, sca.term, sca.loadings.to_numpy(), fixed_basis(model.design))
 
     def aligned(self, rows: Ints, relabel: Mapping[str, Ints] | None = None) -> Floats:
         """Return a refit's loadings, after Procrustes rotation."""
         loadings = self.model._resampled(rows, relabel)._loadings(
             self.model.design.resolve(self.term), self.loadings.shape[1]
         )
-        own = self.basis[rows]
-        if np.linalg.matrix_rank(own.T @ own, 1e-12, hermitian=True) < own.shape[1]:
-            raise ValueError("The drawn units lack a level, or the spread of a covariate.")
+        basis = self.basis[rows]
+        if np.linalg.matrix_rank(basis.T @ basis, 1e-12, hermitian=True) < basis.shape[1]:
+            raise ValueError("The drawn units lack a level, or any variation in a covariate.")
         return loadings @ procrustes(loadings, self.loadings)

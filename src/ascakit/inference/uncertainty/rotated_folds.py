@@ -20,12 +20,12 @@ from ascakit.inference.uncertainty.refitting import procrustes
 
 @dataclass(frozen=True, eq=False)
 class RotatedFolds(CrossFitting):
-    """Cross-fitting of a plane, or more: a region in it does not depend on the axes chosen."""
+    """Cross-fitting with Procrustes rotation, for regions that do not depend on the axes."""
 
     def leaving_out(
         self, fold: Ints, progress: ProgressOption, executor: Executor | None
     ) -> CrossFitted:
-        """Take each sample's fold."""
+        """Cross-fit, given each sample's fold. Leave-one-out uses downdates where they pay."""
         model, cell = self.model, self.model.design.space.cell
         shape = len(cell), len(self.loadings)
         if not (

@@ -102,9 +102,9 @@ class SamplingUnits:
         ]
         if self.name == RESIDUALS:
             return drawn, {}
-        parts = [self._rows[unit] for unit in drawn]
-        rows = np.concatenate(parts)
-        copy = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        unit_rows = [self._rows[unit] for unit in drawn]
+        rows = np.concatenate(unit_rows)
+        copy = np.repeat(np.arange(len(unit_rows)), [len(members) for members in unit_rows])
         named = self.identities.items()
         return rows, {name: combine([copy, codes[rows]], len(rows)) for name, codes in named}
 

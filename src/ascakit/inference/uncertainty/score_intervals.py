@@ -1,7 +1,7 @@
 """Level scores from units that were left out, with t intervals.
 
-It is the bias-reduced linearisation (CR2) of Bell and McCaffrey (2002), which for groups of
-independent samples is Welch's variance, and for paired ones that of the paired t test.
+Their variance is the cluster-robust sandwich estimator CR2 of Bell and McCaffrey (2002), which for
+groups of independent samples is Welch's variance, and for paired ones that of the paired t test.
 """
 
 from concurrent.futures import Executor
@@ -25,7 +25,7 @@ from ascakit.inference.uncertainty.shared_training import shared_deviations
 from ascakit.inference.uncertainty.unit_blocks import UnitBlocks
 from ascakit.preprocess.pipeline import FittedPipeline
 
-_BLOCK_ENTRIES = 1 << 18
+_CHUNK_ENTRIES = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,40 +42,41 @@ class Sandwich:
         H is the unit's block of the hat matrix. Where its leverage is 1, as in a cell with one
         sample, a unit shows no residual and takes the pooled variance.
         """
-        unit, basis, spread = estimator.units.of_sample, estimator.basis, estimator.spread
+        unit, basis = estimator.units.of_sample, estimator.basis
         residual_maker, residuals = UnitBlocks.of(basis, unit, -1), without(basis, whitened)
         adjusted = residual_maker.power(-0.5, estimator.weights)
-        seen = residual_maker.power(0, estimator.weights)
-        unseen, pooled_df = estimator.weights - seen, max(len(basis) - basis.shape[1], 1)
+        with_residual = residual_maker.power(0, estimator.weights)
+        without_residual = estimator.weights - with_residual
+        pooled_df = max(len(basis) - basis.shape[1], 1)
 
-        def squares(parts: Floats) -> Floats:
-            return row_squares(spread @ np.asarray(np.linalg.qr(parts, mode="r")).T)
+        def squares(rows: Floats) -> Floats:
+            return row_squares(estimator.effect_basis @ np.asarray(np.linalg.qr(rows, mode="r")).T)
 
-        own = [squares(group_sums(adjusted * e[:, None], unit)) for e in residuals.T]
-        borrowed = np.outer(squares(unseen), column_squares(residuals) / pooled_df)
-        df = _satterthwaite(estimator, adjusted, seen, pooled_df)
-        return cls(np.column_stack(own) + borrowed, df[:, None])
+        robust = [squares(group_sums(adjusted * e[:, None], unit)) for e in residuals.T]
+        pooled = np.outer(squares(without_residual), column_squares(residuals) / pooled_df)
+        df = _satterthwaite(estimator, adjusted, with_residual, pooled_df)
+        return cls(np.column_stack(robust) + pooled, df[:, None])
 
 
 def _satterthwaite(
-    estimator: EffectEstimator, adjusted: Floats, seen: Floats, pooled_df: int
+    estimator: EffectEstimator, adjusted: Floats, with_residual: Floats, pooled_df: int
 ) -> Floats:
     """Return (sum v)² / sum (v² / (1 - h)), for each unit's share v of the working variance.
 
     A unit of leverage h has 1 - h degrees of freedom, so a group of n has n - 1.
     """
-    unit, spread = estimator.units.of_sample, estimator.spread
-    lengths = np.sqrt(row_squares(spread))[:, None]
+    unit, effect_basis = estimator.units.of_sample, estimator.effect_basis
+    lengths = np.sqrt(row_squares(effect_basis))[:, None]
     # A covariate has a level for each sample, but they lie in few directions.
-    rounded = (spread / np.where(lengths > 0, lengths, 1)).round(9)
+    rounded = (effect_basis / np.where(lengths > 0, lengths, 1)).round(9)
     directions, of_sample = np.unique(rounded, axis=0, return_inverse=True)
     df = np.full(len(directions), float(pooled_df))
-    for part in spans(len(directions), max(_BLOCK_ENTRIES // len(unit), 1)):
-        along = directions[part].T
+    for chunk in spans(len(directions), max(_CHUNK_ENTRIES // len(unit), 1)):
+        along = directions[chunk].T
         total = column_squares(estimator.weights @ along)
-        shares, raised = (group_sums((w @ along) ** 2, unit) for w in (seen, adjusted))
-        squares = (shares * raised).sum(axis=0) + (total - shares.sum(axis=0)) ** 2 / pooled_df
-        np.divide(total**2, squares, out=df[part], where=squares > 0)
+        shares, inflated = (group_sums((w @ along) ** 2, unit) for w in (with_residual, adjusted))
+        squares = (shares * inflated).sum(axis=0) + (total - shares.sum(axis=0)) ** 2 / pooled_df
+        np.divide(total**2, squares, out=df[chunk], where=squares > 0)
     return np.asarray(df[of_sample.ravel()].clip(1, pooled_df))
 
 
@@ -84,17 +85,18 @@ class AxisByAxis(CrossFitting):
     """Cross-fitting in which each component stands on its own."""
 
     @classmethod
-    def of(cls, model: EffectModel, whole: Components) -> Self:
+    def of(cls, model: EffectModel, components: Components) -> Self:
         """Prepare for the components of a model. A sample with no values counts as absent."""
-        terms, loadings = model.design.resolve(whole.term), whole.loadings.to_numpy()
+        terms, loadings = model.design.resolve(components.term), components.loadings.to_numpy()
         missing_mask = model.responses.missing_mask
         if missing_mask is not None and not (measured := ~missing_mask.all(axis=1)).all():
-            with suppress(ValueError):  # they fill a cell, so they stay as missing values
+            with suppress(ValueError):  # a cell has no others, so they stay as missing values
                 rest, basis = model.refit(measured), fixed_basis(model.design)
                 estimator = EffectEstimator.of(rest, terms)
-                spread = basis @ np.linalg.lstsq(basis[measured], estimator.spread, rcond=None)[0]
-                return cls(rest, whole.term, loadings, replace(estimator, spread=spread))
-        return cls(model, whole.term, loadings, EffectEstimator.of(model, terms))
+                in_basis = np.linalg.lstsq(basis[measured], estimator.effect_basis, rcond=None)[0]
+                estimator = replace(estimator, effect_basis=basis @ in_basis)
+                return cls(rest, components.term, loadings, estimator)
+        return cls(model, components.term, loadings, EffectEstimator.of(model, terms))
 
     def _aligned(self, loadings: Floats) -> Floats:
         """Match the signs alone.
@@ -138,19 +140,19 @@ class ScoreIntervals:
     def of(
         cls,
         model: EffectModel,
-        whole: Components,
+        components: Components,
         confidence: float,
         progress: ProgressOption,
         executor: Executor | None,
     ) -> Self:
-        """Cross-fit the components `whole` of a model."""
+        """Cross-fit the components of a model."""
         from scipy.special import stdtrit
 
-        fitting = AxisByAxis.of(model, whole)
+        fitting = AxisByAxis.of(model, components)
         estimator = fitting.estimator
         fitted = fitting.run(estimator.units.balanced_folds(), progress, executor)
-        own = Sandwich.of(estimator, fitted.whitened)
-        shared = shared_deviations(fitting, fitted, own.variance, own.df)
-        t = np.asarray(stdtrit(own.df, (1 + confidence) / 2), float)
-        margins = t * np.sqrt(own.variance + shared**2)
-        return cls(estimator.spread @ fitted.core, margins, fitted.n_folds)
+        sandwich = Sandwich.of(estimator, fitted.whitened)
+        shared = shared_deviations(fitting, fitted, sandwich.variance, sandwich.df)
+        t = np.asarray(stdtrit(sandwich.df, (1 + confidence) / 2), float)
+        margins = t * np.sqrt(sandwich.variance + shared**2)
+        return cls(estimator.effect_basis @ fitted.core, margins, fitted.n_folds)

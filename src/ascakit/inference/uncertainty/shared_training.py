@@ -1,14 +1,14 @@
 """The variance that cross-fitted scores gain because the folds train on each other.
 
-Unit i's noise is projected on loadings that hold unit j's, and j's on loadings that hold i's, so
+Unit i's error is projected on loadings that hold unit j's, and j's on loadings that hold i's, so
 both scores contain the inner product of the two. Their scatter does not show this covariance. Over
 all pairs it is tr(C²), for the cross-covariance C of a level's estimate with the loadings, as in
 the variance of a U-statistic (Chen and Qin 2010). The optimism of the level's score is tr(C). If C
-is a multiple of the noise covariance S, then
+is a multiple of the error covariance S, then
 
     tr(C²) = optimism² / f,    f = tr(S)² / tr(S²),
 
-where f is the effective number of noise dimensions (Box 1954).
+where f is the effective number of dimensions of the errors (Box 1954).
 """
 
 import numpy as np
@@ -28,7 +28,7 @@ def shared_deviations(
     `variance` is that of each level's score by the scatter of the units, on `df` degrees of
     freedom. Where f cannot be estimated, it stands in as the Cauchy-Schwarz bound on tr(C²).
     """
-    optimism, folds = fitting.estimator.spread @ fitted.optimism, fitted.n_folds
+    optimism, folds = fitting.estimator.effect_basis @ fitted.optimism, fitted.n_folds
     # Of K folds, K (K - 1) ordered pairs covary, each by a (K - 1)² th of optimism² / f. The
     # covariance also takes a df-th of itself out of the scatter, as that of any mean does.
     squares = optimism**2 * inverse_dimensions(fitting) * folds / (folds - 1) * (1 + 1 / df)
@@ -49,7 +49,7 @@ def inverse_dimensions(fitting: CrossFitting) -> Floats:
     values = estimator.whitened(fitting.preprocessed(fitting.model.preprocessing))
     values /= np.abs(values).max() or 1  # fourth powers follow
     scores = values @ loadings
-    # Noise within the loadings' span only turns them, and adds next to no optimism.
+    # Errors within the loadings' span only rotate them, and add next to no optimism.
     values -= scores @ loadings.T
     weights = estimator.weights @ (estimator.weights.T @ scores)
     halves = estimator.units.halves()
@@ -58,8 +58,8 @@ def inverse_dimensions(fitting: CrossFitting) -> Floats:
     inverse = np.full(loadings.shape[1], np.nan)
     for component, weight in enumerate(weights.T if all(map(len, halves)) else []):
         first, second = (
-            compressed(group_sums(weight[rows, None] * own, unit).T)
-            for rows, own, unit in zip(halves, residuals, units, strict=True)
+            compressed(group_sums(weight[rows, None] * half, unit).T)
+            for rows, half, unit in zip(halves, residuals, units, strict=True)
         )
         sizes = squared_norm(first), squared_norm(second)
         if min(sizes) > RANK_TOLERANCE**2 * squared_norm(weight[:, None] * values):

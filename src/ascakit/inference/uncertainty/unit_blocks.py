@@ -23,7 +23,7 @@ class UnitBlocks:
 
     @classmethod
     def of(cls, factor: Floats, unit: Ints, sign: int) -> Self:
-        """Take F, with a row for each sample."""
+        """Build it from F, with a row for each sample, and the sign of F F'."""
         stacks = []
         for rows in members_by_size(unit) if factor.size else []:
             vectors, singular, _ = np.linalg.svd(factor[rows], full_matrices=False)
