@@ -64,7 +64,9 @@ def test_a_pilots_correlations_are_not_inflated(correlation):
         estimate = Covariance.estimate(
             rng.normal(size=(15, 100)) @ np.linalg.cholesky(true).T, 15, 100
         )
-        found.append(np.square(estimate.root.T @ estimate.root + np.diag(estimate.own**2)).sum())
+        found.append(
+            np.square(estimate.root.T @ estimate.root + np.diag(estimate.unique_sds**2)).sum()
+        )
     # The sample covariance gives 7.7 times and 1.7 times the truth.
     assert np.mean(found) == pytest.approx(np.square(true).sum(), rel=0.25)
 

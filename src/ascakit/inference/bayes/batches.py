@@ -1,4 +1,4 @@
-"""A design's terms as batches of effects, with every level kept."""
+"""A design's terms as batches of effects (Gelman 2005), with an effect for every level."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -75,9 +75,9 @@ def columns(design: Design, factors: Sequence[str], slopes: Sequence[str], rows:
 
 def standardised(values: Floats) -> Floats:
     """Give columns a mean of 0 and an SD of 1."""
-    spread = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0, ddof=1), 1)
+    sd = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0, ddof=1), 1)
     # Chains amplify the last digits, which would make a seed's draws depend on the units.
-    return np.asarray(np.round((values - values.mean(axis=0)) / spread, 10))
+    return np.asarray(np.round((values - values.mean(axis=0)) / sd, 10))
 
 
 def _batch(design: Design, term: Term, start: int) -> Batch:

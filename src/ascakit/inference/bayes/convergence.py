@@ -48,24 +48,28 @@ def _effective_size(chains: Floats) -> Floats:
     within, pooled = _variances(chains)
     correlation = 1 - (within[..., None] - covariance) / pooled[..., None]
     correlation[..., 0] = 1
-    # Geyer's rule: sums of adjacent lags are positive and fall, so stop where noise takes over.
+    # Geyer's initial monotone sequence: sums of adjacent lags must be positive, and must not rise.
     even = correlation[..., ::2]
     pairs = even + correlation[..., 1::2]
-    kept = np.logical_and.accumulate(pairs > 0, axis=-1)
-    kept[..., -1] = False
-    following = np.take_along_axis(even, kept.sum(axis=-1, keepdims=True), axis=-1)[..., 0]
-    time = 2 * (np.minimum.accumulate(pairs, axis=-1) * kept).sum(axis=-1) - 1
+    positive = np.logical_and.accumulate(pairs > 0, axis=-1)
+    positive[..., -1] = False
+    following = np.take_along_axis(even, positive.sum(axis=-1, keepdims=True), axis=-1)[..., 0]
+    tau = 2 * (np.minimum.accumulate(pairs, axis=-1) * positive).sum(axis=-1) - 1
     total = n_chains * length
-    return np.asarray(total / np.maximum(time + np.maximum(following, 0), 1 / np.log10(total)))
+    return np.asarray(total / np.maximum(tau + np.maximum(following, 0), 1 / np.log10(total)))
 
 
 def rhat(draws: Any) -> Floats:
-    """Return the rank-normalised split R-hat: the larger of that for location and for spread.
+    """Return the rank-normalised split R-hat: the larger of that for location and for scale.
 
     Parameters
     ----------
     draws : array
         Its last two axes are chains and draws. Constant draws give NaN.
+
+    See Also
+    --------
+    ess : The effective sample size.
 
     Examples
     --------
@@ -88,6 +92,10 @@ def ess(draws: Any) -> Floats:
     ----------
     draws : array
         Its last two axes are chains and draws. Constant draws give NaN.
+
+    See Also
+    --------
+    rhat : Whether the chains agree.
 
     Examples
     --------

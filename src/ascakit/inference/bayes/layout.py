@@ -17,24 +17,24 @@ _OFF_DIAGONAL = 1e-11
 _MANY_LEVELS, _SEVERAL = 200, 4
 
 
-def _diagonalise(blocks: Sequence[Floats]) -> tuple[Floats, list[int]]:
+def _diagonalise(matrices: Sequence[Floats]) -> tuple[Floats, list[int]]:
     """Find a rotation that makes the covariances of the largest batch, and others, diagonal.
 
     In a balanced design, that is all of them.
     """
-    rotation, chosen, mixed = np.eye(len(blocks[0])), list[int](), 0.0
-    for index in sorted(range(len(blocks)), key=lambda i: -blocks[i].shape[1]):
-        covariance = blocks[index] @ blocks[index].T
+    rotation, chosen, mixed = np.eye(len(matrices[0])), list[int](), 0.0
+    for index in sorted(range(len(matrices)), key=lambda i: -matrices[i].shape[1]):
+        covariance = matrices[index] @ matrices[index].T
         # Matrices that commute share the eigenvectors of any generic mixture of them.
         mixture = mixed + covariance / np.linalg.norm(covariance) * np.log(index + np.pi)
         vectors = symmetric_eigen(mixture)[1]
-        if all(_has_orthogonal_rows(vectors.T @ blocks[i]) for i in [index, *chosen]):
+        if all(_has_orthogonal_rows(vectors.T @ matrices[i]) for i in [index, *chosen]):
             rotation, chosen, mixed = vectors, [*chosen, index], mixture
     return rotation, chosen
 
 
-def _has_orthogonal_rows(block: Floats) -> bool:
-    products = block @ block.T
+def _has_orthogonal_rows(matrix: Floats) -> bool:
+    products = matrix @ matrix.T
     return bool(np.abs(np.triu(products, 1)).max() <= _OFF_DIAGONAL * products.max())
 
 
@@ -57,10 +57,10 @@ class Layout:
         Cells x rank. With its rows repeated for the samples, it is orthonormal.
     parts : list of matrices
         For each batch, rank x effects: the coordinates of each effect's column.
-    loadings : matrix
-        Those side by side.
+    design_matrix : matrix
+        Those side by side: the design matrix Z of all effects.
     whitened : matrix
-        Rank x effects, with orthonormal rows. Noise that is drawn through it does not depend on
+        Rank x effects, with orthonormal rows. Errors that are drawn through it do not depend on
         how rounding oriented the basis, so a seed gives the same draws in any units.
     owner : ndarray
         The batch of each effect.
@@ -72,7 +72,7 @@ class Layout:
 
     basis: Any
     parts: list[Any]
-    loadings: Any
+    design_matrix: Any
     whitened: Any
     diagonal: list[int]
 
@@ -94,21 +94,21 @@ class Layout:
         for index in self.diagonal:
             self.spectra[index] = (self.parts[index] ** 2).sum(axis=1)
 
-    def _block(self, index: int) -> Floats:
+    def _columns(self, index: int) -> Floats:
         """Return a batch's columns, with a row for each cell that is weighted by its size."""
         term, space = self.batches[index].term, self.design.space
-        own = columns(self.design, term.factors, term.covariates, first_rows(space.cell))
-        return np.asarray(np.sqrt(space.counts)[:, None] * own)
+        indicators = columns(self.design, term.factors, term.covariates, first_rows(space.cell))
+        return np.asarray(np.sqrt(space.counts)[:, None] * indicators)
 
     def _lay_out_dense(self) -> None:
-        blocks = [self._block(index) for index in range(len(self.sizes))]
-        basis = orthonormal(np.hstack(blocks))
-        rotation, self.diagonal = _diagonalise([basis.T @ block for block in blocks])
+        matrices = [self._columns(index) for index in range(len(self.sizes))]
+        basis = orthonormal(np.hstack(matrices))
+        rotation, self.diagonal = _diagonalise([basis.T @ matrix for matrix in matrices])
         basis = basis @ rotation
         self.basis = basis / np.sqrt(self.design.space.counts)[:, None]
-        self.loadings = basis.T @ np.hstack(blocks)
-        self.parts = [self.loadings[:, batch.place] for batch in self.batches]
-        self.whitened = _with_orthonormal_rows(self.loadings)
+        self.design_matrix = basis.T @ np.hstack(matrices)
+        self.parts = [self.design_matrix[:, batch.place] for batch in self.batches]
+        self.whitened = _with_orthonormal_rows(self.design_matrix)
 
     def _lay_out_sparse(self) -> None:
         """Give each level of the finest batch a coordinate, and add what the other batches span."""
@@ -117,37 +117,37 @@ class Layout:
         space, finest = self.design.space, self._finest
         level = level_places(self.design, self.batches[finest].term.factors)[first_rows(space.cell)]
         weights, lengths = np.sqrt(space.counts), np.sqrt(np.bincount(level, space.counts))
-        own: Any = sparse.csr_array((weights / lengths[level], (np.arange(len(level)), level)))
-        blocks = [self._block(index) for index in range(len(self.sizes)) if index != finest]
-        added = extension(own, orthonormal(np.hstack(blocks)))
-        basis = sparse.hstack([own, sparse.csr_array(added)], format="csr")
+        z: Any = sparse.csr_array((weights / lengths[level], (np.arange(len(level)), level)))
+        matrices = [self._columns(index) for index in range(len(self.sizes)) if index != finest]
+        added = extension(z, orthonormal(np.hstack(matrices)))
+        basis = sparse.hstack([z, sparse.csr_array(added)], format="csr")
         self.basis, self.diagonal = sparse.diags_array(1 / weights) @ basis, [finest]
-        self.parts = [basis.T @ block for block in blocks]
+        self.parts = [basis.T @ matrix for matrix in matrices]
         inner = _with_orthonormal_rows(np.hstack(self.parts)[len(lengths) :])
         self.whitened = sparse.block_diag([sparse.eye_array(len(lengths)), inner], format="csr")
         self.parts.insert(finest, sparse.diags_array(lengths, shape=(basis.shape[1], len(lengths))))
-        self.loadings = sparse.hstack([sparse.csr_array(p) for p in self.parts], format="csr")
+        self.design_matrix = sparse.hstack([sparse.csr_array(p) for p in self.parts], format="csr")
 
     def least_squares(self, coordinates: Floats) -> Floats:
-        """Return responses x effects classical estimates, NaN in terms that have no unique ones.
+        """Return responses x effects classical estimates, NaN in terms that are not estimable.
 
-        The finest batch takes up what it can. The other effects must give the rest, and leave
+        The finest batch is absorbed first. The other effects must give the rest, and leave
         every batch clear of its margins.
         """
         from scipy.linalg import block_diag
 
-        finest, own = self.batches[self._finest], self.parts[self._finest]
+        finest, z = self.batches[self._finest], self.parts[self._finest]
         others = [batch for batch in self.batches if batch is not finest]
-        known = np.hstack([*(part for part in self.parts if part is not own), coordinates.T])
+        augmented = np.hstack([*(part for part in self.parts if part is not z), coordinates.T])
         width = len(self.owner) - finest.size
-        taken = (own.T @ known) / (own**2).sum(axis=0)[:, None]
+        absorbed = (z.T @ augmented) / (z**2).sum(axis=0)[:, None]
         constraints = block_diag(*(b.margins.T for b in others), np.empty((0, len(coordinates))))
-        rows = [known - own @ taken, finest.margins.T @ taken, constraints]
-        system, wanted = np.split(np.vstack(rows), [width], axis=1)
+        rows = [augmented - z @ absorbed, finest.margins.T @ absorbed, constraints]
+        system, target = np.split(np.vstack(rows), [width], axis=1)
         inverse = interruptibly(lambda: np.linalg.pinv(system, 1e-8), 10 * width * system.size)
-        # The last columns are the directions in which the effects are not determined.
-        found = np.hstack([inverse @ wanted, np.eye(width) - inverse @ system])
-        left = np.pad(taken[:, width:], [(0, 0), (0, width)]) - taken[:, :width] @ found
-        every = np.insert(found, [finest.place.start], left, axis=0)
-        free = np.add.reduceat(row_squares(every[:, len(coordinates) :]), self.starts) > 1e-9
-        return np.where(free[self.owner], np.nan, every[:, : len(coordinates)].T)
+        # The last columns span the null space.
+        solution = np.hstack([inverse @ target, np.eye(width) - inverse @ system])
+        rest = np.pad(absorbed[:, width:], [(0, 0), (0, width)]) - absorbed[:, :width] @ solution
+        effects = np.insert(solution, [finest.place.start], rest, axis=0)
+        aliased = np.add.reduceat(row_squares(effects[:, len(coordinates) :]), self.starts) > 1e-9
+        return np.where(aliased[self.owner], np.nan, effects[:, : len(coordinates)].T)

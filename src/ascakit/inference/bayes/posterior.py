@@ -17,7 +17,7 @@ from ascakit.inference.bayes.sampler import Projections, Sampler, starting_sds
 MOST_RHAT, LEAST_ESS = 1.01, 400
 _WARM_UP = 150
 _MOST_DRAWN_AT_ONCE = 2**23  # numbers
-_BLOCK_ENTRIES = 2**18
+_CHUNK_ENTRIES = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +44,12 @@ class Posterior:
 
 
 def _finite_sds(layout: Layout, data: Projections, effects: Floats) -> Floats:
-    """Return the SD of each term's effects, clear of its margins, and of the errors."""
+    """Return the finite-population SDs of each term's constrained effects, and of the errors."""
     variances = [
         np.square(batch.cleared(effects[..., batch.place])).sum(axis=-1) / batch.df
         for batch in layout.batches[1:]
     ]
-    fitted = effects.reshape(-1, effects.shape[-1]) @ layout.loadings.T
+    fitted = effects.reshape(-1, effects.shape[-1]) @ layout.design_matrix.T
     errors = data.coordinates[:, None] - fitted.reshape(*effects.shape[:-1], -1)
     constant, n_samples = layout.parts[0][:, 0], len(layout.design)
     errors -= (errors @ constant / n_samples)[..., None] * constant
@@ -65,8 +65,8 @@ def _record(sampler: Sampler, n_chains: int, n_draws: int, thinning: int) -> Pos
         for _ in range(thinning):
             sampler.sweep()
         effects[:, draw], sigma[:, draw] = sampler.effects, sampler.sds[:, 1:]
-    blocks = spans(n_draws, max(_BLOCK_ENTRIES // sampler.effects.size, 1))
-    s = np.hstack([_finite_sds(sampler.layout, data, effects[:, block]) for block in blocks])
+    chunks = spans(n_draws, max(_CHUNK_ENTRIES // sampler.effects.size, 1))
+    s = np.hstack([_finite_sds(sampler.layout, data, effects[:, chunk]) for chunk in chunks])
     unit = data.unit[:, None, None]
     effects, sigma, s = (np.multiply(x, unit, out=x) for x in (effects, sigma, s))
     effects[..., 0] += data.centre[:, None]

@@ -42,6 +42,11 @@ class HalfT(Prior):
     scale : float, optional
         In the units of the response. The default is the response's standard deviation.
 
+    See Also
+    --------
+    InvChiSquare, Gamma, Flat : Other priors for a standard deviation.
+    StudentT : The prior for the intercept.
+
     Examples
     --------
     >>> from ascakit.inference.bayes import HalfT
@@ -88,8 +93,8 @@ class InvChiSquare(Prior):
     def log_density(self, sd: Floats, unit: Floats) -> Floats:
         """Return the log density, up to a constant."""
         power = 2 if self.on == "variance" else 1
-        spread = self.df * self.scale**2 / (sd * unit) ** power
-        return -(power * self.df / 2 + 1) * np.log(sd) - spread / 2
+        chi_square = self.df * self.scale**2 / (sd * unit) ** power
+        return -(power * self.df / 2 + 1) * np.log(sd) - chi_square / 2
 
 
 @dataclass(frozen=True)
@@ -147,9 +152,9 @@ class StudentT:
         _check_positive("df", self.df, finite=False)
         if self.scale is not None:
             _check_positive("scale", self.scale)
-        place: object = self.location
-        if place is not None and not (isinstance(place, Real) and isfinite(place)):
-            raise ValueError(f"location={place!r} must be a finite number.")
+        location: object = self.location
+        if location is not None and not (isinstance(location, Real) and isfinite(location)):
+            raise ValueError(f"location={location!r} must be a finite number.")
 
     def relative_scale(self, unit: Floats) -> Floats:
         """Return the scale, in standard deviations of each response."""
@@ -167,12 +172,12 @@ def read_priors(
             f"priors={priors!r} is not understood. Pass one prior of ascakit.inference.bayes for "
             "all terms, or a dict by term, such as {'A': HalfT(3, 2.5)}."
         )
-    given = dict(priors or {})
-    intercept = given.pop(INTERCEPT, StudentT())
+    by_term = dict(priors or {})
+    intercept = by_term.pop(INTERCEPT, StudentT())
     if not isinstance(intercept, StudentT):
         raise TypeError(f"The prior of {INTERCEPT!r} must be a StudentT, not {intercept!r}.")
     chosen: dict[str, Prior] = dict.fromkeys([*design.terms, RESIDUALS], HalfT())
-    for terms, prior in given.items():
+    for terms, prior in by_term.items():
         if not isinstance(prior, Prior):
             raise TypeError(
                 f"The prior of {terms!r} must be a HalfT, InvChiSquare, Gamma or Flat from "

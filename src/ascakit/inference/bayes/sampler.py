@@ -56,20 +56,20 @@ def _slice_step(
     rng: np.random.Generator,
 ) -> Floats:
     """Move independent numbers by slice sampling in a window (Neal 2003, Ann. Statist. 31:705)."""
-    level = log_density(start) - rng.standard_exponential(start.shape)
-    if not np.isfinite(level).all():
+    height = log_density(start) - rng.standard_exponential(start.shape)
+    if not np.isfinite(height).all():
         raise ValueError("A prior has no density where the sampler is. Check its scale and units.")
     low = start - width * rng.random(start.shape)
     high = low + width
     while True:
-        trial = low + (high - low) * rng.random(start.shape)
-        inside = log_density(trial) >= level
+        proposal = low + (high - low) * rng.random(start.shape)
+        inside = log_density(proposal) >= height
         if inside.all():
-            return trial
+            return proposal
         # An accepted number's window closes on it, so later rounds propose it again.
-        below = trial < start
-        np.putmask(low, inside | below, trial)
-        np.putmask(high, inside | ~below, trial)
+        below = proposal < start
+        np.putmask(low, inside | below, proposal)
+        np.putmask(high, inside | ~below, proposal)
 
 
 def starting_sds(layout: Layout, data: Projections, rng: np.random.Generator) -> Floats:
@@ -77,9 +77,9 @@ def starting_sds(layout: Layout, data: Projections, rng: np.random.Generator) ->
     squares = layout.least_squares(data.coordinates) ** 2
     variances = np.add.reduceat(squares, layout.starts, axis=1) / layout.sizes
     df = layout.residual_df
-    noise = data.residual_ss / df if df else variances[:, layout.sizes.argmax()]
-    noise = np.nan_to_num(noise, nan=1)[:, None]
-    sds = np.sqrt(np.hstack([np.nan_to_num(variances, nan=1) + noise / 10, noise]))
+    error_ms = data.residual_ss / df if df else variances[:, layout.sizes.argmax()]
+    error_ms = np.nan_to_num(error_ms, nan=1)[:, None]
+    sds = np.sqrt(np.hstack([np.nan_to_num(variances, nan=1) + error_ms / 10, error_ms]))
     return np.asarray(np.maximum(sds, _LOWEST_START) * rng.lognormal(0, 0.7, sds.shape))
 
 
@@ -95,13 +95,13 @@ class Sampler:
         rng: np.random.Generator,
     ) -> None:
         self.layout, self.data, self.rng = layout, data, rng
-        self.intercept_prior, (*self.term_priors, self.noise_prior) = priors
+        self.intercept_prior, (*self.term_priors, self.error_prior) = priors
         self.intercept_scale = self.intercept_prior.relative_scale(data.unit)
         self.sds = sds.copy()
         self.sds[:, 0] = self.intercept_scale
         self.dense = np.flatnonzero(~np.isin(layout.owner, layout.diagonal))
         parts = (part for index, part in enumerate(layout.parts) if index not in layout.diagonal)
-        self.dense_loadings = np.hstack([np.empty((layout.basis.shape[1], 0)), *parts])
+        self.dense_columns = np.hstack([np.empty((layout.basis.shape[1], 0)), *parts])
         self.effects = self._draw_effects()
 
     def sweep(self) -> None:
@@ -110,35 +110,35 @@ class Sampler:
         self._draw_sds_given_effects()
         self._draw_sds_given_standard_effects()
         # The diagonal batches are integrated out of these, so the effects must be drawn next.
-        rest = self.data.coordinates - self.effects[:, self.dense] @ self.dense_loadings.T
-        self._draw_noise(rest**2)
+        rest = self.data.coordinates - self.effects[:, self.dense] @ self.dense_columns.T
+        self._draw_error_sd(rest**2)
         if self.layout.residual_df < self.layout.sizes.max() / 2:
-            self._trade_noise(rest**2)
+            self._trade_variances(rest**2)
         self.effects = self._draw_effects()
 
     def _variances(self, sds: Floats) -> Floats:
-        """Return each coordinate's variance from the noise and the diagonal batches."""
+        """Return each coordinate's variance from the errors and the diagonal batches."""
         squares = sds**2
         return squares[:, :-1] @ self.layout.spectra + squares[:, -1:]
 
     def _draw_effects(self) -> Floats:
         """Draw all effects jointly: simulate from the prior, and correct by the data's misfit."""
-        loadings, normal = self.layout.loadings, self.rng.standard_normal
+        design_matrix, normal = self.layout.design_matrix, self.rng.standard_normal
         scales, variances = self.sds[:, self.layout.owner], self._variances(self.sds)
         effects = scales * normal(scales.shape)
-        noise = self.sds[:, -1:] * (normal(scales.shape) @ self.layout.whitened.T)
-        misfit = self.data.coordinates - effects @ loadings.T - noise
+        errors = self.sds[:, -1:] * (normal(scales.shape) @ self.layout.whitened.T)
+        misfit = self.data.coordinates - effects @ design_matrix.T - errors
         dense = self._dense_correction(misfit, variances, scales[:, self.dense])
-        misfit -= dense @ self.dense_loadings.T
-        correction = scales**2 * (misfit / variances @ loadings)
+        misfit -= dense @ self.dense_columns.T
+        correction = scales**2 * (misfit / variances @ design_matrix)
         correction[:, self.dense] = dense
         return np.asarray(effects + correction)
 
     def _dense_correction(self, misfit: Floats, variances: Floats, scales: Floats) -> Floats:
         if not self.dense.size:
             return scales
-        weighted = self.dense_loadings.T / variances[:, None, :]
-        precision = weighted @ self.dense_loadings
+        weighted = self.dense_columns.T / variances[:, None, :]
+        precision = weighted @ self.dense_columns
         np.einsum("ijj->ij", precision)[...] += scales**-2
         return np.asarray(np.linalg.solve(precision, weighted @ misfit[..., None])[..., 0])
 
@@ -149,7 +149,7 @@ class Sampler:
             self.sds[:, 0] = np.sqrt(squares / self.rng.chisquare(df + 1, len(squares)))
 
     def _draw_sds_given_effects(self) -> None:
-        """Make the step that mixes well where the data pin the effects down."""
+        """Make the centred step, which mixes well where the data pin the effects down."""
         sizes, unit, priors = self.layout.sizes[1:], self.data.unit[:, None], self.term_priors
         half_ss = np.add.reduceat(self.effects**2, self.layout.starts, axis=1)[:, 1:] / 2
         powers, alike = 1.0 - sizes, all(prior == priors[0] for prior in priors)
@@ -166,44 +166,44 @@ class Sampler:
         self.sds[:, 1:-1] = np.exp(moved)
 
     def _draw_sds_given_standard_effects(self) -> None:
-        """Make the step that mixes well near zero: rescale a batch and its SD together."""
-        loadings, unit, noise = self.layout.loadings, self.data.unit, self.sds[:, -1]
-        residuals = self.data.coordinates - self.effects @ loadings.T
+        """Make the non-centred step, which mixes well near zero: rescale a batch with its SD."""
+        design_matrix, unit, error_sd = self.layout.design_matrix, self.data.unit, self.sds[:, -1]
+        residuals = self.data.coordinates - self.effects @ design_matrix.T
         for index, prior in enumerate(self.term_priors, start=1):
             place, sd = self.layout.batches[index].place, self.sds[:, index]
-            part = self.effects[:, place] @ self.layout.parts[index].T
-            length = np.sqrt(row_squares(part))
-            slope = np.einsum("ij,ij->i", part, residuals) / length
+            fitted = self.effects[:, place] @ self.layout.parts[index].T
+            length = np.sqrt(row_squares(fitted))
+            slope = np.einsum("ij,ij->i", fitted, residuals) / length
             # The likelihood proposes and the prior accepts. A negative factor flips the effects.
-            factor = 1 + (slope + noise * self.rng.standard_normal(len(sd))) / length
+            factor = 1 + (slope + error_sd * self.rng.standard_normal(len(sd))) / length
             gain = prior.log_density(sd * np.abs(factor), unit) - prior.log_density(sd, unit)
             factor = np.where(self._accepted(gain), factor, 1)
             sd *= np.abs(factor)
             self.effects[:, place] *= factor[:, None]
-            residuals -= (factor - 1)[:, None] * part
+            residuals -= (factor - 1)[:, None] * fitted
 
     def _accepted(self, log_ratio: Floats) -> Bools:
         return log_ratio > -self.rng.standard_exponential(len(log_ratio))
 
-    def _noise_density(self, noise: Floats, variances: Floats, squares: Floats) -> Floats:
-        """Return the log of the noise's prior times the likelihood, given the dense batches."""
+    def _error_sd_density(self, sd: Floats, variances: Floats, squares: Floats) -> Floats:
+        """Return the log of the error SD's prior times the likelihood, given the dense batches."""
         inside = (np.log(variances) + squares / variances).sum(axis=1)
-        outside = 2 * self.layout.residual_df * np.log(noise) + self.data.residual_ss / noise**2
-        prior = self.noise_prior.log_density(noise, self.data.unit)
+        outside = 2 * self.layout.residual_df * np.log(sd) + self.data.residual_ss / sd**2
+        prior = self.error_prior.log_density(sd, self.data.unit)
         return np.asarray(prior - (inside + outside) / 2)
 
-    def _draw_noise(self, squares: Floats) -> None:
+    def _draw_error_sd(self, squares: Floats) -> None:
         from_batches = self.sds[:, :-1] ** 2 @ self.layout.spectra
 
         def log_density(log_sd: Floats) -> Floats:
             sd = np.exp(log_sd)
-            return log_sd + self._noise_density(sd, from_batches + (sd * sd)[:, None], squares)
+            return log_sd + self._error_sd_density(sd, from_batches + (sd * sd)[:, None], squares)
 
         width = _WINDOW / (self.layout.residual_df + 1) ** 0.5
         self.sds[:, -1] = np.exp(_slice_step(log_density, np.log(self.sds[:, -1]), width, self.rng))
 
-    def _trade_noise(self, squares: Floats) -> None:
-        """Share the variance of the noise and the largest batch anew.
+    def _trade_variances(self, squares: Floats) -> None:
+        """Propose a new split of the summed variance of the errors and the largest batch.
 
         With few replicates the data tell little but their sum, and single steps crawl along it.
         """
@@ -211,11 +211,11 @@ class Sampler:
         if index not in self.layout.diagonal:
             return
         angle = self.rng.uniform(0, np.pi / 2, len(self.sds))
-        trial, radius = self.sds.copy(), np.hypot(self.sds[:, index], self.sds[:, -1])
-        trial[:, index], trial[:, -1] = radius * np.cos(angle), radius * np.sin(angle)
+        proposal, radius = self.sds.copy(), np.hypot(self.sds[:, index], self.sds[:, -1])
+        proposal[:, index], proposal[:, -1] = radius * np.cos(angle), radius * np.sin(angle)
         new, old = (
-            self._noise_density(sds[:, -1], self._variances(sds), squares)
+            self._error_sd_density(sds[:, -1], self._variances(sds), squares)
             + self.term_priors[index - 1].log_density(sds[:, index], self.data.unit)
-            for sds in (trial, self.sds)
+            for sds in (proposal, self.sds)
         )
-        self.sds = np.where(self._accepted(new - old)[:, None], trial, self.sds)
+        self.sds = np.where(self._accepted(new - old)[:, None], proposal, self.sds)

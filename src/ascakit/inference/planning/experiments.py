@@ -67,6 +67,6 @@ def plan_point(
 
 
 def experiment(points: Sequence[Point], seed: int, number: int) -> list[float]:
-    """Take the points in turn, so that any run of numbers costs about the same."""
+    """Run one experiment. Points take turns, so that any run of numbers costs about the same."""
     repetition, place = divmod(number, len(points))
     return points[place].p_values(seed, repetition)

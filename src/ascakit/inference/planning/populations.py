@@ -34,7 +34,7 @@ class Population(Protocol):
 
 @dataclass(frozen=True)
 class Stated:
-    """Effects of stated sizes, spread at random over the levels and variables."""
+    """Effects of stated sizes, distributed at random over the levels and variables."""
 
     sizes: dict[str, float]
     n_variables: int
@@ -49,10 +49,10 @@ class Stated:
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """The matrix ``root' root + diag(own ** 2)``, which is never formed."""
+    """The matrix ``root' root + diag(unique_sds ** 2)``, which is never formed."""
 
     root: Floats
-    own: Floats
+    unique_sds: Floats
 
     @classmethod
     def estimate(cls, deviations: Floats, df: int, total: float) -> Self:
@@ -69,21 +69,22 @@ class Covariance:
             root = (axes * np.sqrt(np.maximum(squares, 0))).T
         variances = column_squares(root)
         diagonal = squared_norm(variances)
-        seen = squared_norm(gram) - diagonal
-        real = (seen - (1 - diagonal) / df) * df**2 / max((df - 1) * (df + 2), 1)
-        kept = float(np.sqrt(min(real / seen, 1))) if seen > 0 and real > 0 else 0.0
-        return cls(np.sqrt(kept * total) * root, np.sqrt((1 - kept) * total * variances))
+        off_diagonal = squared_norm(gram) - diagonal
+        unbiased = (off_diagonal - (1 - diagonal) / df) * df**2 / max((df - 1) * (df + 2), 1)
+        correlated = off_diagonal > 0 and unbiased > 0
+        shrinkage = float(np.sqrt(min(unbiased / off_diagonal, 1))) if correlated else 0.0
+        return cls(np.sqrt(shrinkage * total) * root, np.sqrt((1 - shrinkage) * total * variances))
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> Floats:
         """Draw independent normal rows."""
         scores = rng.standard_normal((n_rows, len(self.root)))
         shared = interruptibly(lambda: scores @ self.root, n_rows * self.root.size)
-        return shared + self.own * rng.standard_normal(shared.shape)
+        return shared + self.unique_sds * rng.standard_normal(shared.shape)
 
 
 @dataclass(frozen=True, eq=False)
 class Pilot:
-    """A pilot's fixed effects, less what its noise added, and its random variation."""
+    """A pilot's fixed effects, shrunk for their estimation error, and its random variation."""
 
     sizes: dict[str, float]
     n_variables: int
@@ -96,11 +97,11 @@ class Pilot:
         design, data = model.design, model.decomposition
         if data.missing_mask is not None:
             raise ValueError(
-                "A pilot with imputed gaps would understate the noise. Fit its complete "
-                "variables or samples, or state the sizes with effects=."
+                "A pilot with imputed values would understate the residual variance. Fit its "
+                "complete variables or samples, or state the sizes with effects=."
             )
         if not data.residual_ss:
-            raise ValueError("The pilot leaves no residuals, so its noise is unknown.")
+            raise ValueError("The pilot leaves no residuals, so its error variance is unknown.")
         ms, variances = mean_squares(design, model.ss), variance_components(design, data)
         totals, effects, covariances = {}, {}, {}
         for name, term in design.terms.items():
@@ -110,12 +111,12 @@ class Pilot:
                 covariances[name] = Covariance.estimate(deviations, design.df[name], totals[name])
                 continue
             error = max(float(design.error_terms[name].mean_square(ms)), 0)
-            real = 1 - error / ms[name] if ms[name] > error else 0
+            signal_share = 1 - error / ms[name] if ms[name] > error else 0
             effect = design.full_model_effect(name)
-            spread = design.space.row_basis @ effect.span
-            pattern = np.sqrt(real) * (effect.estimator @ data.coordinates)
-            effects[name] = spread, pattern
-            totals[name] = squared_norm(spread @ pattern) / len(design)
+            basis = design.space.row_basis @ effect.span
+            core = np.sqrt(signal_share) * (effect.estimator @ data.coordinates)
+            effects[name] = basis, core
+            totals[name] = squared_norm(basis @ core) / len(design)
         totals[RESIDUALS] = variances[RESIDUALS]
         covariances[RESIDUALS] = Covariance.estimate(
             data.residuals, design.df[RESIDUALS], totals[RESIDUALS]
@@ -126,9 +127,9 @@ class Pilot:
     def draw(self, design: Design, rows: Ints, term: str, rng: np.random.Generator) -> Floats:
         """Draw one term's part of the data."""
         if term in self.effects:
-            spread, pattern = self.effects[term]
-            return spread[rows] @ pattern
+            basis, core = self.effects[term]
+            return basis[rows] @ core
         if term == RESIDUALS:
             return self.covariances[term].draw(len(rows), rng)
-        loadings = design.random_loadings[term]
-        return (loadings @ self.covariances[term].draw(loadings.shape[1], rng))[design.space.cell]
+        z = design.random_loadings[term]
+        return (z @ self.covariances[term].draw(z.shape[1], rng))[design.space.cell]

@@ -33,6 +33,8 @@ _Z = NormalDist().inv_cdf(0.975)
 class PowerCurve(Result):
     """The share of simulated experiments in which each term was significant.
 
+    :func:`power_curve` makes one.
+
     Attributes
     ----------
     table : DataFrame
@@ -66,11 +68,11 @@ class PowerCurve(Result):
     @cached_property
     def required(self) -> dict[str, float | None]:
         """For each term, the smallest size tried from which the power stays at or above target."""
-        found = {}
+        smallest = {}
         for term, rows in self.table.groupby("term", sort=False):
             stays = (rows["power"] >= self.target)[::-1].cummin()[::-1]
-            found[str(term)] = next(iter(rows[self.against][stays].tolist()), None)
-        return found
+            smallest[str(term)] = next(iter(rows[self.against][stays].tolist()), None)
+        return smallest
 
     def _sections(self) -> Iterator[Section]:
         yield f"Power at alpha = {self.alpha:g}: {self.formula}"
@@ -90,9 +92,10 @@ class PowerCurve(Result):
 
 
 def _wilson(share: float, count: int) -> tuple[float, float]:
-    pull = _Z**2 / count
-    half = np.sqrt(pull * (share * (1 - share) + pull / 4))
-    low, high = (share + pull / 2 + np.array([-half, half])) / (1 + pull)
+    """Return Wilson's 95% score interval for a binomial proportion."""
+    z2_over_n = _Z**2 / count
+    half = np.sqrt(z2_over_n * (share * (1 - share) + z2_over_n / 4))
+    low, high = (share + z2_over_n / 2 + np.array([-half, half])) / (1 + z2_over_n)
     return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
 
 
@@ -163,8 +166,8 @@ def _source(
         table = simulation.factorial(design, 3) if simulation.counts_levels(design) else design
         base = simulation.read_design(formula, table, options)
         return base, _stated(base, **stated), scale
-    given = stated | options | {"design": design, "scale": scale}
-    if extra := [name for name, value in given.items() if value is not None]:
+    arguments = stated | options | {"design": design, "scale": scale}
+    if extra := [name for name, value in arguments.items() if value is not None]:
         raise TypeError(f"A pilot's model settles {listing(extra)}. Leave that out.")
     if formula._hidden_slopes:
         raise ValueError(
@@ -210,7 +213,7 @@ def power_curve(
     Parameters
     ----------
     formula : str, Design or EffectModel
-        The planned model, or a pilot's fit, which brings its design, effects and noise.
+        The planned model, or a pilot's fit, which brings its design, effects and variances.
     design : DataFrame or mapping
         A table of samples, or each factor's number of levels for a full factorial.
     effects : mapping
@@ -232,7 +235,7 @@ def power_curve(
     scale : {None, "auto", "pareto"}
         Without a pilot: the scaling of the planned analysis.
     alpha, target : float
-        The level of the test, and the power that ``required`` looks for.
+        The significance level, and the power that ``required`` looks for.
     method : str
         As for :func:`permutation_test`.
     n_repetitions, n_permutations : int
@@ -250,9 +253,14 @@ def power_curve(
     -------
     PowerCurve
 
+    See Also
+    --------
+    ascakit.datasets.simulate : One data set with effects of stated sizes.
+    ascakit.viz.power_curve : Draws the result.
+
     Notes
     -----
-    A pilot's effects hold some of its noise, so each is shrunk by ``sqrt(1 - 1 / F)``. The
+    A pilot's effects hold estimation error, so each is shrunk by ``sqrt(1 - 1 / F)``. The
     intervals cover the simulation's error only, not the pilot's.
 
     References
@@ -270,7 +278,7 @@ def power_curve(
     """
     alpha, target = check_share("alpha", alpha), check_share("target", target)
     repetitions, seed = check_count("n_repetitions", n_repetitions), fixed_seed(rng)
-    wanted = check_count("n_permutations", n_permutations, least=int(np.ceil(1 / alpha)) - 1)
+    n_draws = check_count("n_permutations", n_permutations, least=int(np.ceil(1 / alpha)) - 1)
     counts, scales = _grid(replicates, effect_scales)
     stated = {
         "effects": effects,
@@ -286,7 +294,7 @@ def power_curve(
     exchangeable = not scale or population.n_variables == 1
     plans = {count: plan_point(base, unit, count, method, tested, exchangeable) for count in counts}
     points = [
-        Point(population, *plans[count], count, factor, scale, wanted)
+        Point(population, *plans[count], count, factor, scale, n_draws)
         for count in counts
         for factor in scales
     ]

@@ -18,8 +18,8 @@ def _factors(design: Design, *, random: bool) -> list[str]:
 
 def replicated_unit(design: Design, unit: str | None) -> str:
     """Settle what a replicate is: a level of the outermost random factor, or else a sample."""
-    own = set(_factors(design, random=True))
-    candidates = {name: term for name, term in design.terms.items() if own & set(term.factors)}
+    random = set(_factors(design, random=True))
+    candidates = {name: term for name, term in design.terms.items() if random & set(term.factors)}
     if unit is not None:
         name = unit if unit == RESIDUALS else design.term(unit).name
         if name not in (*candidates, RESIDUALS):
@@ -60,10 +60,10 @@ def resized(design: Design, unit: str, replicates: int) -> tuple[Design, Ints]:
     """Give every group that many units, by taking its own in turn. Also return the rows taken."""
     units, groups = _units_and_groups(design, unit)
     members = (np.flatnonzero(groups == group) for group in range(groups.max() + 1))
-    chosen = np.concatenate([np.resize(own, replicates) for own in members])
-    parts = [np.flatnonzero(units == one) for one in chosen]
-    rows = np.concatenate(parts)
-    copy = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    chosen = np.concatenate([np.resize(of_group, replicates) for of_group in members])
+    unit_rows = [np.flatnonzero(units == one) for one in chosen]
+    rows = np.concatenate(unit_rows)
+    copy = np.repeat(np.arange(len(unit_rows)), [len(of_unit) for of_unit in unit_rows])
     relabel = {}
     if unit != RESIDUALS:
         term, variables = design.terms[unit], design.variables
