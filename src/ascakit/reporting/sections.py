@@ -16,7 +16,7 @@ from ascakit.inference.uncertainty.cross_validated_scores import cross_validated
 from ascakit.reporting.figures import Picture, picture
 
 ALPHA = 0.05
-# Three crossed factors. With more terms, figures of noise would bury those of the effects.
+# Three crossed factors. With more terms, figures of null terms would bury those of the effects.
 _FEW_TERMS = 7
 _HEADINGS = {
     "ss": "Sum of squares",
@@ -72,7 +72,7 @@ def _verdict(test: PermutationTest, name: str) -> str:
 
 
 def term_section(model: EffectModel, test: PermutationTest | None, name: str) -> _TermSection:
-    """Show a term's separation only beside its p-value and its cross-validated scores."""
+    """Show a term's separation only with its p-value and its cross-validated scores."""
     if test is None or name not in test.p_values:
         why = "the test left it out" if model.design.error_terms[name] else "no error df remain"
         return _TermSection(name, [f"No scores are shown, as the term was not tested: {why}."])

@@ -39,6 +39,10 @@ def anova(
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    interaction : The means of chosen variables.
+
     Examples
     --------
     >>> import ascakit as ak

@@ -64,6 +64,10 @@ def biplot(
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    scores, loadings : Each on its own.
+
     References
     ----------
     Gabriel (1971). The biplot graphic display of matrices with application to principal component

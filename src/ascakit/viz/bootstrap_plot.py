@@ -49,6 +49,10 @@ def bootstrap(
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    loadings, scores : The same without intervals.
+
     Examples
     --------
     >>> import ascakit as ak

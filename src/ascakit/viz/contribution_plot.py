@@ -49,6 +49,10 @@ def contributions(
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    mspc : Every sample's D and Q.
+
     Notes
     -----
     The parts of all variables add up to the statistic. ``ascakit.contributions`` tabulates them.

@@ -35,6 +35,10 @@ def cell_counts(design: Any, *, ax: Axes | None = None) -> Axes:
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    hasse : The terms, with their degrees of freedom.
+
     Examples
     --------
     >>> import ascakit as ak

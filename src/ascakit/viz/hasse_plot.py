@@ -38,6 +38,10 @@ def hasse(design: Any, *, ax: Axes | None = None) -> Axes:
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    cell_counts : The number of samples in each cell.
+
     References
     ----------
     Oehlert (2000). A First Course in Design and Analysis of Experiments, chapter 12.

@@ -64,6 +64,10 @@ def interaction(
     matplotlib.axes.Axes or matplotlib.figure.Figure
         The Axes for one label, and the Figure for a list.
 
+    See Also
+    --------
+    pairwise : The differences between levels.
+
     Examples
     --------
     >>> import ascakit as ak

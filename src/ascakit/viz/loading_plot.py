@@ -51,6 +51,10 @@ def loadings(
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    bootstrap : The loadings with intervals.
+
     Examples
     --------
     >>> import ascakit as ak

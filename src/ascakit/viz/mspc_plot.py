@@ -38,6 +38,10 @@ def mspc(sca: SCA, *, confidence: float = 0.95, top: int = 10, ax: Axes | None =
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    contributions : The variables behind one sample's D or Q.
+
     Examples
     --------
     >>> import ascakit as ak
@@ -96,7 +100,7 @@ def _beyond(distances: Floats, limits: Floats) -> Ints:
     ranks = np.argsort(np.argsort(-distances, axis=0, kind="stable"), axis=0)
     rows = np.flatnonzero(beyond.any(axis=1))
     best_rank = np.where(beyond, ranks, len(ranks))[rows].min(axis=1)
-    # D and Q spread differently, so the ratio to the limit only settles ties.
+    # D and Q have different distributions, so the ratio to the limit only settles ties.
     excess = (distances[rows] / np.fmax(limits, NEGLIGIBLE * distances.max(axis=0))).max(axis=1)
     return np.asarray(rows[np.lexsort([-excess, best_rank])])
 

@@ -50,6 +50,10 @@ def anova_display(
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    shrinkage : The effects of one term.
+
     References
     ----------
     Gelman (2005), Annals of Statistics 33:1.
@@ -91,7 +95,7 @@ def shrinkage(
 ) -> Axes:
     """Plot each effect's posterior median and 95% interval against its least-squares estimate.
 
-    Effects on the diagonal are taken at face value; those near the horizontal are taken for noise.
+    Effects on the diagonal are taken at face value; those near the horizontal are shrunk to zero.
 
     Parameters
     ----------
@@ -107,6 +111,10 @@ def shrinkage(
     Returns
     -------
     matplotlib.axes.Axes
+
+    See Also
+    --------
+    anova_display : The SDs of all terms.
 
     Examples
     --------

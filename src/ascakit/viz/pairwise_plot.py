@@ -33,6 +33,10 @@ def pairwise(
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    interaction : The means that are compared.
+
     Examples
     --------
     >>> import ascakit as ak

@@ -10,7 +10,7 @@ from ascakit.viz import style
 from ascakit.viz.options import check_result, result_title, top_title
 from ascakit.viz.panel import Panel
 
-_FIGURES = {"accuracy": "Correctly classified (%)", "q2": "Cumulative Q²", "rmsep": "RMSEP"}
+_METRICS = {"accuracy": "Correctly classified (%)", "q2": "Cumulative Q²", "rmsep": "RMSEP"}
 _MOST_WRITTEN_CLASSES = 20
 
 
@@ -54,7 +54,7 @@ def vip(pls: AnovaPLS, top: int = 20, *, ax: Axes | None = None) -> Axes:
 def validation(
     result: CrossValidation, figure: str | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """Plot a cross-validated figure against the number of components.
+    """Plot a cross-validated metric against the number of components.
 
     Parameters
     ----------
@@ -68,6 +68,10 @@ def validation(
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    confusion : Which classes are mistaken for which.
+
     Examples
     --------
     >>> import ascakit as ak
@@ -78,7 +82,7 @@ def validation(
     """
     check_result("validation", result, CrossValidation, "cross_validate")
     table = result.table
-    known = [name for name in _FIGURES if table[name].notna().any()]
+    known = [name for name in _METRICS if table[name].notna().any()]
     figure = known[0] if figure is None else figure
     check_choice("figure", figure, known)
     panel, unit = Panel(ax), 100 if figure == "accuracy" else 1
@@ -94,7 +98,7 @@ def validation(
     ax.set_xlim(0.5, len(table) + 0.5)
     style.whole_number_ticks(ax)
     panel.height = 2.6
-    return panel.finish(title, "Number of components", _FIGURES[figure])
+    return panel.finish(title, "Number of components", _METRICS[figure])
 
 
 def confusion(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
@@ -109,6 +113,10 @@ def confusion(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
     Returns
     -------
     matplotlib.axes.Axes
+
+    See Also
+    --------
+    validation : The accuracy against the number of components.
 
     Examples
     --------

@@ -75,10 +75,14 @@ def score_profile(
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    trajectories : The paths through two components.
+
     Notes
     -----
     If a group's samples have several scores at one place, the line runs through their mean, and
-    the interval spans all of theirs. An interval of cross-validated scores is the shadow of the
+    the interval spans all of theirs. An interval of cross-validated scores is the projection of the
     level's region in all of the result's components; ``n_components=1`` gives a narrower one.
 
     Examples
@@ -144,6 +148,10 @@ def trajectories(
     Returns
     -------
     matplotlib.axes.Axes
+
+    See Also
+    --------
+    score_profile : One component against time, with intervals.
 
     Notes
     -----

@@ -1,4 +1,4 @@
-"""Plots of a diagnosis: the residuals' quantiles, their spread, and their drift."""
+"""Plots of a diagnosis: the residuals' quantiles, their dispersion, and their drift."""
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,7 @@ def _draw_units(panel: Panel, units: pd.DataFrame, places: Floats) -> None:
 
 
 def qq(diagnosis: Diagnosis, *, level: str = RESIDUALS, ax: Axes | None = None) -> Axes:
-    """Plot the quantiles of the studentized residuals against those of normal noise.
+    """Plot the quantiles of the studentized residuals against those of normal errors.
 
     The variables are pooled. A bow shows skew, and ends that leave the line show long tails.
 
@@ -60,6 +60,10 @@ def qq(diagnosis: Diagnosis, *, level: str = RESIDUALS, ax: Axes | None = None) 
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    spread, drift : The other plots of a diagnosis.
+
     Examples
     --------
     >>> import ascakit as ak
@@ -74,7 +78,7 @@ def qq(diagnosis: Diagnosis, *, level: str = RESIDUALS, ax: Axes | None = None) 
     points = style.point_style(len(quantiles))
     panel.ax.scatter(quantiles["expected"], quantiles["observed"], color=style.MAIN, **points)
     title = f"Q-Q plot of the {summary.noun}"
-    return panel.finish(title, "Expected of normal noise", "Studentized residual")
+    return panel.finish(title, "Expected of normal errors", "Studentized residual")
 
 
 def spread(
@@ -97,6 +101,10 @@ def spread(
     Returns
     -------
     matplotlib.axes.Axes
+
+    See Also
+    --------
+    qq, drift : The other plots of a diagnosis.
 
     Examples
     --------
@@ -143,6 +151,10 @@ def drift(diagnosis: Diagnosis, *, level: str = RESIDUALS, ax: Axes | None = Non
     Returns
     -------
     matplotlib.axes.Axes
+
+    See Also
+    --------
+    qq, spread : The other plots of a diagnosis.
 
     Examples
     --------

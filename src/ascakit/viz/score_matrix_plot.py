@@ -47,6 +47,10 @@ def score_matrix(
     -------
     matplotlib.figure.Figure
 
+    See Also
+    --------
+    scores : One pair of components.
+
     Examples
     --------
     >>> import ascakit as ak

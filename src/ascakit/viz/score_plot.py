@@ -83,6 +83,11 @@ def scores(
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    loadings, biplot : The variables behind the components.
+    score_matrix, score_profile : More components, or one against time.
+
     Notes
     -----
     The components are chosen to separate the levels. With many variables they do so even in

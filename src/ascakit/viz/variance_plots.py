@@ -34,6 +34,10 @@ def percent(result: Any, *, ax: Axes | None = None) -> Axes:
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    scree : One term's variation, by component.
+
     Examples
     --------
     >>> import ascakit as ak
@@ -98,6 +102,10 @@ def scree(result: Components, top: int = 20, *, ax: Axes | None = None) -> Axes:
     Returns
     -------
     matplotlib.axes.Axes
+
+    See Also
+    --------
+    percent : The total variation, by term.
 
     Examples
     --------

@@ -32,6 +32,10 @@ def vasca(result: VASCA, top: int | None = None, *, ax: Axes | None = None) -> A
     -------
     matplotlib.axes.Axes
 
+    See Also
+    --------
+    anova : Each variable's classical F-test.
+
     Examples
     --------
     >>> import ascakit as ak
@@ -49,7 +53,7 @@ def vasca(result: VASCA, top: int | None = None, *, ax: Axes | None = None) -> A
         table = table.head(usual if top is None else check_count("top", top))
     f, places = table["f"].to_numpy(), np.arange(len(table))
     selected, alone = table["selected"].to_numpy(), table["p_familywise"].to_numpy() <= result.alpha
-    # A variable without any noise has an infinite F.
+    # A variable with no residual variance has an infinite F.
     f = np.minimum(f, 2 * f[np.isfinite(f)].max(initial=1))
     kinds = [
         ("Selected, significant alone", selected & alone, style.ALERT, "o"),
