@@ -15,9 +15,9 @@ def unbalanced(counts, a=2, b=3):
 
 def projectors(model, term):
     space = model.design.space
-    own = space.row_basis @ space.hypotheses[term]
-    own = own @ own.T
-    return own, own + np.eye(len(own)) - space.row_basis @ space.row_basis.T
+    basis = space.row_basis @ space.hypotheses[term]
+    H = basis @ basis.T
+    return H, H + np.eye(len(H)) - space.row_basis @ space.row_basis.T
 
 
 def without_blocks(matrix, left, right, same_cluster):
@@ -35,11 +35,11 @@ def studentised(G, H, R, cluster, sizes=None):
     A, (X, V) = without_blocks(H, R, R, same)[0], without_blocks(G @ M, R, M, same)
     members = [np.flatnonzero(cluster == c) for c in np.unique(cluster)]
     sizes = [len(rows) for rows in members] if sizes is None else sizes
-    shown = whole = seen = 0
+    of_x = of_v = of_v_shown = 0
     for (i, k), (j, m) in permutations(zip(members, sizes, strict=True), 2):
-        pair, own, other = np.ix_(i, j), np.ix_(i, i), np.ix_(j, j)
-        shown += np.sum(A[pair] * X[pair]) ** 2 / (R[own].trace() / k * M[other].trace() / m)
-        predicted = np.sum(A[pair] ** 2) * abs(V[own].trace() / k * V[other].trace() / m)
-        rho2 = np.sum(M[pair] ** 2) / np.linalg.norm(M[own]) / np.linalg.norm(M[other])
-        whole, seen = whole + predicted, seen + predicted * (1 - rho2)
-    return np.sum(A * G) / np.sqrt(shown / seen * whole)
+        ij, ii, jj = np.ix_(i, j), np.ix_(i, i), np.ix_(j, j)
+        of_x += np.sum(A[ij] * X[ij]) ** 2 / (R[ii].trace() / k * M[jj].trace() / m)
+        predicted = np.sum(A[ij] ** 2) * abs(V[ii].trace() / k * V[jj].trace() / m)
+        rho2 = np.sum(M[ij] ** 2) / np.linalg.norm(M[ii]) / np.linalg.norm(M[jj])
+        of_v, of_v_shown = of_v + predicted, of_v_shown + predicted * (1 - rho2)
+    return np.sum(A * G) / np.sqrt(of_x / of_v_shown * of_v)

@@ -18,8 +18,8 @@ def fit(missing_mask=False):
     values[3] += 12
     if missing_mask:
         values[rng.random(values.shape) < 0.05] = np.nan
-    kept = visit < rng.choice([2, 4, 6, 6], 160)[subject]
-    return ak.asca(values[kept], "A * B + (1|S)", table[kept], missing="impute")
+    attended = visit < rng.choice([2, 4, 6, 6], 160)[subject]
+    return ak.asca(values[attended], "A * B + (1|S)", table[attended], missing="impute")
 
 
 def numbers(table):
@@ -28,8 +28,8 @@ def numbers(table):
 
 CALLS = {
     "anova": lambda: ak.anova(fit()).p_value,
-    "anova with gaps": lambda: ak.anova(fit(missing_mask=True)).p_value,
-    "means with gaps": lambda: ak.mean_intervals(fit(missing_mask=True), "A:B", 0),
+    "anova with missing values": lambda: ak.anova(fit(missing_mask=True)).p_value,
+    "means with missing values": lambda: ak.mean_intervals(fit(missing_mask=True), "A:B", 0),
     "pairs": lambda: numbers(ak.pairwise(fit(), "B", "A", n_permutations=99, rng=0).table),
     "component": lambda: numbers(
         ak.pairwise(fit(), "B", method="lsd", component=2, n_permutations=99, rng=0).table

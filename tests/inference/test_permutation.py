@@ -73,7 +73,7 @@ def test_ties_count(method, statistic):
 
 
 @pytest.mark.parametrize("method", ["auto", *SHUFFLES])
-def test_groups_without_noise(method):
+def test_groups_without_residuals(method):
     model = ak.asca(np.repeat([0.1, 0.7], 4), "g", TWO_GROUPS)
     assert ak.permutation_test(model, method=method).p_values["g"] == 2 / 70
 
@@ -160,16 +160,16 @@ def test_a_huge_effect_of_another_factor_changes_nothing(method, n_variables):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(len(table), n_variables))
     huge = 1e8 * rng.normal(size=(3, n_variables))[pd.factorize(table["B"])[0]]
-    plain, beside = (
+    plain, extended = (
         ak.permutation_test(
             ak.asca(y, "A + B", table), method=method, terms="A", n_permutations=99, rng=0
         )
         for y in (values, values + huge)
     )
-    assert beside.p_values == plain.p_values
+    assert extended.p_values == plain.p_values
     scale = np.abs(plain.null_distribution["A"]).max()
     np.testing.assert_allclose(
-        beside.null_distribution["A"], plain.null_distribution["A"], atol=1e-6 * scale
+        extended.null_distribution["A"], plain.null_distribution["A"], atol=1e-6 * scale
     )
 
 

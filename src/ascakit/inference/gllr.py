@@ -29,7 +29,7 @@ _ALWAYS_FEW_SCORES = 10
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LikelihoodRatioTest(Result):
-    """Global likelihood-ratio tests of the terms of a LiMM-PCA.
+    """Global likelihood-ratio tests of a LiMM-PCA. :func:`ascakit.gllr_test` makes one.
 
     Attributes
     ----------
@@ -44,6 +44,7 @@ class LikelihoodRatioTest(Result):
     null_distribution : dict
         For each term, its statistic in every draw.
     formula : str
+        The formula of the model.
     seed : int
         Passing it as ``rng`` repeats the test.
     """
@@ -70,12 +71,11 @@ class LikelihoodRatioTest(Result):
         yield self.table
         yield "The published test assumes equal variances, so no p_value is below the robust one."
         for name, p in self.p_values.items():
-            if floor := NullDistribution(np.nan, self.null_distribution[name], False).floor_remark(
-                p
-            ):
+            null = NullDistribution(np.nan, self.null_distribution[name], exact=False)
+            if floor := null.floor_remark(p):
                 yield f"{name}: p = {p:.3g}{floor}."
-        if alone := list(self.table.index[self.table["robust_p_value"].isna()]):
-            yield f"There is no robust test of {listing(alone, 12)}: variances must be equal."
+        if unguarded := list(self.table.index[self.table["robust_p_value"].isna()]):
+            yield f"There is no robust test of {listing(unguarded, 12)}: variances must be equal."
         yield f"Repeat with rng={self.seed}."
 
 
@@ -108,14 +108,14 @@ class _Comparison:
         fit = self._null.fit(values)
         X = np.delete(layout.matrix, layout.positions([term]), axis=1)
         residuals = values - X @ fit.coefficients
-        self._sources = []
+        self._random_terms = []
         others = (columns for name, columns in layout.random.items() if name != term)
         for index, other in enumerate(others):
             effect = self._null.random_effect(index, fit.blups[index])
             residuals -= effect
             roots = _square_roots(fit.covariances[index])
-            self._sources.append((other, roots, _correlation_root(effect)))
-        self._noise = _correlation_root(residuals) * np.sqrt(fit.residual_variance)
+            self._random_terms.append((other, roots, _correlation_root(effect)))
+        self._error_root = _correlation_root(residuals) * np.sqrt(fit.residual_variance)
         self.shape = values.shape
 
     def ratios(self, values: Floats) -> Floats:
@@ -127,8 +127,8 @@ class _Comparison:
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Return the global statistic of new data sets. It ignores the remaining fixed effects."""
         n = self.shape[0]
-        values = rng.standard_normal((n, count, len(self._noise))) @ self._noise
-        for term, roots, mixing in self._sources:
+        values = rng.standard_normal((n, count, len(self._error_root))) @ self._error_root
+        for term, roots, mixing in self._random_terms:
             size = (term.codes.max() + 1, len(term.names), count, len(mixing))
             effects = np.einsum("kpq,lqck->lpck", roots, rng.standard_normal(size) @ mixing)
             values += np.einsum("np,npck->nck", term.columns, effects[term.codes])
@@ -150,8 +150,8 @@ def _null_distributions(
 ) -> list[Floats]:
     most = max(_BATCH_ENTRIES // int(np.prod(comparisons[0].shape)), 1)
     batches = [(c, *batch) for c in comparisons for batch in enumerate(batch_sizes(count, most))]
-    parts = repeated(partial(_draw_batch, seed), batches, "Batches of draws", progress, executor)
-    return [_fitted_draws(null) for null in np.concatenate(list(parts)).reshape(-1, count)]
+    draws = repeated(partial(_draw_batch, seed), batches, "Batches of draws", progress, executor)
+    return [_fitted_draws(null) for null in np.concatenate(list(draws)).reshape(-1, count)]
 
 
 def _fitted_draws(null: Floats) -> Floats:
@@ -237,12 +237,17 @@ def gllr_test(
     -------
     LikelihoodRatioTest
 
+    See Also
+    --------
+    limm_pca : fits the model.
+    permutation_test : tests all variables, for any model.
+
     Notes
     -----
     Scores are uncorrelated in total, but their errors need not be. So the simulated errors, and
     the effects of each random term, are correlated between scores as the fitted ones are.
 
-    The published test assumes the same noise in all groups, and otherwise finds effects that are
+    The published test assumes equal variances in all groups, and otherwise finds effects that are
     not there. So ``p_value`` is never below that of the robust test of :func:`permutation_test`,
     with as many draws. Where the design allows no robust test, the result says so.
 
@@ -261,11 +266,11 @@ def gllr_test(
     """
     _check_scores(model)
     count, seed, design = check_count("n_resamples", n_resamples), fixed_seed(rng), model.design
-    every = list(design.terms)
+    all_terms = list(design.terms)
     asked = [name for text in as_names(terms) for name in design.resolve(text)]
     if terms is not None and (not asked or RESIDUALS in asked):
-        raise ValueError(f"terms= must name some of {listing(every, 12)}.")
-    comparisons = {name: _Comparison(model, name) for name in asked or every}
+        raise ValueError(f"terms= must name some of {listing(all_terms, 12)}.")
+    comparisons = {name: _Comparison(model, name) for name in asked or all_terms}
     drawn = _null_distributions(list(comparisons.values()), count, seed, progress, executor)
     nulls, rows = dict(zip(comparisons, drawn, strict=True)), []
     for comparison, null in zip(comparisons.values(), drawn, strict=True):

@@ -32,7 +32,7 @@ class Permanova(PermutationTest):
     decomposition : Partition
         The samples, in the form that tests work on.
     blocks : Strata
-        What no unit was moved out of.
+        The permutation strata that ``blocks=`` gave.
     """
 
     decomposition: Partition
@@ -105,7 +105,8 @@ def permanova(
 
     See Also
     --------
-    dispersion : whether the groups differ in spread.
+    dispersion : whether the groups differ in multivariate dispersion.
+    anosim : a test on the ranks of the distances.
     pcoa : a picture of the distances.
 
     Notes
@@ -127,13 +128,15 @@ def permanova(
     """
     roles = {"random": random, "fixed": fixed, "covariates": covariates}
     codings = {"ss_type": ss_type, "coding": coding, "reference": reference}
-    distances, read = read_distances_and_design(
+    distances, parsed_design = read_distances_and_design(
         responses, formula, design, metric, preprocess, **roles, **codings
     )
-    fit = FitUnderTest(read, split_distances(distances, read.space))
+    fit = FitUnderTest(parsed_design, split_distances(distances, parsed_design.space))
     description, notes = distances.description, distances.notes
     del distances  # the test needs the memory
     resampling = Resampling.of(n_permutations, rng, progress, batch)
     outcomes = fit.run(fit.plan(method, terms, blocks), resampling, statistic)
-    squares, strata = Squares.of(read, fit.data), read_blocks(read, blocks)
-    return Permanova(read, resampling.seed, squares, outcomes, description, notes, fit.data, strata)
+    squares, strata = Squares.of(parsed_design, fit.data), read_blocks(parsed_design, blocks)
+    return Permanova(
+        parsed_design, resampling.seed, squares, outcomes, description, notes, fit.data, strata
+    )

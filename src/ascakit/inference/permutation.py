@@ -25,11 +25,12 @@ from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PermutationTest(Result):
-    """The tests of a model's terms.
+    """The tests of a model's terms. :func:`ascakit.permutation_test` makes one.
 
     Attributes
     ----------
     design : Design
+        The design that was tested.
     seed : int
         Passing it as ``rng`` repeats the test.
     """
@@ -88,8 +89,8 @@ class PermutationTest(Result):
         yield table
         for name, test in self._outcomes.items():
             tabled = table[test.statistic].loc[name] if test.statistic in table else np.nan
-            own = not np.isclose(test.observed, tabled, rtol=1e-6)
-            value = f"; its own statistic, {test.statistic} = {test.observed:.4g}" if own else ""
+            apart = not np.isclose(test.observed, tabled, rtol=1e-6)
+            value = f"; its own statistic, {test.statistic} = {test.observed:.4g}" if apart else ""
             count = f"; all {len(test.null):,} arrangements" if test.exact else ""
             corrected = f"; corrections: {', '.join(test.corrections)}" if test.corrections else ""
             floor = f" {test.p_text}." if test.at_minimum else ""
@@ -130,7 +131,7 @@ def permutation_test(
           An interaction has no such test, and gets ``"residual"``.
         - ``"residual"`` shuffles the residuals of the model without the term.
         - ``"marginalized"`` shuffles the term's coding, kept orthogonal to the other terms.
-        - ``"rotation"`` replaces that coding by a uniformly random one. It assumes normal noise.
+        - ``"rotation"`` replaces that coding by a uniformly random one. It assumes normal errors.
         - ``"robust"`` allows unequal variances, and any correlation within subjects. It needs
           only 3 error df, has its own statistic, and is this library's own construction.
     n_permutations : int
@@ -140,7 +141,8 @@ def permutation_test(
     statistic : {"f", "ss"}
         What is compared between the data and the draws.
     blocks : str, sequence of str or array, optional
-        Design columns, or a label for each sample. No unit is moved out of its block.
+        Permutation strata: design columns, or a label for each sample. No unit is moved out of
+        its block.
     rng : int or Generator, optional
         The source of randomness. A term's p-value does not depend on `terms` or `batch`.
     progress : {"auto", True, False}
@@ -152,11 +154,18 @@ def permutation_test(
     -------
     PermutationTest
 
+    See Also
+    --------
+    pairwise : which levels of a term differ.
+    vasca : which variables carry an effect.
+    permanova : the same tests on distances.
+    gllr_test : likelihood-ratio tests for a LiMM-PCA.
+
     Notes
     -----
     With K random draws, ``p = (1 + #{draws >= observed}) / (1 + K)``; ties count.
 
-    Missing values are filled anew for each term, from the model without it. No test is then
+    Missing values are imputed again for each term, from the model without it. No test is then
     exact.
 
     Variables that were scaled by their range, their residuals or a reference group are autoscaled

@@ -44,13 +44,13 @@ def test_the_design_decides_how_scaling_is_corrected(sizes, n_variables, expecte
 
 
 @pytest.mark.parametrize(("b", "size"), [(1, 8), (3, 5)])
-def test_equal_spreads_are_seldom_cross_fitted(b, size):
+def test_equal_variances_are_seldom_cross_fitted(b, size):
     table, formula = unbalanced(size, b=b), "A * B" if b > 1 else "A"
     tests = (scaled_test(lognormal(300), table, seed, formula) for seed in range(30))
     assert sum(bool(test.details.loc["A", "corrections"]) for test in tests) <= 5
 
 
-def test_spreads_that_differ_in_opposite_directions_are_cross_fitted():
+def test_variances_that_differ_in_opposite_directions_are_cross_fitted():
     def draw(table, rng):
         return np.hstack([noisier(lognormal(200), factor=f)(table, rng) for f in (2, 0.5)])
 
@@ -82,7 +82,7 @@ def test_the_variables_units_change_no_corrected_test(size):
     assert other["observed"]["A"] == pytest.approx(plain["observed"]["A"], rel=1e-6)
 
 
-def test_missing_values_beside_dropout_do_not_bias_a_term_between_subjects():
+def test_missing_values_with_dropout_do_not_bias_a_term_between_subjects():
     layout, rng, scores = subjects(8, 12, 6, "A", 4), np.random.default_rng(0), []
     for _ in range(20):
         model = ak.asca(
@@ -127,7 +127,7 @@ def test_the_folds_are_so_many_that_their_choice_hardly_matters(monkeypatch):
     assert np.sqrt(np.mean((usual - observed()) ** 2)) < 0.25
 
 
-def test_a_modest_difference_in_spread_is_cross_fitted():
+def test_a_modest_difference_in_variance_is_cross_fitted():
     """Uncorrected, these data give about 40% false positives."""
     draw, table = noisier(lognormal(800), factor=1.3), unbalanced(6, b=1)
     tests = (scaled_test(draw, table, seed) for seed in range(25))

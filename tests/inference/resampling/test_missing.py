@@ -43,11 +43,11 @@ def cohort(n_subjects, n_first, n_leaving):
     return ak.Design("A * B + (1|S)", pd.DataFrame(rows, columns=["A", "B", "S"]))
 
 
-def null_data(design, rng, n_variables, noise=1):
-    """Give level a more gaps, and perhaps more noise, beside a large effect of B."""
+def null_data(design, rng, n_variables, sd=1):
+    """Give level a more missing values, and perhaps a larger SD, with a large effect of B."""
     table = design.table
     first = (table["A"] == "a").to_numpy()[:, None]
-    values = rng.normal(size=(len(table), n_variables)) * np.where(first, noise, 1)
+    values = rng.normal(size=(len(table), n_variables)) * np.where(first, sd, 1)
     missing_mask = rng.random(values.shape) < np.where(first, 0.35, 0.05)
     if "S" in table:
         subject = pd.factorize(table["S"])[0]
@@ -74,13 +74,13 @@ def test_the_correction_is_the_difference_of_the_projectors():
         expected[np.ix_(seen, seen)] -= variances[j] * own
         expected += variances[j] * whole
         df[j] = own.trace()
-    patches = Downdates(missing_mask, Submodel(np.arange(28), model))
-    found = ImputationBias(patches, variances * df, df).homoscedastic()
+    downdates = Downdates(missing_mask, Submodel(np.arange(28), model))
+    found = ImputationBias(downdates, variances * df, df).homoscedastic()
     np.testing.assert_allclose(whole @ found @ whole, expected, atol=1e-9)
 
 
 @pytest.mark.parametrize(
-    ("design", "term", "method", "noise"),
+    ("design", "term", "method", "sd"),
     [
         (CELLS, "A", "auto", 3),
         (CELLS, "A", "constrained", 1),
@@ -91,10 +91,10 @@ def test_the_correction_is_the_difference_of_the_projectors():
         (VISITS, "A:B", "auto", 3),
     ],
 )
-def test_unequal_gap_rates_do_not_bias_the_statistic(design, term, method, noise):
+def test_unequal_missing_rates_do_not_bias_the_statistic(design, term, method, sd):
     rng, scores = np.random.default_rng(1), []
     for _ in range(12):
-        test = run(null_data(design, rng, 500, noise), design, term, method=method)
+        test = run(null_data(design, rng, 500, sd), design, term, method=method)
         null = test.null_distribution[term]
         scores.append((test.details["observed"][term] - null.mean()) / null.std())
     # Three standard errors of a mean of twelve standard scores.
@@ -105,7 +105,7 @@ def standard_score(test, term):
     return test.details["observed"][term] / test.null_distribution[term].std()
 
 
-def test_unequal_gap_rates_do_not_bias_the_test_of_tall_data():
+def test_unequal_missing_rates_do_not_bias_the_test_of_tall_data():
     rng = np.random.default_rng(1)
     scores = [standard_score(run(null_data(TALL, rng, 100, 3), TALL, "A"), "A") for _ in range(20)]
     assert abs(np.mean(scores)) < 3 / np.sqrt(20)
@@ -116,8 +116,8 @@ def test_correcting_the_sum_agrees_with_correcting_each_product(term, monkeypatc
     design, rng, scores = cohort(160, 60, 20), np.random.default_rng(6), []
     values = null_data(design, rng, 200, 3)
     if term == "S":
-        noise = np.where(design.table[["A"]] == "a", 3, 1)
-        values = 0 * values + noise * rng.normal(size=values.shape)
+        sd = np.where(design.table[["A"]] == "a", 3, 1)
+        values = 0 * values + sd * rng.normal(size=values.shape)
     for answer in True, False:
         monkeypatch.setattr(
             imputation, "_corrects_each_product", lambda *_, answer=answer, **__: answer
@@ -127,7 +127,7 @@ def test_correcting_the_sum_agrees_with_correcting_each_product(term, monkeypatc
 
 
 @pytest.mark.parametrize("n_subjects", [14, 160])
-def test_the_noise_that_gaps_add_to_subjects_means(n_subjects):
+def test_the_covariance_that_imputation_adds_to_subjects_means(n_subjects):
     design = cohort(n_subjects, 6, 3)
     missing_mask = np.isnan(null_data(design, np.random.default_rng(7), 5))
     missing_mask[design.table["S"].isin([1, 8]), 0] = True
@@ -146,7 +146,7 @@ def test_the_noise_that_gaps_add_to_subjects_means(n_subjects):
     ("design", "term"), [(cohort(16, 5, 0), "A:B"), (TRIPLICATES, "A")], ids=["subjects", "cells"]
 )
 def test_the_null_is_wide_enough_for_a_small_noisy_group(design, term):
-    """Its gaps raise its leverage, and its few pairs leave the null's width uncertain."""
+    """Its missing values raise its leverage, and its few pairs leave the null's width uncertain."""
     rng, scores = np.random.default_rng(8), []
     plan = plan_tests(design, "auto", term, exchangeable=False)
     for _ in range(200):
@@ -157,8 +157,8 @@ def test_the_null_is_wide_enough_for_a_small_noisy_group(design, term):
     assert 0.85 < np.std(scores) < 1.07
 
 
-def test_a_correction_goes_through_the_fill_as_the_data_do():
-    """Noise that subjects share is cancelled exactly, if all variables lack the same subjects."""
+def test_a_correction_goes_through_the_imputation_as_the_data_do():
+    """Errors that subjects share are cancelled exactly, if all variables lack the same subjects."""
     units, rng = VISITS.units("S"), np.random.default_rng(9)
     missing_mask = np.tile(np.arange(14)[:, None] < 2, 20)
     shared = rng.normal(size=(14, 20)) * ~missing_mask
@@ -192,16 +192,16 @@ def test_an_effect_is_found(design):
     values = null_data(design, np.random.default_rng(4), 100)
     test = run(values + (design.table["A"] == "a").to_numpy()[:, None], design, "A")
     assert test.p_values["A"] == 0.01
-    assert "Filled" in repr(test)
+    assert "Imputed" in repr(test)
 
 
-def test_blocks_are_taken_out_before_the_fill():
+def test_blocks_are_taken_out_before_imputation():
     blocks, values = np.arange(28) % 2, null_data(CELLS, np.random.default_rng(5), 20)
     tests = [run(values + size * blocks[:, None], CELLS, "A", blocks=blocks) for size in (0, 100)]
     assert tests[0].details["observed"]["A"] == pytest.approx(tests[1].details["observed"]["A"])
 
 
-def test_gaps_that_leave_no_error_are_refused():
+def test_missing_values_that_leave_no_error_are_refused():
     values = np.full((28, 2), np.nan)
     values[[0, 5, 11, 19]] = np.arange(8).reshape(4, 2)
     with pytest.raises(ValueError, match="too many values are missing"):

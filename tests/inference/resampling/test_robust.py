@@ -170,7 +170,7 @@ def test_dropout_that_leaves_one_subject_in_a_cell(seed):
     assert first == pytest.approx(second, rel=1e-8)
 
 
-def test_a_large_effect_is_found_beside_cells_of_one_sample():
+def test_a_large_effect_is_found_despite_cells_of_one_sample():
     table = unbalanced([1, 4, 4, 1, 4, 4], a=3, b=2)
     data = ak.datasets.simulate("A * B", table, effects={"A": 1}, rng=0)
     test = ak.permutation_test(ak.asca(data.responses, "A * B", table), n_permutations=999, rng=0)
@@ -218,7 +218,7 @@ def test_an_effect_between_fixed_pairs_is_not_left_to_rounding(formula, lost):
         ak.permutation_test(model, method="robust", terms=["G"])
 
 
-def test_noise_that_the_design_hardly_determines_does_not_stop_the_test():
+def test_variances_that_the_design_hardly_determines_do_not_stop_the_test():
     table = visits(160, 2, 0.1)
     responses = np.random.default_rng(0).normal(size=(len(table), 5)) + 20 * table[["x"]].to_numpy()
     model = ak.asca(responses, "x + S:x", table)

@@ -67,11 +67,11 @@ def test_samples_as_units(seed, method):
     for scheme in schemes:
         term = scheme.hypothesis.term.name
         own, nuisance = term_and_nuisance(model, term)
-        kept = nuisance @ values if scheme.method == "residual" else 0
+        reduced_fit = nuisance @ values if scheme.method == "residual" else 0
         if scheme.method == "marginalized":
             plain = [marginalized_f(values, own, nuisance, order) for order in drawn(scheme)]
         else:
-            shuffled = (kept + (values - kept)[order] for order in drawn(scheme))
+            shuffled = (reduced_fit + (values - reduced_fit)[order] for order in drawn(scheme))
             plain = [ak.asca(data, design).table.loc[term, "f"] for data in shuffled]
         np.testing.assert_allclose(fast(model, term, method), plain, rtol=1e-8)
 
@@ -90,8 +90,10 @@ def test_many_levels_are_pooled(lost, ss_type, n_variables, method):
         term = scheme.hypothesis.term.name
         frame = refit_basis(scheme.hypothesis, scheme.strata, UnitData(model.decomposition))
         pooled += [term] * (frame.level is not None)
-        kept = term_and_nuisance(model, term)[1] @ values if scheme.method == "residual" else 0
-        shuffled = (kept + (values - kept)[order] for order in drawn(scheme))
+        reduced_fit = (
+            term_and_nuisance(model, term)[1] @ values if scheme.method == "residual" else 0
+        )
+        shuffled = (reduced_fit + (values - reduced_fit)[order] for order in drawn(scheme))
         plain = [ak.asca(data, design).table.loc[term, "f"] for data in shuffled]
         np.testing.assert_allclose(fast(model, term, method), plain, rtol=1e-8)
     assert pooled == (["B", "S"] if method == "unconstrained" else ["S"])
@@ -123,9 +125,10 @@ def test_whole_subjects_as_units(method, replicates, n_variables):
             parts = term_and_nuisance(unit_model, term)
             plain = [marginalized_f(means, *parts, order) for order in drawn(scheme)]
         else:
-            kept = nuisance @ values if scheme.method == "residual" else 0
+            reduced_fit = nuisance @ values if scheme.method == "residual" else 0
             plain = [
-                ak.asca(kept + (values - kept)[o], design).table.loc[term, "f"] for o in orders
+                ak.asca(reduced_fit + (values - reduced_fit)[o], design).table.loc[term, "f"]
+                for o in orders
             ]
         np.testing.assert_allclose(fast(model, term, method), plain, rtol=1e-8)
 
@@ -154,11 +157,11 @@ def test_tall_data_by_cell_sums(method):
     model = ak.asca(values, "A * B", table)
     (scheme,) = plan_tests(model.design, method, "A:B")
     own, nuisance = term_and_nuisance(model, "A:B")
-    kept = nuisance @ values if scheme.method == "residual" else 0
+    reduced_fit = nuisance @ values if scheme.method == "residual" else 0
     if method == "marginalized":
         plain = [marginalized_f(values, own, nuisance, order) for order in drawn(scheme)]
     else:
-        shuffled = (kept + (values - kept)[order] for order in drawn(scheme))
+        shuffled = (reduced_fit + (values - reduced_fit)[order] for order in drawn(scheme))
         plain = [ak.asca(y, model.design).table.loc["A:B", "f"] for y in shuffled]
     np.testing.assert_allclose(fast(model, "A:B", method), plain, rtol=1e-8)
 

@@ -31,9 +31,14 @@ def by_definition(model, values, term, subject=None, damping=1):
     sizes = members.sum(axis=0) - (subject is not None)
     members, sizes = members[:, sizes > 0], sizes[sizes > 0]
     A, flipped = without_blocks(H, R, R, same)[0], (R - (1 - damping) * H) @ values
-    W, kept = without_blocks(flipped @ flipped.T, R, R, same)[0], R.diagonal() @ members / sizes
-    numbers = members.T @ (A * W) @ members / np.sqrt(np.outer(kept, kept))
-    shortfall = 3 * ((H * same) ** 2).sum(axis=0) @ members @ ((1 - kept) / kept**3) / H.trace()
+    W, r_diagonal = (
+        without_blocks(flipped @ flipped.T, R, R, same)[0],
+        R.diagonal() @ members / sizes,
+    )
+    numbers = members.T @ (A * W) @ members / np.sqrt(np.outer(r_diagonal, r_diagonal))
+    shortfall = (
+        3 * ((H * same) ** 2).sum(axis=0) @ members @ ((1 - r_diagonal) / r_diagonal**3) / H.trace()
+    )
     signs = next(Signs(len(numbers), DRAWS, 3).batches(DRAWS))
     return np.trace(values.T @ A @ values), ((signs @ numbers) * signs).sum(1) / (
         1 - shortfall
@@ -81,7 +86,7 @@ def test_independent_samples(formula, counts, n_variables, ss_type):
 
 @ROUTES
 @pytest.mark.usefixtures("only_route")
-def test_a_huge_effect_is_flipped_only_as_far_as_noise_could_give_it(formula, counts, n_variables):
+def test_a_huge_effect_is_flipped_only_as_far_as_errors_could_give_it(formula, counts, n_variables):
     from scipy import stats
 
     table = unbalanced(counts)
@@ -90,8 +95,10 @@ def test_a_huge_effect_is_flipped_only_as_far_as_noise_could_give_it(formula, co
     model = ak.asca(values, formula, table)
     H, R = projectors(model, "A")
     robust = H.diagonal() / (R - H).diagonal() @ np.square((R - H) @ values).sum(axis=1)
-    noise = max(robust, model.table.loc["Residuals", "ms"]) * stats.f.isf(1e-6, 1, 1 / H.max() - 1)
-    damping = np.sqrt(noise / model.table.loc["A", "ss"])
+    largest_ss = max(robust, model.table.loc["Residuals", "ms"]) * stats.f.isf(
+        1e-6, 1, 1 / H.max() - 1
+    )
+    damping = np.sqrt(largest_ss / model.table.loc["A", "ss"])
     assert damping < 0.5
     assert_same(run(model, "A"), by_definition(model, values, "A", damping=damping))
 
@@ -134,7 +141,7 @@ def test_many_tiles(n_variables, most_thin_df, monkeypatch):
         assert_same(run(model, term), by_definition(model, values, term))
 
 
-def test_a_term_beside_many_batches():
+def test_a_term_adjusted_for_many_batches():
     table = ak.datasets.factorial({"batch": 160, "A": 3}, 2)
     values = np.random.default_rng(0).normal(size=(len(table), 5))
     model = ak.asca(values, "A + batch", table)
@@ -163,8 +170,8 @@ def test_solving_by_cell_equals_solving_by_row(ridge):
     by_row = Rows(
         by_cell.selection, by_cell.cluster, by_cell.term, by_cell.nuisance, by_cell.subject
     )
-    noise = np.random.default_rng(0).uniform(size=25)
-    np.testing.assert_allclose(by_cell.reach(noise), blocks := by_row.reach(noise))
+    variances = np.random.default_rng(0).uniform(size=25)
+    np.testing.assert_allclose(by_cell.sandwich(variances), blocks := by_row.sandwich(variances))
     np.testing.assert_allclose(*(rows.solve(blocks, ridge=ridge) for rows in (by_cell, by_row)))
 
 

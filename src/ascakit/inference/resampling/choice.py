@@ -28,7 +28,7 @@ _MOST_SHUFFLED_UNITS = 300
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
-    """A method for one hypothesis, with the strata that its shuffles stay within."""
+    """A method for one hypothesis, with its permutation strata."""
 
     hypothesis: Hypothesis
     method: str
@@ -37,8 +37,8 @@ class Scheme:
     form: ZeroDiagonalForm | None = None
     clusters: str = ""
     """What the form's clusters are, if they are no random term of the model."""
-    without_noise: "Scheme | None" = None
-    """The shuffles that take its place for data without residuals. Those are discrete, and a
+    without_residuals: "Scheme | None" = None
+    """The permutations that replace it for data without residuals. Those are discrete, and a
     rotation would take any coincidence in them for certain."""
 
     @property
@@ -90,12 +90,13 @@ def read_blocks(design: Design, blocks: Any) -> Strata:
             f"blocks= needs names of design columns, or one label for each of the {len(design)} "
             f"samples; got the shape {np.shape(blocks)}."
         )
-    given = pd.Series(blocks).to_frame()
-    column = align(table, given, by_label=isinstance(blocks, pd.Series))[1].iloc[:, 0]
+    labels = pd.Series(blocks).to_frame()
+    column = align(table, labels, by_label=isinstance(blocks, pd.Series))[1].iloc[:, 0]
     return Strata(combine([read_levels("blocks", column)[0]], len(design)), ("the given blocks",))
 
 
 def _unit_blocks(hypothesis: Hypothesis, blocks: Strata) -> Strata:
+    """Turn the samples' blocks into permutation strata of the units."""
     name, units = hypothesis.term.name, hypothesis.units
     if not blocks.names:
         return Strata.none(len(units))
@@ -122,13 +123,14 @@ def _approximate(hypothesis: Hypothesis, method: str, blocks: Strata, remark: st
     )
 
 
-def _beside_blocks(hypothesis: Hypothesis, blocks: Strata) -> Hypothesis | None:
+def _adjusted_for_blocks(hypothesis: Hypothesis, blocks: Strata) -> Hypothesis | None:
+    """Add the blocks' means to the model; None if that leaves the term or the error no df."""
     blocked = hypothesis.with_blocks(blocks)
     return blocked if blocked.df and blocked.space.residual_df else None
 
 
 def _robust(hypothesis: Hypothesis, blocks: Strata) -> Scheme | None:
-    blocked = _beside_blocks(hypothesis, blocks)
+    blocked = _adjusted_for_blocks(hypothesis, blocks)
     if blocked is None or (form := form_of(blocked)) is None:
         return None
     remark = ""
@@ -151,7 +153,7 @@ def _is_exact(scheme: Scheme) -> bool:
 
 def _assuming_equal_variances(hypothesis: Hypothesis, blocks: Strata) -> Scheme:
     remark = "too few replicates to allow for unequal variances"
-    blocked = _beside_blocks(hypothesis, blocks)
+    blocked = _adjusted_for_blocks(hypothesis, blocks)
     if blocked is None or (blocked.df > _MOST_ROTATED_DF and hypothesis.varies_within(blocks)):
         return _approximate(hypothesis, "marginalized", blocks, remark)
     return Scheme(blocked, "rotation", blocks, remark)
@@ -163,9 +165,9 @@ def choose(
     """Settle the method and the strata for a hypothesis. `exchangeable` is as in `plan_tests`."""
     blocks, name = _unit_blocks(hypothesis, sample_blocks), hypothesis.term.name
     if method == "auto" and exchangeable and not hypothesis.is_margin:
-        exact = Scheme(hypothesis, "constrained", hypothesis.exact_strata & blocks)
-        if _is_exact(exact):
-            return exact
+        constrained = Scheme(hypothesis, "constrained", hypothesis.exact_strata & blocks)
+        if _is_exact(constrained):
+            return constrained
     if method in ("auto", "robust"):
         scheme = _robust(hypothesis, blocks) or _assuming_equal_variances(hypothesis, blocks)
         if (
@@ -176,10 +178,10 @@ def choose(
             return scheme
         remark = "the data have no residuals to rotate"
         return replace(
-            scheme, without_noise=_approximate(hypothesis, "marginalized", blocks, remark)
+            scheme, without_residuals=_approximate(hypothesis, "marginalized", blocks, remark)
         )
     if method == "rotation" or not hypothesis.varies_within(blocks):
-        if (blocked := _beside_blocks(hypothesis, blocks)) is None:
+        if (blocked := _adjusted_for_blocks(hypothesis, blocks)) is None:
             raise ValueError(
                 f"The blocks leave no degrees of freedom to test {name!r} by rotation."
             )

@@ -62,10 +62,8 @@ class CellBasis:
         """Return `times` as a function of the matrix alone."""
         n_draws = len(permutations)
         if self.adds_cells:
-            adder, shape = (
-                level_adder(*self._by_cell, permutations),
-                (n_draws, len(self.columns), -1),
-            )
+            adder = level_adder(*self._by_cell, permutations)
+            shape = n_draws, len(self.columns), -1
             return lambda matrix: self.columns.T @ np.asarray(adder @ matrix).reshape(shape)
         return partial(_moved_times, self.moved(permutations))
 
@@ -79,8 +77,8 @@ def _moved_times(moved: Floats, matrix: Floats) -> Floats:
     return products.reshape(*moved.shape[1:], matrix.shape[1])
 
 
-def _block_times(columns: Floats, cells: Ints, block: Floats) -> Floats:
-    return _moved_times(columns.take(cells, axis=0), block)
+def _chunk_times(columns: Floats, cells: Ints, chunk: Floats) -> Floats:
+    return _moved_times(columns.take(cells, axis=0), chunk)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +110,7 @@ class TallInParts:
     subspace: Matrix
 
     @cached_property
-    def _kept(self) -> Floats:
+    def _fit(self) -> Floats:
         return self.subspace.T @ self.data.coordinates
 
     @cached_property
@@ -122,12 +120,12 @@ class TallInParts:
     @cached_property
     def ss(self) -> float:
         """The total sum of squares."""
-        return self.data.residual_ss + squared_norm(self._kept)
+        return self.data.residual_ss + squared_norm(self._fit)
 
     def eigenvalues(self) -> Floats:
         """Return the eigenvalues of Y Y' that need not be zero."""
         factor = self.data.residual_factor
-        return np.asarray(np.linalg.eigvalsh(factor.T @ factor + self._kept.T @ self._kept))
+        return np.asarray(np.linalg.eigvalsh(factor.T @ factor + self._fit.T @ self._fit))
 
     def scatter(self, basis: CellBasis, permutations: Ints) -> Floats:
         """Return ``V' Y* Y*' V`` for the basis V and each shuffled Y*."""
@@ -135,12 +133,12 @@ class TallInParts:
         if data.rows_are_stored or not basis.adds_cells:
             cells = basis.moved_cells(permutations, np.min_scalar_type(len(basis.columns)))
             task = data.kept_rows(
-                self.subspace, lambda rows: partial(_block_times, basis.columns, cells[rows])
+                self.subspace, lambda rows: partial(_chunk_times, basis.columns, cells[rows])
             )
             products: Floats = data.over_rows(task, np.add)
         else:
             times = basis.multiplier(permutations)
-            products = times(data.residuals) + times(dense(self._rows)) @ self._kept
+            products = times(data.residuals) + times(dense(self._rows)) @ self._fit
         return products @ products.transpose(0, 2, 1)
 
 

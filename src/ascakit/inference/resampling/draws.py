@@ -86,9 +86,13 @@ class Arrangements:
         log_factorial = np.r_[0, np.log(np.arange(1, len(levels) + 1)).cumsum()]
         pairs = combine([self.strata, levels], len(levels))
         first, sizes = first_rows(pairs), np.bincount(pairs)
-        whole = np.bincount(self.strata)[self.strata[first]]
-        choices = log_factorial[whole] - log_factorial[sizes] - log_factorial[whole - sizes]
-        by_level = np.bincount(combine([levels[first]], len(first)), choices)
+        stratum_sizes = np.bincount(self.strata)[self.strata[first]]
+        log_binomials = (
+            log_factorial[stratum_sizes]
+            - log_factorial[sizes]
+            - log_factorial[stratum_sizes - sizes]
+        )
+        by_level = np.bincount(combine([levels[first]], len(first)), log_binomials)
         return float(np.exp(-by_level).sum())
 
     def every(self) -> Ints:
@@ -103,8 +107,8 @@ class Arrangements:
                 continue
             # The largest cell comes last, where it takes what is left at no cost.
             ways = np.array(list(_splits(rows.tolist(), sorted(sizes))))
-            choice, own = np.divmod(choice, len(ways))
-            permutations[:, rows[np.lexsort([cell, sizes[cell]])]] = ways[own]
+            choice, way = np.divmod(choice, len(ways))
+            permutations[:, rows[np.lexsort([cell, sizes[cell]])]] = ways[way]
         return permutations.astype(np.intp)
 
 
@@ -129,7 +133,7 @@ def _by_sorting(strata: Ints, seed: int) -> Callable[[int], Ints]:
 
 
 def _by_swapping(strata: Ints, seed: int) -> Callable[[int], Ints]:
-    """Shuffle many rows in linear time, and in 32 bits: a batch can weigh as much as the data."""
+    """Shuffle many rows in linear time, and in 32 bits: a batch can be as large as the data."""
     source, members = np.random.Generator(np.random.SFC64(seed)), members_by_size(strata)
 
     def draw(count: int) -> Any:
@@ -204,7 +208,7 @@ class Bootstraps:
 
 @dataclass(frozen=True)
 class Signs:
-    """Random signs for some rows."""
+    """Sign flips: an independent Rademacher variable for each row."""
 
     n_rows: int
     count: int

@@ -49,32 +49,24 @@ class Resampling:
         """The same without a progress bar, for a test that is one of many."""
         return replace(self, progress=False)
 
-    def run(self, resampled_statistics: "Sequence[ResampledStatistic]") -> list[Floats]:
-        """Compute each trial's statistic for all of its draws."""
-        sharing: dict[Hashable, list[ResampledStatistic]] = defaultdict(list)
-        for resampled in resampled_statistics:
-            sharing[resampled.draws.key].append(resampled)
-        parts: dict[ResampledStatistic, list[Floats]] = {
-            resampled: [] for resampled in resampled_statistics
-        }
-        with Progress(
-            sum(resampled.draws.count for resampled in resampled_statistics),
-            "Null draws",
-            self.progress,
-        ) as bar:
-            for group in sharing.values():
-                batches = group[0].draws.batches(
-                    self.batch or min(resampled.batch for resampled in group)
-                )
+    def run(self, tests: "Sequence[ResampledStatistic]") -> list[Floats]:
+        """Return each test's null distribution. Tests with the same draws make them once."""
+        by_draws: dict[Hashable, list[ResampledStatistic]] = defaultdict(list)
+        for test in tests:
+            by_draws[test.draws.key].append(test)
+        nulls: dict[ResampledStatistic, list[Floats]] = {test: [] for test in tests}
+        with Progress(sum(test.draws.count for test in tests), "Null draws", self.progress) as bar:
+            for group in by_draws.values():
+                batches = group[0].draws.batches(self.batch or min(test.batch for test in group))
                 for statistics in map(partial(_statistics, group), batches):
-                    for resampled, null in zip(group, statistics, strict=True):
-                        parts[resampled].append(null)
+                    for test, null in zip(group, statistics, strict=True):
+                        nulls[test].append(null)
                         bar.advance(len(null))
-        return [np.concatenate(parts[resampled]) for resampled in resampled_statistics]
+        return [np.concatenate(nulls[test]) for test in tests]
 
-    def test(self, resampled: "ResampledStatistic") -> "NullDistribution":
-        """Run a single trial."""
-        return NullDistribution(resampled.observed, self.run([resampled])[0], resampled.draws.exact)
+    def test(self, test: "ResampledStatistic") -> "NullDistribution":
+        """Run a single test."""
+        return NullDistribution(test.observed, self.run([test])[0], test.draws.exact)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +79,7 @@ class ResampledStatistic:
         The statistic of the data. Large values speak against the null hypothesis.
     draws : Draws
     moments : callable
-        The costly step, from a batch of draws. Trials that hold the same callable share its work.
+        The costly step, from a batch of draws. Tests that hold the same callable share its work.
     statistic : callable
         From those moments to the statistic of each draw.
     shape : tuple of int
@@ -109,18 +101,16 @@ class ResampledStatistic:
         return max(max(_CACHED_ENTRIES, efficient) // entries, 1)
 
 
-def _statistics(resampled_statistics: Sequence[ResampledStatistic], draws: Any) -> list[Floats]:
-    moments = {
-        step: step(draws) for step in {resampled.moments for resampled in resampled_statistics}
-    }
-    return [resampled.statistic(moments[resampled.moments]) for resampled in resampled_statistics]
+def _statistics(tests: Sequence[ResampledStatistic], draws: Any) -> list[Floats]:
+    moments = {step: step(draws) for step in {test.moments for test in tests}}
+    return [test.statistic(moments[test.moments]) for test in tests]
 
 
 def p_value(observed: float | Floats, null: Floats, *, exact: bool = False) -> Floats:
     """Return the share of draws, along the first axis, that reach the observed statistic.
 
-    Random draws are joined by the observed one, so that the p-value is never zero. Values that
-    differ by rounding alone are ties, and ties count.
+    For K random draws ``p = (1 + #{null >= observed}) / (1 + K)``, which is never zero. `exact`
+    draws include the observed one, and add no 1. Values that differ by rounding alone are ties.
     """
     if np.isnan(observed).any() or np.isnan(null).any():
         raise FloatingPointError("The test statistic is not a number, so there is no p-value.")
@@ -168,14 +158,14 @@ class NullDistribution:
 
 
 def min_p(observed: Floats, null: Floats, *, exact: bool, tie: float = 0) -> Floats:
-    """Adjust for trying several statistics, the columns of `null` (Westfall & Young 1993).
+    """Adjust by single-step min-P for the columns of `null` (Westfall & Young 1993).
 
     Each draw gets a p-value for every statistic. An observed p-value is then compared with each
     draw's smallest. Values within `tie` of each other are equal.
     """
-    every = np.vstack([observed, null])
-    rivals = np.sort(null if exact else every, axis=0)
-    columns = zip(rivals.T, every.T, strict=True)
-    beaten = np.column_stack([np.searchsorted(ordered, own - tie) for ordered, own in columns])
-    best = beaten.max(axis=1, keepdims=True).astype(float)
-    return p_value(beaten[0].astype(float), best[1:] if exact else best, exact=True)
+    statistics = np.vstack([observed, null])
+    reference = np.sort(null if exact else statistics, axis=0)
+    columns = zip(reference.T, statistics.T, strict=True)
+    ranks = np.column_stack([np.searchsorted(ordered, column - tie) for ordered, column in columns])
+    max_rank = ranks.max(axis=1, keepdims=True).astype(float)
+    return p_value(ranks[0].astype(float), max_rank[1:] if exact else max_rank, exact=True)

@@ -8,6 +8,7 @@ import numpy as np
 from ascakit._groups import combine, constant_within, first_rows
 from ascakit._linalg import complement, extension, joined, row_squares, squared_norm
 from ascakit._structured import Matrix
+from ascakit._tolerances import GRAM_RESOLUTION, NEGLIGIBLE
 from ascakit._types import Ints
 from ascakit.design import Design, Term, Units
 from ascakit.design.level_coding import coding_rows, level_coding
@@ -15,13 +16,13 @@ from ascakit.design.memo import once_per_design
 from ascakit.design.space import Space
 from ascakit.factorize.table import ss_directions
 
-# No term can have this name.
+# The key of the blocks among the model's terms. No term can have this name.
 _BLOCKS = "Residuals"
 
 
 @dataclass(frozen=True, eq=False)
 class Strata:
-    """Groups of units, and the names of the variables that make them."""
+    """Permutation strata: groups of units, and the names of the design columns that make them."""
 
     codes: Ints
     names: tuple[str, ...] = ()
@@ -80,9 +81,12 @@ class Hypothesis:
 
     @property
     def equal_leverages(self) -> bool:
-        """Whether every unit weighs the same, in the model and in the term."""
-        own = row_squares(self.space.basis @ self.basis)
-        return bool(np.ptp(own) < 1e-9 * own.max() and np.ptp(self.space.leverages) < 1e-9)
+        """Whether every unit has the same leverage, in the model and in the term."""
+        in_term = row_squares(self.space.basis @ self.basis)
+        return bool(
+            np.ptp(in_term) < NEGLIGIBLE * in_term.max()
+            and np.ptp(self.space.leverages) < NEGLIGIBLE
+        )
 
     def varies_within(self, strata: Strata) -> bool:
         """Tell whether shuffling within strata can move the term's levels."""
@@ -117,16 +121,16 @@ class Hypothesis:
         return bool(subjects.names) and bool(np.bincount(subjects.codes).max() > 2)
 
     def invariant(self, strata: Strata) -> Matrix:
-        """Return the coordinates of the nuisance terms that no shuffle within strata disturbs."""
-        invariant = (n for n in self.adjusted_for if constant_within(self.levels[n], strata.codes))
-        return self.space.span(invariant)
+        """Return the coordinates of the nuisance terms that are invariant within strata."""
+        names = (n for n in self.adjusted_for if constant_within(self.levels[n], strata.codes))
+        return self.space.span(names)
 
     def permuted(self, strata: Strata) -> Matrix:
-        """Return the rest of the model's coordinates."""
+        """Return the orthogonal complement of `invariant` in the model."""
         return complement(self.invariant(strata))
 
     def nuisance(self, strata: Strata | None = None) -> Matrix:
-        """Return the coordinates of the model beside the term; with strata, its movable part."""
+        """Return the term's orthogonal complement in the model; with strata, in `permuted`."""
         return complement(
             self.basis if strata is None else joined([self.invariant(strata), self.basis])
         )
@@ -184,13 +188,21 @@ def hypothesis_on(design: Design, term: Term, error: str) -> Hypothesis:
     basis = space.hypotheses[name]
     if late:
         adjusted = extension(space.span(adjusted_for), space.spans[name])
-        basis = basis if squared_norm(adjusted.T @ basis) > basis.shape[1] - 1e-10 else adjusted
+        basis = (
+            basis
+            if squared_norm(adjusted.T @ basis) > basis.shape[1] - GRAM_RESOLUTION
+            else adjusted
+        )
     directions = basis
     if design.ss_type == "simultaneous" and units.means is None:
         weighted = ss_directions(design, name)
         # Under balance no direction is stretched. Reference coding stretches others than the
         # term's, which would test simple effects.
-        if basis.shape[1] < (1 - 1e-10) * squared_norm(weighted) < squared_norm(basis.T @ weighted):
+        if (
+            basis.shape[1]
+            < (1 - GRAM_RESOLUTION) * squared_norm(weighted)
+            < squared_norm(basis.T @ weighted)
+        ):
             directions = weighted
     levels = _unit_levels(design, error)
     return Hypothesis(term, units, space, basis, directions, adjusted_for, levels, others)

@@ -16,7 +16,7 @@ from ascakit._groups import members_by_size, spans
 from ascakit._linalg import row_products
 from ascakit._types import Floats, Ints
 
-_BLOCK_ENTRIES = 1 << 16
+_CHUNK_ENTRIES = 1 << 16
 _CACHED_ENTRIES, _LEAST_COLUMNS = 1 << 19, 16
 _MOST_GRAM_ROWS = 2000
 
@@ -26,10 +26,10 @@ def _pair_sums(gram: Floats, members: Ints) -> Floats:
     size = members.shape[2]
     # Round a circle, each row meets itself and the next half of the others: each pair once, but
     # those that stand opposite twice.
-    reach = size // 2
-    weights = np.r_[1.0, np.full(reach, 2.0)]
+    half = size // 2
+    weights = np.r_[1.0, np.full(half, 2.0)]
     weights[-1] -= size % 2 == 0
-    partners = sliding_window_view(np.dstack([members, members[..., :reach]]), size, axis=2)
+    partners = sliding_window_view(np.dstack([members, members[..., :half]]), size, axis=2)
     places = partners + len(gram) * members[:, :, None].astype(np.intp, copy=False)
     return np.asarray(gram.take(places, mode="clip").sum(axis=(1, 3)) @ weights)
 
@@ -38,20 +38,20 @@ def _of_gram(gram: Floats, by_size: list[Ints], permutations: Ints) -> Floats:
     squares = np.zeros(len(permutations))
     for rows in by_size:
         size = rows.shape[1]
-        for draws in spans(len(permutations), max(2 * _BLOCK_ENTRIES // (rows.size * size), 1)):
+        for draws in spans(len(permutations), max(2 * _CHUNK_ENTRIES // (rows.size * size), 1)):
             squares[draws] += _pair_sums(gram, permutations[draws].take(rows, axis=1)) / size
     return squares
 
 
-def _of_values(blocks: list[Floats], order: Ints, sizes: Ints, permutations: Ints) -> Floats:
+def _of_values(chunks: list[Floats], order: Ints, sizes: Ints, permutations: Ints) -> Floats:
     squares, weights = np.zeros(len(permutations)), np.repeat(sizes**-0.5, sizes)
-    step = max(_BLOCK_ENTRIES // (len(sizes) * blocks[0].shape[1]), 1)
+    step = max(_CHUNK_ENTRIES // (len(sizes) * chunks[0].shape[1]), 1)
     adders = [
         (draws, level_adder(order, sizes, permutations[draws], weights))
         for draws in spans(len(permutations), step)
     ]
-    for block, (draws, adder) in product(blocks, adders):
-        sums = (adder @ block).reshape(draws.stop - draws.start, 1, -1)
+    for chunk, (draws, adder) in product(chunks, adders):
+        sums = (adder @ chunk).reshape(draws.stop - draws.start, 1, -1)
         squares[draws] += (sums @ sums.transpose(0, 2, 1)).ravel()
     return squares
 
@@ -75,10 +75,10 @@ def squares_of_rows(values: Floats, level: Ints) -> Callable[[Ints], Floats]:
     sizes = np.bincount(level)
     if len(values) <= _MOST_GRAM_ROWS and 2 * (sizes @ sizes) < values.size:
         return squares_by_pairs(row_products(values), level)
-    # Rows are fetched at random, so a block of columns has to stay in the cache.
+    # Rows are fetched at random, so a chunk of columns has to stay in the cache.
     step = max(_CACHED_ENTRIES // len(values), _LEAST_COLUMNS)
-    blocks = [np.ascontiguousarray(values[:, span]) for span in spans(values.shape[1], step)]
-    return partial(_of_values, blocks, np.argsort(level), sizes)
+    chunks = [np.ascontiguousarray(values[:, span]) for span in spans(values.shape[1], step)]
+    return partial(_of_values, chunks, np.argsort(level), sizes)
 
 
 def squares_by_pairs(gram: Floats, level: Ints) -> Callable[[Ints], Floats]:

@@ -20,47 +20,41 @@ _EXPANDED_SIGNS = 1 << 16
 
 @dataclass(frozen=True, eq=False)
 class PassStatistic(ResampledStatistic):
-    """A trial with batches as large as memory allows. `room` is how many draws that is."""
+    """A statistic whose batches are as large as memory allows: `per_pass` draws."""
 
-    room: int
+    per_pass: int
 
     @classmethod
-    def of(cls, resampled: ResampledStatistic, room: int) -> "PassStatistic":
-        """Give a trial that shuffles another batch size."""
-        parts = (
-            resampled.observed,
-            resampled.draws,
-            resampled.moments,
-            resampled.statistic,
-            resampled.shape,
-        )
-        return cls(*parts, min(room, _MOST_SHUFFLES))
+    def of(cls, test: ResampledStatistic, per_pass: int) -> "PassStatistic":
+        """Give a permutation test another batch size."""
+        per_pass = min(per_pass, _MOST_SHUFFLES)
+        return cls(test.observed, test.draws, test.moments, test.statistic, test.shape, per_pass)
 
     @property
     def batch(self) -> int:
         """The number of draws in one pass."""
-        return max(self.room, 1)
+        return max(self.per_pass, 1)
 
 
 class SignFlipKernel(NamedTuple):
-    """One way to evaluate the robust test's form when the rows flip their signs.
+    """One way to compute the robust test's sum over pairs under sign flips.
 
     Attributes
     ----------
-    own : ndarray
-        The diagonal blocks of the rows' inner products.
+    g_blocks : ndarray
+        The diagonal blocks of G.
     step : callable
         The pass, from a batch of signs. Terms may share it.
     finish : callable
         From what the pass gives to this term's value in each draw.
-    room : int
+    per_pass : int
         The number of draws in one pass.
     """
 
-    own: Floats
+    g_blocks: Floats
     step: Callable[["SignBits"], Any]
     finish: Callable[[Any], Floats]
-    room: int
+    per_pass: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +78,7 @@ class SignBits:
 class PackedSigns(Signs):
     """The same draws as `Signs`, in a 64th of the memory.
 
-    Trials share them only if they take as many `per_pass`, so that none holds another back.
+    Tests share them only if they take as many `per_pass`, so that none holds another back.
     """
 
     per_pass: int

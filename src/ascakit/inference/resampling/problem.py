@@ -18,7 +18,7 @@ class TermProblem:
     bias : float
         What is subtracted from the term's sum of squares in the robust test.
     se_factor : float
-        How much more the statistic varies than the units' residuals show.
+        The factor on the standard error that the units' residuals give.
     effect_share : float
         The share of the term's sum of squares that the corrections have left in `units`.
     least_product_sd : float

@@ -50,17 +50,17 @@ def _changes(
         draws = Permutations(orders, wanted, seed)
         return draws, lambda order: means[order] - means, f"permutations of {units}{within}"
     nuisance = space.row_basis @ hypothesis.nuisance()
-    left = without(nuisance, means)
-    rank = min(hypothesis.df + space.residual_df, left.shape[1])
-    cost = left.size * left.shape[1]
-    _, singular, right = interruptibly(lambda: np.linalg.svd(left, full_matrices=False), cost)
+    residuals = without(nuisance, means)
+    rank = min(hypothesis.df + space.residual_df, residuals.shape[1])
+    cost = residuals.size * residuals.shape[1]
+    _, singular, right = interruptibly(lambda: np.linalg.svd(residuals, full_matrices=False), cost)
     core = singular[:rank, None] * right[:rank]
 
-    def turned(frames: Floats) -> Floats:
-        return np.asarray(orthonormal_frames(without(nuisance, frames)) @ core - left)
+    def rotated(frames: Floats) -> Floats:
+        return np.asarray(orthonormal_frames(without(nuisance, frames)) @ core - residuals)
 
     rotations = Rotations(space.n_rows, space.n_rows, rank, wanted, seed)
-    return rotations, turned, f"rotations of {units}, with the other terms held fixed"
+    return rotations, rotated, f"rotations of {units}, with the other terms held fixed"
 
 
 def redraw(
@@ -74,19 +74,19 @@ def redraw(
     `statistics` takes a stack of tables, and may depend only on the inner products of their rows.
     The term's exchangeable units are permuted within the levels of the other terms where that is
     exact. Otherwise their residuals from the other terms are rotated, which is exact for any
-    statistic under normal noise (Langsrud 2005). Either way the other effects stay in the data.
+    statistic under normal errors (Langsrud 2005). Either way the other effects stay in the data.
     """
     fit, design = FitUnderTest.of(model), model.design
     model.responses.refuse_missing(
-        "Filled values carry the effect that is tested. Drop those variables, or use "
+        "Imputed values carry the effect that is tested. Drop those variables, or use "
         "permutation_test(model), which allows for them."
     )
-    found = design.term(term)
-    errors = design.error_terms[found.name].units
-    hypothesis = hypothesis_on(design, found, errors[0]) if len(errors) == 1 else None
+    tested = design.term(term)
+    errors = design.error_terms[tested.name].units
+    hypothesis = hypothesis_on(design, tested, errors[0]) if len(errors) == 1 else None
     if hypothesis is None or not hypothesis.space.residual_df:
         raise ValueError(
-            f"This test needs one error term with degrees of freedom, and {found.name!r} has "
+            f"This test needs one error term with degrees of freedom, and {tested.name!r} has "
             f"{listing(errors) or 'none'}. Use permutation_test(model), or simplify the formula."
         )
     values, units = compressed(fit.data.table.values()), hypothesis.units
@@ -95,13 +95,15 @@ def redraw(
         means = units.means @ InMemory.of(values.copy(), design.space).coordinates
         if design.terms[units.name].covariates:
             raise ValueError(
-                f"{found.name!r} is tested against random slopes. Use permutation_test(model)."
+                f"{tested.name!r} is tested against random slopes. Use permutation_test(model)."
             )
-    draws, change, words = _changes(hypothesis, means, resampling.n_permutations, resampling.seed)
+    draws, change, description = _changes(
+        hypothesis, means, resampling.n_permutations, resampling.seed
+    )
 
     def analysed(batch: np.ndarray) -> Floats:
         return statistics(values + change(batch)[:, units.of_sample])
 
-    resampled = ResampledStatistic(np.nan, draws, analysed, np.asarray, values.shape)
-    (null,) = resampling.run([resampled])
-    return Redrawn(statistics(values[None])[0], null, draws.exact, f"{draws.count:,} {words}")
+    test = ResampledStatistic(np.nan, draws, analysed, np.asarray, values.shape)
+    (null,) = resampling.run([test])
+    return Redrawn(statistics(values[None])[0], null, draws.exact, f"{draws.count:,} {description}")

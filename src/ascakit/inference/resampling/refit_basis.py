@@ -16,7 +16,7 @@ from ascakit.inference.resampling.level_sums import squares_by_pairs, squares_of
 from ascakit.inference.resampling.unit_data import UnitData
 
 # Pooling pays from these sizes on; later for a term that could share its draws' products.
-_LEAST_ENTRIES, _LEAST_POOLED, _LEAST_POOLED_BESIDE = 720, 6, 30
+_LEAST_ENTRIES, _LEAST_POOLED, _LEAST_POOLED_NUISANCE = 720, 6, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,36 +50,38 @@ class RefitBasis:
 
     def weights(self, directions: Matrix) -> Floats:
         """Return the weights that turn a scatter matrix into the SS along some directions."""
-        own = dense(self.single.T @ directions)
+        in_single = dense(self.single.T @ directions)
         weights = np.zeros((self.width, self.width))
-        weights[: len(own), : len(own)] = own @ own.T
+        weights[: len(in_single), : len(in_single)] = in_single @ in_single.T
         if self.level is not None:
-            pooled = self.permuted.shape[1] - len(own)
-            weights[-1, -1] = round((squared_norm(directions) - squared_norm(own)) / pooled)
+            pooled = self.permuted.shape[1] - len(in_single)
+            weights[-1, -1] = round((squared_norm(directions) - squared_norm(in_single)) / pooled)
         return weights
 
     def scatterer(
-        self, hypothesis: Hypothesis, units: UnitData, kept: Matrix
+        self, hypothesis: Hypothesis, units: UnitData, subspace: Matrix
     ) -> tuple[float, Callable[[Ints], Floats]]:
-        """Return the SS of the residuals plus a `kept` part of the fit, and their scatter."""
+        """Return the SS of the residuals plus the fit in `subspace`, and their scatter."""
         basis = CellBasis(hypothesis.space.basis @ self.single, hypothesis.space.cell)
         if self.level is None or self.within is None:
-            data = units.keeping(kept)
+            data = units.keeping(subspace)
             return data.ss, partial(data.scatter, basis)
         if units.uses_gram:
-            data = Gram(units.gram(kept))
+            data = Gram(units.gram(subspace))
             squares = squares_by_pairs(dense(data.products), self.level)
         else:
-            data = Tall(units.data.table.keeping(kept))
+            data = Tall(units.data.table.keeping(subspace))
             squares = squares_of_rows(data.values, self.level)
         between = np.eye(self.width - 1) - self.weights(self.within)[:-1, :-1]
 
         def scatter(permutations: Ints) -> Floats:
-            found = np.zeros((len(permutations), self.width, self.width))
+            matrices = np.zeros((len(permutations), self.width, self.width))
             if between.size:
-                found[:, :-1, :-1] = data.scatter(basis, permutations)
-            found[:, -1, -1] = squares(permutations) - np.tensordot(found[:, :-1, :-1], between)
-            return found
+                matrices[:, :-1, :-1] = data.scatter(basis, permutations)
+            matrices[:, -1, -1] = squares(permutations) - np.tensordot(
+                matrices[:, :-1, :-1], between
+            )
+            return matrices
 
         return data.ss, scatter
 
@@ -87,25 +89,25 @@ class RefitBasis:
 def refit_basis(hypothesis: Hypothesis, strata: Strata, units: UnitData) -> RefitBasis:
     """Pool the levels of the model's finest term, where that saves work."""
     space, permuted, levels = hypothesis.space, hypothesis.permuted(strata), hypothesis.levels
-    plain, width = RefitBasis(permuted, permuted), permuted.shape[1]
+    unpooled, width = RefitBasis(permuted, permuted), permuted.shape[1]
     if (
         width < _LEAST_POOLED
         or space.n_rows * width < _LEAST_ENTRIES
         or units.data.rows_are_stored
         or (sums_cells(space.n_rows, len(space.counts)) and not units.uses_gram)
     ):
-        return plain
+        return unpooled
     level = levels[max(space.spans, key=lambda name: space.spans[name].shape[1])]
     means = space.span(name for name in space.spans if constant_within(levels[name], level))
     if means.shape[1] != int(level.max()) + 1:
-        return plain
+        return unpooled
     within = complement(means)
     tested = 2 * hypothesis.df > width and hypothesis.directions is hypothesis.basis
     apart = hypothesis.nuisance() if tested else hypothesis.basis
     single = extension(hypothesis.invariant(strata), joined([within, apart]))
-    least = _LEAST_POOLED if tested else _LEAST_POOLED_BESIDE
+    least = _LEAST_POOLED if tested else _LEAST_POOLED_NUISANCE
     return (
         RefitBasis(permuted, single, level, within)
         if width >= 3 * single.shape[1] + least
-        else plain
+        else unpooled
     )

@@ -33,7 +33,7 @@ class Rotations:
         """Yield the draws."""
         normals, squares = np.random.default_rng(self.seed).spawn(2)
         columns, rest = self.columns, self.dimension - self.leading
-        # The other rows matter only through their cross-products, which Bartlett's triangle has.
+        # The other rows matter only through their cross-products, drawn as Bartlett's factor.
         stand_ins = min(rest, columns)
         diagonal = np.arange(stand_ins)
         for count in batch_sizes(self.count, size):
@@ -94,8 +94,8 @@ def rotated_f(
     def scatter(bases: Floats) -> Floats:
         return (bases.transpose(0, 2, 1) * eigenvalues) @ bases
 
-    def statistic(found: Floats) -> Floats:
-        return orthonormal_statistic(hypothesis, ratio, data.ss, found, ratio.df)
+    def statistic(matrices: Floats) -> Floats:
+        return orthonormal_statistic(hypothesis, ratio, data.ss, matrices, ratio.df)
 
     draws = Rotations(dimension, len(eigenvalues), ratio.df, wanted, seed)
     return ResampledStatistic(

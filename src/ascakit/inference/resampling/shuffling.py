@@ -17,6 +17,7 @@ from ascakit.inference.resampling.refit_basis import RefitBasis, refit_basis
 from ascakit.inference.resampling.unit_data import UnitData
 
 Shared = dict[Hashable, Any]
+"""A cache of the work that the tests of several terms have in common."""
 
 
 @dataclass(frozen=True)
@@ -67,15 +68,15 @@ def _weighted_trace(scatter: Floats, weights: Matrix) -> Floats:
 
 
 def _refit(
-    hypothesis: Hypothesis, ratio: FRatio, frame: RefitBasis, total: float, *, rescale: bool
+    hypothesis: Hypothesis, ratio: FRatio, basis: RefitBasis, total: float, *, rescale: bool
 ) -> Callable[[Floats], Floats]:
-    weights, own = frame.weights(hypothesis.directions), frame.weights(hypothesis.basis)
+    weights, term_weights = basis.weights(hypothesis.directions), basis.weights(hypothesis.basis)
 
     def statistic(scatter: Floats) -> Floats:
         ss, error = _weighted_trace(scatter, weights), total - scatter.trace(axis1=1, axis2=2)
         if rescale:
-            left = _weighted_trace(scatter, own) + error
-            ss *= total / np.where(left > CANCELLATION * total, left, np.inf)
+            reduced_error = _weighted_trace(scatter, term_weights) + error
+            ss *= total / np.where(reduced_error > CANCELLATION * total, reduced_error, np.inf)
         return ratio.null(ss, error, total)
 
     return statistic
@@ -90,14 +91,14 @@ def shuffle_data(
     shared: Shared,
 ) -> ResampledStatistic:
     """Shuffle the units themselves, and refit. Terms whose draws are the same share the work."""
-    frame = refit_basis(hypothesis, strata, units)
-    key = units, dense(frame.permuted).tobytes() if frame.level is None else frame
+    basis = refit_basis(hypothesis, strata, units)
+    key = units, dense(basis.permuted).tobytes() if basis.level is None else basis
     if key not in shared:
-        shared[key] = frame.scatterer(hypothesis, units, frame.permuted)
+        shared[key] = basis.scatterer(hypothesis, units, basis.permuted)
     total, scatter = shared[key]
-    statistic = _refit(hypothesis, ratio, frame, total, rescale=False)
+    statistic = _refit(hypothesis, ratio, basis, total, rescale=False)
     return ResampledStatistic(
-        ratio.observed, draws, scatter, statistic, (len(strata.codes), frame.width)
+        ratio.observed, draws, scatter, statistic, (len(strata.codes), basis.width)
     )
 
 
@@ -105,17 +106,20 @@ def shuffle_residuals(
     hypothesis: Hypothesis, units: UnitData, strata: Strata, draws: Permutations, ratio: FRatio
 ) -> ResampledStatistic:
     """Shuffle the residuals of the model without the term, and refit (Freedman and Lane)."""
-    frame = refit_basis(hypothesis, strata, units)
-    total, scatter = frame.scatterer(hypothesis, units, hypothesis.basis)
+    basis = refit_basis(hypothesis, strata, units)
+    total, scatter = basis.scatterer(hypothesis, units, hypothesis.basis)
     # Shuffled residuals leak into the other terms. F is immune; a raw SS must be scaled back.
-    statistic = _refit(hypothesis, ratio, frame, total, rescale=ratio.kind == "ss")
+    statistic = _refit(hypothesis, ratio, basis, total, rescale=ratio.kind == "ss")
     return ResampledStatistic(
-        ratio.observed, draws, scatter, statistic, (len(strata.codes), frame.width)
+        ratio.observed, draws, scatter, statistic, (len(strata.codes), basis.width)
     )
 
 
 def whitening(overlap: Floats) -> tuple[Floats, Ints]:
-    """Return what makes bases orthonormal again without their nuisance parts, and their ranks."""
+    """Return ``(I - C C')^(-1/2)`` and its rank, for each draw's `overlap` C with the nuisance.
+
+    That makes a permuted basis orthonormal again once its nuisance part is removed.
+    """
     n_draws, df, width = overlap.shape
     if width == 0:
         return np.eye(df), np.full(n_draws, df)
@@ -124,10 +128,10 @@ def whitening(overlap: Floats) -> tuple[Floats, Ints]:
     else:
         axes, singular, _ = np.linalg.svd(overlap, full_matrices=False)
         inside = singular**2
-    lost = 1 - inside < NEGLIGIBLE
-    stretch = np.where(lost, np.inf, 1 - inside) ** -0.5
+    in_nuisance = 1 - inside < NEGLIGIBLE
+    stretch = np.where(in_nuisance, np.inf, 1 - inside) ** -0.5
     whiten = np.eye(df) + (axes * (stretch - 1)[:, None, :]) @ axes.transpose(0, 2, 1)
-    return whiten, df - lost.sum(axis=1)
+    return whiten, df - in_nuisance.sum(axis=1)
 
 
 def orthonormal_statistic(
@@ -135,10 +139,8 @@ def orthonormal_statistic(
 ) -> Floats:
     """Compute the statistic for orthonormal bases within the reduced model's residual space."""
     weights = hypothesis.basis.T @ hypothesis.directions
-    ss, error = (
-        _weighted_trace(scatter, weights @ weights.T),
-        total - scatter.trace(axis1=1, axis2=2),
-    )
+    ss = _weighted_trace(scatter, weights @ weights.T)
+    error = total - scatter.trace(axis1=1, axis2=2)
     # A basis that lost directions has fewer degrees of freedom, and its error has more.
     ss *= ratio.df / np.maximum(rank, 1)
     error *= ratio.error_df / (ratio.error_df + ratio.df - rank)
@@ -159,8 +161,8 @@ def shuffle_basis(
         scatter = data.scatter(basis, permutations)
         return whiten @ scatter @ whiten if nuisance.size else scatter, rank
 
-    def statistic(found: tuple[Floats, Ints]) -> Floats:
-        return orthonormal_statistic(hypothesis, ratio, data.ss, *found)
+    def statistic(scatter_and_rank: tuple[Floats, Ints]) -> Floats:
+        return orthonormal_statistic(hypothesis, ratio, data.ss, *scatter_and_rank)
 
     return ResampledStatistic(
         ratio.observed, draws, moments, statistic, (space.n_rows, basis.width)

@@ -66,8 +66,10 @@ def _no_error_df(names: Sequence[str]) -> ValueError:
 
 def _hypotheses(design: Design, term: Term) -> list[Hypothesis]:
     """State a term's hypothesis on each set of its units; on none if any leaves no error."""
-    stated = [hypothesis_on(design, term, units) for units in design.error_terms[term.name].units]
-    return stated if all(own.space.residual_df and own.df for own in stated) else []
+    hypotheses = [
+        hypothesis_on(design, term, units) for units in design.error_terms[term.name].units
+    ]
+    return hypotheses if all(h.space.residual_df and h.df for h in hypotheses) else []
 
 
 def plan_tests(
@@ -89,9 +91,9 @@ def plan_tests(
         raise ValueError("terms= is empty. Name some terms, or leave it out to test them all.")
     strata, schemes, untestable = read_blocks(design, blocks), [], []
     for term in map(design.term, dict.fromkeys(asked or design.terms)):
-        if not (stated := _hypotheses(design, term)):
+        if not (hypotheses := _hypotheses(design, term)):
             untestable.append(term.name)
-        schemes += [choose(own, method, strata, exchangeable=exchangeable) for own in stated]
+        schemes += [choose(h, method, strata, exchangeable=exchangeable) for h in hypotheses]
     if untestable and (asked or not schemes):
         raise _no_error_df(untestable)
     if method == "robust" and all(scheme.form is None for scheme in schemes):
@@ -103,14 +105,14 @@ def plan_tests(
     return schemes
 
 
-def _in_passes(resampled: ResampledStatistic, scheme: Scheme) -> ResampledStatistic:
+def _in_passes(test: ResampledStatistic, scheme: Scheme) -> ResampledStatistic:
     """Shuffle stored rows in large batches, since each batch reads them all."""
-    n_rows, width = resampled.shape
+    n_rows, width = test.shape
     places = n_rows * (width if scheme.method == "marginalized" else 1)
-    return PassStatistic.of(resampled, min(_PLACES_PER_PASS // places, _COLUMNS_PER_PASS // width))
+    return PassStatistic.of(test, min(_PLACES_PER_PASS // places, _COLUMNS_PER_PASS // width))
 
 
-def _resampled_f(
+def _f_test(
     scheme: Scheme, units: UnitData, statistic: str, wanted: int, seed: int, shared: Shared
 ) -> ResampledStatistic:
     hypothesis, strata = scheme.hypothesis, scheme.strata
@@ -119,35 +121,35 @@ def _resampled_f(
         return rotated_f(hypothesis, units, ratio, wanted, seed)
     draws = Permutations(scheme.arrangements, wanted, seed)
     if scheme.method == "residual":
-        resampled = shuffle_residuals(hypothesis, units, strata, draws, ratio)
+        test = shuffle_residuals(hypothesis, units, strata, draws, ratio)
     elif scheme.method == "marginalized":
-        resampled = shuffle_basis(hypothesis, units, strata, draws, ratio)
+        test = shuffle_basis(hypothesis, units, strata, draws, ratio)
     else:
-        resampled = shuffle_data(hypothesis, units, strata, draws, ratio, shared)
-    return _in_passes(resampled, scheme) if units.data.rows_are_stored else resampled
+        test = shuffle_data(hypothesis, units, strata, draws, ratio, shared)
+    return _in_passes(test, scheme) if units.data.rows_are_stored else test
 
 
-def _resampled(
+def _term_test(
     scheme: Scheme, problem: TermProblem, statistic: str, resampling: Resampling, shared: Shared
 ) -> tuple[ResampledStatistic, Callable[[Floats], Outcome]]:
-    """Set up a term's test. Also return what completes it, given its draws."""
-    wanted, seed, widening, least = resampling.n_permutations, resampling.seed, 1.0, None
+    """Set up a term's test. Also return the function that turns its draws into an `Outcome`."""
+    wanted, seed, se_factor, lower_bounds = resampling.n_permutations, resampling.seed, 1.0, None
     if scheme.form is None or scheme.resampler is None:
-        resampled = _resampled_f(scheme, problem.units, statistic, wanted, seed, shared)
-        widening, least = problem.se_factor, least_draws(problem, statistic, wanted)
+        test = _f_test(scheme, problem.units, statistic, wanted, seed, shared)
+        se_factor, lower_bounds = problem.se_factor, least_draws(problem, statistic, wanted)
     else:
-        resampled = robust_statistic(problem, scheme.form, scheme.resampler, wanted, seed, shared)
+        test = robust_statistic(problem, scheme.form, scheme.resampler, wanted, seed, shared)
         statistic = "cross-products" if scheme.resampler == "sign flips" else "studentised"
-    described = scheme.method, statistic, str(scheme), problem.corrections
+    description = scheme.method, statistic, str(scheme), problem.corrections
 
     def outcome(null: Floats) -> Outcome:
-        if widening != 1 and (finite := np.isfinite(null)).any():
-            null = null + (widening - 1) * (null - null[finite].mean())
-        if least is not None:
-            null = np.maximum(np.sort(null), least)
-        return Outcome(resampled.observed, null, resampled.draws.exact, *described)
+        if se_factor != 1 and (finite := np.isfinite(null)).any():
+            null = null + (se_factor - 1) * (null - null[finite].mean())
+        if lower_bounds is not None:
+            null = np.maximum(np.sort(null), lower_bounds)
+        return Outcome(test.observed, null, test.draws.exact, *description)
 
-    return resampled, outcome
+    return test, outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,10 +177,10 @@ class FitUnderTest:
     @classmethod
     def of(cls, model: EffectModel) -> Self:
         """Take a model's least-squares fit, with a scaling that cannot bias a test."""
-        plain = model.least_squares
-        notes = *model.test_notes, *plain.decomposition.notes
-        data = plain.tested.decomposition
-        return cls(plain.design, data, model._untestable, model._hidden_slopes, notes)
+        least_squares = model.least_squares
+        notes = *model.test_notes, *least_squares.decomposition.notes
+        data = least_squares.tested.decomposition
+        return cls(least_squares.design, data, model._untestable, model._hidden_slopes, notes)
 
     def of_rows(self, rows: Ints, design: Design) -> "FitUnderTest":
         """Take some samples, with a design of their own."""
@@ -187,11 +189,15 @@ class FitUnderTest:
 
     def plan(self, method: str, terms: Any = None, blocks: Any = None) -> list[Scheme]:
         """Choose the schemes of some terms or all, whatever the values of the data."""
-        every = plan_tests(self.design, method, terms, blocks, exchangeable=self.data.exchangeable)
-        schemes = [scheme for scheme in every if scheme.hypothesis.term.name not in self.untestable]
-        if not schemes or (terms is not None and len(schemes) < len(every)):
+        planned = plan_tests(
+            self.design, method, terms, blocks, exchangeable=self.data.exchangeable
+        )
+        schemes = [
+            scheme for scheme in planned if scheme.hypothesis.term.name not in self.untestable
+        ]
+        if not schemes or (terms is not None and len(schemes) < len(planned)):
             raise ValueError(
-                next(self.untestable[s.hypothesis.term.name] for s in every if s not in schemes)
+                next(self.untestable[s.hypothesis.term.name] for s in planned if s not in schemes)
             )
         self.check_slopes(schemes)
         return schemes
@@ -235,7 +241,7 @@ class FitUnderTest:
             if form is not None:
                 problem = correct_ranks(problem, of_ranks[hypothesis.units])
                 problem = correct_scaling(problem, form, self.data)
-            yield correct_ties(problem, self.data) if scheme.without_noise else problem
+            yield correct_ties(problem, self.data) if scheme.without_residuals else problem
 
     def run(
         self, schemes: Sequence[Scheme], resampling: Resampling, statistic: str = "f"
@@ -245,14 +251,12 @@ class FitUnderTest:
         tests, shared = [], Shared()
         for planned, prepared in zip(schemes, self.problems(schemes), strict=True):
             scheme, problem = planned, prepared
-            if planned.without_noise and not prepared.units.data.residual_ss:
-                scheme = planned.without_noise
+            if planned.without_residuals and not prepared.units.data.residual_ss:
+                scheme = planned.without_residuals
                 (problem,) = self.problems([scheme])
-            tests.append(_resampled(scheme, problem, statistic, resampling, shared))
-        nulls, outcomes = (
-            resampling.run([resampled for resampled, _ in tests]),
-            dict[str, Outcome](),
-        )
+            tests.append(_term_test(scheme, problem, statistic, resampling, shared))
+        nulls = resampling.run([test for test, _ in tests])
+        outcomes: dict[str, Outcome] = {}
         for scheme, (_, complete), null in zip(schemes, tests, nulls, strict=True):
             name, outcome = scheme.hypothesis.term.name, complete(null)
             if name not in outcomes or outcome.p_value > outcomes[name].p_value:
@@ -267,6 +271,6 @@ class FitUnderTest:
         A published test that assumes equal variances reports no p-value below this one.
         """
         strata, design = read_blocks(self.design, blocks), self.design
-        stated = (h for name in terms for h in _hypotheses(design, design.terms[name]))
-        schemes = (choose(hypothesis, "robust", strata) for hypothesis in stated)
+        hypotheses = (h for name in terms for h in _hypotheses(design, design.terms[name]))
+        schemes = (choose(hypothesis, "robust", strata) for hypothesis in hypotheses)
         return self.run([scheme for scheme in schemes if scheme.form is not None], resampling)

@@ -18,7 +18,7 @@ _DENSE_ROWS_PER_VARIABLE = 10
 
 
 def can_hold_products(n_rows: int, width: int) -> bool:
-    """Tell whether a rows x rows correction is small, or small beside the data."""
+    """Tell whether a rows x rows correction is small, or small relative to the data."""
     return n_rows <= max(_DENSE_ROWS, _DENSE_ROWS_PER_VARIABLE * width)
 
 
@@ -32,7 +32,7 @@ class UnitData:
     correction : ndarray or None
         Units x units: what is added to the inner products of the rows.
     covariance : ndarray or None
-        That of the units' means, where dropout or missing values correlate them.
+        The covariance of the units' means, where dropout or missing values correlate them.
     """
 
     data: Partition

@@ -22,11 +22,11 @@ def crossed_leaks(design: Design, hypothesis: Hypothesis) -> dict[str, float]:
     if units.means is None:
         return {}
     space, leaks = hypothesis.space, {}
-    for name, spread in random_effects_on_units(design, units)[1].items():
-        coordinates = space.row_basis.T @ spread
+    for name, Z in random_effects_on_units(design, units)[1].items():
+        coordinates = space.row_basis.T @ Z
         in_term = squared_norm(basis.T @ coordinates) / basis.shape[1]
-        in_error = (squared_norm(spread) - squared_norm(coordinates)) / space.residual_df
-        if name != term and in_term - in_error > GRAM_RESOLUTION * squared_norm(spread):
+        in_error = (squared_norm(Z) - squared_norm(coordinates)) / space.residual_df
+        if name != term and in_term - in_error > GRAM_RESOLUTION * squared_norm(Z):
             leaks[name] = in_term - in_error
     return leaks
 
@@ -34,7 +34,7 @@ def crossed_leaks(design: Design, hypothesis: Hypothesis) -> dict[str, float]:
 def correct_crossed_terms(problem: TermProblem, design: Design, data: Partition) -> TermProblem:
     """Shrink a term's effect by what random terms that cross its units are expected to add.
 
-    This turns the F of the units into the quasi-F of the table.
+    Its SS is multiplied by ``MSE / (MSE + excess)``, which turns the units' F into the quasi-F.
     """
     hypothesis, units = problem.hypothesis, problem.units
     leaks = crossed_leaks(design, hypothesis)

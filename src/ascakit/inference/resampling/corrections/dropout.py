@@ -1,4 +1,4 @@
-"""Allowing for the noise that the adjusted means of units share under dropout."""
+"""Allowing for the errors that the adjusted means of units share under dropout."""
 
 from collections.abc import Callable
 
@@ -31,15 +31,15 @@ from ascakit.inference.resampling.robust.rows import MOST_PAIRS, Rows
 _MOST_DENSE_ROWS = 4000
 # Part of the definition of the permutation methods. The robust test needs none.
 _RIDGE = 1e-3
-_BLOCK_ENTRIES, _LEAST_COLUMNS = 1 << 17, 16
+_CHUNK_ENTRIES, _LEAST_COLUMNS = 1 << 17, 16
 
 
-def _own_products(rows: Rows, data: Decomposition, subspace: Matrix) -> Floats:
+def _gram_blocks(rows: Rows, data: Decomposition, subspace: Matrix) -> Floats:
     """Return the diagonal blocks of `gram_keeping` for tall data, a few variables at a time."""
     basis, blocks = (data.space.row_basis @ subspace)[rows.selection], np.zeros(len(rows.pairs[0]))
-    for part in spans(data.shape[1], max(_BLOCK_ENTRIES // len(basis), _LEAST_COLUMNS)):
+    for part in spans(data.shape[1], max(_CHUNK_ENTRIES // len(basis), _LEAST_COLUMNS)):
         fit = basis @ (subspace.T @ data.coordinates[:, part])
-        blocks += rows.own_products(fit + data.residuals[rows.selection, part])
+        blocks += rows.gram_blocks(fit + data.residuals[rows.selection, part])
     return blocks
 
 
@@ -64,9 +64,9 @@ def excess_covariance(
     order = np.argsort(units.of_sample, kind="stable")
     cluster, basis = units.of_sample[order], space.row_basis[order]
     weights = units.means @ basis.T
-    own = weights[cluster, np.arange(len(cluster))]
-    borrowed = weights - one_in_each_row(own, cluster, len(units)).T
-    if not exceeds(borrowed, GRAM_RESOLUTION * np.abs(own).max()):
+    own_weights = weights[cluster, np.arange(len(cluster))]
+    borrowed = weights - one_in_each_row(own_weights, cluster, len(units)).T
+    if not exceeds(borrowed, GRAM_RESOLUTION * np.abs(own_weights).max()):
         return None
     inside = [
         name
@@ -87,17 +87,17 @@ def excess_covariance(
     elif data.wide:
         blocks = data.gram_keeping(complement(fixed))[order[first], order[second]]
     else:
-        blocks = _own_products(rows, data.table, complement(fixed))
-    expected = variances[RESIDUALS] * rows.reach((first == second).astype(float))
+        blocks = _gram_blocks(rows, data.table, complement(fixed))
+    expected = variances[RESIDUALS] * rows.sandwich((first == second).astype(float))
     for name in inside:
-        spread = without(nuisance, design.random_loadings[name][space.cell[order]])
-        expected += variances[name] * rows.own_products(spread)
+        Z = without(nuisance, design.random_loadings[name][space.cell[order]])
+        expected += variances[name] * rows.gram_blocks(Z)
     blocks -= expected
     if relative is None:
         entries = rows.solve(blocks, ridge=_RIDGE)
     else:
         of_groups = (first == second) * variances[RESIDUALS] * (relative()[cluster[first]] - 1)
-        entries = of_groups + rows.solve(blocks - rows.reach(of_groups))
+        entries = of_groups + rows.solve(blocks - rows.sandwich(of_groups))
     covariances = structured(rows.block_matrix(entries))
     products = thinned(weights @ covariances @ weights.T)
     if data.missing_mask is None:
@@ -108,29 +108,34 @@ def excess_covariance(
 
 
 def dropout_se_factor(hypothesis: Hypothesis, covariance: Matrix) -> float:
-    """Return how much wider the statistic varies than draws that take the units as independent.
+    """Return the statistic's normal-theory SD over that for independent units, at least 1.
 
     All units of a group share the error of its estimated time course. Removing the mean of that
     leaves its variance, which the units' own residuals do not show.
     """
     model = hypothesis.space.row_basis
-    term, kept = model @ hypothesis.basis, 1 - row_squares(model)
-    share = hypothesis.df / hypothesis.space.residual_df
+    term, m_diagonal = model @ hypothesis.basis, 1 - row_squares(model)
+    df_ratio = hypothesis.df / hypothesis.space.residual_df
     # The variances are squared, so take their unit out. A power of two changes no digit.
     covariance = covariance * 2.0 ** -int(np.frexp(np.abs(covariance.diagonal()).max())[1])
 
     def variance(of_units: Matrix) -> float:
         in_term = thin_product(term, term.T @ of_units)
-        return trace_of_square(in_term - share * without(model, of_units))
+        return trace_of_square(in_term - df_ratio * without(model, of_units))
 
-    shown = without(model, without(model, covariance).T).diagonal()
-    own = np.divide(shown, kept, out=covariance.diagonal().copy(), where=kept > GRAM_RESOLUTION)
-    assumed = variance(diagonal_matrix(own))
+    residual_variances = without(model, without(model, covariance).T).diagonal()
+    variances = np.divide(
+        residual_variances,
+        m_diagonal,
+        out=covariance.diagonal().copy(),
+        where=m_diagonal > GRAM_RESOLUTION,
+    )
+    assumed = variance(diagonal_matrix(variances))
     return float(np.sqrt(max(variance(covariance) / assumed, 1))) if assumed > 0 else 1.0
 
 
 def correct_dropout(problem: TermProblem) -> TermProblem:
-    """Name what evened out the units' means, and widen the standard error if they correlate."""
+    """Record the correction of the units' means, and widen the standard error for dropout."""
     units = problem.units
     if units.correction is not None:
         problem = problem.after("unequal subjects")

@@ -1,4 +1,4 @@
-"""Filling gaps anew for a term's test, from the model without that term."""
+"""Imputing missing values again for a term's test, from the model without that term."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from ascakit._linalg import column_squares, complement
 from ascakit._structured import Matrix, dense
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats
 from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.missing.downdates import Downdate, Downdates
@@ -24,7 +25,7 @@ from ascakit.inference.resampling.unit_data import UnitData, can_hold_products
 
 
 class _Reimputation:
-    """The data, fitted without the term that has this subspace, by that model's patches."""
+    """The data, fitted without the term that has this subspace, by Woodbury downdates."""
 
     def __init__(self, data: Decomposition, subspace: Matrix, downdates: Downdates) -> None:
         self.data, self.subspace, self.downdates = data, subspace, downdates
@@ -32,12 +33,12 @@ class _Reimputation:
         self.term, self.effect = data.space.basis @ subspace, subspace.T @ data.coordinates
 
     def _misfit(self, downdate: Downdate) -> tuple[Floats, Floats]:
-        """Return the term's fit in each cell, and by how much the old fill exceeds the new."""
+        """Return the term's fit in each cell, and the old imputed values less the new."""
         fit = self.term @ self.effect[:, downdate.columns]
         return fit, downdate.solve(downdate.own(fit))
 
     def residuals(self, downdate: Downdate) -> Floats:
-        """Return rows x variables: the residuals of a patch's variables, zero in their gaps."""
+        """Return rows x variables: the residuals of a downdate's variables, 0 where missing."""
         fit, misfit = self._misfit(downdate)
         fit += downdate.fitted(misfit)[..., 0]
         residuals = fit.take(self.data.space.cell, axis=0)
@@ -46,13 +47,15 @@ class _Reimputation:
         return residuals
 
     def table(self) -> Decomposition:
-        """Return a copy of the data with the new fill."""
+        """Return a copy of the data with the new imputed values."""
         values = self.data.values()
         for downdate in self.downdates:
             values[downdate.rows, downdate.columns[:, None]] -= self._misfit(downdate)[1][..., 0]
         return InMemory.of(values, self.data.space)
 
-    def survey(self, scores: Scores | None = None, gram: Floats | None = None) -> ImputationBias:
+    def estimate_bias(
+        self, scores: Scores | None = None, gram: Floats | None = None
+    ) -> ImputationBias:
         """Pass over the residuals once, and add them to any scores and inner products."""
         total, n_variables = self.data.total_ss or 1, self.data.shape[1]
         squares, df = np.empty(n_variables), np.empty(n_variables)
@@ -74,7 +77,7 @@ def completed_gram(data: Decomposition, model: Matrix, rows: Rows) -> Floats:
     assert data.missing_mask is not None
     downdates = Downdates(data.missing_mask, Submodel.of(data.space, model), square=True)
     gram = np.zeros((len(data.missing_mask), len(data.missing_mask)))
-    bias = _Reimputation(data, complement(model), downdates).survey(gram=gram)
+    bias = _Reimputation(data, complement(model), downdates).estimate_bias(gram=gram)
     return gram + bias.heteroscedastic(rows, gram)
 
 
@@ -84,13 +87,17 @@ def _corrects_each_product(units: UnitData) -> bool:
 
 
 def _correction_after_imputation(units: UnitData, nuisance: Matrix, sizes: Floats) -> Floats | None:
-    """Do to a correction for the observed units' noise what the fill does to it on average."""
+    """Return ``(I - P) C (I - P)'``: the units' correction C, carried through the imputation.
+
+    P is the weighted least-squares projector on the nuisance terms. A unit's weight is the sum of
+    `sizes` over the variables in which it is observed.
+    """
     if units.correction is None:
         return None
     assert units.data.missing_mask is not None
     basis = dense(units.data.table.rows(nuisance))
     observed = (~units.data.missing_mask @ sizes)[:, None] * basis
-    fit = observed @ np.linalg.pinv(basis.T @ observed, rcond=1e-9, hermitian=True)
+    fit = observed @ np.linalg.pinv(basis.T @ observed, rcond=NEGLIGIBLE, hermitian=True)
     once = dense(units.correction - fit @ (basis.T @ units.correction))
     return np.asarray(once - (once @ basis) @ fit.T)
 
@@ -111,19 +118,19 @@ def _for_robust_test(problem: TermProblem, form: ZeroDiagonalForm, model: Submod
     )
     if by_products:  # inner products spare a copy of the data
         gram = np.zeros((len(data.missing_mask), len(data.missing_mask)))
-        bias = reimputation.survey(scores, gram)
+        bias = reimputation.estimate_bias(scores, gram)
         imputed: Partition = GramPartition(data.space, gram)
     else:
-        bias = reimputation.survey(scores)
+        bias = reimputation.estimate_bias(scores)
         imputed = reimputation.table()
     if not data.above_rounding(bias.squares.sum()):
-        nothing = InMemory.of(np.zeros((len(data.missing_mask), 1)), data.space)
-        return replace(problem, units=UnitData(nothing))
+        zeros = InMemory.of(np.zeros((len(data.missing_mask), 1)), data.space)
+        return replace(problem, units=UnitData(zeros))
     correction = _correction_after_imputation(units, hypothesis.nuisance(), bias.squares)
     units = replace(units, data=imputed, correction=correction)
     if by_products:
-        lost = bias.heteroscedastic(form.rows, dense(units.gram(hypothesis.basis)))
-        return replace(problem, units=units.corrected(lost)).widened(scores.spread)
+        bias_correction = bias.heteroscedastic(form.rows, dense(units.gram(hypothesis.basis)))
+        return replace(problem, units=units.corrected(bias_correction)).widened(scores.spread)
     share = scores.share
     return replace(problem, units=units).shrunk(share).widened(share * scores.spread)
 
@@ -148,4 +155,4 @@ def correct_imputation(problem: TermProblem, form: ZeroDiagonalForm | None = Non
         data.table, hypothesis.basis, Downdates(data.missing_mask, model, square=True)
     )
     imputed = replace(problem.units, data=reimputation.table())
-    return replace(problem, units=imputed.corrected(reimputation.survey().homoscedastic()))
+    return replace(problem, units=imputed.corrected(reimputation.estimate_bias().homoscedastic()))

@@ -1,9 +1,10 @@
 """The correction for the dependence between ranks.
 
 A centred rank is ``sum_k sign(y_i - y_k) / 2``. In the product of the ranks of samples i and j,
-the terms with the same k add up to a constant less half the distance ``|rank_i - rank_j|``. Those
-terms are squares in sample k, so under unequal variances they bias the robust test, however many
-samples there are. Adding the distance back leaves only products of different comparisons.
+the pairs of comparisons that share a sample add up to a constant less ``|rank_i - rank_j|``: half
+from those that share a third sample, and half from those that compare i with j. Under unequal
+variances they bias the robust test, however many samples there are. Adding the distance back
+leaves only products of independent comparisons.
 """
 
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The sums over variables that the correction for scaling needs, a block of variables at a time."""
+"""The sums over variables that the correction for scaling needs, a chunk at a time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from ascakit._linalg import column_squares, complement, row_products, without
 from ascakit._structured import Matrix, dense
-from ascakit._tolerances import SAME_VALUE
+from ascakit._tolerances import SAME_VALUE, ZERO_SS_AFTER_STEPS
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.memo import once_per_design
 from ascakit.design.stored import Task
@@ -30,7 +30,7 @@ def _fixed_nuisance(hypothesis: Hypothesis) -> Matrix:
 
 @once_per_design
 def _unmixing(hypothesis: Hypothesis) -> Floats:
-    """Return the inverse of R * R, which turns squared residuals into unbiased variances."""
+    """Return the inverse of the entrywise R * R, which turns squared residuals into variances."""
     fixed = dense(hypothesis.space.row_basis @ _fixed_nuisance(hypothesis))
     squares = np.square(np.eye(len(fixed)) - fixed @ fixed.T)
     return np.asarray(np.linalg.pinv(squares, _INSEPARABLE, hermitian=True))
@@ -45,7 +45,7 @@ def _moments(weights: Floats, missing_mask: Bools | None, values: Floats) -> Flo
 
 
 @dataclass(frozen=True, eq=False)
-class _Block:
+class _Chunk:
     """Some variables of the samples."""
 
     hypothesis: Hypothesis
@@ -98,32 +98,34 @@ class _Block:
         return variances[0], ratios**self.power
 
 
-def _of_squares(block: _Block) -> list[Floats]:
-    squares = np.square(block.residuals)
-    means = squares.sum(axis=0) / (len(squares) - _fixed_nuisance(block.hypothesis).shape[1])
-    varies = (means > SAME_VALUE**2 * column_squares(block.data.coordinates)) & (block.power > 0)
+def _of_squares(chunk: _Chunk) -> list[Floats]:
+    squares = np.square(chunk.residuals)
+    means = squares.sum(axis=0) / (len(squares) - _fixed_nuisance(chunk.hypothesis).shape[1])
+    varies = (means > ZERO_SS_AFTER_STEPS * column_squares(chunk.data.coordinates)) & (
+        chunk.power > 0
+    )
     squares /= np.where(varies, means, np.inf)
     return [row_products(squares), varies.sum()]
 
 
-def _residual_squares(weights: Floats, block: _Block) -> list[Floats]:
-    _, (factors,) = block.rescaling(weights[None])
-    squares = np.square(without(block.hypothesis.space.row_basis, block.residuals))
+def _residual_squares(weights: Floats, chunk: _Chunk) -> list[Floats]:
+    _, (factors,) = chunk.rescaling(weights[None])
+    squares = np.square(without(chunk.hypothesis.space.row_basis, chunk.residuals))
     return [squares @ factors]
 
 
-def _of_folds(rows: Rows, folds: list[Ints], weights: Floats, block: _Block) -> list[Floats]:
-    residuals, (variances, factors) = rows.take(block.residuals), block.rescaling(weights)
+def _of_folds(rows: Rows, folds: list[Ints], weights: Floats, chunk: _Chunk) -> list[Floats]:
+    residuals, (variances, factors) = rows.take(chunk.residuals), chunk.rescaling(weights)
     grams = (
-        row_products(residuals[own] * np.sqrt(f)) for own, f in zip(folds, factors, strict=True)
+        row_products(residuals[fold] * np.sqrt(f)) for fold, f in zip(folds, factors, strict=True)
     )
     return [variances.sum(), factors @ variances, row_products(residuals), *grams]
 
 
-def _on_block(
-    work: Callable[[_Block], list[Floats]], hypothesis: Hypothesis, data: Decomposition
+def _on_chunk(
+    work: Callable[[_Chunk], list[Floats]], hypothesis: Hypothesis, data: Decomposition
 ) -> list[Floats]:
-    return work(_Block(hypothesis, data))
+    return work(_Chunk(hypothesis, data))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,13 +138,13 @@ class RescaledProducts:
     hypothesis: Hypothesis
     data: Decomposition
 
-    def _summed(self, work: Callable[[_Block], list[Floats]]) -> list[Floats]:
-        return self.data.summed_over_variables(partial(_on_block, work, self.hypothesis))
+    def _summed(self, work: Callable[[_Chunk], list[Floats]]) -> list[Floats]:
+        return self.data.summed_over_variables(partial(_on_chunk, work, self.hypothesis))
 
     def of_squares(self) -> Floats:
         """Return the inner products of the units' variances, each relative to its variable's.
 
-        Unmixed squares have the covariance ``2 inverse(R * R)`` beside a diagonal one, whatever
+        Unmixed squares have the covariance ``2 inverse(R * R)`` plus a diagonal one, whatever
         the kurtosis. That is taken off.
         """
         (gram, count), unmixing = self._summed(_of_squares), _unmixing(self.hypothesis)
@@ -161,5 +163,6 @@ class RescaledProducts:
         """
         total, totals, plain, *grams = self._summed(partial(_of_folds, rows, folds, weights))
         return plain, [
-            gram * (total / (own or np.inf)) for gram, own in zip(grams, totals, strict=True)
+            gram * (total / (fold_total or np.inf))
+            for gram, fold_total in zip(grams, totals, strict=True)
         ]

@@ -1,12 +1,12 @@
 """The correction for dividing each variable by a standard deviation from the same samples.
 
-A value and the SD that divides it are dependent. Where groups differ in spread, that shifts their
+A value and the SD that divides it are dependent. Under unequal variances, that shifts the groups'
 scaled means apart, by little in each variable but alike in all. Two things undo it.
 
 Cross-fitting (Chernozhukov et al. 2018)
     T is taken on about half of the units, with the SDs of the others, and averaged over such
     folds. It is then unbiased whatever the distributions. Held-out SDs are noisy, which costs
-    power, so this is done only if the spread does differ along the term.
+    power, so this is done only if the variances do differ along the term.
 Weighted SDs
     Cells that are too small to split get SDs in which each sample is weighted by one over its
     group's variance. For normal data such an SD is independent of the direction of the weighted
@@ -74,47 +74,48 @@ class _Fold:
 
     @classmethod
     def of(
-        cls, form: ZeroDiagonalForm, chosen: Bools, known: dict[bytes, "_Fold | None"]
+        cls, form: ZeroDiagonalForm, chosen: Bools, cache: dict[bytes, "_Fold | None"]
     ) -> "_Fold | None":
-        """Restate the test on some rows. Folds with the same design share what is `known`."""
+        """Restate the test on some rows. Folds with the same design share a `cache` entry."""
         rows, picked = form.rows, np.flatnonzero(chosen)
         effects, others = dense(rows.term)[picked], dense(rows.nuisance)[picked]
         cluster = combine([rows.cluster[picked]], len(picked))
-        if (key := effects.tobytes() + others.tobytes() + cluster.tobytes()) not in known:
+        if (key := effects.tobytes() + others.tobytes() + cluster.tobytes()) not in cache:
             nuisance = orthonormal(others)
-            own = Rows.in_clusters(cluster, orthonormal(without(nuisance, effects)), nuisance)
-            own = replace(own, subject=rows.subject[picked])
-            known[key] = cls._with_form(ZeroDiagonalForm(own, form.hypothesis), form, effects)
-        if (fold := known[key]) is None:
+            fold_rows = Rows.in_clusters(cluster, orthonormal(without(nuisance, effects)), nuisance)
+            fold_rows = replace(fold_rows, subject=rows.subject[picked])
+            cache[key] = cls._with_form(ZeroDiagonalForm(fold_rows, form.hypothesis), form, effects)
+        if (fold := cache[key]) is None:
             return None
         held_out = np.isin(form.hypothesis.units.of_sample, rows.units_in(picked), invert=True)
         return replace(fold, rows=picked, held_out=held_out)
 
     @classmethod
     def _with_form(
-        cls, own: ZeroDiagonalForm, form: ZeroDiagonalForm, effects: Floats
+        cls, fold_form: ZeroDiagonalForm, form: ZeroDiagonalForm, effects: Floats
     ) -> "_Fold | None":
-        """Weight a fold's own form so that an effect adds to it what it adds to T."""
+        """Weight a fold's form so that an effect adds to it what it adds to T."""
         if (
-            own.error_df < 1 - NEGLIGIBLE
-            or own.confounded_with_variances
-            or own.unreplicated.sum() > form.unreplicated.sum()
+            fold_form.error_df < 1 - NEGLIGIBLE
+            or fold_form.confounded_with_variances
+            or fold_form.unreplicated.sum() > form.unreplicated.sum()
         ):
             return None
-        fold, signal = cls.whole(own), form.hypothesis.df - form.entries @ form.rows.term_blocks
+        fold, signal = (
+            cls.whole(fold_form),
+            form.hypothesis.df - form.entries @ form.rows.term_blocks,
+        )
         return replace(fold, weight=float(signal / np.vdot(effects, fold.statistic.A @ effects)))
 
     @classmethod
     def whole(cls, form: ZeroDiagonalForm) -> Self:
         """Take all rows, and hold out none."""
-        rows, none = (
-            np.arange(len(form.rows.cluster)),
-            np.zeros(len(form.hypothesis.units.of_sample), bool),
-        )
-        return cls(rows, form.rows.nuisance, _statistic(form), 1.0, none)
+        rows = np.arange(len(form.rows.cluster))
+        held_out = np.zeros(len(form.hypothesis.units.of_sample), bool)
+        return cls(rows, form.rows.nuisance, _statistic(form), 1.0, held_out)
 
-    def parts(self, gram: Floats) -> tuple[float, Floats]:
-        """Return T and the pairs' terms of its root, given the inner products of these rows."""
+    def t_and_pairs(self, gram: Floats) -> tuple[float, Floats]:
+        """Return T and each ``A_ij X_ij``, given the inner products of these rows."""
         statistic, G = self.statistic, _projected(self.nuisance, gram)
         A, X = self.weight * dense(statistic.A), statistic.products(G)
         of_unreplicated = A.trace() * np.vdot(dense(statistic.M), G) / statistic.M.trace()
@@ -128,8 +129,8 @@ def _halves(form: ZeroDiagonalForm, sizes_of_units: Floats) -> Iterator[Bools]:
     """
     subject = combine([form.rows.subject], len(form.rows.subject))
     first = first_rows(subject)
-    own_sizes = np.bincount(subject, np.square(form.rows.take(sizes_of_units)))
-    group, rank = form.groups[first], np.argsort(np.argsort(own_sizes))
+    subject_sizes = np.bincount(subject, np.square(form.rows.take(sizes_of_units)))
+    group, rank = form.groups[first], np.argsort(np.argsort(subject_sizes))
     counts, rng = np.bincount(group), np.random.default_rng(0)
     for _ in range(max(_FOLDED_SUBJECTS // len(group), _LEAST_FOLDS) * (counts.max() > 2)):
         order = np.lexsort([rng.random(len(group))[rank], group])
@@ -142,9 +143,9 @@ def _folds(form: ZeroDiagonalForm, sizes_of_units: Floats, n_outside: int) -> It
     if n_outside >= max(len(form.hypothesis.units.of_sample), _LEAST_HELD_OUT):
         yield _Fold.whole(form)
         return
-    known: dict[bytes, _Fold | None] = {}
+    cache: dict[bytes, _Fold | None] = {}
     for chosen in _halves(form, sizes_of_units):
-        if (fold := _Fold.of(form, chosen, known)) is not None:
+        if (fold := _Fold.of(form, chosen, cache)) is not None:
             if fold.held_out.sum() + n_outside < _LEAST_HELD_OUT:
                 return
             yield fold
@@ -153,8 +154,8 @@ def _folds(form: ZeroDiagonalForm, sizes_of_units: Floats, n_outside: int) -> It
 def _spread_differs(products: RescaledProducts, form: ZeroDiagonalForm) -> bool:
     """Test the term on the squared residuals, as Levene (1960) does, in all variables together."""
     gram = _projected(form.rows.nuisance, form.rows.take_both(products.of_squares()))
-    parts = _statistic(form).parts(gram / (np.abs(gram).max() or 1))
-    return bool(studentised(*parts) > _CLEAR_DIFFERENCE)
+    t_and_square = _statistic(form).t_and_square(gram / (np.abs(gram).max() or 1))
+    return bool(studentised(*t_and_square) > _CLEAR_DIFFERENCE)
 
 
 def _inverse_variances(products: RescaledProducts, hypothesis: Hypothesis) -> Floats:
@@ -163,11 +164,13 @@ def _inverse_variances(products: RescaledProducts, hypothesis: Hypothesis) -> Fl
     if np.bincount(groups).max() == 1:
         groups = combine([hypothesis.levels[hypothesis.term.name]], len(groups))
     df = np.bincount(groups, 1 - space.leverages[space.cell])
-    known, variances = df > NEGLIGIBLE, np.ones(len(df))
+    estimable, variances = df > NEGLIGIBLE, np.ones(len(df))
     for _ in range(_MOST_ROUNDS):
         squares = np.bincount(groups, products.residual_squares(1 / variances[groups][of_sample]))
         earlier, variances = variances, np.ones(len(df))
-        variances[known] = squares[known] / df[known] / (squares.sum() / df.sum() or np.inf)
+        variances[estimable] = (
+            squares[estimable] / df[estimable] / (squares.sum() / df.sum() or np.inf)
+        )
         variances = np.maximum(variances, _LEAST_VARIANCE)
         if np.abs(variances / earlier - 1).max() < _SETTLED:
             break
@@ -182,10 +185,10 @@ def _change(
     numerators, terms = np.zeros(2), np.zeros((2, *plain.shape))
     for fold, gram in zip(folds, rescaled, strict=True):
         places = np.ix_(fold.rows, fold.rows)
-        for i, (numerator, own) in enumerate(map(fold.parts, [plain[places], gram])):
+        for i, (numerator, ax) in enumerate(map(fold.t_and_pairs, [plain[places], gram])):
             numerators[i] += numerator / len(folds)
-            terms[i][places] += own
-    by_pair = (group_sums(group_sums(own, rows.cluster).T, rows.cluster) for own in terms)
+            terms[i][places] += ax
+    by_pair = (group_sums(group_sums(ax, rows.cluster).T, rows.cluster) for ax in terms)
     old, new = (np.hypot.reduce(pairs, axis=None) for pairs in by_pair)
     return float(numerators[0] - numerators[1]), float(new / old) if old and new else 1.0
 
@@ -203,10 +206,7 @@ def correct_scaling(problem: TermProblem, form: ZeroDiagonalForm, data: Partitio
         name, folds = CROSS_FITTED, [first, *every_fold]
         weights = np.array([fold.held_out for fold in folds], dtype=float)
     else:
-        name, folds, weights = (
-            WEIGHTED,
-            [_Fold.whole(form)],
-            _inverse_variances(products, hypothesis)[None],
-        )
+        name, folds = WEIGHTED, [_Fold.whole(form)]
+        weights = _inverse_variances(products, hypothesis)[None]
     bias, factor = _change(products, form.rows, folds, weights)
     return replace(problem, bias=problem.effect_share * bias).widened(factor).after(name)

@@ -34,15 +34,15 @@ def rounding_variances(values: Floats) -> Floats:
     """
     steps = np.diff(np.sort(values, axis=0), axis=0)
     ties = np.pad(steps <= tie_tolerance(values), [(1, 1), (0, 0)])
-    beside_a_tie = (ties[:-2] | ties[2:]) & ~ties[1:-1] & ~np.isnan(steps)
-    step = np.where(beside_a_tie, steps, np.inf).min(axis=0)
+    next_to_tie = (ties[:-2] | ties[2:]) & ~ties[1:-1] & ~np.isnan(steps)
+    step = np.where(next_to_tie, steps, np.inf).min(axis=0)
     return np.where(np.isfinite(step), step**2 / 12, 0)
 
 
 def _tied_products(
-    hypothesis: Hypothesis, rows: Ints, size: float, block: Decomposition
+    hypothesis: Hypothesis, rows: Ints, size: float, chunk: Decomposition
 ) -> list[Floats]:
-    units = unit_means(block, hypothesis.units).within(hypothesis.space).data.table
+    units = unit_means(chunk, hypothesis.units).within(hypothesis.space).data.table
     values = units.space.basis[units.space.cell[rows]] @ units.coordinates
     values += units.residuals_of(rows)
     if units.missing_mask is not None:
@@ -52,9 +52,9 @@ def _tied_products(
 
 
 def correct_ties(problem: TermProblem, data: Partition) -> TermProblem:
-    """Find the least that the product of two units' errors can vary, given the variables' ties.
+    """Bound the variance of the product of two units' errors from below, given the ties.
 
-    That is the sum, over the variables, of the residual variance times that of rounding.
+    The bound is ``sum_j s_j^2 min(step_j^2 / 12, s_j^2)``, for the residual variances ``s_j^2``.
     """
     hypothesis, space = problem.hypothesis, problem.hypothesis.space
     # Distances have no variables, and means of imputed values tie only through the imputation.

@@ -1,7 +1,7 @@
 """The robust test's sign flips for tall data with few cells.
 
-The form is the same for all pairs of rows from two cells, so a draw needs only each cell's sum of
-signed rows. Those sums serve all terms.
+A quicker route to the T* of `studentised.py`. A_ij is the same for all pairs of rows from two
+cells, so a draw needs only each cell's sum of signed rows. Those sums serve all terms.
 """
 
 from dataclasses import dataclass, field
@@ -25,14 +25,14 @@ def _by_cell(rows: GroupedRows, residuals: Floats) -> Floats:
     for cell, runs in rows.groups(max(width, n_draws)):
         for run in runs:
             values = residuals[rows.selection[run]]
-            beside = np.ones(len(values)), *(column[run] for column in rows.columns)
-            sums[cell] += rows.signs.expanded(run).T @ np.column_stack([values, *beside])
+            extra_columns = np.ones(len(values)), *(column[run] for column in rows.columns)
+            sums[cell] += rows.signs.expanded(run).T @ np.column_stack([values, *extra_columns])
     return sums
 
 
 @dataclass(frozen=True, eq=False)
 class _Sums:
-    """Signed sums as cells x draws x columns: of the residuals, and of ones and the noises."""
+    """Signed sums as cells x draws x columns: of the residuals, and of ones and each term's V."""
 
     residuals: Floats
     others: Floats
@@ -52,15 +52,15 @@ class _Sums:
 
 @dataclass(frozen=True, eq=False)
 class _Pass:
-    """Adds up each cell once for all the terms that have these rows. Each adds its `noises`."""
+    """Adds up each cell once for all the terms that have these rows. Each adds its V."""
 
     data: Decomposition
     selection: Ints
     edges: Ints
-    noises: list[Floats] = field(default_factory=list)
+    variances: list[Floats] = field(default_factory=list)
 
     def __call__(self, signs: SignBits) -> _Sums:
-        rows = GroupedRows(self.selection, self.edges, signs, self.noises)
+        rows = GroupedRows(self.selection, self.edges, signs, self.variances)
         sums, width = rows.summed(self.data, _by_cell), self.data.shape[1]
         return _Sums(sums[..., :width], sums[..., width:])
 
@@ -70,39 +70,42 @@ def cell_kernel(
     rows: UnitRows,
     data: Decomposition,
     damping: float,
-    own: Floats,
+    g_diagonal: Floats,
     shared: Shared,
 ) -> SignFlipKernel:
-    """Prepare the flips, given each row's `own` square. A draw costs a step for each value."""
-    basis, noise = rows.hypothesis.basis, rows.solve(own)
+    """Prepare the flips, given the diagonal of G. A draw costs a step for each value."""
+    basis, variances = rows.hypothesis.basis, rows.solve(g_diagonal)
     term, nuisance = (rows.in_cells(dense(part)) for part in (basis, rows.nuisance_coordinates))
-    overlap = nuisance @ nuisance.T
+    nuisance_projector = nuisance @ nuisance.T
 
     def projected(cell_sums: Floats) -> Floats:
         """Return ``N N' V N N'`` for a diagonal V with these sums."""
         return np.asarray(nuisance @ (nuisance.T @ (cell_sums[:, None] * nuisance)) @ nuisance.T)
 
-    entries, kept = form.cell_entries, rows.cell_kept
-    weights = term @ term.T + np.add.outer(entries, entries) * overlap
+    entries, r_diagonal = form.cell_entries, rows.cell_r_diagonal
+    weights = term @ term.T + np.add.outer(entries, entries) * nuisance_projector
     weights -= projected(rows.counts * entries)
-    weights /= np.sqrt(np.outer(kept, kept))
-    # The zero-diagonal products add to those of the residuals: the fit's, and a part of the noise.
+    weights /= np.sqrt(np.outer(r_diagonal, r_diagonal))
+    # Off its diagonal, W is the residuals' inner products, plus the fit's, less R V R.
     effect = damping * basis.T @ data.coordinates
     fit = term @ (effect @ effect.T) @ term.T
-    of_signs, of_noise = weights * (fit - projected(rows.cell_sums(noise))), 2 * weights * overlap
-    with_itself = weights.diagonal() @ rows.cell_sums(noise)
+    of_signs, of_variances = (
+        weights * (fit - projected(rows.cell_sums(variances))),
+        2 * weights * nuisance_projector,
+    )
+    diagonal_sum = weights.diagonal() @ rows.cell_sums(variances)
 
     key = "cell sums", data, rows.by_cell(rows.selection).tobytes()
     step = shared.setdefault(key, _Pass(data, rows.selection, rows.edges))
-    step.noises.append(noise)
-    position = len(step.noises)
+    step.variances.append(variances)
+    position = len(step.variances)
 
     def finish(sums: _Sums) -> Floats:
         signs = sums.others[..., 0]
-        partners = of_signs @ signs + of_noise @ sums.others[..., position]
+        partners = of_signs @ signs + of_variances @ sums.others[..., position]
         along_effect = np.tensordot(weights, sums.residuals @ effect.T, 1)
         partners += 2 * np.einsum("ijk,ik->ij", along_effect, term)
         products = sums.weighted_products(weights) + (signs * partners).sum(axis=0)
-        return np.asarray(products - with_itself)
+        return np.asarray(products - diagonal_sum)
 
-    return SignFlipKernel(own, step, finish, draws_per_pass(data, len(term) * data.shape[1]))
+    return SignFlipKernel(g_diagonal, step, finish, draws_per_pass(data, len(term) * data.shape[1]))

@@ -1,8 +1,9 @@
 """The robust test's sign flips for tall data with many cells, as with a covariate.
 
-Off its diagonal the form is ``T T' + N Z' + Z N'``, so a draw needs only the sums of signed rows,
-weighted by each column of the term T, the nuisance N and the spill Z. Within a group of rows that
-share their factors' levels, all those columns are mixtures of a few.
+A quicker route to the T* of `studentised.py`. With the B, N and L of `rows.py`, A is
+``B B' + N L' + L N'`` off its diagonal, so a draw needs only the sums of signed rows, weighted by
+each column of these. Within a group of rows that share their factor levels, all those columns are
+linear combinations of a few.
 """
 
 from dataclasses import dataclass
@@ -56,12 +57,16 @@ class LocalBases:
         order, edges = np.argsort(group, kind="stable"), np.r_[0, np.bincount(group).cumsum()]
         selection, groups = rows.selection[order], [slice(*ends) for ends in pairwise(edges)]
         cells = [space.cell[selection[members]] for members in groups]
-        found = [orthonormal(dense(space.basis[np.unique(own)]).T).T for own in cells]
-        axes = np.zeros((len(found), max(map(len, found)), space.rank))
+        group_axes = [
+            orthonormal(dense(space.basis[np.unique(group_cells)]).T).T for group_cells in cells
+        ]
+        axes = np.zeros((len(group_axes), max(map(len, group_axes)), space.rank))
         local = np.empty((n_rows, axes.shape[1]))
-        for padded, own_axes, own, members in zip(axes, found, cells, groups, strict=True):
-            padded[: len(own_axes)] = own_axes
-            local[members] = space.basis[own] @ padded.T
+        for padded, unpadded, group_cells, members in zip(
+            axes, group_axes, cells, groups, strict=True
+        ):
+            padded[: len(unpadded)] = unpadded
+            local[members] = space.basis[group_cells] @ padded.T
         return cls(order, selection, edges, axes, local)
 
     @property
@@ -74,41 +79,40 @@ class LocalBases:
 class _WeightedSums:
     """Gives columns x draws x features: the weighted sums of some rows. It travels to workers.
 
-    The features are a row's residual and fit, and its N and noise's spill, whose products complete
-    the zero-diagonal inner products.
+    The features are a row's residual plus fit, its N, and the L of V. Their products give W.
 
     Attributes
     ----------
     term, nuisance : ndarray
-        Groups x local rank x columns: T and N in local terms.
+        Groups x local rank x columns: B and N in local terms.
     effect : ndarray
-        The fit's coordinates along T.
-    of_form, of_noise : ndarray
-        The M of each spill ``V N - N M``.
+        The fit's coordinates along B.
+    of_d, of_v : ndarray
+        ``C = N' D N / 2``, for which ``L = D N - N C``; and the same for V.
     """
 
     term: Floats
     nuisance: Floats
     effect: Floats
-    of_form: Floats
-    of_noise: Floats
+    of_d: Floats
+    of_v: Floats
 
-    def _features(self, group: int, residuals: Floats, local: Floats, noise: Floats) -> Floats:
+    def _features(self, group: int, residuals: Floats, local: Floats, variances: Floats) -> Floats:
         residuals += (local @ self.term[group]) @ self.effect
         nuisance = local @ self.nuisance[group]
         return np.hstack(
-            [residuals, nuisance, noise[:, None] * nuisance - nuisance @ self.of_noise]
+            [residuals, nuisance, variances[:, None] * nuisance - nuisance @ self.of_v]
         )
 
     def _mixtures(self, group: int) -> Floats:
-        """Return what turns the local columns, and those times D, into T, N and Z."""
+        """Return what turns the local columns, and those times D, into B, N and L."""
         term, nuisance = self.term[group], self.nuisance[group]
-        plain = np.hstack([term, nuisance, -nuisance @ self.of_form])
+        plain = np.hstack([term, nuisance, -nuisance @ self.of_d])
         return np.vstack([plain, np.hstack([0 * term, 0 * nuisance, nuisance])])
 
     def __call__(self, rows: GroupedRows, residuals: Floats) -> Floats:
-        local, scale, entries, noise = rows.columns
-        n_draws, twice = rows.signs.n_draws, 2 * len(self.of_form)
+        local, scale, entries, variances = rows.columns
+        n_draws, twice = rows.signs.n_draws, 2 * len(self.of_d)
         n_weights, width = 2 * local.shape[1], residuals.shape[1] + twice
         sums = np.zeros((len(self.effect) + twice, n_draws, width))
         for group, runs in rows.groups(max(width, n_weights * n_draws)):
@@ -119,7 +123,7 @@ class _WeightedSums:
                 )
                 signed = np.einsum("ij,ik->ijk", weights, rows.signs.expanded(run))
                 values = residuals[rows.selection[run]]
-                features = self._features(group, values, local[run], noise[run])
+                features = self._features(group, values, local[run], variances[run])
                 part += signed.reshape(len(signed), -1).T @ features
             flat = sums.reshape(len(sums), -1)
             subtract_product(flat, -self._mixtures(group).T, part.reshape(n_weights, -1))
@@ -127,10 +131,14 @@ class _WeightedSums:
 
 
 def _products(left: Floats, right: Floats, width: int) -> Floats:
-    """Add up each draw's products of two sets of sums, in which N meets the noise's spill."""
+    """Add up each draw's products of two sets of sums, pairing N with the L of V."""
     plain = left.shape[-1] - 2 * width
-    values, nuisance, spill = slice(plain), slice(plain, plain + width), slice(plain + width, None)
-    pairs = (values, values), (nuisance, spill), (spill, nuisance)
+    values, nuisance, low_rank = (
+        slice(plain),
+        slice(plain, plain + width),
+        slice(plain + width, None),
+    )
+    pairs = (values, values), (nuisance, low_rank), (low_rank, nuisance)
     return np.asarray(sum(np.einsum("ijk,ijk->j", left[..., a], right[..., b]) for a, b in pairs))
 
 
@@ -139,25 +147,27 @@ def column_kernel(
     rows: UnitRows,
     data: Decomposition,
     damping: float,
-    own: Floats,
+    g_diagonal: Floats,
     bases: LocalBases,
 ) -> SignFlipKernel:
-    """Prepare the flips, given each row's `own` square. A draw costs a few steps for each value."""
-    basis, entries, noise = rows.hypothesis.basis, form.entries, rows.solve(own)
+    """Prepare the flips, given the diagonal of G. A draw costs a few steps for each value."""
+    basis, entries, variances = rows.hypothesis.basis, form.entries, rows.solve(g_diagonal)
     nuisance = rows.in_cells(dense(rows.nuisance_coordinates))
     df, width = basis.shape[1], nuisance.shape[1]
-    halves = (0.5 * nuisance.T @ (rows.cell_sums(v)[:, None] * nuisance) for v in (entries, noise))
+    halves = (
+        0.5 * nuisance.T @ (rows.cell_sums(v)[:, None] * nuisance) for v in (entries, variances)
+    )
     local = bases.axes @ basis, bases.axes @ rows.nuisance_coordinates
     work = _WeightedSums(*local, damping * basis.T @ data.coordinates, *halves)
-    # Without their V, the two zero-diagonal matrices would have V as their diagonal.
-    with_itself = entries @ (noise / rows.kept)
+    # The low-rank parts of A and W have the diagonals D and V, which must be taken off.
+    diagonal_sum = entries @ (variances / rows.r_diagonal)
 
     def step(signs: SignBits) -> Floats:
-        by_row = (part[bases.order] for part in (rows.kept**-0.5, form.entries, noise))
+        by_row = (part[bases.order] for part in (rows.r_diagonal**-0.5, form.entries, variances))
         columns = [bases.local, *by_row]
         grouped = GroupedRows(bases.selection, bases.edges, signs.take(bases.order), columns)
-        term, nuisance, spill = np.split(grouped.summed(data, work), [df, df + width])
-        return _products(term, term, width) + 2 * _products(nuisance, spill, width)
+        term, nuisance, low_rank = np.split(grouped.summed(data, work), [df, df + width])
+        return _products(term, term, width) + 2 * _products(nuisance, low_rank, width)
 
-    room = draws_per_pass(data, (df + 2 * width) * (data.shape[1] + 2 * width))
-    return SignFlipKernel(own, step, lambda products: products - with_itself, room)
+    per_pass = draws_per_pass(data, (df + 2 * width) * (data.shape[1] + 2 * width))
+    return SignFlipKernel(g_diagonal, step, lambda products: products - diagonal_sum, per_pass)

@@ -1,9 +1,8 @@
-"""The numerator of the robust test: a quadratic form in which no unit meets itself.
+"""The matrix A of `studentised.py`, and which designs have one.
 
-H projects on the term, M on the full model's residuals, and R = H + M. The form is the matrix
-``A = H - R D R`` whose diagonal is zero, or whose diagonal blocks are if rows come in clusters.
-With independent clusters and no effect, ``trace(A G)`` then has mean zero whatever their
-covariances, where G holds the rows' inner products.
+``A = H - R D R`` has a zero diagonal, or zero diagonal blocks if rows come in clusters. So
+``T = trace(A G)`` is a leave-one-out quadratic form: with independent clusters and no effect, its
+mean is zero under any heteroscedasticity.
 """
 
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ from ascakit.inference.resampling.robust.rows import Rows, UnitRows
 # can vanish by coincidence, and did cost two thirds of the F-test's power.
 LEAST_ERROR_DF = 3
 # From here on, Student's t at 5% is under a fifth above the normal value.
-_LEAST_DF_OF_BLOCKS = 8
+_LEAST_DF_OF_REPLICATED_BLOCKS = 8
 _SLACK, _NO_LEVERAGE = 1e-6, 1e-22
 
 
@@ -50,18 +49,18 @@ class ZeroDiagonalForm:
 
         Their variance cannot be told from their effect, so they stay on A's diagonal.
         """
-        return self.rows.residual_share <= NEGLIGIBLE
+        return self.rows.m_diagonal <= NEGLIGIBLE
 
     @cached_property
     def cell_entries(self) -> Floats:
         """The `entries`, once for all the rows of a cell."""
-        rows, fixed = self.rows, self.unreplicated
-        free = ~rows.on_entries(fixed) if fixed.any() else True
+        rows, unreplicated = self.rows, self.unreplicated
+        free = ~rows.on_entries(unreplicated) if unreplicated.any() else True
         return rows.by_cell(rows.solve(rows.term_blocks, free))
 
     @property
     def entries(self) -> Floats:
-        """The entries of the block-diagonal D."""
+        """The entries of the block-diagonal D, which solve ``blocks(R D R) = blocks(H)``."""
         return self.rows.by_row(self.cell_entries)
 
     @property
@@ -69,7 +68,7 @@ class ZeroDiagonalForm:
         """The residual df of the units that the term bears on, counted in clusters."""
         rows = self.rows
         involved = rows.cluster_means(rows.term_leverages) > _NO_LEVERAGE
-        return float(rows.cluster_means(rows.residual_share) @ involved)
+        return float(rows.cluster_means(rows.m_diagonal) @ involved)
 
     @property
     def confounded_with_variances(self) -> bool:
@@ -104,10 +103,10 @@ def _on_subjects(hypothesis: Hypothesis) -> ZeroDiagonalForm | None:
     rows = Rows.within_clusters(hypothesis, subjects) if subjects.names else None
     if (form := form_on(rows, hypothesis)) is None:
         return None
-    # Blocks that hold replicates are no series, and would waste those if they are few.
+    # Experimental blocks with replicates are no time series. If few, they waste those as clusters.
     cells = combine([subjects.codes, hypothesis.groups], len(subjects.codes))
     in_blocks = np.bincount(cells).max() > 1 and form.rows.clustered
-    return None if in_blocks and form.error_df < _LEAST_DF_OF_BLOCKS else form
+    return None if in_blocks and form.error_df < _LEAST_DF_OF_REPLICATED_BLOCKS else form
 
 
 def form_of(hypothesis: Hypothesis) -> ZeroDiagonalForm | None:

@@ -59,20 +59,20 @@ class _Rotated(NamedTuple):
 
 
 class _Predicted(NamedTuple):
-    """For some rotations: T without its noise, and the square of its root.
+    """For some rotations: T without its normal term, and the square of its root.
 
     Attributes
     ----------
     mean_square : ndarray
-        That of the residuals.
-    log_spread : ndarray
+        The residual mean square.
+    log_ratio : ndarray
         The logarithm of the mean diagonal entry of G^2 in the residuals, over that in all of R.
     """
 
     numerator: Floats
     square: Floats
     mean_square: Floats
-    log_spread: Floats
+    log_ratio: Floats
 
 
 def _influential(shares: Floats, sizes: Ints) -> Ints:
@@ -85,7 +85,7 @@ def _influential(shares: Floats, sizes: Ints) -> Ints:
 
 
 def _span(columns: Floats) -> Floats:
-    """Return a basis of some columns of a projector, which rounding cannot turn."""
+    """Return a basis of some columns of a projector, which rounding cannot rotate."""
     left, singular, _ = np.linalg.svd(columns, full_matrices=False)
     left = left[:, singular**2 > NEGLIGIBLE]
     start = np.random.default_rng(0).standard_normal(left.shape)
@@ -103,7 +103,8 @@ class _Prediction:
     """Z's two parts, from the influential directions and the expectations of the rest.
 
     The directions span the influential rows of H, and then those of M. The other clusters count
-    as one, which comes last in `whole` and `seen`. G is centred on its mean eigenvalue.
+    as one, which comes last in `A2` and `A2_shown` (see `PairWeights`). G is centred on its mean
+    eigenvalue.
     """
 
     def __init__(self, statistic: StripStatistic, eigenvalues: Floats) -> None:
@@ -111,25 +112,23 @@ class _Prediction:
         self.df, self.rank = statistic.term.shape[1], round(statistic.R.trace())
         self.own_weights = clusters.own_weight
         self._centre(eigenvalues)
-        whole, (seen_down, seen_across) = (
-            statistic.shares - self.own_weights**2,
-            np.zeros((2, rows.n_clusters)),
-        )
+        a2_sums = statistic.shares - self.own_weights**2
+        shown_down, shown_across = np.zeros((2, rows.n_clusters))
         for _, weights, multiple in statistic.strips():
-            seen_down[weights.down] = multiple * weights.seen.sum(axis=1)
-            seen_across += multiple * weights.seen.sum(axis=0)
+            shown_down[weights.down] = multiple * weights.A2_shown.sum(axis=1)
+            shown_across += multiple * weights.A2_shown.sum(axis=0)
         chosen = _influential(statistic.shares, rows.sizes)
         self._take_block(statistic, chosen)
-        none = np.empty((0, 0))
-        self.whole = _bordered(
-            self.block.weights.whole if self.block else none, whole, whole, chosen
+        empty = np.empty((0, 0))
+        self.A2 = _bordered(
+            self.block.weights.A2 if self.block else empty, a2_sums, a2_sums, chosen
         )
-        self.seen = _bordered(
-            self.block.weights.seen if self.block else none, seen_down, seen_across, chosen
+        self.A2_shown = _bordered(
+            self.block.weights.A2_shown if self.block else empty, shown_down, shown_across, chosen
         )
         self._split_form(statistic, statistic.shares.sum())
-        in_term = rows.cluster_means(row_squares(statistic.term)) / clusters.reduced
-        others = np.delete([in_term, seen_down + NEGLIGIBLE * whole.mean()], chosen, axis=1)
+        in_term = rows.cluster_means(row_squares(statistic.term)) / clusters.r_diagonal
+        others = np.delete([in_term, shown_down + NEGLIGIBLE * a2_sums.mean()], chosen, axis=1)
         self.term_share = np.average(others[0], weights=others[1])
 
     def _centre(self, eigenvalues: Floats) -> None:
@@ -149,22 +148,22 @@ class _Prediction:
         A, R, M = (dense(matrix[picked]) for matrix in (statistic.A, statistic.R, statistic.M))
         of_term, cluster = _span((R - M).T), chosen.searchsorted(rows.cluster[picked])
         self.directions, self.n_term = np.hstack([of_term, _span(M.T)]), of_term.shape[1]
-        own = Clusters(*(getattr(clusters, field.name)[chosen] for field in fields(clusters)))
+        subset = Clusters(*(getattr(clusters, field.name)[chosen] for field in fields(clusters)))
         matrices = A[:, picked], R[:, picked], M[:, picked]
-        self.block = Statistic(*matrices, cluster, own) if len(chosen) else None
+        self.block = Statistic(*matrices, cluster, subset) if len(chosen) else None
         self.rows_of_r = self.directions[picked]
         self.rows_of_m = self.rows_of_r * (np.arange(self.directions.shape[1]) >= self.n_term)
         self.averages = np.eye(len(chosen))[cluster] / rows.sizes[chosen]
 
     def _split_form(self, statistic: StripStatistic, squared_size: float) -> None:
-        """Split A: the influential directions, a multiple of H and of M on the rest, and noise."""
+        """Split A: influential directions, multiples of H and M on the rest, and a remainder."""
         self.form = self.directions.T @ (statistic.A @ self.directions)
         in_term = (statistic.term.T @ statistic.A @ statistic.term).trace()
         traces = np.array([in_term, self.own_weights.sum() - in_term]) - self._traces(self.form)
         self.rest_df = [self.df, self.rank - self.df] - self._traces(np.eye(len(self.form)))
         self.multiples = traces / np.maximum(self.rest_df, 1)
-        left = max(squared_size - squared_norm(self.form) - self.rest_df @ self.multiples**2, 0)
-        self.noise_sd = np.sqrt(2 * left * self.ss / ((self.rank - 1) * (self.rank + 2)))
+        rest_ss = max(squared_size - squared_norm(self.form) - self.rest_df @ self.multiples**2, 0)
+        self.remainder_sd = np.sqrt(2 * rest_ss * self.ss / ((self.rank - 1) * (self.rank + 2)))
 
     def _traces(self, block: Floats) -> Floats:
         """Return a block's traces in the directions of H and in those of M."""
@@ -183,33 +182,33 @@ class _Prediction:
         (G, traces), (G2, traces2) = self._power(drawn, 1), self._power(drawn, 2)
         numerator = np.tensordot(G, self.form) + self.multiples @ (traces - self._traces(G))
         numerator += self.own_weights.sum() * self.mean
-        error_df, usual = self.rank - self.df, self.ss / self.rank
+        error_df, mean_g2 = self.rank - self.df, self.ss / self.rank
         mean_square = self.mean + traces[1] / error_df
         # E X_ij^2 is the product of the i-th and j-th diagonal entries of G^2, over its trace.
-        full = np.maximum(traces2[1] / error_df, NEGLIGIBLE * usual)
-        reduced = self.term_share * traces2[0] / self.df + (1 - self.term_share) * full
-        v, down, across = mean_square[:, None], reduced[:, None], full[:, None]
-        shown, seen = np.zeros(len(G)), self.seen.copy()
+        g2_in_m = np.maximum(traces2[1] / error_df, NEGLIGIBLE * mean_g2)
+        g2_in_r = self.term_share * traces2[0] / self.df + (1 - self.term_share) * g2_in_m
+        v, down, across = mean_square[:, None], g2_in_r[:, None], g2_in_m[:, None]
+        of_x, far_pairs = np.zeros(len(G)), self.A2_shown.copy()
         if self.block is not None:
-            clusters, seen[:-1, :-1] = self.block.clusters, 0
-            X, own = self.block.centred_products(self.rows_of_r @ G @ self.rows_of_m.T)
-            v = np.hstack([np.where(clusters.unreplicated, v, own + self.mean), v])
-            shown += self.block.weights.sums(X, own)[0]
+            clusters, far_pairs[:-1, :-1] = self.block.clusters, 0
+            X, influential_v = self.block.centred_products(self.rows_of_r @ G @ self.rows_of_m.T)
+            v = np.hstack([np.where(clusters.unreplicated, v, influential_v + self.mean), v])
+            of_x += self.block.weights.sums(X, influential_v)[0]
             of_r, of_m = ((side @ G2 * side).sum(-1) for side in (self.rows_of_r, self.rows_of_m))
-            down = np.hstack([of_r @ self.averages / clusters.reduced, down])
-            across = np.hstack([of_m @ self.averages / clusters.full, across])
-        shown += (down @ seen * across).sum(-1) / self.ss
-        whole, visible = ((np.abs(v) @ w * np.abs(v)).sum(-1) for w in (self.whole, self.seen))
-        square = squared_root(np.array([shown, whole, visible]))
-        square += squared_norm(self.own_weights) * full**2 / self.ss
-        return _Predicted(numerator, square, mean_square, np.log(full / usual))
+            down = np.hstack([of_r @ self.averages / clusters.r_diagonal, down])
+            across = np.hstack([of_m @ self.averages / clusters.m_diagonal, across])
+        of_x += (down @ far_pairs * across).sum(-1) / self.ss
+        of_v, of_v_shown = ((np.abs(v) @ w * np.abs(v)).sum(-1) for w in (self.A2, self.A2_shown))
+        square = squared_root(np.array([of_x, of_v, of_v_shown]))
+        square += squared_norm(self.own_weights) * g2_in_m**2 / self.ss
+        return _Predicted(numerator, square, mean_square, np.log(g2_in_m / mean_g2))
 
 
 @dataclass(frozen=True)
 class _Pilots:
     """How whole rotations differ from their prediction.
 
-    The true square over the predicted one is ``exp(slope * log_spread)`` times a chi-square with
+    The true square over the predicted one is ``exp(slope * log_ratio)`` times a chi-square with
     this `mean` and `df`. The borrowed variance exceeds the mean square by a normal `excess`.
     """
 
@@ -237,32 +236,32 @@ class _Pilots:
         count = min(max(wanted // _DRAWS_PER_PILOT, _USUAL_PILOTS), affordable)
         thin = isinstance(statistic.M, Structured)
         entries = n_rows * (min(n_rows, 3 * width + 100) if thin else n_rows)
-        rng, found = np.random.default_rng([seed, 1]), []
+        rng, batches = np.random.default_rng([seed, 1]), []
         for size in batch_sizes(count, max(_PILOT_ENTRIES // entries, 1)):
             normals = rng.standard_normal((size, n_rows, width))
             every_q = orthonormal_frames(without(statistic.nuisance, normals))
             frames = flipped(every_q) @ prediction.directions
-            rest = np.square(term.T @ every_q).sum(axis=1)
-            rest -= np.square(frames[..., : prediction.n_term]).sum(axis=2)
-            null_space = prediction.rest_df[0] - rest.sum(axis=1)
-            predicted = prediction(_Rotated(frames, np.column_stack([rest, null_space])))
+            in_term = np.square(term.T @ every_q).sum(axis=1)
+            in_term -= np.square(frames[..., : prediction.n_term]).sum(axis=2)
+            null_space = prediction.rest_df[0] - in_term.sum(axis=1)
+            predicted = prediction(_Rotated(frames, np.column_stack([in_term, null_space])))
             every_gm = [thin_product(Q * eigenvalues, without(term, Q).T) for Q in every_q]
             squares, borrowed = statistic.roots([*map(statistic.cross_products, every_gm)])
-            found.append(
-                [squares / predicted.square, predicted.log_spread, borrowed - predicted.mean_square]
+            batches.append(
+                [squares / predicted.square, predicted.log_ratio, borrowed - predicted.mean_square]
             )
-        ratios, log_spread, excess = np.hstack(found)
-        # The square is a product of two such spreads, of which the residuals' is none, one or both.
-        centred = log_spread - log_spread.mean()
+        ratios, log_ratio, excess = np.hstack(batches)
+        # The square is a product of two diagonal entries of G^2: none, one or both are in M.
+        centred = log_ratio - log_ratio.mean()
         slope = np.clip(centred @ np.log(ratios) / (centred @ centred or 1), -1, 1)
-        ratios /= np.exp(slope * log_spread)
+        ratios /= np.exp(slope * log_ratio)
         df = 2 * ratios.mean() ** 2 / max(ratios.var(ddof=1), NEGLIGIBLE)
         return cls(slope, ratios.mean(), df, (excess.mean(), excess.std(ddof=1)))
 
 
 @dataclass(frozen=True)
 class _PartialRotations:
-    """Frames of the influential directions, shares in the rest of the term, and noise."""
+    """Frames of the influential directions, shares in the rest of the term, and normal terms."""
 
     frames: Rotations
     rest_df: tuple[float, float]
@@ -285,12 +284,12 @@ class _PartialRotations:
         mean = (rank - self.frames.leading) * df / rank
         sd = np.sqrt(2 * mean * (1 - df / rank) / rank)
         for frames in self.frames.batches(size):
-            noise, in_term = normals.standard_normal((len(frames), 3)), np.zeros(frames.shape[:2])
+            z, in_term = normals.standard_normal((len(frames), 3)), np.zeros(frames.shape[:2])
             if df:
                 in_term = betas.beta(df / 2, max(error_df, NEGLIGIBLE) / 2, frames.shape[:2])
                 in_term *= 1 - np.square(frames).sum(axis=2)
-            rotated = _Rotated(frames, np.column_stack([in_term, mean + sd * noise[:, 0]]))
-            yield rotated, noise[:, 1:], squares.chisquare(self.chi2_df, len(frames)) / self.chi2_df
+            rotated = _Rotated(frames, np.column_stack([in_term, mean + sd * z[:, 0]]))
+            yield rotated, z[:, 1:], squares.chisquare(self.chi2_df, len(frames)) / self.chi2_df
 
 
 def partly_rotated_z(
@@ -302,23 +301,23 @@ def partly_rotated_z(
     eigenvalues = nonzero(spectrum, problem.hypothesis.df + problem.hypothesis.space.residual_df)
     size, eigenvalues = abs(eigenvalues[0]), eigenvalues / abs(eigenvalues[0])
     if units.data.rows_are_stored and units.correction is None and isinstance(form.rows, UnitRows):
-        parts = statistic.parts_of_rows(units.data.table, basis, form, size)
+        t_and_square = statistic.t_and_square_of_rows(units.data.table, basis, form, size)
     else:
-        parts = statistic.parts(form.rows.take_both(units.gram(basis)) / size)
+        t_and_square = statistic.t_and_square(form.rows.take_both(units.gram(basis)) / size)
     between_units = statistic.shares.sum() - squared_norm(statistic.clusters.own_weight)
-    observed = observed_z(problem, parts, size, between_units)
+    observed = observed_z(problem, t_and_square, size, between_units)
     if observed == -np.inf:
         return no_evidence(wanted)
     prediction = _Prediction(statistic, eigenvalues)
     pilots = _Pilots.of(statistic, prediction, eigenvalues, wanted, seed)
 
     def rotated(batch: tuple[_Rotated, Floats, Floats]) -> Floats:
-        drawn, noise, chi2 = batch
-        numerator, square, mean_square, log_spread = prediction(drawn)
-        borrowed = mean_square + pilots.excess[0] + pilots.excess[1] * noise[:, 1]
-        numerator += prediction.noise_sd * noise[:, 0] - prediction.own_weights.sum() * borrowed
+        drawn, z, chi2 = batch
+        numerator, square, mean_square, log_ratio = prediction(drawn)
+        borrowed = mean_square + pilots.excess[0] + pilots.excess[1] * z[:, 1]
+        numerator += prediction.remainder_sd * z[:, 0] - prediction.own_weights.sum() * borrowed
         return studentised(
-            numerator, square * np.exp(pilots.slope * log_spread) * pilots.mean * chi2
+            numerator, square * np.exp(pilots.slope * log_ratio) * pilots.mean * chi2
         )
 
     width = prediction.directions.shape[1]

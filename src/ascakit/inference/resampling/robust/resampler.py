@@ -17,7 +17,7 @@ MOST_ROTATED_ROWS = 64
 
 
 def resampler_for(form: ZeroDiagonalForm) -> Resampler:
-    """Choose from the design alone."""
+    """Choose the null distribution, from the design alone."""
     if sign_flips_suffice(form):
         return "sign flips"
     return "rotations" if form.rows.selection.shape[0] <= MOST_ROTATED_ROWS else "partial rotations"

@@ -1,8 +1,9 @@
 """The rows that the robust test works on: independent units, or contrasts within subjects.
 
-R projects on a term and the residuals: it takes out the nuisance basis N. Errors with the
-block-diagonal covariance V leave residuals with the covariance ``R V R``. A block-diagonal matrix
-is held as a flat array of its blocks' *entries*.
+With orthonormal bases B of the term and N of the nuisance terms, ``H = B B'`` and ``R = I - N N'``.
+Errors with the block-diagonal covariance V leave residuals with the covariance ``R V R``. Solving
+for V from the diagonal blocks of that (`Rows.solve`) is what makes the diagonals of A and W zero.
+A block-diagonal matrix is held as a flat array of its blocks' *entries*.
 """
 
 from collections.abc import Callable, Hashable
@@ -30,9 +31,9 @@ _MOST_STEPS = 2000
 
 
 def _ranges(counts: Ints) -> tuple[Ints, Ints]:
-    """Count from zero up to each number in turn. Return whose turn it is, and the count."""
-    turn = np.repeat(np.arange(len(counts)), counts)
-    return turn, np.arange(len(turn)) - (np.cumsum(counts) - counts)[turn]
+    """Concatenate each ``arange(count)``. Return the index of the count, and the range."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
 
 
 def _contrasts_within(cluster: Ints) -> tuple[Any, Ints]:
@@ -51,28 +52,28 @@ def _contrasts_within(cluster: Ints) -> tuple[Any, Ints]:
     return contrasts, owner
 
 
-def preconditioner(kept_products: Floats, ridge: float) -> Floats:
-    """Return the scale of each equation, without which rows that R nearly removes are slow."""
-    return np.asarray(1 / np.sqrt(np.maximum(kept_products, max(ridge, NEGLIGIBLE))))
+def preconditioner(diagonal: Floats, ridge: float) -> Floats:
+    """Return the Jacobi scaling, without which rows of leverage near 1 converge slowly."""
+    return np.asarray(1 / np.sqrt(np.maximum(diagonal, max(ridge, NEGLIGIBLE))))
 
 
 def conjugate_gradients(
-    apply: Callable[[Floats], Floats], target: Floats, balance: Floats, ridge: float
+    apply: Callable[[Floats], Floats], target: Floats, scaling: Floats, ridge: float
 ) -> Floats:
-    """Invert a symmetric map by conjugate gradients, in the entries whose balance is not zero.
+    """Solve ``apply(x) = target`` by conjugate gradients, preconditioned by `scaling`.
 
-    For a small design, SciPy's solver takes longer to set up than the test's draws take.
+    x is zero where `scaling` is. SciPy's solver takes longer to set up than a small test takes.
     """
     size, solution = np.abs(target).max() or 1, np.zeros(len(target))
     # The map may be singular. A ridge the size of its rounding keeps it from being indefinite.
-    diagonal = ridge + _STALLED * balance * balance
-    direction = residual = balance * target / size
+    diagonal = ridge + _STALLED * scaling * scaling
+    direction = residual = scaling * target / size
     error = residual @ residual
     initial, best = error, (error, solution)
     for _ in range(_MOST_STEPS):
         if error <= _TOLERANCE**2 * initial:
             break
-        image = balance * apply(balance * direction) + diagonal * direction
+        image = scaling * apply(scaling * direction) + diagonal * direction
         step = error / (direction @ image)
         solution = solution + step * direction
         residual = residual - step * image
@@ -82,7 +83,7 @@ def conjugate_gradients(
     # Where some parts are hardly determined, as by a slope for each subject, the steps stall.
     if best[0] > _TOLERABLE**2 * initial:
         raise FloatingPointError("The robust test's equations have no accurate solution.")
-    return np.asarray(balance * best[1] * size)
+    return np.asarray(scaling * best[1] * size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,7 @@ class Rows:
     cluster : ndarray
         Each row's cluster, rising.
     term, nuisance : ndarray
-        Bases of the term, and of what R takes out.
+        The bases B and N.
     subject : ndarray
         For each row, the first unit of its subject; an independent unit is its own.
     """
@@ -134,22 +135,24 @@ class Rows:
 
         Such a contrast is dropped if the nuisance fits it, and is otherwise a cluster of its own.
         """
-        of_nuisance = self.own_products(self.nuisance)
+        of_nuisance = self.gram_blocks(self.nuisance)
         fitted = of_nuisance + self.term_blocks
         if self.largest_eigenvalues(fitted).max() < 1 - NEGLIGIBLE:
             return self
-        axes, kept = np.empty(len(fitted)), np.empty(len(self.cluster))
+        axes, eigenvalues = np.empty(len(fitted)), np.empty(len(self.cluster))
         for rows, places in self._by_size:
             shape, identity = (*rows.shape, -1), np.eye(rows.shape[1])
             leverages, vectors = np.linalg.eigh(fitted[places].reshape(shape))
             exact = (vectors * (leverages >= 1 - NEGLIGIBLE)[:, None]) @ vectors.swapaxes(1, 2)
             # R's eigenvalues within the exact fits, and 2 for all other contrasts.
             within = exact @ (identity - of_nuisance[places].reshape(shape)) @ exact
-            kept[rows], vectors = np.linalg.eigh(within + 2 * (identity - exact))
+            eigenvalues[rows], vectors = np.linalg.eigh(within + 2 * (identity - exact))
             axes[places] = vectors.swapaxes(1, 2).reshape(places.shape)
-        cluster = np.where(kept > 1.5, self.cluster, self.n_clusters + np.arange(len(kept)))
+        cluster = np.where(
+            eigenvalues > 1.5, self.cluster, self.n_clusters + np.arange(len(eigenvalues))
+        )
         order = np.argsort(cluster, kind="stable")
-        order = order[kept[order] > NEGLIGIBLE]
+        order = order[eigenvalues[order] > NEGLIGIBLE]
         change = self.block_matrix(axes)[order]
         return replace(
             self,
@@ -207,7 +210,7 @@ class Rows:
         return np.add.reduceat(by_row, self.starts, -1) / self.sizes if self.clustered else by_row
 
     def on_entries(self, by_row: Bools) -> Bools:
-        """Give each entry of the diagonal blocks the mark of its row."""
+        """Expand a mask of rows to the entries of the diagonal blocks."""
         return by_row[self.pairs[0]] if self.clustered else by_row
 
     @cached_property
@@ -234,7 +237,7 @@ class Rows:
     def _with_transpose(self, entries: Floats) -> Floats:
         return entries + entries[self._transposed]
 
-    def both_ways(self, left: Matrix, right: Floats) -> Floats:
+    def symmetric_product(self, left: Matrix, right: Floats) -> Floats:
         """Return the diagonal blocks of ``left @ right.T + right @ left.T``."""
         return self._with_transpose(self.on_blocks(dense(left), right))
 
@@ -253,7 +256,7 @@ class Rows:
             entries[places] = (stack @ other.transpose(0, 2, 1)).reshape(places.shape)
         return entries
 
-    def own_products(self, matrix: Matrix) -> Floats:
+    def gram_blocks(self, matrix: Matrix) -> Floats:
         """Return the diagonal blocks of ``matrix @ matrix.T``, for a matrix of any width."""
         if not self.clustered:
             return row_squares(matrix)
@@ -291,17 +294,17 @@ class Rows:
             return entries[:, None] * matrix
         return np.asarray(self.block_matrix(entries) @ matrix)
 
-    def spill(self, entries: Floats) -> Floats:
-        """Return Z with ``R V R = V - Z N' - N Z'``, for the V of these entries."""
+    def low_rank_factor(self, entries: Floats) -> Floats:
+        """Return L with ``R V R = V - L N' - N L'``, for the V of these entries."""
         nuisance = self.nuisance
         image = self.times(entries, dense(nuisance))
         return np.asarray(image - nuisance @ (0.5 * (nuisance.T @ image)))
 
-    def reach(self, entries: Floats) -> Floats:
+    def sandwich(self, entries: Floats) -> Floats:
         """Return the diagonal blocks of ``R V R``."""
         # Rounding would otherwise grow an asymmetric part, and stall `solve`.
         entries = 0.5 * self._with_transpose(entries)
-        return entries - self.both_ways(self.spill(entries), dense(self.nuisance))
+        return entries - self.symmetric_product(self.low_rank_factor(entries), dense(self.nuisance))
 
     def solve(self, blocks: Floats, free: Bools | bool = True, ridge: float = 0.0) -> Floats:
         """Find the V for which ``R V R`` has these diagonal blocks, in the free entries.
@@ -310,21 +313,20 @@ class Rows:
         """
         first, second, _ = self.pairs
         # A row that R removes wholly holds only rounding, which no solution could match.
-        kept = self.kept
-        kept = np.where(kept > NEGLIGIBLE, kept, np.inf)
-        return conjugate_gradients(
-            self.reach, blocks, free * preconditioner(kept[first] * kept[second], ridge), ridge
-        )
+        diagonal = self.r_diagonal
+        diagonal = np.where(diagonal > NEGLIGIBLE, diagonal, np.inf)
+        scaling = free * preconditioner(diagonal[first] * diagonal[second], ridge)
+        return conjugate_gradients(self.sandwich, blocks, scaling, ridge)
 
     @property
-    def kept(self) -> Floats:
-        """The diagonal of R."""
+    def r_diagonal(self) -> Floats:
+        """The diagonal of R: 1 - leverage in the model without the term."""
         return 1 - row_squares(self.nuisance)
 
     @property
     def term_blocks(self) -> Floats:
-        """The diagonal blocks of the projector on the term."""
-        return self.own_products(self.term)
+        """The diagonal blocks of H."""
+        return self.gram_blocks(self.term)
 
     @property
     def term_leverages(self) -> Floats:
@@ -332,12 +334,12 @@ class Rows:
         return row_squares(self.term)
 
     @property
-    def residual_share(self) -> Floats:
-        """The diagonal of M, the projector on the full model's residuals."""
-        return self.kept - self.term_leverages
+    def m_diagonal(self) -> Floats:
+        """The diagonal of M: 1 - leverage in the full model."""
+        return self.r_diagonal - self.term_leverages
 
     def largest_eigenvalues(self, entries: Floats) -> Floats:
-        """Return that of each block of a symmetric block-diagonal matrix."""
+        """Return the largest eigenvalue of each block of a symmetric block-diagonal matrix."""
         if not self.clustered:
             return entries
         largest = np.empty(self.n_clusters)
@@ -364,7 +366,7 @@ def _in_order_of_cells(space: Space) -> tuple[Ints, Ints]:
 class UnitRows(Rows):
     """Independent units in the order of their cells, less those that the other terms fit exactly.
 
-    For tall data with few variables, a basis weighs as much as the data do. So nothing is held
+    For tall data with few variables, a basis is as large as the data are. So nothing is held
     for each row, and the equations are solved for each cell.
 
     Attributes
@@ -373,23 +375,21 @@ class UnitRows(Rows):
         The cells that are left.
     edges, counts : ndarray
         Where their rows begin and end, and how many they have.
-    cell_kept : ndarray
+    cell_r_diagonal : ndarray
         The diagonal of R in each.
     """
 
     def __init__(self, hypothesis: Hypothesis) -> None:
         space, self.hypothesis = hypothesis.space, hypothesis
         self.nuisance_coordinates = hypothesis.nuisance()
-        kept = 1 - row_squares(space.basis @ self.nuisance_coordinates)
-        informative = kept > NEGLIGIBLE
+        r_diagonal = 1 - row_squares(space.basis @ self.nuisance_coordinates)
+        informative = r_diagonal > NEGLIGIBLE
         self.cells = slice(None) if informative.all() else np.flatnonzero(informative)
-        self.cell_kept, self.counts = kept[self.cells], space.counts[self.cells]
+        self.cell_r_diagonal, self.counts = r_diagonal[self.cells], space.counts[self.cells]
         order, self.edges = _in_order_of_cells(space)
         if not informative.all():
-            order, self.edges = (
-                order[informative[space.cell[order]]],
-                np.r_[0, self.counts.cumsum()],
-            )
+            order = order[informative[space.cell[order]]]
+            self.edges = np.r_[0, self.counts.cumsum()]
         vars(self).update(selection=order, subject=order)
 
     @property
@@ -418,27 +418,27 @@ class UnitRows(Rows):
 
     @property
     def term(self) -> Matrix:
-        """A basis of the term, made anew."""
+        """B, computed on each access."""
         return self._in_rows(self.hypothesis.basis)
 
     @property
     def nuisance(self) -> Matrix:
-        """A basis of what R takes out, made anew."""
+        """N, computed on each access."""
         return self._in_rows(self.nuisance_coordinates)
 
     @property
-    def kept(self) -> Floats:
-        """The diagonal of R."""
-        return self.by_row(self.cell_kept)
+    def r_diagonal(self) -> Floats:
+        """The diagonal of R: 1 - leverage in the model without the term."""
+        return self.by_row(self.cell_r_diagonal)
 
     @property
-    def _cell_share(self) -> Floats:
+    def _cell_m_diagonal(self) -> Floats:
         return 1 - self.hypothesis.space.leverages[self.cells]
 
     @property
     def term_blocks(self) -> Floats:
-        """The diagonal of the projector on the term."""
-        return self.by_row(self.cell_kept - self._cell_share)
+        """The diagonal of H, as that of R - M."""
+        return self.by_row(self.cell_r_diagonal - self._cell_m_diagonal)
 
     @property
     def term_leverages(self) -> Floats:
@@ -448,9 +448,9 @@ class UnitRows(Rows):
         )
 
     @property
-    def residual_share(self) -> Floats:
+    def m_diagonal(self) -> Floats:
         """The diagonal of M."""
-        return self.by_row(self._cell_share)
+        return self.by_row(self._cell_m_diagonal)
 
     def by_cell(self, entries: Floats) -> Floats:
         """Return the entry of each cell's first row."""
@@ -464,14 +464,12 @@ class UnitRows(Rows):
         """Add up the entries of each cell."""
         return np.add.reduceat(entries, self.edges[:-1])
 
-    def both_ways(self, left: Matrix, right: Floats) -> Floats:
+    def symmetric_product(self, left: Matrix, right: Floats) -> Floats:
         """Return the diagonal of ``left @ right.T + right @ left.T``."""
         return np.asarray(2 * np.einsum("ij,ij->i", dense(left), right))
 
-    # The diagonal of R V R is ``(2 kept - 1) V`` plus a part that is the same within a cell.
-
     def _from_all_rows(self) -> Callable[[Floats], Floats]:
-        """Return what gives that part, the diagonal of ``N N' V N N'``, from V's cell sums."""
+        """Return the map from V's cell sums to each cell's ``(N N' V N N')_ii``."""
         nuisance = (self.hypothesis.space.basis @ self.nuisance_coordinates)[self.cells]
         n_cells, width = nuisance.shape
         if isinstance(nuisance, Structured) or n_cells**2 < min(width**4, _MOST_OVERLAPS):
@@ -483,25 +481,25 @@ class UnitRows(Rows):
 
         return through_columns
 
-    def reach(self, entries: Floats) -> Floats:
-        """Return the diagonal of ``R V R``."""
+    def sandwich(self, entries: Floats) -> Floats:
+        """Return the diagonal of ``R V R``: ``(2 R_ii - 1) V_ii + (N N' V N N')_ii``."""
         common = self._from_all_rows()(self.cell_sums(entries))
-        return entries * self.by_row(2 * self.cell_kept - 1) + self.by_row(common)
+        return entries * self.by_row(2 * self.cell_r_diagonal - 1) + self.by_row(common)
 
     def solve(self, blocks: Floats, free: Bools | bool = True, ridge: float = 0.0) -> Floats:
-        """Do as `Rows.solve` does, apart for the cells' means and the deviations from them."""
-        common, direct = self._from_all_rows(), 2 * self.cell_kept - 1
+        """Solve as `Rows.solve` does, separately for cell means and deviations from them."""
+        common, direct = self._from_all_rows(), 2 * self.cell_r_diagonal - 1
         means, roots = self.cell_sums(blocks) / self.counts, np.sqrt(self.counts)
         free = free if isinstance(free, bool) else free[self.edges[:-1]]
-        scale = preconditioner(np.square(self.cell_kept), ridge)
+        scale = preconditioner(np.square(self.cell_r_diagonal), ridge)
 
-        def reach(weighted: Floats) -> Floats:
+        def sandwich(weighted: Floats) -> Floats:
             return direct * weighted + roots * common(roots * weighted)
 
-        levels = conjugate_gradients(reach, roots * means, free * scale, ridge) / roots
-        # Two rows with a mean of their own have equal residuals, so their noise is taken as equal.
+        cell_means = conjugate_gradients(sandwich, roots * means, free * scale, ridge) / roots
+        # Two rows with a mean of their own have equal residuals, so they get equal variances.
         slopes = free / np.where(direct > NEGLIGIBLE, direct + ridge / scale**2, np.inf)
         entries = blocks - self.by_row(means)
         entries *= self.by_row(slopes)
-        entries += self.by_row(levels)
+        entries += self.by_row(cell_means)
         return entries

@@ -1,11 +1,10 @@
 """The robust test's null distribution in well-replicated designs: a wild bootstrap of T.
 
-With A, G and R as in `form.py`, let ``W = G - R V R`` have a zero diagonal. A draw is::
+In the symbols of `studentised.py`, with a random sign s for each cluster, a draw is::
 
-    k * sum_ij s_i s_j A_ij W_ij / sqrt(R_ii R_jj)
+    T* = sum_ij s_i s_j A_ij W_ij / sqrt(R_ii R_jj) / sqrt(1 - k)
 
-for random signs s, one for each cluster, and the k of `variance_shortfall`. Three kernels give
-these same numbers; which is quickest depends on the shape of the data.
+Three kernels give this same sum; which is quickest depends on the shape of the data.
 """
 
 from functools import partial
@@ -39,20 +38,22 @@ _ROWS_PER_CELL_FOR_SUMS = 8
 
 
 def variance_shortfall(form: ZeroDiagonalForm) -> float:
-    """Return the share of T's variance that the flips lack, by normal theory, to first order.
+    """Return k, the share of Var T that the sign flips lack, by normal theory, to first order.
 
-    Zeroing W's diagonal leaves ``E W_ij^2 = R_ii R_jj - 3 R_ij^2``. Over j, the ``R_ij^2`` add up
-    to ``R_ii (1 - R_ii)``, and their ``A_ij`` are about ``H_ii / R_ii``.
+    ``k = 3 / df sum_i H_ii^2 (1 - R_ii) / R_ii^3``. Zeroing W's diagonal leaves ``E W_ij^2``
+    proportional to ``R_ii R_jj - 3 R_ij^2``. Over j, the ``R_ij^2`` add up to ``R_ii (1 - R_ii)``,
+    and their ``A_ij`` are about ``H_ii / R_ii``. A cluster's ``H_ii^2`` is summed over its block.
     """
-    rows, blocks = form.rows, form.rows.term_blocks
+    rows, h_blocks = form.rows, form.rows.term_blocks
     squares = (
-        np.add.reduceat(blocks**2, rows.pairs[2][rows.starts]) if rows.clustered else blocks**2
+        np.add.reduceat(h_blocks**2, rows.pairs[2][rows.starts]) if rows.clustered else h_blocks**2
     )
-    kept = rows.cluster_means(rows.kept)
-    return float(3 * squares @ ((1 - kept) / kept**3) / form.hypothesis.df)
+    r_diagonal = rows.cluster_means(rows.r_diagonal)
+    return float(3 * squares @ ((1 - r_diagonal) / r_diagonal**3) / form.hypothesis.df)
 
 
 def _units_per_effect(form: ZeroDiagonalForm) -> float:
+    """Return ``1 / max H_ii``; for clusters, from the largest eigenvalue of a block of H."""
     return float(1 / form.rows.largest_eigenvalues(form.rows.term_blocks).max())
 
 
@@ -66,14 +67,15 @@ def sign_flips_suffice(form: ZeroDiagonalForm) -> bool:
     )
 
 
-def _plausible_share(problem: TermProblem, form: ZeroDiagonalForm, error: float) -> float:
-    """Return the share of the term's sum of squares that noise could give, at most 1.
+def _plausible_share(problem: TermProblem, form: ZeroDiagonalForm, error_ms: float) -> float:
+    """Return ``min(F * expected / SS, 1)``: the share of the term's SS that stays in W.
 
-    Flips reproduce an effect whenever its units' signs agree, so p would stop falling as the effect
-    grows. They therefore keep no more of it than noise gives once in a million data sets, in the
-    worst case: one variable, one degree of freedom, and the fewest units that can carry an effect.
+    Sign flips reproduce an effect whenever its units' signs agree, so p would stop falling as the
+    effect grows. So W keeps no more than errors give once in a million data sets, in the worst
+    case: F is that quantile on 1 and ``1 / max H_ii - 1`` df. The expected SS is the larger of
+    ``df * error_ms`` and the HC2 estimate.
     """
-    ss, expected = problem.ss, problem.hypothesis.df * error
+    ss, expected = problem.ss, problem.hypothesis.df * error_ms
     if ss <= NormalDist().inv_cdf(RARE / 2) ** 2 * expected:
         return 1.0
     from scipy.special import stdtrit  # slow to import
@@ -87,14 +89,14 @@ def _plausible_share(problem: TermProblem, form: ZeroDiagonalForm, error: float)
     return float(min(largest_f * expected / ss, 1))
 
 
-def _own_products(rows: Rows, units: UnitData, subspace: Matrix) -> Floats:
+def _gram_blocks(rows: Rows, units: UnitData, subspace: Matrix) -> Floats:
     """Return the diagonal blocks of the inner products of the residuals plus a part of the fit."""
     if units.uses_gram:
         return np.asarray(rows.take_both(units.gram(subspace))[rows.pairs[:2]])
     data = units.data.table
     if isinstance(rows, UnitRows):
         return rows.take(data.by_row(data.kept_rows(subspace, lambda _: row_squares)))
-    return rows.own_products(rows.take(data.keeping(subspace)))
+    return rows.gram_blocks(rows.take(data.keeping(subspace)))
 
 
 def _kernel(
@@ -104,23 +106,19 @@ def _kernel(
 
     The term's fit is multiplied by `damping`.
     """
-    rows, units, data, basis = (
-        form.rows,
-        problem.units,
-        problem.units.data,
-        problem.hypothesis.basis,
-    )
+    rows, units, basis = form.rows, problem.units, problem.hypothesis.basis
+    data = units.data
     n_rows, width, df = rows.n_clusters, data.shape[1], basis.shape[1]
     if n_rows > _ALWAYS_TILED_ROWS and not units.uses_gram and isinstance(rows, UnitRows):
-        own = partial(_own_products, rows, units, np.sqrt(damping) * basis)
+        gram_blocks = partial(_gram_blocks, rows, units, np.sqrt(damping) * basis)
         if n_rows >= _ROWS_PER_CELL_FOR_SUMS * len(rows.edges):
             if data.rows_are_stored or len(rows.counts) ** 2 * (width + df) < 2 * n_rows**2:
-                return cell_kernel(form, rows, data.table, damping, own(), shared)
-        elif 4 * (features := width + 2 * (data.space.rank - df)) < n_rows:
+                return cell_kernel(form, rows, data.table, damping, gram_blocks(), shared)
+        elif 4 * (n_features := width + 2 * (data.space.rank - df)) < n_rows:
             if (key := ("local bases", data.space, rows.selection.tobytes())) not in shared:
                 shared[key] = LocalBases.of(rows)
-            if min(2 * shared[key].n_weights, features - width + df) * features < n_rows:
-                return column_kernel(form, rows, data.table, damping, own(), shared[key])
+            if min(2 * shared[key].n_weights, n_features - width + df) * n_features < n_rows:
+                return column_kernel(form, rows, data.table, damping, gram_blocks(), shared[key])
     return tile_kernel(form, units, basis, damping, shared)
 
 
@@ -130,17 +128,22 @@ def sign_flipped(
     """Set up the test. Its statistic is ``T / (df * error mean square)``, which is about F - 1."""
     hypothesis, units, rows, ss = problem.hypothesis, problem.units, form.rows, problem.ss
     rounding = CANCELLATION * abs(ss + units.residual_ss)
-    error = max(units.data.residual_ss, rounding) / hypothesis.space.residual_df
-    share = _plausible_share(problem, form, error)
-    own, step, finish, room = _kernel(problem, form, np.sqrt(share), shared)
+    error_ms = max(units.data.residual_ss, rounding) / hypothesis.space.residual_df
+    share = _plausible_share(problem, form, error_ms)
+    gram_blocks, step, finish, per_pass = _kernel(problem, form, np.sqrt(share), shared)
     if share < 1:
-        own = _own_products(rows, units, hypothesis.basis)
-    observed, unit = ss - float(form.entries @ own) - problem.bias, hypothesis.df * error
-    width = problem.se_factor / np.sqrt(1 - variance_shortfall(form))
+        gram_blocks = _gram_blocks(rows, units, hypothesis.basis)
+    observed, expected_ss = (
+        ss - float(form.entries @ gram_blocks) - problem.bias,
+        hypothesis.df * error_ms,
+    )
+    inflation = problem.se_factor / np.sqrt(1 - variance_shortfall(form))
 
     def statistic(moments: object) -> Floats:
-        null = width * finish(moments)
-        return np.where(np.abs(null - observed) <= rounding, observed, null) / unit
+        null = inflation * finish(moments)
+        return np.where(np.abs(null - observed) <= rounding, observed, null) / expected_ss
 
-    draws = PackedSigns(rows.n_clusters, wanted, seed, room)
-    return PassStatistic(observed / unit, draws, step, statistic, (rows.n_clusters, 1), room)
+    draws = PackedSigns(rows.n_clusters, wanted, seed, per_pass)
+    return PassStatistic(
+        observed / expected_ss, draws, step, statistic, (rows.n_clusters, 1), per_pass
+    )

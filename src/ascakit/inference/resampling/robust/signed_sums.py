@@ -1,4 +1,4 @@
-"""Sums of tall data's rows under random signs, group by group and a block at a time."""
+"""Sums of tall data's rows under random signs, group by group and a chunk at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _LEAST_DRAWS, _MOST_DRAWS, _MOST_STORED_DRAWS = 8, 128, 1024
 
 
 def draws_per_pass(data: Decomposition, sums_per_draw: int) -> int:
-    """Return for how many draws the signs, and this many sums, stay small beside the data.
+    """Return for how many draws the signs, and this many sums, stay small relative to the data.
 
     A pass over stored rows must read them, so there the signs may take an eighth of their size.
     """
@@ -58,15 +58,15 @@ class GroupedRows:
     def summed(
         self, data: Decomposition, work: "Callable[[GroupedRows, Floats], Floats]"
     ) -> Floats:
-        """Add up what `work` makes of these rows and the residuals; if stored, of each block."""
+        """Add up what `work` makes of these rows and the residuals; if stored, of each chunk."""
         if not data.rows_are_stored:
             return work(self, data.residuals)
         place = np.full(data.shape[0], -1)
         place[self.selection] = np.arange(len(self.selection))
 
-        def task(block: slice) -> Callable[[Floats], Floats]:
-            places = np.sort(place[block][place[block] >= 0])
-            selection, edges = self.selection[places] - block.start, places.searchsorted(self.edges)
+        def task(chunk: slice) -> Callable[[Floats], Floats]:
+            places = np.sort(place[chunk][place[chunk] >= 0])
+            selection, edges = self.selection[places] - chunk.start, places.searchsorted(self.edges)
             columns = [column[places] for column in self.columns]
             return partial(work, GroupedRows(selection, edges, self.signs.take(places), columns))
 

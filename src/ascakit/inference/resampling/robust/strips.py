@@ -1,4 +1,4 @@
-"""The statistic Z of `studentised.py`, for many rows: its sums are taken a strip at a time."""
+"""A quicker route to the Z of `studentised.py`: its sums are taken a strip of rows at a time."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -24,7 +24,7 @@ from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
 from ascakit.inference.resampling.robust.rows import conjugate_gradients, preconditioner
 from ascakit.inference.resampling.robust.studentised import Clusters, PairWeights, squared_root
 
-_STRIP_ENTRIES, _KEPT_ENTRIES, _MOST_ENTRIES = 1 << 18, 1 << 22, 1 << 25
+_STRIP_ENTRIES, _CACHED_ENTRIES, _MOST_ENTRIES = 1 << 18, 1 << 22, 1 << 25
 
 
 class _CrossProducts(NamedTuple):
@@ -43,20 +43,21 @@ class _Strip(NamedTuple):
 
 
 def _systematic_sample(sizes: Floats, count: float) -> Floats:
-    """Take about `count` items, with chances in proportion to their sizes (Madow 1949).
+    """Take about `count` items, half in proportion to size, half evenly (Madow 1949).
 
-    Return one over the chance of each that is taken, and zero for the others.
+    Return the inverse inclusion probability of each sampled item, and zero for the others.
     """
-    chances = np.minimum(count * (sizes / sizes.sum() + 1 / len(sizes)) / 2, 1)
-    taken = np.diff(np.floor(chances.cumsum() + 0.5), prepend=0) > 0
-    return np.asarray((taken | (chances == 1)) / chances)
+    probabilities = np.minimum(count * (sizes / sizes.sum() + 1 / len(sizes)) / 2, 1)
+    sampled = np.diff(np.floor(probabilities.cumsum() + 0.5), prepend=0) > 0
+    return np.asarray((sampled | (probabilities == 1)) / probabilities)
 
 
 class StripStatistic:
     """Z, from matrices that may be structured and are then never expanded.
 
     Beyond about 5,800 rows, the sums of the root are estimated from a sample of the strips, which
-    holds all that have much of A (Horvitz & Thompson 1952).
+    holds all that have much of A (Horvitz & Thompson 1952). `shares` holds each cluster's
+    ``sum_j A_ij^2``, its share of Var T under equal variances.
     """
 
     def __init__(self, form: ZeroDiagonalForm) -> None:
@@ -79,7 +80,7 @@ class StripStatistic:
             for run, multiple in zip(runs, multiples, strict=True)
             if multiple
         ]
-        self._kept = list(self._strips()) if n_rows**2 <= _KEPT_ENTRIES else None
+        self._cached_strips = list(self._strips()) if n_rows**2 <= _CACHED_ENTRIES else None
 
     def _blocks(self, entries: Floats) -> Matrix:
         return structured(self.rows.block_matrix(entries))
@@ -92,11 +93,11 @@ class StripStatistic:
             )
 
     def strips(self) -> Iterator[_Strip]:
-        """Yield the strips."""
-        return self._strips() if self._kept is None else iter(self._kept)
+        """Yield the strips, from the cache if they fit in it."""
+        return self._strips() if self._cached_strips is None else iter(self._cached_strips)
 
     @cached_property
-    def _reach(self) -> Callable[[Floats], Floats]:
+    def _sandwich(self) -> Callable[[Floats], Floats]:
         """The map from the entries of V to the diagonal blocks of ``R V M``."""
         rows, nuisance = self.rows, self.nuisance
         if not rows.clustered:  # R * M, from the squares of R, M and their difference
@@ -104,19 +105,19 @@ class StripStatistic:
             return lambda entries: (of_r(entries) + of_m(entries) - of_h(entries)) / 2
         model = np.hstack([dense(self.term), dense(nuisance)])
 
-        def reach(entries: Floats) -> Floats:
+        def sandwich(entries: Floats) -> Floats:
             V = rows.block_matrix(entries)
             left = rows.on_blocks(dense(nuisance), V.T @ nuisance)
             return entries - left - rows.on_blocks(without(nuisance, V @ model), model)
 
-        return reach
+        return sandwich
 
     def _expectation(self, blocks: Floats) -> tuple[Matrix, Floats]:
         """Return the ``R V M`` that has these diagonal blocks, and v."""
         rows, (first, second, _) = self.rows, self.rows.pairs
-        shares = rows.kept[first] * rows.residual_share[second]
-        balance = preconditioner(np.where(shares > NEGLIGIBLE, shares, np.inf), 0)
-        entries = conjugate_gradients(self._reach, blocks, balance, 0)
+        diagonal = rows.r_diagonal[first] * rows.m_diagonal[second]
+        scaling = preconditioner(np.where(diagonal > NEGLIGIBLE, diagonal, np.inf), 0)
+        entries = conjugate_gradients(self._sandwich, blocks, scaling, 0)
         return self.R @ self._blocks(entries) @ self.M, rows.cluster_means(entries[first == second])
 
     def products(self, G: Floats) -> Floats:
@@ -125,43 +126,47 @@ class StripStatistic:
         return dense(GM - self._expectation(GM[self.rows.pairs[:2]])[0])
 
     def cross_products(self, GM: Matrix) -> _CrossProducts:
-        """Take a whole matrix G M."""
+        """Wrap a matrix G M that is held whole."""
         return _CrossProducts(GM[self.rows.pairs[:2]], lambda rows: tile_of(GM, rows, slice(None)))
 
-    def roots(self, every: list[_CrossProducts]) -> tuple[Floats, Floats]:
+    def roots(self, matrices: list[_CrossProducts]) -> tuple[Floats, Floats]:
         """Return the square of the root and the borrowed variance, for several matrices G M."""
-        clusters, sums = self.clusters, np.zeros((len(every), 3))
-        expected, v = zip(*(self._expectation(GM.blocks) for GM in every), strict=True)
-        borrowed, doubt = clusters.borrowed_variance(np.array(v))
-        sizes = np.where(clusters.unreplicated, borrowed[:, None], v)
+        clusters, sums = self.clusters, np.zeros((len(matrices), 3))
+        expected, v = zip(*(self._expectation(GM.blocks) for GM in matrices), strict=True)
+        borrowed, of_unreplicated = clusters.borrowed_variance(np.array(v))
+        variances = np.where(clusters.unreplicated, borrowed[:, None], v)
         for rows, weights, multiple in self.strips():
-            for i, (GM, RVM) in enumerate(zip(every, expected, strict=True)):
+            for i, (GM, RVM) in enumerate(zip(matrices, expected, strict=True)):
                 X = GM.strip(rows) - tile_of(RVM, rows, slice(None))
-                sums[i] += multiple * weights.sums(X, sizes[i])
-        return squared_root(sums.T) + doubt, borrowed
+                sums[i] += multiple * weights.sums(X, variances[i])
+        return squared_root(sums.T) + of_unreplicated, borrowed
 
-    def _parts(self, in_form: float, GM: _CrossProducts) -> tuple[Floats, Floats]:
+    def _t_and_square(self, trace_ag: float, GM: _CrossProducts) -> tuple[Floats, Floats]:
         (square,), (borrowed,) = self.roots([GM])
-        return in_form - self.clusters.own_weight.sum() * borrowed, square
+        return trace_ag - self.clusters.own_weight.sum() * borrowed, square
 
-    def parts(self, G: Matrix) -> tuple[Floats, Floats]:
+    def t_and_square(self, G: Matrix) -> tuple[Floats, Floats]:
         """Return T, and the square of its root."""
-        in_form = np.vdot(dense(self.A), G) if isinstance(G, np.ndarray) else (self.A @ G).trace()
-        return self._parts(float(in_form), self.cross_products(without(self.term, G).T))
+        trace_ag = np.vdot(dense(self.A), G) if isinstance(G, np.ndarray) else (self.A @ G).trace()
+        return self._t_and_square(float(trace_ag), self.cross_products(without(self.term, G).T))
 
-    def parts_of_rows(
+    def t_and_square_of_rows(
         self, data: Decomposition, basis: Matrix, form: ZeroDiagonalForm, size: float
     ) -> tuple[Floats, Floats]:
-        """Do as `parts` does for G / size, in a few passes over tall data of independent units."""
+        """Do as `t_and_square` does for G / size, in a few passes over tall, independent rows."""
         rows, effect = self.rows, basis.T @ data.coordinates
-        fit, own = dense(self.term), rows.take(data.residual_squares)
-        across = np.einsum("ij,ij->i", fit, rows.take(data.residuals_times(effect.T)))
-        squares = own + 2 * across + np.einsum("ij,ij->i", fit @ (effect @ effect.T), fit)
-        wanted = np.concatenate([np.arange(run.start, run.stop) for _, run, _ in self._runs])
-        values = data.residuals_of(rows.selection[wanted]) + fit[wanted] @ effect
+        fit, residual_squares = dense(self.term), rows.take(data.residual_squares)
+        fit_by_residual = np.einsum("ij,ij->i", fit, rows.take(data.residuals_times(effect.T)))
+        squares = (
+            residual_squares
+            + 2 * fit_by_residual
+            + np.einsum("ij,ij->i", fit @ (effect @ effect.T), fit)
+        )
+        sampled = np.concatenate([np.arange(run.start, run.stop) for _, run, _ in self._runs])
+        values = data.residuals_of(rows.selection[sampled]) + fit[sampled] @ effect
         products = rows.take(data.residuals_times(values.T / size)).T
         GM = _CrossProducts(
-            (own + across) / size,
-            lambda run: products[slice(*wanted.searchsorted([run.start, run.stop]))],
+            (residual_squares + fit_by_residual) / size,
+            lambda run: products[slice(*sampled.searchsorted([run.start, run.stop]))],
         )
-        return self._parts((data.ss(basis) - form.entries @ squares) / size, GM)
+        return self._t_and_square((data.ss(basis) - form.entries @ squares) / size, GM)

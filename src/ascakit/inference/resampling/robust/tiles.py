@@ -1,8 +1,8 @@
 """The robust test's sign flips from the pairs of rows, a tile of pairs at a time.
 
-Each pair of clusters adds one number to the statistic, and a draw multiplies it by their two
-signs. A tile of those numbers is made from thin factors, meets all the draws of a pass, and is
-dropped. Only tiles above the diagonal are made.
+A quicker route to the T* of `studentised.py`, which is a quadratic form in the signs. A tile of its
+coefficients is made from low-rank factors, used for all the draws of a pass, and dropped. Only
+tiles above the diagonal are made.
 """
 
 from collections.abc import Callable, Iterator
@@ -63,7 +63,7 @@ class _Tile:
         """Return this tile of a rows x rows matrix."""
         return tile_of(matrix, self.down.rows, self.across.rows)
 
-    def both_ways(self, left: Floats, right: Floats) -> Floats:
+    def symmetric_product(self, left: Floats, right: Floats) -> Floats:
         """Return this tile of ``left @ right.T + right @ left.T``."""
         down, across = self.down.rows, self.across.rows
         first = np.concatenate([left[down], right[down]], axis=1)
@@ -105,7 +105,7 @@ class _HeldProducts:
 
     def __init__(self, rows: Rows, gram: Matrix) -> None:
         self._gram = rows.take_both(gram)
-        self.own: Floats = self._gram[rows.pairs[:2]]
+        self.g_blocks: Floats = self._gram[rows.pairs[:2]]
 
     def of(self, tile: _Tile) -> Floats:
         return tile.of(self._gram)
@@ -120,8 +120,8 @@ class _RowProducts:
             self._values = rows.take(values)
         elif not np.array_equal(rows.selection, np.arange(len(values))):
             self._order = rows.selection
-        own = rows.own_products(self._values)
-        self.own: Floats = own if self._order is None else own[self._order]
+        blocks = rows.gram_blocks(self._values)
+        self.g_blocks: Floats = blocks if self._order is None else blocks[self._order]
 
     def of(self, tile: _Tile) -> Floats:
         if self._order is None:
@@ -141,7 +141,7 @@ def _projector_tiles(basis: Matrix) -> Callable[[_Tile], Floats]:
     return lambda tile: tile.of(projector)
 
 
-def _spill(nuisance: Matrix, entries: Floats) -> Matrix:
+def _sandwich_change(nuisance: Matrix, entries: Floats) -> Matrix:
     """Return ``V - R V R`` for a diagonal V, where the nuisance has a column for each subject."""
     projector = thinned(nuisance @ nuisance.T)
     weighted = projector * entries
@@ -149,50 +149,50 @@ def _spill(nuisance: Matrix, entries: Floats) -> Matrix:
 
 
 class _Term:
-    """One term's numbers for the pairs: ``A[i, j] W[i, j] / sqrt(R[i, i] R[j, j])``.
+    """One term's coefficients of the pairs: ``A_ij W_ij / sqrt(R_ii R_jj)``.
 
-    With `partners` U, the inner products are the `shared` ones plus ``T U' + U T'``, for the
-    term's basis T. Without, they are the `shared` ones as they stand, and T may be of any width.
+    With `partners` U, G is the `shared` inner products plus ``B U' + U B'``, for the term's basis
+    B. Without, G is the `shared` ones as they stand, and B may be of any width.
     """
 
     def __init__(self, form: ZeroDiagonalForm, shared: _Products, partners: Floats | None) -> None:
         rows, self.shared, self._clustered = form.rows, shared, form.rows.clustered
-        nuisance, kept = rows.nuisance, rows.kept
+        nuisance, r_diagonal = rows.nuisance, rows.r_diagonal
         self._projector = _projector_tiles(rows.term) if partners is None else None
         if partners is None:
-            term = partners = np.empty((len(kept), 0))
+            term = partners = np.empty((len(r_diagonal), 0))
         else:
             term = dense(rows.term)
-        self.own = shared.own + rows.both_ways(term, partners)
-        entries = form.entries, rows.solve(self.own)
-        # Both matrices add ``X W' + W X'``, with the same X, or else a spill of their own.
-        self._bases, self._of_form, self._of_products = term, 0.5 * term, partners
-        self._spills: list[Matrix] = []
+        self.g_blocks = shared.g_blocks + rows.symmetric_product(term, partners)
+        entries = form.entries, rows.solve(self.g_blocks)
+        # A and W each add ``P U' + U P'``, with the same P. A structured N is handled apart.
+        self._bases, self._of_a, self._of_w = term, 0.5 * term, partners
+        self._sandwich_changes: list[Matrix] = []
         if isinstance(nuisance, Structured):
-            self._spills = [_spill(nuisance, part) for part in entries]
+            self._sandwich_changes = [_sandwich_change(nuisance, part) for part in entries]
         else:
             self._bases = np.hstack([term, nuisance])
-            self._of_form = np.hstack([self._of_form, rows.spill(entries[0])])
-            self._of_products = np.hstack([partners, rows.spill(entries[1])])
-        self._weights = rows.cluster_means(kept) ** -0.5
+            self._of_a = np.hstack([self._of_a, rows.low_rank_factor(entries[0])])
+            self._of_w = np.hstack([partners, rows.low_rank_factor(entries[1])])
+        self._weights = rows.cluster_means(r_diagonal) ** -0.5
 
-    def numbers(self, tile: _Tile, shared: Floats) -> Floats:
-        """Return the tile's number for each pair of clusters, given its shared products."""
-        form = tile.both_ways(self._bases, self._of_form)
+    def coefficients(self, tile: _Tile, shared: Floats) -> Floats:
+        """Return the tile's coefficient for each pair of clusters, given its shared products."""
+        A = tile.symmetric_product(self._bases, self._of_a)
         if self._projector is not None:
-            form += self._projector(tile)
-        numbers = tile.both_ways(self._bases, self._of_products)
-        numbers += shared
-        if self._spills:
-            form += tile.of(self._spills[0])
-            numbers += tile.of(self._spills[1])
-        numbers *= form
+            A += self._projector(tile)
+        coefficients = tile.symmetric_product(self._bases, self._of_w)
+        coefficients += shared
+        if self._sandwich_changes:
+            A += tile.of(self._sandwich_changes[0])
+            coefficients += tile.of(self._sandwich_changes[1])
+        coefficients *= A
         if self._clustered:
-            numbers = tile.by_cluster(numbers)
-        numbers *= self._weights[tile.down.clusters, None]
-        numbers *= self._weights[tile.across.clusters]
-        tile.clear_repeats(numbers)
-        return numbers
+            coefficients = tile.by_cluster(coefficients)
+        coefficients *= self._weights[tile.down.clusters, None]
+        coefficients *= self._weights[tile.across.clusters]
+        tile.clear_repeats(coefficients)
+        return coefficients
 
 
 class _Pass:
@@ -219,21 +219,21 @@ class _Pass:
         for tile, down, across in self._tiles(signs):
             products = {source: source.of(tile) for source in sources}
             for term in self.terms:
-                numbers = term.numbers(tile, products[term.shared])
-                totals[term] += 2 * np.einsum("ij,ij->j", numbers @ across, down)
+                coefficients = term.coefficients(tile, products[term.shared])
+                totals[term] += 2 * np.einsum("ij,ij->j", coefficients @ across, down)
         return totals
 
 
 def _term(
     form: ZeroDiagonalForm, units: UnitData, basis: Matrix, damping: float, shared: Shared
 ) -> _Term:
-    """Share the residuals' products with other terms, if this one's fit is thin beside them."""
+    """Share the residuals' products with other terms, if this one's fit has a low rank."""
     rows, data = form.rows, units.data
     if units.correction is not None or basis.shape[1] > _MOST_THIN_DF:
-        kept = np.sqrt(damping) * basis
+        damped_basis = np.sqrt(damping) * basis
         if units.uses_gram:
-            return _Term(form, _HeldProducts(rows, units.gram(kept)), None)
-        return _Term(form, _RowProducts(rows, data.table.keeping(kept)), None)
+            return _Term(form, _HeldProducts(rows, units.gram(damped_basis)), None)
+        return _Term(form, _RowProducts(rows, data.table.keeping(damped_basis)), None)
     if (key := ("residual products", data, rows.key)) not in shared:
         shared[key] = (
             _HeldProducts(rows, data.residual_gram)
@@ -255,5 +255,5 @@ def tile_kernel(
     shared[key].terms.append(term)
     # A single tile is quickly made again, so its signs had better stay in the cache.
     n_rows = form.rows.selection.shape[0]
-    room = _CACHED_SIGNS // n_rows if n_rows <= _TILE_ROWS else _MOST_DRAWS
-    return SignFlipKernel(term.own, shared[key], itemgetter(term), room)
+    per_pass = _CACHED_SIGNS // n_rows if n_rows <= _TILE_ROWS else _MOST_DRAWS
+    return SignFlipKernel(term.g_blocks, shared[key], itemgetter(term), per_pass)
