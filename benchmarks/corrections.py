@@ -57,7 +57,7 @@ def _study(layout: Layout, noise: str, draw: Draw, **options: Any) -> Study:
 
 def _pooled(clusters: Any, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     others = v[..., ~clusters.unreplicated]
-    return others.mean(axis=-1), clusters.own_weight @ clusters.own_weight * others.var(-1) / 2
+    return others.mean(axis=-1), clusters.a_diagonal @ clusters.a_diagonal * others.var(-1) / 2
 
 
 def _two_noisy_cells(table: pd.DataFrame, rng: np.random.Generator) -> np.ndarray:
@@ -87,7 +87,7 @@ SWITCHES = {
         _study(crossed(2, 3, [1, 7, 5, 6, 7, 5], "A:B"), "two cells x 1.6", _two_noisy_cells),
     ),
     "Cross-fitted scaling": Switch(
-        "corrections.scaling._spread_differs",
+        "corrections.scaling._variances_differ",
         lambda *_: False,
         _study(groups(7, 7), "lognormal, one level x 2", noisier(lognormal(400)), **SCALED),
     ),
@@ -97,12 +97,12 @@ SWITCHES = {
         _study(groups(3, 3), "one level x 2", noisier(normal(1500)), **SCALED),
     ),
     "Ranks": Switch(
-        "terms.rank_correction",
-        lambda *_: None,
+        "terms.correct_ranks",
+        lambda problem, *_: problem,
         _study(groups(5, 15), "one level x 3", noisier(normal(2000), factor=3), preprocess="rank"),
     ),
     "Dropout: expected products": Switch(
-        "reduction._noise_correction",
+        "reduction._variance_correction",
         lambda *_: None,
         _study(_DROPOUT, "equal variances", normal(300)),
     ),
@@ -137,7 +137,7 @@ SWITCHES = {
         ),
     ),
     "Crossed random terms": Switch(
-        "corrections.crossed.crossed_leaks",
+        "corrections.crossed.crossed_ems_excess",
         lambda *_: {},
         _study(_CROSSED, "equal variances", _crossing),
     ),

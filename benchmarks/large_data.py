@@ -21,12 +21,12 @@ from timing import hardware, markdown_table
 
 SHAPES = ["200x5000000", "1000000x100"]
 HEADER = ["samples x variables", "GB", "held", "scale", "fit, s", "test, s", "SCA, s", "peak, GB"]
-BLOCK_ENTRIES = 2_000_000
+CHUNK_ENTRIES = 2_000_000
 
 
 def write_table(path: Path, n_rows: int, width: int) -> None:
     """Write noise cheaply: one random block again and again, with new signs each time."""
-    rng, height = np.random.default_rng(0), max(BLOCK_ENTRIES // width, 1)
+    rng, height = np.random.default_rng(0), max(CHUNK_ENTRIES // width, 1)
     block = rng.normal(size=(height, width))
     with path.open("wb") as file:
         for start in range(0, n_rows, height):

@@ -157,7 +157,7 @@ def plain_percentiles(model: ASCAModel, target: np.ndarray, rng: np.random.Gener
 
 
 def bootstrap_run(scenario: Scenario, rng: np.random.Generator) -> dict[str, float]:
-    """Return the shares of true loadings, turned to match the estimate, in 95% intervals."""
+    """Return the shares of true loadings, rotated to match the estimate, in 95% intervals."""
     model, truth, _ = scenario.draw(rng)
     result = ak.bootstrap(model, "A", n_resamples=100, rng=rng)
     target = result.loadings.to_numpy()

@@ -10,7 +10,7 @@ def crossed(replicates=2, **levels):
     return factorial(levels, replicates)
 
 
-def thinned(table, n_lost, seed=0):
+def recompressed(table, n_lost, seed=0):
     lost = np.random.default_rng(seed).choice(table.index, n_lost, replace=False)
     return table.drop(index=lost)
 

@@ -145,7 +145,7 @@ def test_batch_fills_gaps_only_when_asked(batch, capsys):
     files = {"a.csv": CLEAN.replace(",1000\n", ",lost\n")}
     assert batch(files, "--na-values", "lost") == 1
     assert batch(files, "--na-values", "lost", "--missing", "impute") == 0
-    assert "Filled 1 missing value" in capsys.readouterr().out
+    assert "Imputed 1 missing value" in capsys.readouterr().out
 
 
 def test_a_bad_file_stops_no_other_and_keeps_no_earlier_table(batch):

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from ascakit import _linalg as linalg
 from ascakit import _structured
-from ascakit._structured import Structured, dense, exceeds, side_by_side, structured, thinned
+from ascakit._structured import Structured, dense, exceeds, recompressed, side_by_side, structured
 
 ROWS, COLUMNS = 230, 170
 RNG = np.random.default_rng(0)
@@ -40,7 +40,7 @@ KEEP_THE_FORM = [
     lambda a, b: a[10:, 5:],
     lambda a, b: a[COLUMN[:, 0] > -1],
     lambda a, b: side_by_side(COLUMN, a, b),
-    lambda a, b: thinned(a + a - b),
+    lambda a, b: recompressed(a + a - b),
     lambda a, b: linalg.without(linalg.orthonormal(COLUMN), a),
     lambda a, b: pickle.loads(pickle.dumps(a)),
     in_place,
@@ -95,7 +95,7 @@ def test_nothing_but_dense_expands_a_matrix(misuse):
 
 def test_thinning_leaves_the_rank():
     a, _ = example(1)
-    assert len(thinned(a + a + a).right) == 3
+    assert len(recompressed(a + a + a).right) == 3
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import numpy as np
 
 from ascakit._groups import spans
 from ascakit._interrupts import interruptibly
-from ascakit._structured import Matrix, Structured, dense, structure_pays, thin_product
+from ascakit._structured import Matrix, Structured, dense, low_rank_product, structure_pays
 from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats
 
@@ -65,8 +65,8 @@ def orthonormal_frames(frames: Floats) -> Floats:
     A standard normal matrix becomes a uniformly (Haar) distributed orthonormal frame.
     """
     if frames.shape[-2] > 2 * frames.shape[-1]:  # well conditioned, so Cholesky QR is accurate
-        root = np.linalg.cholesky(flipped(frames) @ frames)
-        return np.asarray(frames @ flipped(np.linalg.inv(root)))
+        root = np.linalg.cholesky(transposed(frames) @ frames)
+        return np.asarray(frames @ transposed(np.linalg.inv(root)))
     basis, triangle = interruptibly(lambda: np.linalg.qr(frames), frames.size * frames.shape[-1])
     return np.asarray(basis * np.sign(triangle.diagonal(axis1=-2, axis2=-1))[..., None, :])
 
@@ -78,7 +78,7 @@ def without(basis: Matrix, columns: Structured) -> Matrix: ...
 def without(basis: Matrix, columns: Matrix) -> Matrix:
     """Return the residuals ``(I - Q Q') columns``, for an orthonormal basis Q."""
     if isinstance(columns, Structured):
-        return columns - thin_product(basis, basis.T @ columns)
+        return columns - low_rank_product(basis, basis.T @ columns)
     return columns - basis @ (basis.T @ columns)
 
 
@@ -123,10 +123,10 @@ def complement(basis: Matrix) -> Matrix:
 
 
 @overload
-def flipped(matrices: Floats) -> Floats: ...
+def transposed(matrices: Floats) -> Floats: ...
 @overload
-def flipped(matrices: Structured) -> Structured: ...
-def flipped(matrices: Matrix) -> Matrix:
+def transposed(matrices: Structured) -> Structured: ...
+def transposed(matrices: Matrix) -> Matrix:
     """Transpose a matrix, or each matrix of a stack."""
     return matrices.T if isinstance(matrices, Structured) else matrices.swapaxes(-1, -2)
 

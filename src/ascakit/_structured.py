@@ -206,7 +206,7 @@ def diagonal_matrix(values: Floats) -> Matrix:
     return one_in_each_row(values, np.arange(len(values)), len(values))
 
 
-def thin_product(left: Matrix, right: Matrix) -> Matrix:
+def low_rank_product(left: Matrix, right: Matrix) -> Matrix:
     """Return ``left @ right``, left unexpanded if it is much larger than its factors."""
     shape = len(left), right.shape[1]
     if (
@@ -237,7 +237,7 @@ def side_by_side(*matrices: Matrix) -> Matrix:
     return structured(hstack([operand.sparse for operand in operands], format="csr"), left, right)
 
 
-def thinned(matrix: Matrix) -> Matrix:
+def recompressed(matrix: Matrix) -> Matrix:
     """Return the same matrix, with its low-rank part recompressed to its numerical rank."""
     if not isinstance(matrix, Structured) or not len(matrix.right):
         return matrix

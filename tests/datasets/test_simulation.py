@@ -4,7 +4,7 @@ import pytest
 
 from ascakit import Design
 from ascakit.datasets.simulation import factorial, simulate
-from design_cases import effect, thinned, visits
+from design_cases import effect, recompressed, visits
 
 LEVELS = {"A": 3, "B": 4}
 
@@ -31,7 +31,7 @@ def test_a_seed_fixes_the_data():
 
 
 def test_a_fixed_effect_has_its_size_and_stays_in_its_term():
-    table = thinned(factorial(LEVELS, 4), 6)
+    table = recompressed(factorial(LEVELS, 4), 6)
     data = simulate("A*B", table, effects={"B:A": 2}, noise=0, rng=0)
     values = data.responses.to_numpy()
     assert data.responses.index.equals(table.index)
@@ -68,3 +68,8 @@ def test_noise_has_its_size_and_correlation():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         simulate("A*B", LEVELS, **options)
+
+
+def test_a_whole_float_counts_the_variables_of_an_effect():
+    data = simulate("A", {"A": 2}, effects={"A": 1}, n_variables=1e1, rng=0)
+    assert data.responses.shape[1] == 10

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from ascakit import Design
-from design_cases import crossed, effect, hypothesis, noise, thinned
+from design_cases import crossed, effect, hypothesis, noise, recompressed
 
-TABLE = thinned(crossed(5, A=3, B=4), 14)
+TABLE = recompressed(crossed(5, A=3, B=4), 14)
 Y = noise(len(TABLE))
 
 
@@ -33,7 +33,7 @@ def test_weighted_coding_follows_te_grotenhuis():
 
 @pytest.mark.parametrize("formula", ["A*B", "A*B*G", "A*x"])
 def test_weighted_terms_are_orthogonal_to_their_margins(formula):
-    table = thinned(crossed(5, A=3, B=2, G=2), 10).assign(x=noise(50)[:, 0])
+    table = recompressed(crossed(5, A=3, B=2, G=2), 10).assign(x=noise(50)[:, 0])
     design = Design(formula, table, coding="weighted")
     for name, term in design.terms.items():
         columns = design.matrix(name).to_numpy()

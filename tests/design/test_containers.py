@@ -76,7 +76,7 @@ def test_dask_chunks_may_be_sparse(kind, chunks, monkeypatch):
     chunked = da.from_array(Y.to_numpy(), chunks).map_blocks(kind, meta=kind((0, 0)))
     # An AnnData is loaded, so it has the limit of a sparse matrix and not that of a stored table.
     monkeypatch.setattr(stored, "MOST_LOADED_ENTRIES", 0)
-    monkeypatch.setattr(stored, "BLOCK_ENTRIES", 21)
+    monkeypatch.setattr(stored, "CHUNK_ENTRIES", 21)
     assert_same(ak.asca(annotated(chunked), "A*B"))
     monkeypatch.setattr(sys.modules["ascakit.factorize.asca"], "MOST_COPIED_ENTRIES", 0)
     assert_same(ak.asca(chunked, "A*B", DESIGN))

@@ -6,7 +6,7 @@ import pytest
 
 from ascakit import Design
 from ascakit._structured import dense
-from design_cases import crossed, errors, hypothesis, thinned, visits
+from design_cases import crossed, errors, hypothesis, recompressed, visits
 
 FORMULA = "group*time + (1|subject)"
 
@@ -51,7 +51,7 @@ def test_a_subject_drawn_twice_can_get_two_identities():
 @pytest.mark.parametrize("coding", ["sum", "weighted"])
 @pytest.mark.parametrize("ss_type", [1, 2, 3])
 def test_row_order_and_labels_change_no_hypothesis(ss_type, coding):
-    table = thinned(visits(), 5)
+    table = recompressed(visits(), 5)
     order = np.random.default_rng(1).permutation(25)
     other = table.iloc[order].replace({"control": "z", "time1": "z", "subject2": "a b"})
     one, two = (Design(FORMULA, t, ss_type=ss_type, coding=coding) for t in (table, other))
@@ -61,7 +61,7 @@ def test_row_order_and_labels_change_no_hypothesis(ss_type, coding):
 
 
 def test_a_used_design_survives_pickling():
-    design = Design(FORMULA + " + np.log(age)", thinned(visits(), 3), coding="reference")
+    design = Design(FORMULA + " + np.log(age)", recompressed(visits(), 3), coding="reference")
     means = design.units("subject").means
     loaded = pickle.loads(pickle.dumps(design))
     assert (repr(loaded), errors(loaded)) == (repr(design), errors(design))

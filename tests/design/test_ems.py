@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ascakit import Design
-from design_cases import crossed, dummies, errors, hypothesis, projector, thinned, visits
+from design_cases import crossed, dummies, errors, hypothesis, projector, recompressed, visits
 
 
 def assert_ems(design, rows):
@@ -64,7 +64,7 @@ def products(left, right):
 
 @pytest.mark.parametrize("ss_type", [1, 2, 3])
 def test_imbalance_matches_a_dense_hartley_synthesis(ss_type):
-    table = thinned(crossed(2, A=2, S=4, B=3), 5, seed=3)
+    table = recompressed(crossed(2, A=2, S=4, B=3), 5, seed=3)
     A, S, B = (sum_coded(table, name) for name in "ASB")
     nested = products(dummies(table, "A"), S)
     blocks = {"A": A, "A:S": nested, "B": B, "A:B": products(A, B), "A:S:B": products(nested, B)}
@@ -89,7 +89,7 @@ def test_imbalance_matches_a_dense_hartley_synthesis(ss_type):
 
 @pytest.mark.parametrize("ss_type", [1, 2, 3])
 def test_an_error_term_expects_what_its_term_does_without_an_effect(ss_type):
-    design = Design("group*time + (1|subject)", thinned(visits(12, 4), 9), ss_type=ss_type)
+    design = Design("group*time + (1|subject)", recompressed(visits(12, 4), 9), ss_type=ss_type)
     ems = design.ems
     for name, error in design.error_terms.items():
         combined = sum(weight * ems.loc[row] for row, weight in error.weights.items())

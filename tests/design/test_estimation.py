@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from ascakit import Design
-from design_cases import coordinates, crossed, dummies, effect, noise, thinned, visits
+from design_cases import coordinates, crossed, dummies, effect, noise, recompressed, visits
 
-TABLE = thinned(crossed(5, A=3, B=4), 14).assign(x=noise(46, seed=1)[:, 0])
+TABLE = recompressed(crossed(5, A=3, B=4), 14).assign(x=noise(46, seed=1)[:, 0])
 Y = noise(len(TABLE))
 
 
@@ -53,7 +53,7 @@ def test_a_covariate_has_no_marginal_means():
 
 
 def test_units_are_subjects_with_their_means_adjusted_for_time():
-    table = thinned(visits(), 5)
+    table = recompressed(visits(), 5)
     design, y = Design("group + time + (1|subject)", table), noise(25)
     units = design.units("subject")
     times = dummies(table, "time")

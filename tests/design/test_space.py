@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ascakit import Design
-from design_cases import crossed, dummies, hypothesis, noise, projector, thinned
+from design_cases import crossed, dummies, hypothesis, noise, projector, recompressed
 
 FORMULAS = [
     "A*B*S",
@@ -27,7 +27,7 @@ def overparameterised(design, table, name):
 @pytest.mark.parametrize("formula", FORMULAS)
 @pytest.mark.parametrize("seed", range(3))
 def test_type_2_equals_refitting_with_indicators_despite_empty_cells(formula, coding, seed):
-    table = thinned(crossed(A=3, B=3, S=4), 22, seed)
+    table = recompressed(crossed(A=3, B=3, S=4), 22, seed)
     table = table.assign(x=noise(len(table), seed=seed)[:, 0])
     design = Design(formula, table, ss_type=2, coding=coding)
     blocks = {name: overparameterised(design, table, name) for name in design.terms}

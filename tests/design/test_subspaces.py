@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import ascakit as ak
 from ascakit import Design
 from ascakit.design.subspaces import are_orthogonal
-from design_cases import crossed, effect, hypothesis, noise, projector, thinned
+from design_cases import crossed, effect, hypothesis, noise, projector, recompressed
 
 FACTORS = {"A": 3, "B": 3, "C": 3, "D": 3, "E": 2}
 TERMS = ["A", "E", "A:B", "B:D:E", "A:B:C:D", "A:B:C:D:E"]
@@ -47,7 +47,7 @@ def test_effects_and_coefficients_are_those_of_least_squares(coding):
 
 
 def test_terms_that_overlap_keep_only_their_own_degrees_of_freedom():
-    table = thinned(crossed(3, **FACTORS), 20)
+    table = recompressed(crossed(3, **FACTORS), 20)
     table["G"] = np.where(table["A"] == "A1", "first", np.where(noise(len(table))[:, 0] > 0, *"pq"))
     design = Design("A*B*C*D*E + G", table, ss_type=2)
     assert design.df["G"] == 1

@@ -4,7 +4,7 @@ import pytest
 
 import ascakit as ak
 from ascakit import Design
-from design_cases import crossed, noise, thinned, visits
+from design_cases import crossed, noise, recompressed, visits
 
 
 def test_the_printed_design_says_how_it_was_read():
@@ -28,7 +28,7 @@ def test_cell_counts_show_empty_cells():
 
 
 def test_a_sequential_mean_square_shows_the_later_effects_that_it_holds():
-    table = thinned(crossed(3, A=2, B=3), 2)
+    table = recompressed(crossed(3, A=2, B=3), 2)
     assert "Q(A, B)" in repr(Design("A + B", table, ss_type=1))
     assert "Q(A, B)" not in repr(Design("A + B", table))
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ascakit import Design
-from design_cases import crossed, errors, hypothesis, noise, random_terms, thinned, visits
+from design_cases import crossed, errors, hypothesis, noise, random_terms, recompressed, visits
 
 RESTARTING = crossed(5, A=3, S=4)
 UNIQUE = RESTARTING.assign(S=RESTARTING["A"] + RESTARTING["S"])
@@ -13,8 +13,8 @@ UNIQUE = RESTARTING.assign(S=RESTARTING["A"] + RESTARTING["S"])
     "formula", ["A/S", "A + S", "S + A", "A + A:S", "A + (1|S)", "(1|A:S) + A"]
 )
 def test_every_spelling_of_nesting_gives_one_model(formula, ss_type):
-    expected = Design("A/S", thinned(RESTARTING, 9), ss_type=ss_type)
-    design = Design(formula, thinned(UNIQUE, 9), ss_type=ss_type)
+    expected = Design("A/S", recompressed(RESTARTING, 9), ss_type=ss_type)
+    design = Design(formula, recompressed(UNIQUE, 9), ss_type=ss_type)
     (inner,) = random_terms(design)
     assert design.df == {"A": 2, inner: 9, "Residuals": 39}
     assert design.error_terms["A"].main == inner
@@ -49,7 +49,7 @@ def test_three_levels_of_nesting():
 
 
 def test_containment_is_by_sets_of_factors():
-    design = Design("F1*F11*G", thinned(crossed(3, F1=2, F11=2, G=2), 2), ss_type=2)
+    design = Design("F1*F11*G", recompressed(crossed(3, F1=2, F11=2, G=2), 2), ss_type=2)
     assert design.space.adjusted_for["F11"] == ("F1", "G", "F1:G")
     assert design.space.adjusted_for["F1"] == ("F11", "G", "F11:G")
 

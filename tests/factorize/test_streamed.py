@@ -26,7 +26,7 @@ METHODS = ["auto", "unconstrained", "constrained", "residual", "marginalized", "
 def small_blocks(monkeypatch):
     """Make small tables count as large: they are cut into blocks, and may not be loaded."""
     monkeypatch.setattr(import_module("ascakit.factorize.asca"), "MOST_COPIED_ENTRIES", 0)
-    monkeypatch.setattr(stored, "BLOCK_ENTRIES", 1500)
+    monkeypatch.setattr(stored, "CHUNK_ENTRIES", 1500)
     monkeypatch.setattr(stored, "MOST_LOADED_ENTRIES", 0)
 
 
@@ -218,7 +218,7 @@ class TestInBlocks:
 
     def test_cluster_that_loses_a_worker(self, tmp_path, monkeypatch):
         da = pytest.importorskip("dask.array")
-        monkeypatch.setattr(stored, "BLOCK_ENTRIES", 4000)
+        monkeypatch.setattr(stored, "CHUNK_ENTRIES", 4000)
         mark = tmp_path / "ended"
 
         def end_one_worker(block):

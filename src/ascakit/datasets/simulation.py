@@ -91,7 +91,7 @@ def check_correlation(correlation: Any) -> float:
     return float(correlation)
 
 
-def draw_noise(
+def draw_errors(
     n_rows: int, n_variables: int, correlation: float, rng: np.random.Generator
 ) -> Floats:
     """Draw equicorrelated standard normal errors: ``sqrt(1 - r) e_ij + sqrt(r) u_i``."""
@@ -172,10 +172,10 @@ def simulate(
     model = read_design(formula, design, options, ss_type=1)
     sizes = effect_sizes(model, effects)
     generator, width = np.random.default_rng(rng), check_count("n_variables", n_variables)
-    values = draw_noise(len(model), width, check_correlation(correlation), generator)
+    values = draw_errors(len(model), width, check_correlation(correlation), generator)
     values *= check_size("the noise", noise)
     for term, size in sizes.items():
-        values += size * draw_effect(model, term, n_variables, generator)
+        values += size * draw_effect(model, term, width, generator)
     table = model.table
     responses = pd.DataFrame(values, table.index, [f"y{i + 1}" for i in range(width)])
     description = f"Simulated from {model.formula}, with effects {sizes} and noise {noise}."

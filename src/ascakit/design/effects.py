@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ascakit._linalg import joined, without
-from ascakit._structured import Matrix, Structured, dense, thin_product
+from ascakit._structured import Matrix, Structured, dense, low_rank_product
 from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats
 from ascakit.design.space import Space
@@ -26,7 +26,7 @@ class EffectMap:
 
     def __add__(self, other: "EffectMap") -> "EffectMap":
         span = joined([self.span, other.span])
-        estimators = [thin_product(span.T @ e.span, e.estimator) for e in (self, other)]
+        estimators = [low_rank_product(span.T @ e.span, e.estimator) for e in (self, other)]
         return EffectMap(span, estimators[0] + estimators[1], other.origin)
 
 
@@ -39,7 +39,7 @@ def coefficients_of(span: Matrix, others: Matrix) -> Matrix:
         # All but a few of its directions are orthogonal to the others, and are just projected on.
         axes = np.linalg.qr(dense(span.T @ others))[0]
         overlapping = span @ axes
-        return span.T + thin_product(axes, coefficients_of(overlapping, others) - overlapping.T)
+        return span.T + low_rank_product(axes, coefficients_of(overlapping, others) - overlapping.T)
     left, singular, right = np.linalg.svd(without(others, span), full_matrices=False)
     nonzero = singular > RANK_TOLERANCE
     estimator: Floats = (right[nonzero].T / singular[nonzero]) @ left[:, nonzero].T

@@ -8,7 +8,7 @@ import numpy as np
 
 from ascakit._checks import listing
 from ascakit._linalg import row_squares, squared_norm
-from ascakit._structured import Matrix, dense, side_by_side, thin_product
+from ascakit._structured import Matrix, dense, low_rank_product, side_by_side
 from ascakit._tolerances import OUTSIDE_SPAN
 from ascakit._types import Floats, Ints
 from ascakit.design.coding import Coder
@@ -151,9 +151,9 @@ class Estimation:
             effect = EffectMap(span, estimator, np.zeros(space.rank))
             return basis @ span @ estimator, self.null_part(effect)[cells]
         origin = self.effect(next(iter(self.terms))).origin
-        means = thin_product(np.ones((len(cells), 1)), origin[None])
+        means = low_rank_product(np.ones((len(cells), 1)), origin[None])
         for effect in map(self.effect, names):
-            means = means + thin_product(basis @ effect.span, effect.estimator)
+            means = means + low_rank_product(basis @ effect.span, effect.estimator)
         return means, np.empty((len(cells), 0))
 
     def means(self, factors: Sequence[str], rows: Ints) -> Estimands:

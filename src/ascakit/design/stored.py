@@ -16,8 +16,8 @@ T = TypeVar("T")
 Task: TypeAlias = Callable[[slice], Callable[[Floats], T]]
 """Given a chunk's slice, returns the work to do on its values. That work must be picklable."""
 
-BLOCK_ENTRIES = 1 << 21
-MOST_BLOCK_ROWS = 1 << 13
+CHUNK_ENTRIES = 1 << 21
+MOST_CHUNK_ROWS = 1 << 13
 MOST_COPIED_ENTRIES = 1_000_000
 MOST_LOADED_ENTRIES = 125_000_000
 _LEAST_CHUNK_COLUMNS_PER_ROW = 2
@@ -62,9 +62,9 @@ class StoredTable:
         self.shape = n_rows, width = int(shape[0]), int(shape[1])
         self.wide = width >= n_rows
         if self.wide:
-            self.step = max(BLOCK_ENTRIES // n_rows, _LEAST_CHUNK_COLUMNS_PER_ROW * n_rows)
+            self.step = max(CHUNK_ENTRIES // n_rows, _LEAST_CHUNK_COLUMNS_PER_ROW * n_rows)
         else:
-            self.step = min(max(BLOCK_ENTRIES // width, 1), MOST_BLOCK_ROWS)
+            self.step = min(max(CHUNK_ENTRIES // width, 1), MOST_CHUNK_ROWS)
         self.spans = spans(max(self.shape), self.step)
         self._checksum: int | None = None
 

@@ -6,7 +6,7 @@ from functools import reduce
 from operator import add
 
 from ascakit._groups import combine, constant_within, first_rows
-from ascakit._structured import Matrix, thin_product, thinned
+from ascakit._structured import Matrix, low_rank_product, recompressed
 from ascakit._types import Ints
 from ascakit.design.coding import Coder
 from ascakit.design.effects import EffectMap
@@ -68,7 +68,7 @@ def reduce_to_units(
 
     unit_basis = coder.unit_coordinates(term, space.basis)
     means = unit_basis @ reduce(
-        add, (thin_product(e.span, e.estimator) for e in full_model.values())
+        add, (low_rank_product(e.span, e.estimator) for e in full_model.values())
     )
     if not term.covariates:
         means = means + full_model[name].origin
@@ -85,4 +85,4 @@ def reduce_to_units(
     }
     # Among random slopes, the common slope is a term and takes the intercept's place.
     unit_space = Space(cell, codings, adjusted_for, intercept=not term.covariates)
-    return Units(name, unit_of_cell[space.cell], unit_space, thinned(means))
+    return Units(name, unit_of_cell[space.cell], unit_space, recompressed(means))

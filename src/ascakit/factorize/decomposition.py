@@ -23,7 +23,7 @@ from ascakit._tolerances import ROUNDING
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.space import Space
-from ascakit.design.stored import MOST_BLOCK_ROWS, Task
+from ascakit.design.stored import MOST_CHUNK_ROWS, Task
 from ascakit.factorize.missing.imputation import impute
 from ascakit.factorize.partition import GramPartition, Partition
 from ascakit.preprocess.distances import Distances
@@ -128,14 +128,14 @@ class Decomposition(Partition):
         return self
 
     @property
-    def in_one_block(self) -> bool:
+    def in_one_chunk(self) -> bool:
         """Whether the data are small enough to copy freely."""
         return self.residuals.size <= _ONE_CHUNK_ENTRIES
 
     def over_rows(self, task: Task[T], merge: Callable[[T, T], T]) -> T:
         """Merge, in order, what `task` makes of each chunk of rows of the residuals."""
         n_rows, width = self.shape
-        height = min(max(_CHUNK_ENTRIES // width, n_rows // _MOST_CHUNKS, 1), MOST_BLOCK_ROWS)
+        height = min(max(_CHUNK_ENTRIES // width, n_rows // _MOST_CHUNKS, 1), MOST_CHUNK_ROWS)
         return reduce(merge, (task(rows)(self.residuals[rows]) for rows in spans(n_rows, height)))
 
     def by_row(self, task: Task[Floats]) -> Floats:
@@ -218,13 +218,13 @@ class Decomposition(Partition):
         values += self.residuals
         return values
 
-    def kept_rows(self, subspace: Matrix, task: Task[T]) -> Task[T]:
+    def reduced_rows(self, subspace: Matrix, task: Task[T]) -> Task[T]:
         """Turn a task on the rows of ``B S S' Z + E`` into one on the rows of E."""
         space, fit = self.space, subspace.T @ self.coordinates
         basis = space.basis @ subspace
         return lambda rows: partial(_with_fit, task(rows), basis[space.cell[rows]], fit)
 
-    def keeping(self, subspace: Matrix) -> Floats:
+    def reduced(self, subspace: Matrix) -> Floats:
         """Return ``B S S' Z + E``: the residuals plus the fit in an orthonormal subspace S."""
         self.check_loadable()
         values = self.rows(subspace) @ (subspace.T @ self.coordinates)
@@ -299,7 +299,7 @@ class InMemory(Decomposition):
     ) -> Self:
         """Impute any missing values, and split the table. It is overwritten with the residuals."""
         df = None if missing_mask is None else impute(values, missing_mask, space)
-        chunks = spans(len(values), MOST_BLOCK_ROWS)
+        chunks = spans(len(values), MOST_CHUNK_ROWS)
         coordinates = reduce(iadd, (space.rows(rows).T @ values[rows] for rows in chunks))
         for rows in chunks:
             subtract_product(values[rows], space.rows(rows), coordinates)

@@ -96,7 +96,7 @@ def variables_of(design: Design, terms: tuple[str, ...]) -> list[str]:
     return list(dict.fromkeys(v for term in chosen for v in term.factors + term.covariates))
 
 
-def error_parts(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
+def error_terms_of(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
     """Name the error terms that augment an effect: those that its terms are tested against."""
     errors = design.error_terms
     mains = (errors[name].main for name in terms if errors.get(name))
@@ -119,4 +119,4 @@ def error_variances(design: Design, errors: tuple[str, ...]) -> Floats:
 
 def errors_and_residuals(design: Design, terms: tuple[str, ...]) -> tuple[str, ...]:
     """Name an effect's random error terms and, last, the residuals."""
-    return tuple(dict.fromkeys([*error_parts(design, terms), RESIDUALS]))
+    return tuple(dict.fromkeys([*error_terms_of(design, terms), RESIDUALS]))

@@ -14,7 +14,7 @@ from ascakit.design.design import SS_TYPES
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effect_model import EffectModel, row_positions
-from ascakit.factorize.effects import Effect, error_parts
+from ascakit.factorize.effects import Effect, error_terms_of
 from ascakit.factorize.estimates import estimates
 from ascakit.factorize.sca import AugmentedEffect, effect_axes
 from ascakit.factorize.streamed import decompose
@@ -169,7 +169,7 @@ class ASCAModel(EffectModel):
         )
 
     def _augmented_row(self, terms: tuple[str, ...], row: int) -> Floats:
-        whole = *terms, *error_parts(self.design, terms)
+        whole = *terms, *error_terms_of(self.design, terms)
         return Effect.of(self.design, self.decomposition, whole).row(row)
 
     def _intercept(self, terms: tuple[str, ...]) -> Floats | float:

@@ -137,7 +137,7 @@ class Partition(ABC):
     def fit_by_residuals(self, subspace: Matrix) -> Floats:
         """Return ``S' Z E'``."""
 
-    def gram_keeping(self, subspace: Matrix) -> Floats:
+    def reduced_gram(self, subspace: Matrix) -> Floats:
         """Return the Gram matrix of ``B S S' Z + E``: the residuals, and the fit in a subspace.
 
         The rest of the fit is left out before anything is squared, so it may be of any size.

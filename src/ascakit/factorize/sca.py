@@ -17,7 +17,7 @@ from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS, TOTAL
 from ascakit.factorize.components import Components, Origin, Projected, component_fields
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.effects import Effect, error_parts, error_variances, variables_of
+from ascakit.factorize.effects import Effect, error_terms_of, error_variances, variables_of
 from ascakit.factorize.limits import Scatter, SquaredDistances
 from ascakit.factorize.streamed import ColumnChunks, RowChunks
 from ascakit.factorize.svd import Axes, leading_axes, signs
@@ -236,7 +236,7 @@ class AugmentedEffect:
         if axes.compact is not None:
             data, inner = data.compact, axes.compact
         effects = tuple(name for name in terms if name != RESIDUALS)
-        errors = error_parts(design, terms)
+        errors = error_terms_of(design, terms)
         effect = Effect.of(design, data, effects)
         error = Effect.of(design, data, errors + (RESIDUALS,) * (RESIDUALS in terms))
         scores = effect.times(inner) + (data.residuals_times(inner) if RESIDUALS in terms else 0)

@@ -48,7 +48,7 @@ class Streamed(Decomposition):
 
 def _complete(values: Floats, rows: slice, columns: slice) -> Responses:
     labels = (pd.RangeIndex(span.start, span.stop) for span in (rows, columns))
-    return Responses.of_block(values, *labels)
+    return Responses.of_chunk(values, *labels)
 
 
 def _on_columns(
@@ -261,7 +261,7 @@ class RowChunks(Streamed):
         return work(self)
 
     @property
-    def in_one_block(self) -> bool:
+    def in_one_chunk(self) -> bool:
         """Never: a table so small is loaded."""
         return False
 

@@ -18,7 +18,7 @@ from ascakit.design.terms import TOTAL
 from ascakit.factorize.components import Components, Origin
 from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.factorize.table import Squares, table_columns
-from ascakit.inference.resampling.corrections.scaling import SPREAD_CAUTION, WEIGHTED
+from ascakit.inference.resampling.corrections.scaling import VARIANCE_CAUTION, WEIGHTED
 from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 
@@ -96,7 +96,7 @@ class PermutationTest(Result):
             floor = f" {test.p_text}." if test.at_minimum else ""
             yield f"{name}: {test.scheme}{count}{value}{corrected}.{floor}"
         if any(WEIGHTED in test.corrections for test in self._outcomes.values()):
-            yield SPREAD_CAUTION
+            yield VARIANCE_CAUTION
         if untested := [name for name in self.design.terms if name not in self._outcomes]:
             yield f"Not tested (not asked for, or no error df remain): {', '.join(untested)}."
         yield f"Repeat with rng={self.seed}."

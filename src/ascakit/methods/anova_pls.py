@@ -10,9 +10,9 @@ import pandas as pd
 
 from ascakit._checks import check_count, listing
 from ascakit._groups import first_rows, indicator
-from ascakit._linalg import flipped, squared_norm
+from ascakit._linalg import squared_norm, transposed
 from ascakit._result import Section
-from ascakit._structured import Matrix, dense, thin_product
+from ascakit._structured import Matrix, dense, low_rank_product
 from ascakit._tolerances import ZERO_SS_AFTER_STEPS
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
@@ -45,7 +45,7 @@ def _leading_row(covariance: Floats) -> Floats:
     if covariance.shape[-2] == 1:
         return covariance
     return np.asarray(
-        flipped(np.linalg.eigh(covariance @ flipped(covariance))[1][..., -1:]) @ covariance
+        transposed(np.linalg.eigh(covariance @ transposed(covariance))[1][..., -1:]) @ covariance
     )
 
 
@@ -77,7 +77,7 @@ class PLS:
         weights, rotations, loadings = np.zeros((3, *stack, count, width))
         scores = np.zeros((*stack, count, n_rows))
         target_loadings = np.zeros((*stack, count, targets.shape[-1]))
-        covariance = flipped(targets) @ predictors
+        covariance = transposed(targets) @ predictors
         # With targets in the units of the data, the covariance's square could overflow.
         per_unit = _inverse(np.abs(covariance).max(axis=(-2, -1), keepdims=True))
         rounding = ZERO_SS_AFTER_STEPS * squares(covariance * per_unit)
@@ -85,11 +85,11 @@ class PLS:
             weight = _leading_row(covariance * per_unit)
             size = squares(weight)
             weight = weight * np.sqrt(_inverse(size * (size > rounding)))[..., None, None]
-            rotation = weight - (weight @ flipped(loadings[..., :a, :])) @ rotations[..., :a, :]
-            score = rotation @ flipped(predictors)
+            rotation = weight - (weight @ transposed(loadings[..., :a, :])) @ rotations[..., :a, :]
+            score = rotation @ transposed(predictors)
             inverse, explained = _inverse(squares(score))[..., None, None], score @ targets
             loading = (score @ predictors) * inverse
-            covariance = covariance - flipped(explained) * loading
+            covariance = covariance - transposed(explained) * loading
             row = np.s_[..., a : a + 1, :]
             weights[row], rotations[row], scores[row] = weight, rotation, score
             loadings[row], target_loadings[row] = loading, explained * inverse
@@ -129,7 +129,7 @@ class LDA:
         within = scores - means @ members.T
         total = np.square(scores).sum(axis=-1)
         ridge = np.where(total > 0, _RIDGE * total, 1)[..., None] * np.eye(total.shape[-1])
-        pooled = (within @ flipped(within) + ridge) / len(classes)
+        pooled = (within @ transposed(within) + ridge) / len(classes)
         return cls(means, np.linalg.inv(np.linalg.cholesky(pooled)), sizes)
 
     @cached_property
@@ -214,7 +214,7 @@ def _cells_like(design: Design, table: pd.DataFrame, terms: tuple[str, ...]) -> 
 
 
 def _in_cells(design: Design, effect: EffectMap) -> Matrix:
-    return thin_product(design.space.basis @ effect.span, effect.estimator)
+    return low_rank_product(design.space.basis @ effect.span, effect.estimator)
 
 
 def _additive_effects(
@@ -291,7 +291,7 @@ class Training:
 
         def extended(values: Matrix, names: tuple[str, ...]) -> Matrix:
             columns, solver = _to_all_cells(design, names, cells)
-            return thin_product(columns, solver @ values)
+            return low_rank_product(columns, solver @ values)
 
         effect_and_error = _in_cells(
             trained, trained.effect_map([*terms, *errors_and_residuals(design, terms)[:-1]])
@@ -300,7 +300,9 @@ class Training:
         effects = _additive_effects(trained, terms, other)
         maps = [_in_cells(trained, part) for part in effects]
         intercept = effects[0].origin + shares @ sum(maps[: len(terms)])
-        baseline = sum(maps[len(terms) :], thin_product(np.ones((len(cells), 1)), intercept[None]))
+        baseline = sum(
+            maps[len(terms) :], low_rank_product(np.ones((len(cells), 1)), intercept[None])
+        )
         effect_basis = space.basis @ effect.span
         # A sequential effect is what the term adds to those before it, so it depends on them.
         earlier = [n for t in terms for n in space.adjusted_for[t] if design.ss_type == 1]
@@ -327,7 +329,7 @@ class Training:
         """
         coordinates = (weights * self.basis[cells]).T @ values
         core = self.estimator @ coordinates
-        root = flipped(np.asarray(np.linalg.qr(flipped(core), mode="r")))
+        root = transposed(np.asarray(np.linalg.qr(transposed(core), mode="r")))
         predictors = weights * self.removed[cells] @ -coordinates
         predictors += values
         return coordinates, predictors, root

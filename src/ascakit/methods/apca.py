@@ -9,7 +9,7 @@ import pandas as pd
 
 from ascakit._checks import check_count, counted
 from ascakit._interrupts import interruptibly
-from ascakit._linalg import flipped
+from ascakit._linalg import transposed
 from ascakit._progress import ProgressOption
 from ascakit._result import Section
 from ascakit._structured import Matrix
@@ -32,7 +32,7 @@ _ALPHA = 0.05
 
 def _axes(tables: Floats) -> Floats:
     """Return the principal axes of each table of a stack, the leading one first."""
-    products = flipped(tables) @ tables
+    products = transposed(tables) @ tables
     cost = products.size * products.shape[-1]
     return np.asarray(interruptibly(lambda: np.linalg.eigh(products)[1], cost)[..., ::-1])
 

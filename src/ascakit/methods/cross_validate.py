@@ -13,7 +13,7 @@ import pandas as pd
 
 from ascakit._checks import counted
 from ascakit._groups import constant_within, first_rows, indicator, members_by_size, spans
-from ascakit._linalg import column_squares, compressed, flipped, row_products, squared_norm
+from ascakit._linalg import column_squares, compressed, row_products, squared_norm, transposed
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._result import Result, Section
@@ -189,7 +189,7 @@ class _Fold:
         trained, left_out = cell[rows], cell[self.out]
         coordinates, predictors, root = maps.split(train, trained, weights[:, None])
         pls = PLS.fit(predictors, weights[:, None] * maps.effect_basis[trained] @ root, job.count)
-        scores = pls.rotations @ flipped(out - maps.baseline[left_out] @ coordinates)
+        scores = pls.rotations @ transposed(out - maps.baseline[left_out] @ coordinates)
         if job.groups is not None:
             members = indicator(np.unique(job.groups[self.out], return_inverse=True)[1])
             scores = scores - (scores @ (members / members.sum(axis=0))) @ members.T

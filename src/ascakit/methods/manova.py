@@ -25,7 +25,7 @@ from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.factorize.svd import principal_axes, signs
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.compression import CellBasis
-from ascakit.inference.resampling.corrections.crossed import crossed_leaks
+from ascakit.inference.resampling.corrections.crossed import crossed_ems_excess
 from ascakit.inference.resampling.draws import Permutations
 from ascakit.inference.resampling.engine import ResampledStatistic, Resampling
 from ascakit.inference.resampling.hypothesis import Hypothesis
@@ -252,7 +252,7 @@ def _canonical_statistic(
     terms. No draw changes that SD, so none costs anything in the number of variables.
     """
     hypothesis, space = scheme.hypothesis, scheme.hypothesis.space
-    values = data.keeping(hypothesis.basis)
+    values = data.reduced(hypothesis.basis)
     total = _ss_or_infinity(data, column_squares(values))
     values *= np.isfinite(total) if target == "scalar" and shrinkage != 0 else total**-0.5
     dimension = hypothesis.df + space.residual_df
@@ -288,7 +288,7 @@ def _variance_follows_leverage(hypothesis: Hypothesis, data: Decomposition, targ
     weights = row_squares(space.row_basis @ hypothesis.basis)[has_residual]
     if hypothesis.equal_leverages or len(weights) < 3:
         return False
-    total = _ss_or_infinity(data, column_squares(data.keeping(hypothesis.basis)))
+    total = _ss_or_infinity(data, column_squares(data.reduced(hypothesis.basis)))
     squares = np.square(data.residuals) @ (np.isfinite(total) if target == "scalar" else 1 / total)
     variances = squares[has_residual] / one_minus_h[has_residual]
     excess = weights / weights.sum() - one_minus_h[has_residual] / one_minus_h.sum()
@@ -316,7 +316,7 @@ def _fit_terms(
     fits, refused = {}, {}
     for scheme, problem in zip(schemes, fit.problems(schemes), strict=True):
         hypothesis, name = scheme.hypothesis, scheme.hypothesis.term.name
-        if counts[name] > 1 or crossed_leaks(fit.design, hypothesis):
+        if counts[name] > 1 or crossed_ems_excess(fit.design, hypothesis):
             refused[name] = _NO_SINGLE_ERROR
             continue
         units = problem.units
@@ -467,7 +467,7 @@ class Manova(Result):
             raise ValueError(f"{wanted.name!r} has no canonical variates: {why}.")
         fit = self._fits[wanted.name]
         hypothesis, values = fit.scheme.hypothesis, fit.variates.eigenvalues
-        scores = fit.units.data.table.keeping(hypothesis.basis) @ fit.variates.weights
+        scores = fit.units.data.table.reduced(hypothesis.basis) @ fit.variates.weights
         scores, shares = scores[hypothesis.units.of_sample], values / values.sum()
         return Components(
             method="Canonical variates",

@@ -6,7 +6,7 @@ from ascakit._tolerances import ZERO_SS
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Origin
 from ascakit.factorize.effect_model import check_model
-from ascakit.factorize.effects import Effect, error_parts
+from ascakit.factorize.effects import Effect, error_terms_of
 from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.sca import term_labels
 
@@ -53,7 +53,7 @@ def term_fields(model: ASCAModel, terms: tuple[str, ...]) -> dict[str, Any]:
 def with_error(model: ASCAModel, terms: tuple[str, ...]) -> tuple[Effect, dict[str, Any]]:
     """Return an effect plus its error term, and the fields that say what was added."""
     design = model.design
-    errors = error_parts(design, terms)
+    errors = error_terms_of(design, terms)
     by_unit = bool(errors) and RESIDUALS not in errors
     units = design.unit_labels(errors).set_axis(model.samples) if by_unit else None
     fields = {"augmented_with": " + ".join(errors), "units": units}

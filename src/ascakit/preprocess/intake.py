@@ -71,7 +71,7 @@ class Responses:
         return responses
 
     @classmethod
-    def of_block(cls, values: Floats, samples: pd.Index, variables: pd.Index) -> Self:
+    def of_chunk(cls, values: Floats, samples: pd.Index, variables: pd.Index) -> Self:
         """Check one chunk of a stored table, which must be complete."""
         chunk = cls(values, samples, variables, has_missing(values, samples, variables))
         chunk.refuse_missing(

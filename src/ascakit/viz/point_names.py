@@ -50,8 +50,8 @@ def name_points(
         )
         for (x, y), name in zip(places, names, strict=True)
     ]
-    thinned = obstacles[:: 1 + len(obstacles) // _MOST_OBSTACLES]
-    ax.add_artist(_Arranger(ax, notes, np.vstack([places, thinned]), leaders))
+    recompressed = obstacles[:: 1 + len(obstacles) // _MOST_OBSTACLES]
+    ax.add_artist(_Arranger(ax, notes, np.vstack([places, recompressed]), leaders))
 
 
 class _Arranger(Artist):

@@ -1,10 +1,11 @@
 """Each correction of the default test is needed, and does its job."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ascakit as ak
-from ascakit.inference.resampling.corrections import scaling
+from ascakit.inference.resampling.corrections import ranks, scaling
 from corrections import SWITCHES
 from robust_by_definition import projectors, unbalanced
 from small_study_scenarios import drifting, lognormal, missing, noisier, normal, subjects
@@ -132,3 +133,18 @@ def test_a_modest_difference_in_variance_is_cross_fitted():
     draw, table = noisier(lognormal(800), factor=1.3), unbalanced(6, b=1)
     tests = (scaled_test(draw, table, seed) for seed in range(25))
     assert sum(bool(test.details.loc["A", "corrections"]) for test in tests) >= 19
+
+
+@pytest.mark.parametrize("formula", ["A", "A * B + x"])
+def test_tall_ranks_get_the_correction_of_their_distances(formula, monkeypatch):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"A": np.arange(400) < 90, "B": np.arange(400) % 3, "x": rng.normal(size=400)}
+    )
+    values = (rng.normal(size=(400, 5)) * (1 + 3 * table[["A"]].to_numpy())).round(1)
+    model = ak.asca(values, formula, table, preprocess="rank")
+    paired = ak.permutation_test(model, n_permutations=9, rng=0).details
+    monkeypatch.setattr(ranks, "can_hold_products", lambda *_: False)
+    sorted_once = ak.permutation_test(model, n_permutations=9, rng=0).details
+    assert (sorted_once["corrections"] == "ranks").all()
+    np.testing.assert_allclose(sorted_once["observed"], paired["observed"], rtol=1e-8)

@@ -7,7 +7,7 @@ from ascakit._linalg import extension
 from ascakit._structured import Matrix
 from ascakit._types import Bools, Floats
 from ascakit.design.space import Space
-from ascakit.design.stored import MOST_BLOCK_ROWS
+from ascakit.design.stored import MOST_CHUNK_ROWS
 from ascakit.factorize.missing.downdates import Downdate, Downdates
 from ascakit.factorize.missing.submodel import Submodel
 from ascakit.factorize.weighted_least_squares import pseudo_inverse
@@ -48,7 +48,7 @@ def impute(values: Floats, missing_mask: Bools, space: Space) -> Floats:
     """
     np.copyto(values, 0, where=missing_mask)
     coordinates = np.zeros((space.rank, values.shape[1]))
-    for rows in spans(len(values), MOST_BLOCK_ROWS):
+    for rows in spans(len(values), MOST_CHUNK_ROWS):
         coordinates += space.rows(rows).T @ values[rows]
     df, subspaces = np.full(values.shape[1], float(space.residual_df)), None
     for downdate in Downdates(missing_mask, Submodel.of(space)):

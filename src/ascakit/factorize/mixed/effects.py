@@ -12,7 +12,7 @@ from ascakit._tolerances import ZERO_SS_AFTER_STEPS
 from ascakit._types import Bools, Floats
 from ascakit.design.mixed import MixedLayout
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.effects import Effect, error_parts
+from ascakit.factorize.effects import Effect, error_terms_of
 from ascakit.factorize.mixed.layout import RandomTerm
 from ascakit.factorize.mixed.model import MixedDesign, MixedFit
 from ascakit.factorize.sca import RESIDUAL_COMPONENTS
@@ -128,7 +128,7 @@ class MixedEffects:
     def errors(self, terms: tuple[str, ...]) -> tuple[str, ...]:
         """Name the error terms of an effect."""
         present = tuple(name for name in terms if name not in self.layout.absent)
-        return error_parts(self.layout.design, present)
+        return error_terms_of(self.layout.design, present)
 
     def axes(self, terms: tuple[str, ...], n_components: int | None) -> Axes:
         """Return the principal axes of an effect."""

@@ -18,7 +18,7 @@ from ascakit._linalg import (
     symmetric_eigen,
     without,
 )
-from ascakit._structured import Matrix, thin_product
+from ascakit._structured import Matrix, low_rank_product
 from ascakit._tolerances import ZERO_SS_AFTER_STEPS
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.terms import RESIDUALS
@@ -143,7 +143,7 @@ class Stratum:
         dropped, root = self.basis[[row]], float(np.sqrt(self.one_minus_h[row]))
         basis = self.basis[np.delete(np.arange(len(self.basis)), row)]
         # Stretching the one direction that the row has shortened makes the rest orthonormal.
-        basis = basis + thin_product(basis @ dropped.T / (root + root**2), dropped)
+        basis = basis + low_rank_product(basis @ dropped.T / (root + root**2), dropped)
         return replace(
             self,
             units=np.delete(self.units, row),

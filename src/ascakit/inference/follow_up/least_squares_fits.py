@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._groups import spans
-from ascakit._linalg import column_squares, extension, flipped
+from ascakit._linalg import column_squares, extension, transposed
 from ascakit._structured import Matrix, Structured, dense
 from ascakit._tolerances import NEGLIGIBLE, RANK_TOLERANCE, ROUNDING
 from ascakit._types import Bools, Floats, Ints
@@ -160,7 +160,7 @@ class _Batch:
 
     def _variances(self, weights: Matrix, squares: Callable[[Matrix], Floats] = _squares) -> Floats:
         """Return each variance component's coefficient in var(w'y): w'ZZ'w, and last w'w."""
-        coefficients = [squares(flipped(z) @ weights) for z in self._random_designs]
+        coefficients = [squares(transposed(z) @ weights) for z in self._random_designs]
         of_residuals = squares(weights)
         for coefficient, z in zip(coefficients, self._random_designs, strict=True):
             size = _squares(z).sum(axis=1, keepdims=True) * of_residuals
@@ -174,7 +174,7 @@ class _Batch:
     def _adjusted_ms(self, name: str, adjusted_for: Iterable[str]) -> _MeanSquare:
         basis = self._hypothesis(name, tuple(adjusted_for))
         expected = self._variances(basis).sum(axis=1)
-        ss = _squares(flipped(basis) @ self.coordinates)
+        ss = _squares(transposed(basis) @ self.coordinates)
         return self._mean_square(ss, expected[:, -1:].round(), expected)
 
     @cached_property
@@ -224,7 +224,7 @@ class _Batch:
         """
         squares = _squares if differences is None else differences.squares
         weights, estimable = self._estimators(contrasts, squares)
-        estimates = (flipped(weights) @ self.coordinates).swapaxes(0, 1)
+        estimates = (transposed(weights) @ self.coordinates).swapaxes(0, 1)
         if differences is not None:
             estimates = differences.of(estimates)
         variances = self._variances(weights, squares).swapaxes(0, 1)

@@ -47,9 +47,7 @@ class MixedFits:
         """Sentences that say how the tests are made."""
         lines = ["Type III F-tests in each variable's own mixed model, with Satterthwaite's df."]
         if lacking := int((~self._fit.fitted).sum()):
-            lines.append(
-                f"{counted(lacking, 'variable')} are constant or have no fit, and are NaN."
-            )
+            lines.append(f"NaN marks {counted(lacking, 'variable')} with no variation or no fit.")
         layout = self._layout
         if unknown := [name for name in layout.fixed if layout.hypothesis(name) is None]:
             lines.append(

@@ -23,7 +23,7 @@ from ascakit.inference.follow_up.pairs import Pairs
 from ascakit.inference.follow_up.studentized_range import range_quantile, range_tail
 from ascakit.inference.permanova import Permanova
 from ascakit.inference.resampling.choice import METHODS, read_blocks
-from ascakit.inference.resampling.corrections.scaling import SPREAD_CAUTION, WEIGHTED
+from ascakit.inference.resampling.corrections.scaling import VARIANCE_CAUTION, WEIGHTED
 from ascakit.inference.resampling.engine import Resampling, p_value
 from ascakit.inference.resampling.terms import FitUnderTest
 
@@ -88,7 +88,7 @@ class Pairwise(Result):
         if "at_minimum" in table and table["at_minimum"].any():
             yield "at_minimum: no smaller p-value was possible with these samples and draws."
         if "corrections" in table and table["corrections"].str.contains(WEIGHTED).any():
-            yield SPREAD_CAUTION
+            yield VARIANCE_CAUTION
         if untested := int((table["p_value"].isna() & ~_not_estimable(table)).sum()):
             yield f"{counted(untested, 'pair')} had no replicates to be tested against."
         if self.seed is not None:

@@ -129,7 +129,7 @@ def _standardised(data: Decomposition, scheme: Scheme) -> tuple[Floats, Floats, 
     """
     hypothesis = scheme.hypothesis
     units = unit_means(data, hypothesis.units).within(hypothesis.space).data.table
-    values = units.keeping(hypothesis.basis)
+    values = units.reduced(hypothesis.basis)
     squares = column_squares(values)
     varies = squares > ZERO_SS_AFTER_STEPS * (squares + column_squares(data.coordinates))
     factors = np.where(varies, squares, np.inf) ** -0.5

@@ -9,7 +9,7 @@ from ascakit._interrupts import interruptibly
 from ascakit._linalg import column_squares, row_products, squared_norm, symmetric_eigen
 from ascakit._structured import Matrix
 from ascakit._types import Floats, Ints
-from ascakit.datasets.simulation import draw_effect, draw_noise
+from ascakit.datasets.simulation import draw_effect, draw_errors
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import ASCAModel
@@ -43,7 +43,9 @@ class Stated:
     def draw(self, design: Design, rows: Ints, term: str, rng: np.random.Generator) -> Floats:
         """Draw one term's part of the data."""
         if term == RESIDUALS:
-            return self.sizes[term] * draw_noise(len(rows), self.n_variables, self.correlation, rng)
+            return self.sizes[term] * draw_errors(
+                len(rows), self.n_variables, self.correlation, rng
+            )
         return self.sizes[term] * draw_effect(design, term, self.n_variables, rng)
 
 

@@ -132,7 +132,7 @@ class TallInParts:
         data = self.data
         if data.rows_are_stored or not basis.adds_cells:
             cells = basis.moved_cells(permutations, np.min_scalar_type(len(basis.columns)))
-            task = data.kept_rows(
+            task = data.reduced_rows(
                 self.subspace, lambda rows: partial(_chunk_times, basis.columns, cells[rows])
             )
             products: Floats = data.over_rows(task, np.add)

@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 from ascakit._groups import constant_within
-from ascakit._structured import Matrix, diagonal_matrix, exceeds, thinned
+from ascakit._structured import Matrix, diagonal_matrix, exceeds, recompressed
 from ascakit._tolerances import GRAM_RESOLUTION
 from ascakit._types import Bools, Floats
 from ascakit.design import Design, Units
@@ -40,7 +40,7 @@ def random_effects_on_units(
     return inside, across
 
 
-def _noise_correction(expected: Matrix, shares: Floats) -> Matrix | None:
+def _variance_correction(expected: Matrix, shares: Floats) -> Matrix | None:
     """Return ``m diag(shares) - expected``, where m makes the trace zero; None if all is zero.
 
     `expected` is what errors within units add to the inner products of their means. A unit with
@@ -107,9 +107,9 @@ def unit_data(design: Design, data: Partition, units: Units, *, robust: bool = F
         else:
             excess = excess * both_observed
     missing_mask = not_estimable if not_estimable is not None and not_estimable.any() else None
-    within_units = thinned(reduce(add, covariances.values()))
+    within_units = recompressed(reduce(add, covariances.values()))
     reduced = replace(
-        unit_means(data, units, missing_mask), correction=_noise_correction(within_units, shares)
+        unit_means(data, units, missing_mask), correction=_variance_correction(within_units, shares)
     )
     diagonal = within_units.diagonal()
     if exceeds(within_units - diagonal_matrix(diagonal), GRAM_RESOLUTION * np.abs(diagonal).max()):

@@ -64,13 +64,13 @@ class RefitBasis:
         """Return the SS of the residuals plus the fit in `subspace`, and their scatter."""
         basis = CellBasis(hypothesis.space.basis @ self.single, hypothesis.space.cell)
         if self.level is None or self.within is None:
-            data = units.keeping(subspace)
+            data = units.reduced(subspace)
             return data.ss, partial(data.scatter, basis)
         if units.uses_gram:
             data = Gram(units.gram(subspace))
             squares = squares_by_pairs(dense(data.products), self.level)
         else:
-            data = Tall(units.data.table.keeping(subspace))
+            data = Tall(units.data.table.reduced(subspace))
             squares = squares_of_rows(data.values, self.level)
         between = np.eye(self.width - 1) - self.weights(self.within)[:-1, :-1]
 

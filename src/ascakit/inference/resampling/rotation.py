@@ -87,7 +87,7 @@ def rotated_f(
     hypothesis: Hypothesis, units: UnitData, ratio: FRatio, wanted: int, seed: int
 ) -> ResampledStatistic:
     """Set up the test. Under rotation the data matter only through their eigenvalues."""
-    data, dimension = units.keeping(hypothesis.basis), ratio.df + ratio.error_df
+    data, dimension = units.reduced(hypothesis.basis), ratio.df + ratio.error_df
     eigenvalues = data.eigenvalues()
     eigenvalues = eigenvalues[np.argsort(-np.abs(eigenvalues))[:dimension]]
 

@@ -154,7 +154,7 @@ def shuffle_basis(
     space = hypothesis.space
     nuisance = space.row_basis @ hypothesis.nuisance(strata)
     basis = CellBasis(space.basis @ hypothesis.basis, space.cell)
-    data = units.keeping(hypothesis.basis)
+    data = units.reduced(hypothesis.basis)
 
     def moments(permutations: Ints) -> tuple[Floats, Ints]:
         whiten, rank = whitening(basis.times(permutations, dense(nuisance)))

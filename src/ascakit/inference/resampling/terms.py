@@ -7,6 +7,7 @@ test is then a statistic and a way to draw: a `ResampledStatistic`, which `Resam
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from ascakit.inference.resampling.choice import METHODS, Scheme, choose, read_bl
 from ascakit.inference.resampling.corrections.crossed import correct_crossed_terms
 from ascakit.inference.resampling.corrections.dropout import correct_dropout
 from ascakit.inference.resampling.corrections.imputation import correct_imputation
-from ascakit.inference.resampling.corrections.ranks import correct_ranks, rank_correction
+from ascakit.inference.resampling.corrections.ranks import correct_ranks, rank_distances
 from ascakit.inference.resampling.corrections.scaling import correct_scaling
 from ascakit.inference.resampling.corrections.ties import correct_ties, least_draws
 from ascakit.inference.resampling.draws import Permutations
@@ -231,7 +232,7 @@ class FitUnderTest:
         design, data = self.design, self.data.compact
         kinds = {(scheme.hypothesis.units, scheme.form is not None) for scheme in schemes}
         reduced = {kind: unit_data(design, data, kind[0], robust=kind[1]) for kind in kinds}
-        of_ranks = {units: rank_correction(data, units) for units, robust in kinds if robust}
+        of_ranks = cache(partial(rank_distances, data))
         for scheme in schemes:
             hypothesis, form = scheme.hypothesis, scheme.form
             units = reduced[hypothesis.units, form is not None].within(hypothesis.space)
@@ -239,7 +240,7 @@ class FitUnderTest:
             problem = correct_imputation(problem, form)
             problem = correct_crossed_terms(problem, design, data)
             if form is not None:
-                problem = correct_ranks(problem, of_ranks[hypothesis.units])
+                problem = correct_ranks(problem, form, data, of_ranks)
                 problem = correct_scaling(problem, form, self.data)
             yield correct_ties(problem, self.data) if scheme.without_residuals else problem
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ascakit._linalg import without
-from ascakit._structured import Matrix, Structured, dense, structure_pays, thin_product
+from ascakit._structured import Matrix, Structured, dense, low_rank_product, structure_pays
 from ascakit._types import Floats
 from ascakit.design.space import Space
 from ascakit.factorize.partition import Partition
@@ -72,17 +72,17 @@ class UnitData:
         if not (data.wide or isinstance(self.correction, np.ndarray)) and structure_pays(
             *data.shape
         ):
-            values = data.table.keeping(subspace)
-            gram = thin_product(values, values.T)
+            values = data.table.reduced(subspace)
+            gram = low_rank_product(values, values.T)
         else:
-            gram = data.gram_keeping(subspace)
+            gram = data.reduced_gram(subspace)
         if self.correction is not None:
             # Take the fit outside the subspace from both sides of the correction.
             basis = self.data.space.row_basis
             fitted = without(subspace, basis.T @ self.correction)
             fitted = fitted - 0.5 * without(subspace, (fitted @ basis).T).T @ basis.T
             if isinstance(gram, Structured):
-                half = thin_product(basis, fitted)
+                half = low_rank_product(basis, fitted)
                 return gram + self.correction - half - half.T
             half = dense(basis @ fitted)
             gram += dense(self.correction)
@@ -90,12 +90,12 @@ class UnitData:
             gram -= half.T
         return gram
 
-    def keeping(self, subspace: Matrix) -> Compressed:
+    def reduced(self, subspace: Matrix) -> Compressed:
         """Compress the residuals plus the fit within an orthonormal subspace."""
         if self.uses_gram:
             return Gram(self.gram(subspace))
         data = self.data.table
-        return Tall(data.keeping(subspace)) if data.in_one_block else TallInParts(data, subspace)
+        return Tall(data.reduced(subspace)) if data.in_one_chunk else TallInParts(data, subspace)
 
     def within(self, space: Space) -> Self:
         """Split the same data by another space."""

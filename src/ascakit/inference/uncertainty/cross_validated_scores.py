@@ -15,7 +15,7 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Components, Projected
 from ascakit.factorize.decomposition import InMemory
 from ascakit.factorize.effect_model import EffectModel
-from ascakit.factorize.effects import Effect, error_parts
+from ascakit.factorize.effects import Effect, error_terms_of
 from ascakit.inference.uncertainty.effect_estimator import EffectEstimator
 from ascakit.inference.uncertainty.ellipses import KINDS, Ellipse, LevelCovariances
 from ascakit.inference.uncertainty.refitting import fixed_terms
@@ -183,7 +183,7 @@ def cross_validated_scores(
     estimator = EffectEstimator.by_least_squares(model, terms)
     if n_components is None and components.n_components > _DEFAULT_COMPONENTS:
         components = model.sca(term, _DEFAULT_COMPONENTS)
-    fold, errors = estimator.units.folds(folds), error_parts(design, terms)
+    fold, errors = estimator.units.folds(folds), error_terms_of(design, terms)
     fitting = RotatedFolds(model, components.term, components.loadings.to_numpy(), estimator)
     cross_fitted = fitting.leaving_out(fold, progress, executor)
 

@@ -14,7 +14,7 @@ from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.effects import Effect, error_parts, error_variances
+from ascakit.factorize.effects import Effect, error_terms_of, error_variances
 from ascakit.inference.uncertainty.refitting import effect_weights
 
 KINDS = ("confidence", "data")
@@ -72,7 +72,7 @@ class LevelCovariances:
         `shared` takes the variances of the samples' levels and their df, as `shared_deviations`.
         """
         level = design.levels([f for name in terms for f in design.terms[name].factors])
-        rows, errors, cell = first_rows(level), error_parts(design, terms), design.space.cell
+        rows, errors, cell = first_rows(level), error_terms_of(design, terms), design.space.cell
         pooled, ratios = _scatter(design, scores, errors)
         # A level of larger variance than the rest gets wider regions; none gets narrower ones.
         influence = dense(effect_weights(design, terms, cell[rows]) @ design.space.basis.T) ** 2
@@ -120,7 +120,7 @@ def _pooled_covariances(
 ) -> Floats:
     """Return the covariance of the effect at some rows, from the mean squares of its errors."""
     by_term, covariances = design.error_terms, []
-    for error in error_parts(design, terms):
+    for error in error_terms_of(design, terms):
         tested = tuple(name for name in terms if by_term[name].main == error)
         factors = row_squares(effect_weights(design, tested, design.space.cell[rows]))
         # A negative part could make the matrix indefinite; without it the region is wider.

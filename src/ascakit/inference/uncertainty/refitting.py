@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ascakit._checks import listing
-from ascakit._linalg import flipped
+from ascakit._linalg import transposed
 from ascakit._structured import Matrix, dense
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
@@ -36,7 +36,7 @@ def fixed_terms(caller: str, model: EffectModel, term: str) -> tuple[str, ...]:
 
 def procrustes(loadings: Floats, target: Floats) -> Floats:
     """Return the rotation or reflection that brings loadings, or a stack, closest to a target."""
-    left, _, right = np.linalg.svd(flipped(loadings) @ target)
+    left, _, right = np.linalg.svd(transposed(loadings) @ target)
     return np.asarray(left @ right)
 
 

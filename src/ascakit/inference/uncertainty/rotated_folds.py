@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 
 from ascakit._groups import first_rows, members_by_size
-from ascakit._linalg import flipped, without
+from ascakit._linalg import transposed, without
 from ascakit._progress import ProgressOption
 from ascakit._types import Bools, Floats, Ints
 from ascakit.factorize import ASCAModel
@@ -73,6 +73,6 @@ class _Downdated(RotatedFolds):
         scales = table.scales(out)
         cores = (effect.estimator @ space.basis.T * space.counts) @ means * scales
         axes = np.linalg.svd(cores, full_matrices=False)[2][:, : self.loadings.shape[1]]
-        directions = flipped(scales) * self._aligned(flipped(axes))
+        directions = transposed(scales) * self._aligned(transposed(axes))
         in_sample = self.estimator.weights.T @ (table.values @ directions.sum(axis=0))
         return (self._adjusted[out, None] @ directions)[:, 0], in_sample, len(out)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from ascakit._groups import members_by_size
-from ascakit._linalg import flipped
+from ascakit._linalg import transposed
 from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats, Ints
 
@@ -36,5 +36,5 @@ class UnitBlocks:
         for rows, vectors, eigenvalues in self.stacks:
             regular = eigenvalues > RANK_TOLERANCE
             change = regular * np.where(regular, eigenvalues, 1) ** exponent - 1
-            product[rows] += vectors @ (change[..., None] * (flipped(vectors) @ values[rows]))
+            product[rows] += vectors @ (change[..., None] * (transposed(vectors) @ values[rows]))
         return product

@@ -13,7 +13,7 @@ from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.reduction import random_effects_on_units
 
 
-def crossed_leaks(design: Design, hypothesis: Hypothesis) -> dict[str, float]:
+def crossed_ems_excess(design: Design, hypothesis: Hypothesis) -> dict[str, float]:
     """Return how much more each random term that crosses the units adds to a term than its error.
 
     The amounts are multiples of that random term's variance.
@@ -37,7 +37,7 @@ def correct_crossed_terms(problem: TermProblem, design: Design, data: Partition)
     Its SS is multiplied by ``MSE / (MSE + excess)``, which turns the units' F into the quasi-F.
     """
     hypothesis, units = problem.hypothesis, problem.units
-    leaks = crossed_leaks(design, hypothesis)
+    leaks = crossed_ems_excess(design, hypothesis)
     variances = variance_components(design, data) if leaks else {}
     excess = sum(leak * variances[name] for name, leak in leaks.items())
     if excess == 0:

@@ -11,10 +11,10 @@ from ascakit._structured import (
     dense,
     diagonal_matrix,
     exceeds,
+    low_rank_product,
     one_in_each_row,
+    recompressed,
     structured,
-    thin_product,
-    thinned,
 )
 from ascakit._tolerances import GRAM_RESOLUTION
 from ascakit._types import Floats
@@ -35,7 +35,7 @@ _CHUNK_ENTRIES, _LEAST_COLUMNS = 1 << 17, 16
 
 
 def _gram_blocks(rows: Rows, data: Decomposition, subspace: Matrix) -> Floats:
-    """Return the diagonal blocks of `gram_keeping` for tall data, a few variables at a time."""
+    """Return the diagonal blocks of `reduced_gram` for tall data, a few variables at a time."""
     basis, blocks = (data.space.row_basis @ subspace)[rows.selection], np.zeros(len(rows.pairs[0]))
     for part in spans(data.shape[1], max(_CHUNK_ENTRIES // len(basis), _LEAST_COLUMNS)):
         fit = basis @ (subspace.T @ data.coordinates[:, part])
@@ -85,7 +85,7 @@ def excess_covariance(
     if data.missing_mask is not None:
         blocks = completed_gram(data.table, fixed, rows)[order[first], order[second]]
     elif data.wide:
-        blocks = data.gram_keeping(complement(fixed))[order[first], order[second]]
+        blocks = data.reduced_gram(complement(fixed))[order[first], order[second]]
     else:
         blocks = _gram_blocks(rows, data.table, complement(fixed))
     expected = variances[RESIDUALS] * rows.sandwich((first == second).astype(float))
@@ -99,7 +99,7 @@ def excess_covariance(
         of_groups = (first == second) * variances[RESIDUALS] * (relative()[cluster[first]] - 1)
         entries = of_groups + rows.solve(blocks - rows.sandwich(of_groups))
     covariances = structured(rows.block_matrix(entries))
-    products = thinned(weights @ covariances @ weights.T)
+    products = recompressed(weights @ covariances @ weights.T)
     if data.missing_mask is None:
         return products
     shares = data.residual_variances / (data.residual_variances.sum() or 1)
@@ -120,7 +120,7 @@ def dropout_se_factor(hypothesis: Hypothesis, covariance: Matrix) -> float:
     covariance = covariance * 2.0 ** -int(np.frexp(np.abs(covariance.diagonal()).max())[1])
 
     def variance(of_units: Matrix) -> float:
-        in_term = thin_product(term, term.T @ of_units)
+        in_term = low_rank_product(term, term.T @ of_units)
         return trace_of_square(in_term - df_ratio * without(model, of_units))
 
     residual_variances = without(model, without(model, covariance).T).diagonal()

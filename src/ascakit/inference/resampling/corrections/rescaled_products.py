@@ -65,7 +65,7 @@ class _Chunk:
         hypothesis = self.hypothesis
         units = unit_means(self.data, hypothesis.units).within(hypothesis.space).data.table
         values = units.by_row(
-            units.kept_rows(complement(_fixed_nuisance(hypothesis)), lambda _: np.asarray)
+            units.reduced_rows(complement(_fixed_nuisance(hypothesis)), lambda _: np.asarray)
         )
         if self.data.missing_mask is not None and hypothesis.units.means is None:
             values -= self.data.missing_mask * (
@@ -87,7 +87,7 @@ class _Chunk:
                 None if data.missing_mask is None else data.missing_mask[rows],
             )
 
-        on_values: Task[Floats] = data.kept_rows(np.eye(data.space.rank), task)
+        on_values: Task[Floats] = data.reduced_rows(np.eye(data.space.rank), task)
         sums: Floats = data.over_rows(on_values, np.add)
         if data.outside is not None:
             sums += _moments(np.ones((1, len(data.outside))), np.isnan(data.outside), data.outside)

@@ -35,7 +35,7 @@ from ascakit.inference.resampling.robust.strips import StripStatistic
 from ascakit.inference.resampling.robust.studentised import Statistic, studentised
 
 CROSS_FITTED, WEIGHTED = "cross-fitted scaling", "weighted scaling"
-SPREAD_CAUTION = (
+VARIANCE_CAUTION = (
     "With so few replicates, scaling skewed variables can make a difference in spread count as an "
     "effect. Transform them first, as by a logarithm, or leave them unscaled."
 )
@@ -151,7 +151,7 @@ def _folds(form: ZeroDiagonalForm, sizes_of_units: Floats, n_outside: int) -> It
             yield fold
 
 
-def _spread_differs(products: RescaledProducts, form: ZeroDiagonalForm) -> bool:
+def _variances_differ(products: RescaledProducts, form: ZeroDiagonalForm) -> bool:
     """Test the term on the squared residuals, as Levene (1960) does, in all variables together."""
     gram = _projected(form.rows.nuisance, form.rows.take_both(products.of_squares()))
     t_and_square = _statistic(form).t_and_square(gram / (np.abs(gram).max() or 1))
@@ -201,7 +201,7 @@ def correct_scaling(problem: TermProblem, form: ZeroDiagonalForm, data: Partitio
     products = RescaledProducts(hypothesis, data.table)
     every_fold = _folds(form, problem.units.residual_squares(), n_outside)
     if first := next(every_fold, None):
-        if not _spread_differs(products, form):
+        if not _variances_differ(products, form):
             return problem
         name, folds = CROSS_FITTED, [first, *every_fold]
         weights = np.array([fold.held_out for fold in folds], dtype=float)
@@ -209,4 +209,8 @@ def correct_scaling(problem: TermProblem, form: ZeroDiagonalForm, data: Partitio
         name, folds = WEIGHTED, [_Fold.whole(form)]
         weights = _inverse_variances(products, hypothesis)[None]
     bias, factor = _change(products, form.rows, folds, weights)
-    return replace(problem, bias=problem.effect_share * bias).widened(factor).after(name)
+    return (
+        replace(problem, bias=problem.bias + problem.effect_share * bias)
+        .widened(factor)
+        .after(name)
+    )

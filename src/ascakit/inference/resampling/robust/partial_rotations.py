@@ -15,8 +15,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ascakit._interrupts import interruptibly
-from ascakit._linalg import flipped, orthonormal_frames, row_squares, squared_norm, without
-from ascakit._structured import Structured, dense, thin_product
+from ascakit._linalg import orthonormal_frames, row_squares, squared_norm, transposed, without
+from ascakit._structured import Structured, dense, low_rank_product
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.draws import batch_sizes
@@ -110,7 +110,7 @@ class _Prediction:
     def __init__(self, statistic: StripStatistic, eigenvalues: Floats) -> None:
         rows, clusters = statistic.rows, statistic.clusters
         self.df, self.rank = statistic.term.shape[1], round(statistic.R.trace())
-        self.own_weights = clusters.own_weight
+        self.own_weights = clusters.a_diagonal
         self._centre(eigenvalues)
         a2_sums = statistic.shares - self.own_weights**2
         shown_down, shown_across = np.zeros((2, rows.n_clusters))
@@ -173,7 +173,7 @@ class _Prediction:
     def _power(self, drawn: _Rotated, power: int) -> tuple[Floats, Floats]:
         """Return G or G^2 in the influential directions, and its whole traces in H and in M."""
         values, frames = self.centred**power, drawn.frames
-        block = flipped(frames) * (values[:-1] - values[-1]) @ frames
+        block = transposed(frames) * (values[:-1] - values[-1]) @ frames
         block += values[-1] * np.eye(frames.shape[2])
         in_term = drawn.in_term @ values + self._traces(block)[0]
         return block, np.array([in_term, (power - 1) * self.ss - in_term])
@@ -240,12 +240,12 @@ class _Pilots:
         for size in batch_sizes(count, max(_PILOT_ENTRIES // entries, 1)):
             normals = rng.standard_normal((size, n_rows, width))
             every_q = orthonormal_frames(without(statistic.nuisance, normals))
-            frames = flipped(every_q) @ prediction.directions
+            frames = transposed(every_q) @ prediction.directions
             in_term = np.square(term.T @ every_q).sum(axis=1)
             in_term -= np.square(frames[..., : prediction.n_term]).sum(axis=2)
             null_space = prediction.rest_df[0] - in_term.sum(axis=1)
             predicted = prediction(_Rotated(frames, np.column_stack([in_term, null_space])))
-            every_gm = [thin_product(Q * eigenvalues, without(term, Q).T) for Q in every_q]
+            every_gm = [low_rank_product(Q * eigenvalues, without(term, Q).T) for Q in every_q]
             squares, borrowed = statistic.roots([*map(statistic.cross_products, every_gm)])
             batches.append(
                 [squares / predicted.square, predicted.log_ratio, borrowed - predicted.mean_square]
@@ -297,14 +297,14 @@ def partly_rotated_z(
 ) -> ResampledStatistic:
     """Set up the test. A draw costs a few steps for each eigenvalue of G."""
     statistic, units, basis = StripStatistic(form), problem.units, problem.hypothesis.basis
-    spectrum = interruptibly(units.keeping(basis).eigenvalues, min(units.data.shape) ** 3)
+    spectrum = interruptibly(units.reduced(basis).eigenvalues, min(units.data.shape) ** 3)
     eigenvalues = nonzero(spectrum, problem.hypothesis.df + problem.hypothesis.space.residual_df)
     size, eigenvalues = abs(eigenvalues[0]), eigenvalues / abs(eigenvalues[0])
     if units.data.rows_are_stored and units.correction is None and isinstance(form.rows, UnitRows):
         t_and_square = statistic.t_and_square_of_rows(units.data.table, basis, form, size)
     else:
         t_and_square = statistic.t_and_square(form.rows.take_both(units.gram(basis)) / size)
-    between_units = statistic.shares.sum() - squared_norm(statistic.clusters.own_weight)
+    between_units = statistic.shares.sum() - squared_norm(statistic.clusters.a_diagonal)
     observed = observed_z(problem, t_and_square, size, between_units)
     if observed == -np.inf:
         return no_evidence(wanted)

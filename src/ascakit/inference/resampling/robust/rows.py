@@ -17,7 +17,7 @@ import numpy as np
 
 from ascakit._groups import combine, first_rows, members_by_size
 from ascakit._linalg import row_squares
-from ascakit._structured import Matrix, Structured, dense, squares_times, structured, thinned
+from ascakit._structured import Matrix, Structured, dense, recompressed, squares_times, structured
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.memo import once_per_design
@@ -473,7 +473,7 @@ class UnitRows(Rows):
         nuisance = (self.hypothesis.space.basis @ self.nuisance_coordinates)[self.cells]
         n_cells, width = nuisance.shape
         if isinstance(nuisance, Structured) or n_cells**2 < min(width**4, _MOST_OVERLAPS):
-            return squares_times(thinned(nuisance @ nuisance.T))
+            return squares_times(recompressed(nuisance @ nuisance.T))
 
         def through_columns(cell_sums: Floats) -> Floats:
             image = nuisance @ (nuisance.T @ (cell_sums[:, None] * nuisance))

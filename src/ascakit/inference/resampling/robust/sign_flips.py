@@ -95,8 +95,8 @@ def _gram_blocks(rows: Rows, units: UnitData, subspace: Matrix) -> Floats:
         return np.asarray(rows.take_both(units.gram(subspace))[rows.pairs[:2]])
     data = units.data.table
     if isinstance(rows, UnitRows):
-        return rows.take(data.by_row(data.kept_rows(subspace, lambda _: row_squares)))
-    return rows.gram_blocks(rows.take(data.keeping(subspace)))
+        return rows.take(data.by_row(data.reduced_rows(subspace, lambda _: row_squares)))
+    return rows.gram_blocks(rows.take(data.reduced(subspace)))
 
 
 def _kernel(

@@ -11,10 +11,10 @@ from ascakit._linalg import row_squares, without
 from ascakit._structured import (
     Matrix,
     dense,
+    low_rank_product,
+    recompressed,
     squares_times,
     structured,
-    thin_product,
-    thinned,
     tile_of,
 )
 from ascakit._tolerances import NEGLIGIBLE
@@ -64,10 +64,10 @@ class StripStatistic:
         rows = self.rows = form.rows
         self.clusters, self.term, self.nuisance = Clusters.of(form), rows.term, rows.nuisance
         identity = self._blocks((rows.pairs[0] == rows.pairs[1]).astype(float))
-        self.H = thinned(thin_product(self.term, self.term.T))
-        self.R = thinned(without(self.nuisance, identity))
-        self.M = thinned(self.R - self.H)
-        self.A = thinned(self.H - self.R @ self._blocks(form.entries) @ self.R)
+        self.H = recompressed(low_rank_product(self.term, self.term.T))
+        self.R = recompressed(without(self.nuisance, identity))
+        self.M = recompressed(self.R - self.H)
+        self.A = recompressed(self.H - self.R @ self._blocks(form.entries) @ self.R)
         self.shares = np.add.reduceat(row_squares(self.A), rows.starts)
         n_rows, edges = len(self.term), np.append(rows.starts, len(self.term))
         runs = spans(rows.n_clusters, max(_STRIP_ENTRIES // (n_rows * rows.sizes.max()), 1))
@@ -143,7 +143,7 @@ class StripStatistic:
 
     def _t_and_square(self, trace_ag: float, GM: _CrossProducts) -> tuple[Floats, Floats]:
         (square,), (borrowed,) = self.roots([GM])
-        return trace_ag - self.clusters.own_weight.sum() * borrowed, square
+        return trace_ag - self.clusters.a_diagonal.sum() * borrowed, square
 
     def t_and_square(self, G: Matrix) -> tuple[Floats, Floats]:
         """Return T, and the square of its root."""

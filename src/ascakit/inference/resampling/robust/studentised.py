@@ -81,7 +81,7 @@ class Clusters:
     m_norm : ndarray
         The Frobenius norm of its diagonal block of M. This and `m_diagonal` are infinite in place
         of zero, so that an unreplicated cluster drops out of the sums that they divide.
-    own_weight : ndarray
+    a_diagonal : ndarray
         ``A_ii``, which is zero unless it is `unreplicated`.
     unreplicated : ndarray
         Whether its leverage is 1.
@@ -92,7 +92,7 @@ class Clusters:
     r_diagonal: Floats
     m_diagonal: Floats
     m_norm: Floats
-    own_weight: Floats
+    a_diagonal: Floats
     unreplicated: Bools
     group: Ints
 
@@ -103,14 +103,14 @@ class Clusters:
         first, second, begin = rows.pairs
         diagonal, unreplicated = begin[starts], form.unreplicated[starts]
         m_blocks = (first == second) - rows.term_blocks - rows.gram_blocks(rows.nuisance)
-        own_weight = np.zeros(len(starts))
+        a_diagonal = np.zeros(len(starts))
         if unreplicated.any():
-            own_weight = (rows.term_blocks - rows.sandwich(form.entries))[diagonal] * unreplicated
+            a_diagonal = (rows.term_blocks - rows.sandwich(form.entries))[diagonal] * unreplicated
         return cls(
             rows.cluster_means(rows.r_diagonal),
             np.where(unreplicated, np.inf, rows.cluster_means(rows.m_diagonal)),
             np.where(unreplicated, np.inf, np.sqrt(np.add.reduceat(m_blocks**2, diagonal))),
-            own_weight,
+            a_diagonal,
             unreplicated,
             form.groups[starts],
         )
@@ -143,7 +143,7 @@ class Clusters:
         u = np.take_along_axis(reliability / sizes + (1 - reliability) / len(group), largest, -1)[
             ..., 0
         ]
-        weights = self.own_weight @ self.own_weight + self.own_weight.sum() ** 2 * u
+        weights = self.a_diagonal @ self.a_diagonal + self.a_diagonal.sum() ** 2 * u
         # The SD of a row's square is proportional to its variance.
         scale = np.square(b) / np.maximum(np.square(shrunk) @ sizes / len(group), ZERO_SS)
         return b, weights * scale * within[..., 0] / 2
@@ -276,7 +276,7 @@ class Statistic:
         borrowed, of_unreplicated = clusters.borrowed_variance(v)
         v = np.where(clusters.unreplicated, borrowed[..., None], v)
         numerator = G.reshape(*G.shape[:-2], -1) @ self.A.ravel()
-        numerator -= clusters.own_weight.sum() * borrowed
+        numerator -= clusters.a_diagonal.sum() * borrowed
         return numerator, squared_root(self.weights.sums(X, v)) + of_unreplicated
 
 

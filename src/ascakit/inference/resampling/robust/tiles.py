@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ascakit._structured import Matrix, Structured, dense, thinned, tile_of
+from ascakit._structured import Matrix, Structured, dense, recompressed, tile_of
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.passes import SignBits, SignFlipKernel
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
@@ -137,15 +137,15 @@ def _projector_tiles(basis: Matrix) -> Callable[[_Tile], Floats]:
     """Return what makes the tiles of the projector on a basis of any width."""
     if not isinstance(basis, Structured):
         return lambda tile: tile.product(basis)
-    projector = thinned(basis @ basis.T)
+    projector = recompressed(basis @ basis.T)
     return lambda tile: tile.of(projector)
 
 
 def _sandwich_change(nuisance: Matrix, entries: Floats) -> Matrix:
     """Return ``V - R V R`` for a diagonal V, where the nuisance has a column for each subject."""
-    projector = thinned(nuisance @ nuisance.T)
+    projector = recompressed(nuisance @ nuisance.T)
     weighted = projector * entries
-    return thinned(weighted + weighted.T - weighted @ projector)
+    return recompressed(weighted + weighted.T - weighted @ projector)
 
 
 class _Term:
@@ -233,7 +233,7 @@ def _term(
         damped_basis = np.sqrt(damping) * basis
         if units.uses_gram:
             return _Term(form, _HeldProducts(rows, units.gram(damped_basis)), None)
-        return _Term(form, _RowProducts(rows, data.table.keeping(damped_basis)), None)
+        return _Term(form, _RowProducts(rows, data.table.reduced(damped_basis)), None)
     if (key := ("residual products", data, rows.key)) not in shared:
         shared[key] = (
             _HeldProducts(rows, data.residual_gram)
