@@ -50,6 +50,8 @@ CALLS = {
     "power_curve": lambda m: ak.power_curve(m, n_repetitions=2, **DRAWS),
     "bootstrap": lambda m: ak.bootstrap(m, "B", n_resamples=20, rng=0),
     "jackknife": lambda m: ak.jackknife(m, "B"),
+    "effect_sizes": ak.effect_sizes,
+    "cross_validate": lambda m: ak.cross_validate(m.sca("B"), 3),
     "cross_validated_scores": lambda m: ak.cross_validated_scores(m, "B"),
     "apca": lambda m: ak.apca(m, "B"),
     "anova_pls": lambda m: ak.anova_pls(m, "B", 1),
@@ -72,6 +74,7 @@ RELATIVES = ["apca", "anova_pls", "pc_anova", "partial_rda", "gasca", "parafasca
 # What the error names instead.
 REFUSED = {
     **{(call, kind): "model.least_squares" for call in RELATIVES for kind in MIXED},
+    **{("cross_validate", kind): "model.least_squares" for kind in MIXED},
     **{("component", kind): "variable=" for kind in [*MIXED, "rebalanced", "imputed"]},
     **{("vasca", kind): r"anova\(model\)" for kind in MISSING},
     **{("manova", kind): "permutation_test" for kind in [*MISSING, "rm_asca, slopes"]},

@@ -165,7 +165,7 @@ def test_a_left_out_outlier_does_not_drown_the_training_rows(monkeypatch, folds)
     pls = ak.anova_pls(ak.asca(y, "A * B", design, scale="auto"), "A", 2)
     shared = ak.cross_validate(pls, folds)
     monkeypatch.setattr(
-        import_module("ascakit.methods.cross_validate"), "_needs_refits", lambda _: True
+        import_module("ascakit.methods.validation.shortcuts"), "_needs_refits", lambda _: True
     )
     refitted = ak.cross_validate(pls, folds)
     assert shared.predicted.equals(refitted.predicted)

@@ -199,7 +199,7 @@ class EffectModel(Result, ABC):
         (141, 4)
         """
         terms = self.design.resolve(term)
-        return sca(self.design, self.responses, self._augmented(terms, n_components))
+        return sca(self, self._augmented(terms, n_components))
 
     @abstractmethod
     def _intercept(self, terms: tuple[str, ...]) -> Floats | float:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,9 @@ from ascakit.factorize.effects import Effect, error_terms_of, error_variances, v
 from ascakit.factorize.limits import Scatter, SquaredDistances
 from ascakit.factorize.streamed import ColumnChunks, RowChunks
 from ascakit.factorize.svd import Axes, leading_axes, signs
-from ascakit.preprocess.intake import Responses
+
+if TYPE_CHECKING:
+    from ascakit.factorize.effect_model import EffectModel
 
 RESIDUAL_COMPONENTS = 2
 
@@ -52,6 +54,7 @@ class SCA(Projected):
     q: pd.Series
     _ss: Floats = field(repr=False)
     _scatter: Scatter = field(repr=False)
+    _model: "EffectModel | None" = field(repr=False)  # None for stored data, which may be huge
 
     def limits(self, confidence: float = 0.95) -> pd.Series:
         """Return the values of D and Q that a clean sample stays under with this probability.
@@ -246,8 +249,9 @@ class AugmentedEffect:
         )
 
 
-def sca(design: Design, responses: Responses, effects: AugmentedEffect) -> SCA:
+def sca(model: "EffectModel", effects: AugmentedEffect) -> SCA:
     """Project an effect and its error on the effect's principal axes."""
+    design, responses = model.design, model.responses
     terms, axes, effect, error = effects.terms, effects.axes, effects.effect, effects.error
     inner = axes.loadings if axes.compact is None else axes.compact
     centres, error_scores = effect.times(inner), error.times(inner)
@@ -275,4 +279,5 @@ def sca(design: Design, responses: Responses, effects: AugmentedEffect) -> SCA:
         q=pd.Series(q.values(), samples, name="q"),
         _ss=axes.ss,
         _scatter=Scatter((d, q), squares, variances, design.space.cell),
+        _model=None if responses.stored else model,
     )

@@ -15,6 +15,7 @@ from ascakit.inference.uncertainty.cross_validated_scores import (
     CrossValidatedScores,
     cross_validated_scores,
 )
+from ascakit.inference.uncertainty.effect_sizes import EffectSizes, effect_sizes
 from ascakit.inference.uncertainty.ellipses import Ellipse
 from ascakit.inference.uncertainty.intervals import Intervals
 from ascakit.inference.uncertainty.jackknife import Jackknife, jackknife
@@ -26,6 +27,7 @@ __all__ = [
     "Contributions",
     "CrossValidatedScores",
     "Diagnosis",
+    "EffectSizes",
     "Ellipse",
     "Intervals",
     "Jackknife",
@@ -39,6 +41,7 @@ __all__ = [
     "contributions",
     "cross_validated_scores",
     "diagnose",
+    "effect_sizes",
     "gllr_test",
     "jackknife",
     "mean_intervals",

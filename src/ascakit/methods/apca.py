@@ -23,7 +23,7 @@ from ascakit.factorize.svd import leading_axes, principal_axes
 from ascakit.inference.resampling.engine import Resampling, min_p, p_value
 from ascakit.inference.resampling.redrawing import Redrawn, redraw
 from ascakit.inference.uncertainty.refitting import fixed_terms
-from ascakit.methods.anova_pls import squares
+from ascakit.methods.pls import squares
 from ascakit.methods.shared_steps import check_estimable, check_least_squares, rounding_ss
 
 SCORES_TESTED = 2
@@ -113,6 +113,7 @@ class APCA(Components):
     reduce: int
     table: pd.DataFrame | None
     scheme: str
+    _model: ASCAModel
 
     @property
     def smallest_reduction(self) -> int | None:
@@ -170,6 +171,7 @@ def apca(
     See Also
     --------
     anova_pls : The PLS components of the same table.
+    cross_validate : Classifies left-out samples by these components.
     pc_anova : PCA first, and ANOVA of the scores.
 
     References
@@ -220,4 +222,5 @@ def apca(
         table=table,
         scheme=scheme,
         _design=design,
+        _model=model,
     )

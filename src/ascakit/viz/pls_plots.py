@@ -1,4 +1,7 @@
-"""The plots of ANOVA-PLS and of its cross-validation."""
+"""The plots of ANOVA-PLS, and of cross-validation."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -51,14 +54,30 @@ def vip(pls: AnovaPLS, top: int = 20, *, ax: Axes | None = None) -> Axes:
     )
 
 
+def _comparable(results: list[Any]) -> list[CrossValidation]:
+    """Refuse results that do not predict the same thing."""
+    for one in results:
+        check_result("validation", one, CrossValidation, "cross_validate")
+        if one.term != results[0].term or not one.folds.index.equals(results[0].folds.index):
+            raise ValueError(
+                "Lines in one plot must predict the same term in the same samples. Draw these "
+                "results apart, each with its own ax=."
+            )
+    return results
+
+
 def validation(
-    result: CrossValidation, figure: str | None = None, *, ax: Axes | None = None
+    result: CrossValidation | Sequence[CrossValidation],
+    figure: str | None = None,
+    *,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plot a cross-validated metric against the number of components.
 
     Parameters
     ----------
-    result : CrossValidation
+    result : CrossValidation or list of them
+        Several, all of one term and the same samples, get a line each.
     figure : {"accuracy", "q2", "rmsep"}, optional
         The default is the accuracy, or Q² for a covariate.
     ax : matplotlib.axes.Axes, optional
@@ -80,22 +99,34 @@ def validation(
     >>> ak.viz.validation(ak.cross_validate(ak.anova_pls(model, "diet", 6))).get_ylabel()
     'Correctly classified (%)'
     """
-    check_result("validation", result, CrossValidation, "cross_validate")
-    table = result.table
-    known = [name for name in _METRICS if table[name].notna().any()]
+    results = list(result) if isinstance(result, list | tuple) and result else [result]
+    checked = _comparable(results)
+    first, several = checked[0], len(checked) > 1
+    known = [name for name in _METRICS if first.table[name].notna().any()]
     figure = known[0] if figure is None else figure
     check_choice("figure", figure, known)
     panel, unit = Panel(ax), 100 if figure == "accuracy" else 1
-    ax, title = panel.ax, f"Cross-validated ANOVA-PLS of {result.term}"
-    ax.plot(table.index, unit * table[figure], marker="o", color=style.MAIN, clip_on=False)
+    ax, methods = panel.ax, [one.method for one in checked]
+    title = f"Cross-validated {'prediction' if several else first.method} of {first.term}"
+    colors, keys = style.level_colors(len(checked)), []
+    for place, one in enumerate(checked):
+        table, marker = one.table, style.MARKERS[place % len(style.MARKERS)]
+        color = colors[place] if several else style.MAIN
+        (line,) = ax.plot(table.index, unit * table[figure], marker=marker, color=color)
+        line.set_clip_on(False)
+        p = f"p = {table[f'p_{figure}'].min():.3g}" if f"p_{figure}" in table else ""
+        if several:
+            number = f" ({place + 1})" if methods.count(one.method) > 1 else ""
+            keys.append((line, one.method + number + (p and f", {p}")))
+        elif p:
+            title += f"\n{p} for the best count"
     if figure == "accuracy":
-        line = ax.axhline(100 * result.chance, color=style.NEUTRAL, linestyle="--", linewidth=1)
-        panel.explain([(line, "Naming the largest class")])
+        line = ax.axhline(100 * first.chance, color=style.NEUTRAL, linestyle="--", linewidth=1)
+        keys.append((line, "Naming the largest class"))
         ax.set_ylim(0, 102)
+    panel.explain(keys)
     style.zero_lines(ax, y=figure != "accuracy")
-    if f"p_{figure}" in table:
-        title += f"\np = {table[f'p_{figure}'].min():.3g} for the best count"
-    ax.set_xlim(0.5, len(table) + 0.5)
+    ax.set_xlim(0.5, max(len(one.table) for one in checked) + 0.5)
     style.whole_number_ticks(ax)
     panel.height = 2.6
     return panel.finish(title, "Number of components", _METRICS[figure])

@@ -54,7 +54,7 @@ def test_downdates_give_the_numbers_of_refits(options, monkeypatch):
         return scores.augmented_scores, regions, *tables
 
     downdated = numbers()
-    for module in (import_module("ascakit.methods.cross_validate"), rotated_folds):
+    for module in (import_module("ascakit.methods.validation.shortcuts"), rotated_folds):
         monkeypatch.setattr(module, "downdating_pays", lambda *_: False)
     for found, expected in zip(downdated, numbers(), strict=True):
         assert_close(found, expected, 1e-7)
