@@ -65,6 +65,7 @@ CALLS = {
     "viz.percent": viz.percent,
     "viz.contributions": lambda m: viz.contributions(m, 3),
     "viz.interaction": lambda m: viz.interaction(m, "A:B", 0),
+    "viz.heatmap": lambda m: viz.heatmap(m, [0, 4], without="A"),
     "viz.hasse": viz.hasse,
     "viz.cell_counts": viz.cell_counts,
 }

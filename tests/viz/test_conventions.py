@@ -6,6 +6,7 @@ import sys
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
@@ -115,3 +116,26 @@ def test_every_tick_gives_its_whole_value(mice, unit, offset):
         read = [float(text.replace("\N{MINUS SIGN}", "-")) for text in texts]
         assert read == pytest.approx(list(axis.get_ticklocs()), rel=1e-12, abs=1e-9 * unit)
         assert not axis.get_offset_text().get_text()
+
+
+def _contrast(ax, text):
+    """Return the range of brightness under a text, which its letters alone can cause."""
+    canvas, box = ax.figure.canvas, text.get_window_extent()
+
+    def pixels():
+        canvas.draw()
+        page = np.asarray(canvas.buffer_rgba())[::-1, :, :3].mean(axis=2)
+        return page[int(box.y0) : int(box.y1), int(box.x0) : int(box.x1)]
+
+    with_text = pixels()
+    text.set_alpha(0)
+    return np.abs(with_text - pixels()).max() / 255
+
+
+@pytest.mark.parametrize("plot", ["hasse", "cell_counts", "biplot", "mspc"])
+def test_labels_within_the_axes_are_legible_on_a_dark_style(mouse_model, plot):
+    given = mouse_model.sca("Residuals") if plot in ("biplot", "mspc") else mouse_model
+    with plt.style.context("dark_background"):
+        ax = getattr(ak.viz, plot)(given)
+        ax.figure.canvas.draw()
+        assert _contrast(ax, ax.texts[0]) > 0.5

@@ -36,3 +36,14 @@ def test_pairwise_plot_draws_the_intervals(oats_model, ax):
 def test_a_model_is_refused(plot, oats_model):
     with pytest.raises(TypeError, match="draws the result of"):
         plot(oats_model)
+
+
+def test_vasca_draws_a_spectrum_along_its_axis_and_identifiers_by_rank(fit_noise):
+    def draw(labels):
+        result = ak.vasca(fit_noise("g", labels, g=list("ab") * 6), "g", n_permutations=99, rng=0)
+        return result.table["f"], ak.viz.vasca(result)
+
+    f, ax = draw([str(nm) for nm in range(1100, 1300, 4)])
+    drawn = np.vstack([marks.get_offsets() for marks in ax.collections])
+    assert dict(drawn.tolist()) == pytest.approx({float(nm): value for nm, value in f.items()})
+    assert draw(np.random.default_rng(0).choice(9999, 50, replace=False))[1].get_xlabel() == "F"

@@ -38,3 +38,16 @@ def test_each_mode_has_a_panel():
 def test_other_results_are_refused(mouse_model, plot):
     with pytest.raises(TypeError, match="not SCA"):
         plot(mouse_model.sca("diet"))
+
+
+def test_rep_asca_shows_each_terms_percent_by_the_components_taken_out(ax):
+    y, again = np.random.default_rng(0).normal(size=(2, 12, 30))
+    fit = ak.rep_asca(
+        y, "g", {"g": list("ab") * 6}, repeats=again, sample=list("wxyz") * 3, reduce=2
+    )
+    ax = ak.viz.reduction(fit, ax=ax)
+    *curves, chosen = ax.lines
+    for line, term in zip(curves, fit.percent, strict=True):
+        np.testing.assert_allclose(line.get_xydata(), fit.percent[term].reset_index())
+    assert list(chosen.get_xdata()) == [2, 2]
+    assert_legible(ax)

@@ -17,7 +17,7 @@ from ascakit.design.level_coding import level_coding
 from ascakit.design.terms import Term, Variables
 
 
-def _interaction_columns(codings: list[Floats], n_rows: int) -> Floats:
+def interaction_columns(codings: list[Floats], n_rows: int) -> Floats:
     """Return the row-wise Kronecker (Khatri-Rao) product of some codings."""
 
     def pair(left: Floats, right: Floats) -> Floats:
@@ -55,14 +55,14 @@ class Coder:
 
     def _slopes(self, term: Term) -> Floats:
         centred = [self.variables[name].centred[self.rows] for name in term.covariates]
-        return _interaction_columns(centred, len(self.rows))
+        return interaction_columns(centred, len(self.rows))
 
     def indicators(self, term: Term) -> Matrix:
         """Return an indicator for each level, times any covariates: Z, if the term is random."""
         units, slopes = self.units(term.factors), self._slopes(term)
         if slopes.shape[1] == 1:
             return one_in_each_row(slopes[:, 0], units, int(units.max()) + 1)
-        return _interaction_columns([indicator(units), slopes], len(self.rows))
+        return interaction_columns([indicator(units), slopes], len(self.rows))
 
     def _all_coded(self, term: Term, kind: str) -> bool:
         return bool(term.factors) and all(self.contrasts[f].kind == kind for f in term.factors)
@@ -131,7 +131,7 @@ class Coder:
             full = name in term.within
             matrix = np.eye(len(factor.levels)) if full else self.contrasts[name].matrix(factor)
             codings.append(matrix[factor.codes[self.rows]])
-        columns = _interaction_columns([*codings, self._slopes(term)], len(self.rows))
+        columns = interaction_columns([*codings, self._slopes(term)], len(self.rows))
         if len(term.variables) == 1 or not self._all_coded(term, "weighted"):
             return columns
         weights = np.sqrt(self.counts)[:, None]
@@ -143,8 +143,8 @@ class Coder:
         """Code as te Grotenhuis et al. (2017) do: 1 in a column's own cell, balanced by counts."""
         factors = [self.variables[name] for name in term.factors]
         codings = [Contrast().matrix(factor)[factor.codes[self.rows]] for factor in factors]
-        signs = _interaction_columns(codings, len(self.rows))
-        in_cell = _interaction_columns([np.maximum(c, 0) for c in codings], len(self.rows))
+        signs = interaction_columns(codings, len(self.rows))
+        in_cell = interaction_columns([np.maximum(c, 0) for c in codings], len(self.rows))
         units = self.units(term.factors)
         sizes = np.bincount(units, self.counts)[units]
         weighted: Floats = signs * np.maximum(self.counts @ in_cell, 1) / sizes[:, None]

@@ -120,6 +120,7 @@ class Design(Result):
     space: Space
     _contrasts: dict[str, Contrast]
     _coder: Coder
+    _source: pd.DataFrame  # the table from which splines took their knots
 
     def __init__(
         self,
@@ -166,6 +167,7 @@ class Design(Result):
         vars(self).update(
             formula=formula.strip(),
             ss_type=ss_type,
+            _source=table,
             terms={term.name: term for term in ordered},
             _contrasts=read_contrasts(*coding, variables),
         )
@@ -215,7 +217,7 @@ class Design(Result):
             variables[factor.name] = variables[factor.name].relabel(codes)
         check_variation(variables)
         subset = object.__new__(type(self))
-        shared = ("formula", "ss_type", "terms", "_contrasts")
+        shared = ("formula", "ss_type", "terms", "_contrasts", "_source")
         vars(subset).update({name: getattr(self, name) for name in shared})
         subset._build(self.table.iloc[rows], variables)
         return subset
@@ -444,10 +446,7 @@ class Design(Result):
 
     def mean_map(self, factors: Sequence[str]) -> tuple[Estimands, pd.Index]:
         """Return the map from a fit's coordinates to marginal means, and the levels' labels."""
-        chosen = self._formula_factors(factors)
-        rows = summary.sorted_level_rows(chosen)
-        means = self._estimation.means([factor.name for factor in chosen], rows)
-        return means, summary.level_index(chosen, rows)
+        return self._estimation.by_level([f.name for f in self._formula_factors(factors)])
 
     def units(self, error_term: str) -> Units:
         """Return the levels of a random term, or the samples for ``"Residuals"``, as a design."""

@@ -5,14 +5,17 @@ from functools import cached_property
 from itertools import compress
 
 import numpy as np
+import pandas as pd
 
 from ascakit._checks import listing
 from ascakit._linalg import row_squares, squared_norm
 from ascakit._structured import Matrix, dense, low_rank_product, side_by_side
 from ascakit._tolerances import OUTSIDE_SPAN
 from ascakit._types import Floats, Ints
+from ascakit.design import summary
 from ascakit.design.coding import Coder
 from ascakit.design.contrasts import Contrast
+from ascakit.design.covariate_grid import CovariateGrid, Interpolation
 from ascakit.design.effects import EffectMap, adjusted_effect, coefficients_of
 from ascakit.design.empty_cells import EmptyCells
 from ascakit.design.estimability import Estimands, is_estimable
@@ -156,15 +159,19 @@ class Estimation:
             means = means + low_rank_product(basis @ effect.span, effect.estimator)
         return means, np.empty((len(cells), 0))
 
+    def _held_fixed(self, factors: Sequence[str]) -> set[str]:
+        """Add, to some factors, those that they are nested in."""
+        terms = self.terms
+        parents = (p for t in terms.values() if t.variables <= {*factors} for p in t.contains)
+        return {*factors, *(factor for name in parents for factor in terms[name].factors)}
+
     def means(self, factors: Sequence[str], rows: Ints) -> Estimands:
         """Return the marginal means of the factors' levels that some rows have.
 
         Each averages over the levels of other factors, in which the other terms' effects sum to
         zero. That fails only where the average includes an empty cell.
         """
-        terms, cells = self.terms, self.space.cell[rows]
-        parents = (p for t in terms.values() if t.variables <= {*factors} for p in t.contains)
-        held_fixed = {*factors, *(factor for name in parents for factor in terms[name].factors)}
+        terms, cells, held_fixed = self.terms, self.space.cell[rows], self._held_fixed(factors)
         names = [name for name, term in terms.items() if term.variables <= held_fixed]
         estimator, *null_parts = self._summed_effects(names, cells)
         for empty in self._empty_cells:
@@ -173,6 +180,59 @@ class Estimation:
                 group = self.centred_coder.units(shared)[cells, None]
                 null_parts.append(1.0 * (group == np.flatnonzero(empty.counts_by(shared))))
         return Estimands(estimator, np.hstack(null_parts), self.cause)
+
+    def by_level(
+        self, factors: Sequence[str], slopes_of: str | None = None
+    ) -> tuple[Estimands, pd.Index]:
+        """Return the factors' marginal means, or a term's slopes, and the levels' labels."""
+        if factors and isinstance(grid := factors[-1], CovariateGrid):
+            return self._means_along(factors[:-1], grid)
+        if not factors and slopes_of is not None:
+            return self._slopes(slopes_of, np.zeros(1, dtype=np.intp)), pd.Index(["slope"])
+        chosen = [self.centred_coder.variables[name] for name in factors]
+        rows = summary.sorted_level_rows(chosen)
+        functions = (
+            self.means(factors, rows) if slopes_of is None else self._slopes(slopes_of, rows)
+        )
+        return functions, summary.level_index(chosen, rows)
+
+    def _slopes(self, name: str, rows: Ints) -> Estimands:
+        """Return the slope of a term's effect in its covariate, at the levels of some rows.
+
+        The effect is the slope times the centred covariate, so a regression recovers it exactly.
+        """
+        term, space, coder = self.terms[name], self.space, self.centred_coder
+        x = np.prod([coder.variables[c].centred[coder.rows, 0] for c in term.covariates], axis=0)
+        level = coder.units(term.factors)
+        weights = (level[space.cell[rows], None] == level) * x
+        weights /= np.maximum(weights @ x, np.finfo(float).tiny)[:, None]
+        effect = self.effect(name)
+        estimator = dense(weights @ space.basis @ effect.span @ effect.estimator)
+        return Estimands(estimator, weights @ self.null_part(effect) * x.std(), self.cause)
+
+    def _means_along(
+        self, factors: Sequence[str], grid: CovariateGrid
+    ) -> tuple[Estimands, pd.Index]:
+        """Return each level's marginal mean at each point of a grid, and their labels."""
+        chosen, count = [self.centred_coder.variables[name] for name in factors], len(grid.points)
+        rows = summary.sorted_level_rows(chosen) if chosen else np.zeros(1, np.intp)
+        held_fixed, cell = self._held_fixed(factors), self.space.cell
+        # Under sum coding, the terms that are left out average to zero.
+        weighted = any(c.kind == "weighted" for c in self.centred_coder.contrasts.values())
+        names = [
+            name
+            for name, term in self.terms.items()
+            if not term.random
+            and (weighted or term.variables <= held_fixed or term.variables & {*grid.columns})
+        ]
+        at_grid = Interpolation.of(self.centred_coder, names, grid, cell[rows], held_fixed)
+        estimator, null_part = self._summed_effects(names, np.arange(len(self.space.basis)))
+        of_levels = self.means(factors, rows).null_part.repeat(count, axis=0)
+        null_parts = [of_levels, at_grid(null_part), at_grid.null_part]
+        labels = [summary.level_index([factor], rows.repeat(count)) for factor in chosen]
+        labels.append(pd.Index(np.tile(grid.points, len(rows)), name=grid))
+        means = Estimands(at_grid(estimator), np.hstack(null_parts), self.cause)
+        return means, pd.MultiIndex.from_arrays(labels)
 
     def units(self, error_term: str) -> Units:
         """Return the levels of a random term, or the samples, as a design of their own."""

@@ -118,10 +118,38 @@ def multiplied_codes(code: str, columns: Mapping[str, Any]) -> list[str]:
     return multiplicands(_syntax_tree(code, columns))
 
 
-def evaluate(code: str, columns: Mapping[str, Any], read_column: Callable[[str], pd.Series]) -> Any:
-    """Evaluate an expression. Names mean the design's columns, never the caller's variables."""
+def _learning_from(count: int, function: Any) -> Any:
+    """Let a function that learns knots or a centre from its data learn from the first values."""
+
+    def continued_poly(x: Any, degree: int = 1) -> Any:
+        basis = np.column_stack([np.ones(len(x)), poly(x, degree)])
+        return basis @ np.linalg.lstsq(basis[:count], poly(x[:count], degree), rcond=None)[0]
+
+    def continued(x: Any, *arguments: Any, **options: Any) -> Any:
+        transform = function.__patsy_stateful_transform__()
+        transform.memorize_chunk(x[:count], *arguments, **options)
+        transform.memorize_finish()
+        return transform.transform(x, *arguments, **options)
+
+    if function is poly:
+        return continued_poly
+    return continued if hasattr(function, "__patsy_stateful_transform__") else function
+
+
+def evaluate(
+    code: str,
+    columns: Mapping[str, Any],
+    read_column: Callable[[str], pd.Series],
+    learn_from: int | None = None,
+) -> Any:
+    """Evaluate an expression. Names mean the design's columns, never the caller's variables.
+
+    With `learn_from`, splines and the like take their knots from that many leading values.
+    """
     tree = _syntax_tree(code, columns)
     namespace = {"__builtins__": {}, "np": np, **_FUNCTIONS}
+    if learn_from is not None:
+        namespace |= {name: _learning_from(learn_from, f) for name, f in _FUNCTIONS.items()}
     for position, (node, name) in enumerate(_column_nodes(tree, columns)):
         node.id = f"_column_{position}"
         column = read_column(name)

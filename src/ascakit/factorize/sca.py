@@ -273,6 +273,7 @@ def sca(model: "EffectModel", effects: AugmentedEffect) -> SCA:
         explained_of="the residuals" if terms == (RESIDUALS,) else f"the {name} effect",
         labels=term_labels(design, terms).set_axis(samples),
         origin=effects.origin,
+        _design=design,
         augmented_with=" + ".join(effects.errors),
         units=design.unit_labels(errors).set_axis(samples) if by_unit else None,
         d=pd.Series(d.values(), samples, name="d"),

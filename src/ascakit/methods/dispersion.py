@@ -50,12 +50,15 @@ class Dispersion(Result):
     test : PermutationTest
         The test that the variances are equal.
     factor : str
+    labels : Series
+        Each sample's group.
     """
 
     distances: pd.Series
     groups: pd.DataFrame
     test: PermutationTest
     factor: str
+    labels: pd.Series
 
     @property
     def table(self) -> pd.DataFrame:
@@ -199,6 +202,7 @@ def dispersion(
     See Also
     --------
     permanova : Compares the centroids.
+    ascakit.viz.dispersion : Draws the distances.
 
     Notes
     -----
@@ -262,4 +266,5 @@ def dispersion(
     )
     lengths = np.sqrt(np.maximum(_squares(partition), 0))
     by_sample = pd.Series(lengths, distances.samples, name="distance")
-    return Dispersion(by_sample, _group_table(groups, lengths, tested), test, factor)
+    labels = pd.Series(sample_labels(groups), distances.samples, name=groups.name)
+    return Dispersion(by_sample, _group_table(groups, lengths, tested), test, factor, labels)

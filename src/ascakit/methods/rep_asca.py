@@ -132,6 +132,7 @@ def rep_asca(
     See Also
     --------
     apca : Takes the leading components out of the model's own error.
+    ascakit.viz.reduction : Draws ``.percent``.
 
     References
     ----------

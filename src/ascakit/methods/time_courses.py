@@ -1,22 +1,28 @@
-"""Treatments that are followed through time: what PRC and SMART share."""
+"""Groups that are followed through time: what PRC and SMART share, and curves of means."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import suggestion
+from ascakit._checks import check_share, listing, suggestion
 from ascakit._groups import combine, group_means
 from ascakit._types import Floats, Ints
 from ascakit.design.contrasts import find_level
+from ascakit.design.covariates import Covariate
 from ascakit.design.formula import quoted
 from ascakit.design.summary import level_index, sorted_level_rows
 from ascakit.design.variables import Variable
 from ascakit.factorize.asca import asca
 from ascakit.factorize.components import Projected, component_fields
+from ascakit.factorize.effect_model import EffectModel
 from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.svd import Axes
+from ascakit.inference.follow_up.anova import variable_fits
+from ascakit.inference.follow_up.contrasts import label_position
+from ascakit.preprocess.data_units import UnitsOption
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -118,3 +124,41 @@ class TimeCourses:
             "time": time,
             "curves": fields["scores"].iloc[first].set_axis(level_index(factors, first)),
         }
+
+
+def mean_curves(
+    model: EffectModel,
+    factors: list[str],
+    covariate: Covariate,
+    variable: Hashable,
+    *,
+    confidence: float = 0.95,
+    units: UnitsOption = "preprocessed",
+) -> pd.DataFrame:
+    """Give ``mean``, ``low`` and ``high`` as ``mean_intervals`` does, along a covariate.
+
+    The last level of the index holds its values, within the range of each group's own samples.
+    The intervals are pointwise.
+    """
+    confidence, design = check_share("confidence", confidence), model.design
+    column = label_position(model.variables, variable, "variable")
+    fixed = {name for term in design.terms.values() if not term.random for name in term.variables}
+    if tied := sorted(fixed.intersection(covariate.entangled).difference(factors)):
+        raise ValueError(
+            f"{listing(tied)} cannot be held fixed while {covariate.name!r} changes. Write a "
+            "product as x:z, and add a factor that is made from it to the term."
+        )
+    group, chosen = design.levels(factors), [design.variables[name] for name in factors]
+    low, high = covariate.ranges(group)[:, group[sorted_level_rows(chosen)] if chosen else [0]]
+    grid = covariate.grid(np.append(low, high))
+    levels = design._estimation.by_level([*factors, grid])[1]
+    inside = np.flatnonzero((low[:, None] <= grid.points) & (grid.points <= high[:, None]))
+    weights = 1.0 * np.equal.outer(inside, np.arange(len(levels)))
+    estimates = variable_fits(model, np.array([column])).estimate(levels, weights)[:, 0]
+    columns = estimates.columns("mean", estimates.critical(confidence))
+    table = pd.DataFrame(index=levels[inside].set_names([*factors, covariate.name]))
+    centred = np.zeros((len(inside), len(model.variables)))
+    for name in ("mean", "low", "high"):
+        centred[:, column] = columns[name]
+        table[name] = model._uncentred(centred, units)[0][:, column]
+    return table

@@ -10,7 +10,9 @@ from ascakit.viz.bootstrap_plot import bootstrap
 from ascakit.viz.contribution_plot import contributions
 from ascakit.viz.count_plot import cell_counts
 from ascakit.viz.curve_plots import response_curves
+from ascakit.viz.dispersion_plot import dispersion
 from ascakit.viz.hasse_plot import hasse
+from ascakit.viz.heatmap_plot import heatmap
 from ascakit.viz.interaction_plot import interaction
 from ascakit.viz.loading_plot import loadings
 from ascakit.viz.mode_plot import modes
@@ -22,6 +24,7 @@ from ascakit.viz.pairwise_plot import pairwise
 from ascakit.viz.pls_plots import confusion, validation, vip
 from ascakit.viz.power_plot import power_curve
 from ascakit.viz.profile_plots import score_profile, trajectories
+from ascakit.viz.reduction_plot import reduction
 from ascakit.viz.residual_plots import drift, qq, spread
 from ascakit.viz.score_matrix_plot import score_matrix
 from ascakit.viz.score_plot import scores
@@ -36,8 +39,10 @@ __all__ = [
     "cell_counts",
     "confusion",
     "contributions",
+    "dispersion",
     "drift",
     "hasse",
+    "heatmap",
     "interaction",
     "loadings",
     "modes",
@@ -48,6 +53,7 @@ __all__ = [
     "percent",
     "power_curve",
     "qq",
+    "reduction",
     "response_curves",
     "score_matrix",
     "score_profile",

@@ -19,13 +19,13 @@ from ascakit.viz.options import (
     require_loadings,
     require_two,
     result_title,
+    score_labels,
     top_title,
 )
 from ascakit.viz.panel import Panel
 from ascakit.viz.point_names import name_points
 from ascakit.viz.score_plot import ScoreView, draw_plane
 
-_INK = "#333333"
 _LINE_LENGTH = 24
 
 
@@ -88,7 +88,8 @@ def biplot(
     names = chosen_components(result, components, most=2)
     require_two("biplot", result, names)
     view = ScoreView.of(result, names, augmented, [])
-    encoding = Encoding.choose(result.labels, color=color, marker=marker, fill=fill)
+    labels = score_labels(result, color, marker, fill)
+    encoding = Encoding.choose(labels, color=color, marker=marker, fill=fill)
     loadings = result.loadings[names]
     lengths = np.hypot(*loadings.to_numpy().T)
     shown = loadings.iloc[np.argsort(-lengths, kind="stable")[:top]]
@@ -99,7 +100,7 @@ def biplot(
     panel = Panel(ax)
     panel.width, panel.height = 5.0, 4.5
     draw_plane(panel, view, encoding)
-    style.draw_arrows(panel.ax, np.zeros_like(tips), tips, _INK)
+    style.draw_arrows(panel.ax, np.zeros_like(tips), tips, style.ink())
     panel.ax.margins(0.14)
     panel.ax.set_aspect("equal", adjustable="datalim")
     # The limits settle only as the figure is drawn, when a tick such as 7.5 would find no room.
@@ -107,7 +108,7 @@ def biplot(
     texts = ["\n".join(wrap(style.label_text(name), _LINE_LENGTH)) for name in shown.index]
     shafts = np.vstack([share * tips for share in np.linspace(0, 1, 12)])
     name_points(panel.ax, tips, texts, np.vstack([view.observed, shafts]))
-    key = Line2D([], [], color=_INK, linewidth=1), f"Loading x {stretch:g}"
+    key = Line2D([], [], color=style.ink(), linewidth=1), f"Loading x {stretch:g}"
     panel.explain([key], top_title(top, len(loadings)))
     titles = (component_title(result, name) for name in names)
     return panel.finish(result_title(result), *titles)

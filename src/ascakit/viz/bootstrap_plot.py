@@ -39,7 +39,7 @@ def bootstrap(
         Draw bars for this many variables, as :func:`loadings` does.
     components : int, str or up to four of them, default 1
         Names such as ``"PC2"``, or numbers counting from 1.
-    kind : {"auto", "line", "bars", "scores"}, default "auto"
+    kind : {"auto", "line", "sticks", "bars", "scores"}, default "auto"
         ``"scores"`` draws a row for each level. The others draw the loadings, as in
         :func:`loadings`: a line in a band, or bars with whiskers.
     ax : matplotlib.axes.Axes, optional
@@ -62,7 +62,7 @@ def bootstrap(
     'Top 13 of 141 variables'
     """
     check_result("bootstrap", result, Intervals, "bootstrap(model, term)")
-    check_choice("kind", kind, ("auto", "line", "bars", "scores"))
+    check_choice("kind", kind, ("auto", "line", "sticks", "bars", "scores"))
     if kind != "scores":
         note = f"{100 * result.confidence:g}% {type(result).__name__.lower()} intervals"
         bounds = result.loadings_low, result.loadings_high

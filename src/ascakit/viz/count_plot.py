@@ -62,8 +62,8 @@ def cell_counts(design: Any, *, ax: Axes | None = None) -> Axes:
         ax.set_yticks([])
     ax.set_ylim(len(table) - 0.5, -0.5)
     if max(table.shape) <= _MOST_SIDE:
-        ax.hlines(np.arange(1, len(table)) - 0.5, *ax.get_xlim(), color="white")
-        ax.vlines(np.arange(1, table.shape[1]) - 0.5, *ax.get_ylim(), color="white")
+        ax.hlines(np.arange(1, len(table)) - 0.5, *ax.get_xlim(), color=style.paper())
+        ax.vlines(np.arange(1, table.shape[1]) - 0.5, *ax.get_ylim(), color=style.paper())
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
     panel.name_columns([style.label_text(c) for c in table.columns])
@@ -79,7 +79,7 @@ def cell_counts(design: Any, *, ax: Axes | None = None) -> Axes:
         room = np.array(ax.bbox.size) / ax.figure.dpi / table.shape[::-1] / (width - 0.12, 0.18)
         size = style.FONT_SIZE * min(*room, 1)
         for (row, column), count in np.ndenumerate(values):
-            style.write_centred(ax, column, row, f"{count:,}", fontsize=size)
+            style.write_centred(ax, column, row, f"{count:,}", fontsize=size, color="black")
     return ax
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from ascakit._checks import check_choice
 from ascakit._groups import first_rows
@@ -152,8 +153,14 @@ class Courses:
 
     def draw_marks(self, panel: Panel, encoding: Encoding, points: Floats, rows: Ints) -> None:
         """Mark some of the stops."""
-        size = float(np.clip(36 * np.sqrt(30 / len(self.rows)), 12, 36))
+        size = float(np.clip(36 * np.sqrt(30 / len(rows)), 12, 36))
         encoding.scatter(panel.ax, points, rows, s=size, linewidths=0.8, zorder=3)
+
+
+def draw_samples(panel: Panel, encoding: Encoding, places: Floats, samples: Floats) -> None:
+    """Scatter the samples faintly behind the lines."""
+    looks = style.point_style(4 * len(places)) | {"alpha": 0.35, "zorder": 1.5}
+    encoding.scatter(panel.ax, np.column_stack([places, samples]), np.arange(len(places)), **looks)
 
 
 def draw_profiles(
@@ -170,8 +177,7 @@ def draw_profiles(
     if not axis.continuous and (bounds is not None or samples is not None):
         x = courses.side_by_side(x)
     if samples is not None:
-        looks = style.point_style(4 * len(x)) | {"alpha": 0.35, "zorder": 1.5}
-        encoding.scatter(ax, np.column_stack([x, samples]), np.arange(len(x)), **looks)
+        draw_samples(panel, encoding, x, samples)
     encoding = encoding.shared_within(courses.group)
     points = np.column_stack([x, courses.at_stops(values)])
     courses.draw_lines(panel, encoding, points)
@@ -187,7 +193,9 @@ def draw_profiles(
     axis.label(panel)
 
 
-def interval_key(confidence: float) -> Key:
-    """Say what the whiskers are."""
+def interval_key(confidence: float, *, band: bool = False) -> Key:
+    """Say what the whiskers or the bands are."""
+    if band:
+        return Patch(color=style.NEUTRAL, alpha=0.3, lw=0), f"{100 * confidence:g}% pointwise band"
     whisker = Line2D([], [], color=style.NEUTRAL, marker="|", markersize=11, linestyle="")
     return whisker, f"{100 * confidence:g}% interval"

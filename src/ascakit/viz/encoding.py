@@ -1,7 +1,7 @@
 """Which factor gets colour, marker and fill, and points drawn accordingly."""
 
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -98,6 +98,10 @@ class Encoding:
         marker = 0 if lost is None else _n_levels(lost) % len(style.MARKERS)
         return Encoding(kept, self.unmarked, color, marker)
 
+    def take(self, rows: Ints) -> "Encoding":
+        """Return the encoding of points that look like these samples."""
+        return replace(self, channels={c: column.iloc[rows] for c, column in self.channels.items()})
+
     def colors(self, rows: Ints) -> Floats:
         """Return the colours of some samples."""
         column = self.channels.get("color")
@@ -105,7 +109,7 @@ class Encoding:
             return np.repeat(to_rgba_array(self.plain_color), len(rows), axis=0)
         if is_factor(column):
             return style.level_colors(_n_levels(column))[_codes(column)[rows]]
-        return _covariate_colors(column, column.to_numpy(float)[rows])
+        return covariate_colors(column, column.to_numpy(float)[rows])
 
     def _choices(self, channel: str, rows: Ints) -> Ints:
         column = self.channels.get(channel)
@@ -219,15 +223,21 @@ def _matched(samples: pd.Index, channel: str, column: pd.Series) -> pd.Series:
     return column.rename(channel) if column.name is None else column
 
 
-def _covariate_colors(covariate: pd.Series, values: Floats) -> Floats:
+def covariate_colors(covariate: pd.Series, values: Floats) -> Floats:
+    """Return the colours of some values, on a ramp over the covariate's range."""
     return style.ramp(np.interp(values, [covariate.min(), covariate.max()], [0, 1]))
 
 
-def _covariate_keys(covariate: pd.Series) -> list[Key]:
+def covariate_ticks(covariate: pd.Series) -> Floats:
+    """Return a few round values within a covariate's range."""
     low, high = covariate.min(), covariate.max()
     ticks = np.asarray(MaxNLocator(6).tick_values(low, high))
-    ticks = ticks[(low <= ticks) & (ticks <= high)]
+    return np.asarray(ticks[(low <= ticks) & (ticks <= high)])
+
+
+def _covariate_keys(covariate: pd.Series) -> list[Key]:
+    ticks = covariate_ticks(covariate)
     return [
         (style.marker_key(color=color), f"{tick:.10g}")
-        for tick, color in zip(ticks, _covariate_colors(covariate, ticks), strict=True)
+        for tick, color in zip(ticks, covariate_colors(covariate, ticks), strict=True)
     ]

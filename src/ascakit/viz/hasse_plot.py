@@ -59,7 +59,7 @@ def hasse(design: Any, *, ax: Axes | None = None) -> Axes:
     panel = Panel(ax)
     ax = panel.ax
     boxes = [node for row in rows for node in row if node.text]
-    texts = [style.write_centred(ax, 0, 0, node.text) for node in boxes]
+    texts = [style.write_centred(ax, 0, 0, node.text, color="black") for node in boxes]
     for node, text in zip(boxes, texts, strict=True):
         inches = np.array(text.get_window_extent().size) / ax.figure.dpi
         node.width, node.height = inches + 2 * _PADDING

@@ -17,7 +17,8 @@ from ascakit.viz.options import (
     result_title,
 )
 from ascakit.viz.panel import Panel
-from ascakit.viz.variable_axis import draw_variables
+from ascakit.viz.set_colors import Sets, memberships
+from ascakit.viz.variable_axis import draw_variables, drawn_variables
 
 
 def loadings(
@@ -26,9 +27,10 @@ def loadings(
     *,
     components: ComponentChoice = 1,
     kind: str = "auto",
+    sets: Sets | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot the loadings of a component result, as a line or as bars.
+    """Plot the loadings of a component result, as a line, sticks or bars.
 
     Parameters
     ----------
@@ -39,11 +41,15 @@ def loadings(
         the chosen components. Without it, bars show at most 20.
     components : int, str or up to four of them, default 1
         Names such as ``"PC2"``, or numbers counting from 1.
-    kind : {"auto", "line", "bars"}, default "auto"
+    kind : {"auto", "line", "sticks", "bars"}, default "auto"
         ``"auto"`` draws a line if `top` is not given and the variables' labels are numbers that
         rise or fall, as in a spectrum or an unlabelled array. Text such as ``"4000.0"`` counts
         as a number, and the axis runs in the labels' direction. A line through other labels
-        takes the variables in their order.
+        takes the variables in their order. Erratically spaced numbers, as in a list of mass peaks,
+        get sticks.
+    sets : mapping, optional
+        Colours one component by sets of variables, such as ``{"lipids": [...], "genes": [...]}``.
+        A variable in several sets has a stripe for each. Members that are not drawn are ignored.
     ax : matplotlib.axes.Axes, optional
         Where to draw. The default is a new figure.
 
@@ -64,7 +70,7 @@ def loadings(
     'Top 13 of 141 variables'
     """
     check_result("loadings", result, Components)
-    return draw_loadings(result, top, components, kind, ax)
+    return draw_loadings(result, top, components, kind, ax, sets=sets)
 
 
 def draw_loadings(
@@ -75,23 +81,30 @@ def draw_loadings(
     ax: Axes | None,
     bounds: Sequence[pd.DataFrame] = (),
     bounds_name: str = "",
+    sets: Sets | None = None,
 ) -> Axes:
     """Draw the loading plot, with intervals if their low and high `bounds` are given."""
-    check_choice("kind", kind, ("auto", "line", "bars"))
+    check_choice("kind", kind, ("auto", "line", "sticks", "bars"))
     require_loadings("loadings", result)
     names = chosen_components(result, components, most=len(style.LINE_STYLES))
     if top is not None:
         top = check_count("top", top)
-        if kind == "line":
-            raise ValueError("top chooses bars, and kind='line' draws every variable. Drop one.")
+        if kind in ("line", "sticks"):
+            raise ValueError(f"top chooses bars, and kind={kind!r} draws every variable. Drop one.")
     titles = [component_title(result, name) for name in names]
     title = result_title(result)
     value_title = f"Loading on {titles[0]}" if len(names) == 1 else "Loading"
+    table, members = result.loadings[names].set_axis(titles, axis=1), None
+    if sets is not None:
+        if len(names) > 1:
+            raise ValueError(
+                "Colour shows either sets or several components. Choose one component."
+            )
+        members = memberships(sets, table.index, drawn_variables(table, top, kind))
 
     panel = Panel(ax)
-    table = result.loadings[names].set_axis(titles, axis=1)
     chosen = [bound[names].to_numpy() for bound in bounds]
-    keys, axis_titles = draw_variables(panel, table, value_title, top, kind, chosen)
-    if len(keys) > 1:
+    keys, axis_titles = draw_variables(panel, table, value_title, top, kind, chosen, members)
+    if len(keys) > 1 or members is not None:
         panel.explain(keys)
     return panel.finish(f"{title}\n{bounds_name}".strip(), *axis_titles)

@@ -76,11 +76,11 @@ def anova_display(
     ):
         low, high = limits[f"{kind}_low"], limits[f"{kind}_high"]
         keys.append((ax.hlines(rows, low, high, color=style.MAIN, linewidth=width), name))
-    (medians,) = ax.plot(table[kind], rows, "o", color=style.MAIN, mfc="white", markersize=6)
+    (medians,) = ax.plot(table[kind], rows, "o", color=style.MAIN, mfc=style.paper(), markersize=6)
     panel.explain([(medians, "Median"), *keys])
     panel.name_rows([f"{term} ({df} df)" for term, df in table["df"].items()], pitch=0.32)
     ax.set_xlim(left=0)
-    ax.grid(axis="x", color=style.FAINT, linewidth=0.5)
+    ax.grid(axis="x", color=style.FAINT, alpha=None, linewidth=0.5)
     ax.set_axisbelow(True)
     title = f"Multilevel ANOVA of {style.label_text(fit.responses[0])}"
     return panel.finish(title, f"{_KINDS[kind]} SD of the effects", "")

@@ -1,17 +1,25 @@
 """Checks of what the plots are given, and the wording of their axes."""
 
 from collections.abc import Iterable
+from textwrap import fill
 from types import UnionType
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ascakit._checks import component_name, counted, listing
 from ascakit.design import Design
+from ascakit.design.covariates import covariates_of
+from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Components
+from ascakit.factorize.score_curves import covariates_in, in_own_units
+from ascakit.methods.pcoa import PrincipalCoordinates
 
 ComponentChoice = int | str | Iterable[int | str]
 
 _ANY_COMPONENTS = "a component method, such as model.sca(term)"
+_LONG_TERM, _LEGEND_LINE = 32, 24  # characters
 
 
 def check_result(
@@ -60,7 +68,8 @@ def chosen_components(
         choice = list(known[: usual or most])
     several = isinstance(choice, Iterable) and not isinstance(choice, str)
     given = list(choice) if several else [choice]  # type: ignore[arg-type]
-    names = [component_name(one) for one in given]
+    as_shown = {_shown_name(result, name): name for name in known}
+    names = [as_shown.get(name, name) for name in map(component_name, given)]
     if any(name not in known for name in names):
         raise ValueError(
             f"components={choice!r} is not available: {result.term!r} has "
@@ -71,6 +80,35 @@ def chosen_components(
     return names
 
 
+def are_several(variables: object) -> bool:
+    """Tell a list from one label. A tuple is one label, of a variable with several parts."""
+    return isinstance(variables, Iterable) and not isinstance(variables, str | tuple)
+
+
+def chosen_variables(variables: Any, most: int, noun: str = "variables") -> list[Any]:
+    """Read one label or several as a list."""
+    chosen = list(variables) if are_several(variables) else [variables]
+    if not 1 <= len(chosen) <= most:
+        raise ValueError(f"Choose from 1 to {most} {noun}, not {len(chosen):,}.")
+    return chosen
+
+
+def design_labels(design: Design) -> pd.DataFrame:
+    """Tabulate a design's variables, with the covariates in their own units."""
+    return in_own_units(design.labels(), covariates_of(design, list(design.variables)))
+
+
+def score_labels(result: Components, *asked: object) -> pd.DataFrame:
+    """Return the labels, with the covariate in place of a spline that is not `asked` for."""
+    labels, named = result.labels, {name for name in asked if isinstance(name, str)}
+    curved = (
+        covariate
+        for covariate in covariates_in(result)
+        if covariate.n_columns > 1 and not named.intersection(covariate.codes) - {covariate.name}
+    )
+    return in_own_units(labels, list(curved))
+
+
 def percent_text(percent: float) -> str:
     """Write a percent to one decimal, without rounding a small one to zero."""
     return "<0.1" if percent < 0.05 else f"{percent:.1f}".replace("100.0", "100")
@@ -79,7 +117,25 @@ def percent_text(percent: float) -> str:
 def component_title(result: Components, component: str) -> str:
     """Name a component with its percent, and say what that is a percent of."""
     shown = percent_text(100 * result.explained_variance_ratio[component])
-    return f"{component} ({shown}% of {result.explained_of})"
+    whole = result.explained_of
+    if whole == f"the {result.term} effect" and len(result.term) > _LONG_TERM:
+        whole = "this effect"  # the title names it
+    return f"{_shown_name(result, component)} ({shown}% of {whole})"
+
+
+def _shown_name(result: Components, component: str) -> str:
+    return component.replace("PC", "PCo") if isinstance(result, PrincipalCoordinates) else component
+
+
+def unit_text(error_terms: object) -> str:
+    """Say what one point is, by the factors of its error terms: each once, in short lines."""
+    factors = dict.fromkeys(str(error_terms).replace(" + ", ":").split(":"))
+    if RESIDUALS in factors:
+        return "Sample"
+    text = f"One per {':'.join(factors)}"
+    if len(text) <= _LEGEND_LINE:
+        return text
+    return fill(f"One per {', '.join(factors)}", _LEGEND_LINE, break_long_words=False)
 
 
 def result_title(result: Components) -> str:
@@ -91,7 +147,7 @@ def result_title(result: Components) -> str:
 def short_titles(result: Components, names: list[str]) -> list[str]:
     """Name components with their percents, where the figure's title says what they are of."""
     shares = 100 * result.explained_variance_ratio
-    return [f"{name} ({percent_text(shares[name])}%)" for name in names]
+    return [f"{_shown_name(result, name)} ({percent_text(shares[name])}%)" for name in names]
 
 
 def top_title(count: int, total: int, noun: str = "variables") -> str:

@@ -24,4 +24,4 @@ def p_axis(panel: Panel, places: Floats, alpha: float) -> None:
         ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     ax.minorticks_off()
     ax.axvline(alpha, color=style.NEUTRAL, linewidth=0.8, linestyle="--", zorder=1)
-    ax.grid(axis="y", color=style.FAINT, linewidth=0.5, linestyle=":")
+    style.row_guides(ax)

@@ -28,11 +28,18 @@ _NEAR_SPOTS = 2 * len(_DIRECTIONS)
 
 
 def name_points(
-    ax: Axes, places: Floats, names: Sequence[str], obstacles: Floats, *, leaders: bool = True
+    ax: Axes,
+    places: Floats,
+    names: Sequence[str],
+    obstacles: Floats,
+    *,
+    leaders: bool = True,
+    bold: int = 0,
 ) -> None:
     """Write names beside `places`, avoiding the `obstacles`. Earlier names get the best spots.
 
-    Without `leaders`, only a name that ends up far from its place gets a line to it.
+    Without `leaders`, only a name that ends up far from its place gets a line to it. The first
+    `bold` names are written in bold.
     """
     notes = [
         ax.annotate(
@@ -43,15 +50,17 @@ def name_points(
             ha="center",
             va="center",
             fontsize=style.FONT_SIZE - 1,
-            bbox={"boxstyle": "square,pad=0.05", "fc": "white", "ec": "none", "alpha": 0.7},
+            bbox={"boxstyle": "square,pad=0.05", "fc": style.paper(), "ec": "none", "alpha": 0.7},
             in_layout=False,
             zorder=4,
             **style.AS_TYPED,
         )
         for (x, y), name in zip(places, names, strict=True)
     ]
-    recompressed = obstacles[:: 1 + len(obstacles) // _MOST_OBSTACLES]
-    ax.add_artist(_Arranger(ax, notes, np.vstack([places, recompressed]), leaders))
+    for note in notes[:bold]:
+        note.set_fontweight("bold")
+    thinned = obstacles[:: 1 + len(obstacles) // _MOST_OBSTACLES]
+    ax.add_artist(_Arranger(ax, notes, np.vstack([places, thinned]), leaders))
 
 
 class _Arranger(Artist):
@@ -87,7 +96,7 @@ class _Arranger(Artist):
             obstacles = np.vstack([obstacles, leaders[best]])
             x, y = point * np.array([anchor, ends[best]]).T
             if led[best]:
-                Line2D(x, y, color="black", lw=0.5, figure=self._ax.figure).draw(renderer)
+                Line2D(x, y, color=note.get_color(), lw=0.5, figure=self._ax.figure).draw(renderer)
 
 
 def _within(points: Floats, box: Floats, margin: float = 0) -> NDArray[np.bool_]:

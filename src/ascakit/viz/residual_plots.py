@@ -3,20 +3,18 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from ascakit._checks import check_choice
 from ascakit._types import Floats
 from ascakit.design.terms import RESIDUALS
 from ascakit.inference.diagnostics.diagnose import ROW_ORDER, Diagnosis, ResidualSummary
 from ascakit.viz import style
+from ascakit.viz.boxes import draw_boxes
 from ascakit.viz.options import check_result
 from ascakit.viz.panel import Panel
-from ascakit.viz.places import jitter
 from ascakit.viz.point_names import name_points
 
 _MOST_NAMED, _MOST_ROWS = 8, 30
-_QUARTILES = np.array([0.25, 0.5, 0.75])
 
 
 def _summary(plot: str, diagnosis: Diagnosis, level: str) -> ResidualSummary:
@@ -121,17 +119,10 @@ def spread(
         few = [str(name) for name in groups if groups[name].nunique() <= _MOST_ROWS]
         by = few[-1] if few else ""
     labels = (pd.Categorical(groups[by] if by else ["all"] * len(units))).remove_unused_categories()
-    rows, distances, panel = labels.codes, units["distance"].to_numpy(), Panel(ax)
-    boxes = pd.Series(distances).groupby(rows).quantile(_QUARTILES).unstack()
-    low, middle, high = boxes.to_numpy().T
-    heights = np.arange(len(middle))
-    panel.ax.barh(heights, high - low, 0.7, low, color=style.FAINT, zorder=1)
-    panel.ax.vlines(middle, heights - 0.35, heights + 0.35, "black", linewidth=1.2, zorder=2.7)
-    _draw_units(panel, units, np.column_stack([distances, rows + jitter(np.arange(len(rows)))]))
-    panel.ax.set_xlim(0, 1.08 * distances.max())
-    panel.name_rows(list(labels.categories), pitch=max(0.25, 1.6 / len(labels.categories)))
-    box = Line2D([], [], color=style.FAINT, lw=8, marker="|", mec="black", markersize=8)
-    panel.explain([(box, "Quartiles")])
+    panel = Panel(ax)
+    places, box = draw_boxes(panel, units["distance"].to_numpy(), labels)
+    _draw_units(panel, units, places)
+    panel.explain([box])
     return panel.finish(f"Spread of the {summary.noun}", "Residual size (1 is typical)", by)
 
 

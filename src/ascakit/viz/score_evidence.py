@@ -6,12 +6,15 @@ from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
 
 from ascakit._checks import check_choice, check_share, listing
+from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats
+from ascakit.design.terms import TOTAL
 from ascakit.factorize.components import Components
 from ascakit.inference.permutation import PermutationTest, check_test_of
 from ascakit.inference.uncertainty.cross_validated_scores import CrossValidatedScores
 from ascakit.inference.uncertainty.ellipses import KINDS, Ellipse
 from ascakit.inference.uncertainty.intervals import Intervals
+from ascakit.methods.pcoa import PrincipalCoordinates
 from ascakit.viz import style
 from ascakit.viz.encoding import Encoding
 from ascakit.viz.legend import Key
@@ -37,7 +40,7 @@ def chosen_ellipses(
     check_share("confidence", confidence)
     if kind is None:
         return []
-    if not isinstance(result, CrossValidatedScores):
+    if not isinstance(result, CrossValidatedScores | PrincipalCoordinates):
         instead = f", or plot ascakit.cross_validated_scores(model, {result.term!r}) instead"
         raise ValueError(
             "Ellipses need the samples' cross-validated scores: components are chosen to separate "
@@ -73,6 +76,8 @@ def scores_title(result: Components, test: PermutationTest | None = None) -> str
 def p_value_line(result: Components, test: PermutationTest) -> str:
     """Write the p-value of the result's term, or of each term in a sum."""
     check_test_of(result, test)
+    if isinstance(result, PrincipalCoordinates):
+        return _permanova_lines(result, test)
     terms, p_values = test.design.resolve(result.term), test.p_values
     if untested := [name for name in terms if name not in p_values]:
         raise ValueError(
@@ -81,3 +86,17 @@ def p_value_line(result: Components, test: PermutationTest) -> str:
     if len(terms) == 1:
         return f"p = {p_values[terms[0]]:.3g}"
     return "; ".join(f"{name}: p = {p_values[name]:.3g}" for name in terms)
+
+
+def _permanova_lines(result: PrincipalCoordinates, test: PermutationTest) -> str:
+    """Write the p-values of the fixed terms, from a test of the same distances."""
+    total = test.table["ss"][TOTAL]
+    if not np.isclose(total, result.eigenvalues.sum(), rtol=RANK_TOLERANCE, atol=0):
+        raise ValueError(
+            "The test is of other distances: its samples, metric or preprocessing differ. Pass "
+            "permanova of the same distances, or leave test out."
+        )
+    p_values = test.p_values
+    terms = [name for name in p_values if not test.design.terms[name].random] or p_values
+    parts = [f"{name}: p = {p_values[name]:.3g}" for name in terms]
+    return "\n".join("; ".join(parts[i : i + 2]) for i in range(0, len(parts), 2))

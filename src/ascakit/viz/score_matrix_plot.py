@@ -14,6 +14,7 @@ from ascakit.viz.options import (
     chosen_components,
     require_two,
     result_title,
+    score_labels,
     short_titles,
 )
 from ascakit.viz.score_plot import ScoreView, draw_plane
@@ -62,7 +63,8 @@ def score_matrix(
     check_switch("augmented", augmented)
     names = chosen_components(result, components, _MOST_COMPONENTS, _DEFAULT_COMPONENTS)
     require_two("score_matrix", result, names)
-    encoding = Encoding.choose(result.labels, color=color, marker=marker, fill=fill)
+    labels = score_labels(result, color, marker, fill)
+    encoding = Encoding.choose(labels, color=color, marker=marker, fill=fill)
     titles = short_titles(result, names)
 
     side = len(names) - 1

@@ -1,6 +1,7 @@
 """The score plot."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +14,12 @@ from matplotlib.patheffects import withStroke
 
 from ascakit._groups import first_rows
 from ascakit._types import Floats, Ints
+from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Components, Projected
 from ascakit.inference.permutation import PermutationTest
 from ascakit.inference.uncertainty.ellipses import Ellipse
-from ascakit.viz import style
+from ascakit.methods.pcoa import PrincipalCoordinates
+from ascakit.viz import point_names, style
 from ascakit.viz.encoding import Channel, Encoding, is_factor
 from ascakit.viz.legend import Key
 from ascakit.viz.options import (
@@ -25,16 +28,18 @@ from ascakit.viz.options import (
     check_switch,
     chosen_components,
     component_title,
+    score_labels,
+    unit_text,
 )
 from ascakit.viz.panel import Panel
 from ascakit.viz.places import cells, distinct_rows, jitter
 from ascakit.viz.score_evidence import chosen_ellipses, draw_ellipses, ellipse_key, scores_title
+from ascakit.viz.score_names import level_names, unit_names
 
 _MOST_NAMED_ROWS = 40
 _LONG_NAME = 25
 _MOST_SPOKES = 250
 _FEW_MEANS = 12
-_OUTLINE: dict[str, Any] = {"path_effects": [withStroke(linewidth=3, foreground="black")]}
 
 
 def scores(
@@ -48,6 +53,8 @@ def scores(
     ellipses: str | None = None,
     confidence: float = 0.95,
     test: PermutationTest | None = None,
+    name_points: bool | Iterable[Hashable] = False,
+    name_levels: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Plot the scores of a component result.
@@ -71,11 +78,17 @@ def scores(
         covariate takes the colour, and a factor with dozens of levels is not marked.
     ellipses : {"confidence", "data"}, optional
         Draw a region that holds each level's true score, or a new unit of the level. For one
-        component it is a band. `result` must come from ``cross_validated_scores``.
+        component it is a band. `result` must come from ``cross_validated_scores`` or ``pcoa``.
     confidence : float, default 0.95
         The probability that a region does so.
     test : PermutationTest, optional
-        A test of the same model. The term's p-value is written under the title.
+        A test of the same model. The term's p-value is written under the title. For a ``pcoa``,
+        pass the ``permanova`` of the same distances.
+    name_points : bool or list of labels, default False
+        Write the names of all points, if they are at most 100, or of those listed. Where a point is
+        a subject or another unit, it has the unit's name.
+    name_levels : bool, default False
+        Write each level's name beside its mean.
     ax : matplotlib.axes.Axes, optional
         Where to draw. The default is a new figure.
 
@@ -107,9 +120,15 @@ def scores(
     names = chosen_components(result, components, most=2)
     regions = chosen_ellipses(result, ellipses, confidence, names)
     title = scores_title(result, test)
-    view = ScoreView.of(result, names, augmented, regions)
+    labels = score_labels(result, color, marker, fill)
+    view = ScoreView.of(result, names, augmented, regions, labels)
+    view = replace(
+        view,
+        level_names=level_names(view.factors, view.mean_rows, name_levels),
+        unit_names=unit_names(result, view.point_rows, view.shows_units, name_points),
+    )
     on_axis = view.covariates[:1] if len(names) == 1 else []
-    labels = result.labels.drop(columns=[covariate.name for covariate in on_axis])
+    labels = labels.drop(columns=[covariate.name for covariate in on_axis])
     encoding = Encoding.choose(labels, color=color, marker=marker, fill=fill)
 
     panel = Panel(ax)
@@ -139,10 +158,20 @@ class ScoreView:
     covariates: list[pd.Series]
     cell: Ints
     regions: list[Ellipse]
+    centroids: bool = False
+    """Whether the means are those of groups that had no part in the axes."""
+    level_names: dict[int, str] = field(default_factory=dict)
+    unit_names: dict[int, str] = field(default_factory=dict)
+    """These two hold what to write at some samples' means, and at their own points."""
 
     @classmethod
     def of(
-        cls, result: Components, names: list[str], augmented: bool, regions: list[Ellipse]
+        cls,
+        result: Components,
+        names: list[str],
+        augmented: bool,
+        regions: list[Ellipse],
+        labels: pd.DataFrame | None = None,
     ) -> "ScoreView":
         """Take some components of a result."""
         fitted = observed = result.scores[names].to_numpy()
@@ -150,7 +179,13 @@ class ScoreView:
         if augmented and isinstance(result, Projected) and result.augmented_with:
             observed, error_term = result.augmented_scores[names].to_numpy(), result.augmented_with
             shows_units = result.units is not None
-        columns = [result.labels[name] for name in result.labels]
+        labels = score_labels(result) if labels is None else labels
+        if isinstance(result, PrincipalCoordinates) and result.factors:
+            factors = [labels[name] for name in result.factors]
+            cell = cells(factors, len(fitted))
+            centroids = result.centroids[names].to_numpy()[cell]
+            return cls(centroids, observed, RESIDUALS, False, factors, [], cell, regions, True)
+        columns = [labels[name] for name in labels]
         factors = [column for column in columns if is_factor(column)]
         covariates = [column for column in columns if not is_factor(column)]
         cell = cells(factors, len(fitted))
@@ -244,16 +279,27 @@ def _draw_marks(
     draw_ellipses(ax, view.regions, of_cells, fitted)
     if len(means):
         size = float(np.clip(80 * np.sqrt(10 / len(means)), 30, 80))
-        of_cells.scatter(ax, fitted, means, s=size, linewidths=1.4, zorder=3, **_OUTLINE)
+        of_cells.scatter(ax, fitted, means, s=size, linewidths=1.4, zorder=3, **_outline())
         shape = style.MARKERS[of_cells.plain_marker]
-        keys.append((style.marker_key(shape, markersize=8, **_OUTLINE), _mean_name(encoding)))
+        name = "Centroid" if view.centroids else _mean_name(encoding)
+        keys.append((style.marker_key(shape, markersize=8, **_outline()), name))
     elif view.error_term and len(view.covariates) == 1:
         _draw_trends(ax, view, of_cells, fitted)
         keys.append((Line2D([], [], color=style.NEUTRAL), "Fitted effect"))
     if view.error_term:
-        name = f"One per {view.error_term}" if view.shows_units else "Sample"
+        name = unit_text(view.error_term) if view.shows_units else "Sample"
         keys.append((style.marker_key(markersize=4.5), name))
     panel.explain(keys)
+    levels, units = view.level_names, view.unit_names
+    if levels or units:
+        places = np.vstack([fitted[list(levels)], observed[list(units)]])
+        obstacles = np.vstack([fitted[means], observed[points]])
+        texts = [*levels.values(), *units.values()]
+        point_names.name_points(ax, places, texts, obstacles, bold=len(levels))
+
+
+def _outline() -> dict[str, Any]:
+    return {"path_effects": [withStroke(linewidth=3, foreground=style.ink())]}
 
 
 def _mean_name(encoding: Encoding) -> str:
@@ -267,4 +313,4 @@ def _draw_trends(ax: Axes, view: ScoreView, encoding: Encoding, fitted: Floats) 
     for rows in np.split(order, np.flatnonzero(np.diff(view.cell[order])) + 1):
         ax.plot(*fitted[rows].T, color=tuple(encoding.colors(rows[:1])[0]), zorder=3)
         if encoding.channels:
-            encoding.scatter(ax, fitted, rows[-1:], s=50, zorder=4, **_OUTLINE)
+            encoding.scatter(ax, fitted, rows[-1:], s=50, zorder=4, **_outline())

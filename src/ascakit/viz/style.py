@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rcParams
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba_array
+from matplotlib.colors import to_rgb, to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.text import Text
@@ -16,7 +16,9 @@ from ascakit._types import Floats
 # Okabe and Ito's colours stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333", "#F0E442")
 MAIN, ALERT = PALETTE[:2]
-NEUTRAL, FAINT = "#777777", "#D5D5D5"
+_NEAR_BLACK = PALETTE[6]
+# The faint grey is translucent, so that it is faint on any background.
+NEUTRAL, FAINT = "#777777", "#80808055"
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "*")
 LINE_STYLES = ("-", "--", "-.", ":")
 # How much of its colour fills a marker: solid, hollow, pale.
@@ -29,21 +31,39 @@ AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_VECTOR_POINTS = 5000
 
 
+def paper() -> tuple[float, float, float]:
+    """Return the background colour of matplotlib's current style."""
+    color = rcParams["axes.facecolor"]
+    return to_rgb(color if color != "none" else "white" if sum(ink()) < 1.5 else "black")
+
+
+def ink() -> tuple[float, float, float]:
+    """Return the colour of its text."""
+    return to_rgb(rcParams["text.color"])
+
+
+def is_dark() -> bool:
+    """Tell whether that style is light on dark."""
+    return sum(paper()) < sum(ink())
+
+
 def ramp(shares: Floats) -> Floats:
-    """Return ordered colours for numbers from 0 to 1, stopping short of the palest."""
-    return np.asarray(colormaps["viridis"](0.92 * shares))
+    """Return ordered colours for numbers from 0 to 1, stopping short of the background's."""
+    return np.asarray(colormaps["viridis"](0.3 + 0.7 * shares if is_dark() else 0.92 * shares))
 
 
 def level_colors(count: int) -> Floats:
     """Return a colour for each level: from the palette while it lasts, else from the ramp."""
     if count <= len(PALETTE):
-        return np.asarray(to_rgba_array(list(PALETTE[:count])))
+        colors = ["#DDDDDD" if c == _NEAR_BLACK and is_dark() else c for c in PALETTE[:count]]
+        return np.asarray(to_rgba_array(colors))
     return ramp(np.linspace(0, 1, count))
 
 
 def face_and_edge(colors: Floats, fills: Floats) -> tuple[Floats, Floats]:
     """Return the inner and outer colours of markers. A darker edge keeps pale ones visible."""
-    return 1 - fills[:, None] * (1 - colors[:, :3]), 0.85 * colors[:, :3]
+    share = fills[:, None]
+    return share * colors[:, :3] + (1 - share) * np.array(paper()), 0.85 * colors[:, :3]
 
 
 def point_style(count: int) -> dict[str, Any]:
@@ -104,6 +124,11 @@ def zero_lines(ax: Axes, *, x: bool = False, y: bool = False) -> None:
     for wanted, draw in ((x, ax.axvline), (y, ax.axhline)):
         if wanted:
             draw(0, color=FAINT, linewidth=0.8, zorder=0.5)
+
+
+def row_guides(ax: Axes) -> None:
+    """Lead the eye from each row's name to its marks."""
+    ax.grid(axis="y", color=FAINT, alpha=None, linewidth=0.5, linestyle=":")
 
 
 def draw_arrows(ax: Axes, starts: Floats, ends: Floats, color: Any) -> None:
