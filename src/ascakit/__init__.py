@@ -9,6 +9,7 @@ from ascakit.factorize import asca, rebalanced_asca
 from ascakit.inference import (
     anova,
     bootstrap,
+    contrast_test,
     contributions,
     cross_validated_scores,
     diagnose,
@@ -19,6 +20,8 @@ from ascakit.inference import (
     pairwise,
     permutation_test,
     power_curve,
+    regions,
+    set_test,
     vasca,
 )
 from ascakit.methods import (
@@ -52,6 +55,7 @@ __all__ = [
     "apca",
     "asca",
     "bootstrap",
+    "contrast_test",
     "contributions",
     "cross_validate",
     "cross_validated_scores",
@@ -81,9 +85,11 @@ __all__ = [
     "prc",
     "preprocess",
     "rebalanced_asca",
+    "regions",
     "rep_asca",
     "report",
     "rm_asca",
+    "set_test",
     "smart",
     "vasca",
     "viz",

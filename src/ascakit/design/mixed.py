@@ -161,13 +161,13 @@ class MixedLayout:
         level = design.levels(factors)
         return largest_set(self._estimation.means(factors, first_rows(level)).null_part)[level]
 
-    def mean_map(self, factors: Sequence[str]) -> tuple[Estimands, pd.Index]:
-        """Return the map from the coefficients to marginal means, and the levels' labels."""
-        chosen, space = [self.design.variables[name] for name in factors], self._estimation.space
-        rows = summary.sorted_level_rows(chosen)
-        means = self._estimation.means(factors, rows)
-        estimator = means.estimator @ (space.row_basis.T @ self.matrix)
-        return replace(means, estimator=estimator), summary.level_index(chosen, rows)
+    def mean_map(
+        self, factors: Sequence[str], slopes_of: str | None = None
+    ) -> tuple[Estimands, pd.Index]:
+        """Return the map from the coefficients to marginal means or slopes, and the levels."""
+        means, levels = self._estimation.by_level(factors, slopes_of)
+        estimator = means.estimator @ (self._estimation.space.row_basis.T @ self.matrix)
+        return replace(means, estimator=estimator), levels
 
     def hypothesis(self, name: str) -> Floats | None:
         """Return the rows L of a fixed term's Type III hypothesis ``L b = 0``, if it is estimable.

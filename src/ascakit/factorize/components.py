@@ -12,6 +12,7 @@ from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.factorize.svd import Axes
 from ascakit.preprocess.intake import Responses
+from ascakit.preprocess.variable_sets import read_sets
 
 
 def component_names(count: int) -> pd.Index:
@@ -72,6 +73,18 @@ class Components(Result):
         """The levels whose scores are NaN, because of empty cells or confounding."""
         levels = self.labels[self.scores.isna().any(axis=1).to_numpy()].drop_duplicates()
         return [", ".join(map(str, level)) for level in levels.itertuples(index=False)]
+
+    def set_shares(self, sets: Any) -> pd.DataFrame:
+        """Return sets x components: each set's fraction of a component's squared loadings.
+
+        `sets` maps names to variables, as in :func:`ascakit.set_test`. If they divide the variables
+        among them, each column adds up to 1. A set without signal has about its share of the
+        variables.
+        """
+        loadings = self.loadings
+        members, squares = read_sets(sets, loadings.index), loadings.fillna(0).to_numpy() ** 2
+        shares = [squares[own].sum(axis=0) for own in members.values()]
+        return pd.DataFrame(shares / squares.sum(axis=0), pd.Index([*members]), loadings.columns)
 
     def _reading(self) -> list[str]:
         design = self.origin.design if self.origin else self._design

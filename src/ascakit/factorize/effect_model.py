@@ -16,6 +16,7 @@ from ascakit.design.containers import has_row_labels, native
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import component_names
 from ascakit.factorize.sca import SCA, AugmentedEffect, sca
+from ascakit.preprocess.data_units import DataUnits, UnitsOption, wants_data_units
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.new_samples import new_samples
 from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
@@ -146,12 +147,15 @@ class EffectModel(Result, ABC):
     def _means(self, term: Term) -> tuple[Floats, pd.Index, str]:
         """Return a term's centred marginal means, its levels, and a note that explains any NaN."""
 
-    def marginal_means(self, term: str) -> pd.DataFrame:
+    def marginal_means(self, term: str, *, units: UnitsOption = "preprocessed") -> pd.DataFrame:
         """Return the full model's mean for each level of a term, levels x variables.
 
         The levels of other factors count equally, and covariates are held at their means. Under
         weighted coding, a mean is the grand mean plus the weighted effects. A mean that is not
         estimable, as over an empty cell, is NaN, and the printed table says why.
+
+        With ``units="data"``, scaling is undone, and so is a logarithm, which gives geometric
+        means, a square root or a Box-Cox transform.
 
         See Also
         --------
@@ -161,7 +165,14 @@ class EffectModel(Result, ABC):
         if (wanted := self.design.term(term)).covariates:
             raise ValueError(f"{wanted.name!r} has a covariate, so it has slopes and not means.")
         means, levels, note = self._means(wanted)
-        return noted(self._frame(means + self.preprocessing.offset, levels), note)
+        means, remark = self._uncentred(means, units)
+        return noted(self._frame(means, levels), f"{note} {remark}".strip())
+
+    def _uncentred(self, means: Floats, units: UnitsOption) -> tuple[Floats, str]:
+        """Put rows of centred means in the `units` asked for. Say which steps are not undone."""
+        if wants_data_units(units):
+            return DataUnits(self.preprocessing, self.variables).means(means)
+        return means + self.preprocessing.offset, ""
 
     @abstractmethod
     def _loadings(self, terms: tuple[str, ...], n_components: int | None) -> Floats:

@@ -3,8 +3,11 @@
 from ascakit.inference.diagnostics.contributions import Contributions, contributions
 from ascakit.inference.diagnostics.diagnose import Diagnosis, diagnose
 from ascakit.inference.follow_up.anova import Anova, anova
+from ascakit.inference.follow_up.contrast_test import ContrastTest, contrast_test
 from ascakit.inference.follow_up.mean_intervals import mean_intervals
 from ascakit.inference.follow_up.pairwise import Pairwise, pairwise
+from ascakit.inference.follow_up.regions import Regions, regions
+from ascakit.inference.follow_up.set_test import SetTest, set_test
 from ascakit.inference.follow_up.vasca import VASCA, vasca
 from ascakit.inference.gllr import LikelihoodRatioTest, gllr_test
 from ascakit.inference.permanova import Permanova
@@ -24,6 +27,7 @@ __all__ = [
     "VASCA",
     "Anova",
     "Bootstrap",
+    "ContrastTest",
     "Contributions",
     "CrossValidatedScores",
     "Diagnosis",
@@ -36,8 +40,11 @@ __all__ = [
     "Permanova",
     "PermutationTest",
     "PowerCurve",
+    "Regions",
+    "SetTest",
     "anova",
     "bootstrap",
+    "contrast_test",
     "contributions",
     "cross_validated_scores",
     "diagnose",
@@ -48,5 +55,7 @@ __all__ = [
     "pairwise",
     "permutation_test",
     "power_curve",
+    "regions",
+    "set_test",
     "vasca",
 ]

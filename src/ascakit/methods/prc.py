@@ -12,16 +12,15 @@ from ascakit._groups import combine, constant_within, first_rows, group_means
 from ascakit._linalg import compressed, row_squares, squared_norm
 from ascakit._progress import ProgressOption
 from ascakit._result import Section
-from ascakit._structured import dense
 from ascakit._types import Floats, Ints, Seed
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.svd import leading_axes
 from ascakit.inference.resampling.choice import Scheme, read_blocks
 from ascakit.inference.resampling.draws import Arrangements, Permutations
 from ascakit.inference.resampling.engine import NullDistribution, ResampledStatistic, Resampling
-from ascakit.inference.resampling.hypothesis import Hypothesis, hypothesis_on
-from ascakit.inference.resampling.robust.form import ZeroDiagonalForm, form_of, form_on
-from ascakit.inference.resampling.robust.rows import Rows
+from ascakit.inference.resampling.hypothesis import hypothesis_on
+from ascakit.inference.resampling.linear_hypothesis import form_on_clusters
+from ascakit.inference.resampling.robust.form import form_of
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 from ascakit.methods.shared_steps import rounding_ss
 from ascakit.methods.time_courses import Curves, TimeCourses, level_number
@@ -106,13 +105,6 @@ def _first_axis_test(
     return resampling.test(ResampledStatistic(observed, draws, axis.cells, axis.statistic, shape))
 
 
-def _series_form(hypothesis: Hypothesis, unit: Ints) -> ZeroDiagonalForm | None:
-    """Take whole subjects as the clusters, with any covariance within them."""
-    basis = dense(hypothesis.space.row_basis)
-    rows = Rows.in_clusters(unit, basis @ hypothesis.basis, basis @ hypothesis.nuisance())
-    return form_on(rows.with_exact_fits_apart(), hypothesis)
-
-
 def _robust_test(
     fit: FitUnderTest, unit: Ints, subject: str | None, blocks: Any, resampling: Resampling
 ) -> Outcome | None:
@@ -120,7 +112,9 @@ def _robust_test(
     term = max(fit.design.terms.values(), key=lambda term: len(term.factors))
     strata = read_blocks(fit.design, blocks)
     hypothesis = hypothesis_on(fit.design, term, RESIDUALS).with_blocks(strata)
-    form = _series_form(hypothesis, unit) if np.bincount(unit).max() > 1 else form_of(hypothesis)
+    form = (
+        form_on_clusters(hypothesis, unit) if np.bincount(unit).max() > 1 else form_of(hypothesis)
+    )
     schemes = [Scheme(hypothesis, "robust", strata, form=form, clusters=str(subject))]
     return None if form is None else fit.run(schemes, resampling)[term.name]
 

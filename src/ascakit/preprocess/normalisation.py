@@ -209,6 +209,7 @@ class CLR(Step):
 
     offset: float = 0
     takes_gaps = False
+    log2_per_unit = 1 / np.log(2)
 
     def _words(self) -> str:
         return f"transformed to centred log-ratios{after_adding(self.offset)}"

@@ -16,7 +16,7 @@ _JUMP, _JUMP_IF_ROUNDED = 1.75, 2.25
 _MOST_JUMPS = 0.05
 
 
-def _positions(variables: pd.Index) -> Floats | None:
+def positions(variables: pd.Index) -> Floats | None:
     """Read labels such as 1100, "1100.5", "X1100" or "1100 nm", if all have the same form."""
     labels = variables.get_level_values(-1)
     if labels.dtype.kind in "iuf":
@@ -34,9 +34,9 @@ def channels(variables: pd.Index) -> Floats:
     """
     from scipy.ndimage import median_filter
 
-    widths, positions = np.ones(len(variables) - 1), _positions(variables)
-    if positions is not None and len(moves := np.flatnonzero(np.diff(positions))):
-        steps = np.diff(positions)[moves]
+    widths, places = np.ones(len(variables) - 1), positions(variables)
+    if places is not None and len(moves := np.flatnonzero(np.diff(places))):
+        steps = np.diff(places)[moves]
         steps *= np.sign(np.median(steps)) or 1
         steps /= median_filter(np.abs(steps), min(_NEIGHBOURS, len(steps) | 1), mode="mirror")
         rounded = (steps > _JUMP).sum() > max(_MOST_JUMPS * len(steps), 1)

@@ -82,6 +82,8 @@ class Step(Operation):
 
     takes_gaps: ClassVar[bool] = True
     """Whether it accepts missing values."""
+    log2_per_unit: ClassVar[float | None] = None
+    """If it gives logarithms, the factor that turns their differences into log2 fold changes."""
 
     def learn(self, block: Responses, design: Design) -> Any:
         """Return what must be stored to treat new samples alike."""
@@ -89,6 +91,10 @@ class Step(Operation):
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return a block's new values, in a new array. `table` holds the samples' design rows."""
         raise NotImplementedError
+
+    def inverse(self, values: Floats, learned: Any) -> Floats | None:
+        """Return what a block's values were before this step; None if that is not defined."""
+        return None
 
     def rounding_error(self, block: Responses, learned: Any) -> Floats | float:
         """Return what rounding may leave where the result is zero, in all variables or in each."""

@@ -39,6 +39,7 @@ class Log(Step):
     """
 
     offset: float = 0
+    log2_per_unit = 1 / np.log(2)
 
     def _words(self) -> str:
         return f"log-transformed{after_adding(self.offset)}"
@@ -46,6 +47,10 @@ class Log(Step):
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the logarithms."""
         return self.logarithms(block, self.offset)
+
+    def inverse(self, values: Floats, learned: Any) -> Floats:
+        """Return ``exp(y) - offset``, which makes a mean a geometric mean."""
+        return np.asarray(np.exp(values) - self.offset)
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,10 @@ class Sqrt(Step):
         cure = "Add a constant with ascakit.preprocess.Sqrt(offset=...), or use 'yeojohnson'."
         self.refuse(block, values < 0, "cannot take negative values", cure)
         return np.asarray(np.sqrt(values, out=values))
+
+    def inverse(self, values: Floats, learned: Any) -> Floats:
+        """Return ``y**2 - offset``. An interval that reaches below zero ends there."""
+        return np.asarray(np.square(np.maximum(values, 0)) - self.offset)
 
 
 def _scaled_box_cox(logs: Floats, power: Floats, factor: Floats) -> Floats:
@@ -167,6 +176,13 @@ class BoxCox(_PowerTransform):
 
     def _curve(self, logs: Floats, origin: Floats) -> Callable[[Floats], Floats]:
         return partial(_scaled_box_cox, logs - origin, factor=np.exp(origin))
+
+    def inverse(self, values: Floats, learned: Any) -> Floats:
+        """Return ``g (1 + λ y / g)**(1 / λ) - offset``; beyond the range of y, its limit."""
+        g, power = np.exp(learned.origin), np.where(learned.lambdas, learned.lambdas, _NEAR_ZERO)
+        with np.errstate(divide="ignore", over="ignore"):
+            logs = np.log1p(np.maximum(power * values / g, -1)) / power
+            return np.asarray(g * np.exp(logs) - self.offset)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ Each function draws on ``ax``, or on a new figure sized to its content, and retu
 with several panels return the Figure. None shows a figure or changes matplotlib's settings.
 """
 
-from ascakit.viz.anova_plot import anova
+from ascakit.viz.anova_plot import anova, variance_shares, volcano
 from ascakit.viz.biplot_plot import biplot
 from ascakit.viz.bootstrap_plot import bootstrap
 from ascakit.viz.contribution_plot import contributions
@@ -25,6 +25,7 @@ from ascakit.viz.pls_plots import confusion, validation, vip
 from ascakit.viz.power_plot import power_curve
 from ascakit.viz.profile_plots import score_profile, trajectories
 from ascakit.viz.reduction_plot import reduction
+from ascakit.viz.region_plot import regions
 from ascakit.viz.residual_plots import drift, qq, spread
 from ascakit.viz.score_matrix_plot import score_matrix
 from ascakit.viz.score_plot import scores
@@ -54,6 +55,7 @@ __all__ = [
     "power_curve",
     "qq",
     "reduction",
+    "regions",
     "response_curves",
     "score_matrix",
     "score_profile",
@@ -63,6 +65,8 @@ __all__ = [
     "spread",
     "trajectories",
     "validation",
+    "variance_shares",
     "vasca",
     "vip",
+    "volcano",
 ]

@@ -1,22 +1,38 @@
-"""The plot of per-variable ANOVA."""
+"""The plots of per-variable ANOVA: p-values, the volcano and shares of variance."""
+
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
-from ascakit._checks import check_count, check_share
+from ascakit._checks import check_count, check_share, counted
 from ascakit._types import Floats
 from ascakit.inference.follow_up.anova import Anova
 from ascakit.viz import style
+from ascakit.viz.boxes import draw_boxes
 from ascakit.viz.options import check_result, top_title
 from ascakit.viz.p_axis import p_axis, p_places
 from ascakit.viz.panel import Panel
+from ascakit.viz.point_names import name_points
+from ascakit.viz.variable_axis import (
+    DEFAULT_BARS,
+    axis_title,
+    break_at_gaps,
+    is_peak_list,
+    lay_out_axis,
+    numeric_axis,
+)
+
+_TITLE = "ANOVA of each variable"
+_MOST_NAMED = 40
 
 
 def anova(
     result: Anova,
     term: str | None = None,
     *,
-    top: int = 20,
+    top: int | None = None,
     alpha: float = 0.05,
     ax: Axes | None = None,
 ) -> Axes:
@@ -28,8 +44,9 @@ def anova(
         From :func:`ascakit.anova`.
     term : str, optional
         A term, or a sum of terms. The default is every fixed term, each with its own marker.
-    top : int, default 20
-        How many variables to draw. The terms take turns to choose their strongest.
+    top : int, optional
+        How many variables to name; the terms take turns to choose their strongest. The default is
+        20, or all variables along their axis if they are labelled by places, as in a spectrum.
     alpha : float, default 0.05
         Where to draw the line. Markers that pass it are filled.
     ax : matplotlib.axes.Axes, optional
@@ -41,6 +58,7 @@ def anova(
 
     See Also
     --------
+    volcano : P-values against effect sizes.
     interaction : The means of chosen variables.
 
     Examples
@@ -52,14 +70,22 @@ def anova(
     'Top 20 of 141 variables'
     """
     check_result("anova", result, Anova, "anova(model)")
-    top, alpha = check_count("top", top), check_share("alpha", alpha)
+    count, alpha = (
+        check_count("top", DEFAULT_BARS if top is None else top),
+        check_share("alpha", alpha),
+    )
     design, variables = result.design, result.variables
     if term is None:
         terms = [name for name, own in design.terms.items() if not own.random] or [*design.terms]
     else:
         terms = [design.term(name).name for name in design.resolve(term)]
     p = result.p_adjusted[terms].to_numpy()
-    shown = _strongest(result.p_value[terms].to_numpy(), top)
+    axis, p_title = numeric_axis(variables), "Adjusted p-value" if result.adjust else "p-value"
+    if top is None and axis is not None and len(axis) > _MOST_NAMED:
+        panel = Panel(ax)
+        _draw_along(panel, axis, p, terms, alpha)
+        return panel.finish(_TITLE, axis_title(variables, axis), p_title)
+    shown = _strongest(result.p_value[terms].to_numpy(), count)
     places = p_places(p[shown])
 
     panel, colors, keys = Panel(ax), style.level_colors(len(terms)), []
@@ -72,11 +98,24 @@ def anova(
     panel.name_rows([style.label_text(label) for label in variables[shown]], pitch=0.22)
     p_axis(panel, places, alpha)
     panel.explain(keys, f"Variables with p ≤ {alpha:g}")
-    return panel.finish(
-        "ANOVA of each variable",
-        "Adjusted p-value" if result.adjust else "p-value",
-        top_title(len(shown), len(variables)),
-    )
+    return panel.finish(_TITLE, p_title, top_title(len(shown), len(variables)))
+
+
+def _draw_along(panel: Panel, axis: Floats, p: Floats, terms: list[str], alpha: float) -> None:
+    """Draw each term's p-values over the variables' axis: as a line, or at peaks as points."""
+    places, keys = p_places(p), []
+    for i, (name, color) in enumerate(zip(terms, style.level_colors(len(terms)), strict=True)):
+        looks: dict[str, Any] = {
+            "linestyle": style.LINE_STYLES[i % len(style.LINE_STYLES)],
+            "linewidth": 1,
+        }
+        if is_peak_list(axis):
+            looks = {"linestyle": "", "marker": style.MARKERS[i % len(style.MARKERS)], "ms": 2.5}
+        (line,) = panel.ax.plot(*break_at_gaps(axis, places[:, i]), color=color, **looks)
+        keys.append((line, f"{name}: {(p[:, i] <= alpha).sum():,}"))
+    p_axis(panel, places, alpha, vertical=True)
+    lay_out_axis(panel, axis, inset=is_peak_list(axis))
+    panel.explain(keys, f"Variables with p ≤ {alpha:g}")
 
 
 def _strongest(p_values: Floats, count: int) -> list[int]:
@@ -87,3 +126,116 @@ def _strongest(p_values: Floats, count: int) -> list[int]:
             if len(chooser) < count:
                 chooser.setdefault(variable, term)
     return sorted(chooser, key=lambda variable: chooser[variable])
+
+
+def volcano(
+    result: Anova, term: str, *, top: int = 8, alpha: float = 0.05, ax: Axes | None = None
+) -> Axes:
+    """Plot each variable's p-value against the size of its effect.
+
+    Parameters
+    ----------
+    result : Anova
+        From :func:`ascakit.anova`. The points are the rows of its ``top(term)``.
+    term : str
+    top : int, default 8
+        How many of the significant variables to name.
+    alpha : float, default 0.05
+        Variables whose adjusted p-value is at most this are coloured.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    See Also
+    --------
+    heatmap : The values of chosen variables.
+
+    Examples
+    --------
+    >>> import ascakit as ak
+    >>> data = ak.datasets.load_nutrimouse()
+    >>> model = ak.asca(data.responses.iloc[:, :120], "genotype * diet", data.design)
+    >>> ak.viz.volcano(ak.anova(model, moderate=True), "genotype").get_xlabel()
+    'Difference, wt - ppar'
+    """
+    check_result("volcano", result, Anova, "anova(model)")
+    top, alpha = check_count("top", top, 0), check_share("alpha", alpha)
+    table, name = (
+        result.top(term).dropna(subset=["estimate", "p_value"]),
+        result.design.term(term).name,
+    )
+    if table.empty:
+        raise ValueError(
+            f"{name!r} has no single estimate to draw, as for a spline. Use viz.anova."
+        )
+    x, y = table["estimate"].to_numpy(), p_places(table["p_value"].to_numpy())
+    passed = table["p_adjusted"].to_numpy() <= alpha
+    kinds = [
+        ("Higher", passed & (x > 0), style.ALERT, "^"),
+        ("Lower", passed & (x <= 0), style.MAIN, "v"),
+        ("Not significant", ~passed, style.NEUTRAL, "."),
+    ]
+    panel = Panel(ax)
+    for _, chosen, color, marker in kinds[::-1]:
+        panel.ax.scatter(x[chosen], y[chosen], c=color, marker=marker, **style.point_style(len(x)))
+    keys = [(style.marker_key(m, c), f"{label}: {chosen.sum():,}") for label, chosen, c, m in kinds]
+    panel.explain(keys, f"{'Adjusted p' if result.adjust else 'p'} ≤ {alpha:g}")
+    p_axis(panel, y, None, vertical=True)
+    style.zero_lines(panel.ax, x=True)
+    reach = 1.15 * (np.abs(x).max() or 1)
+    panel.ax.set_xlim(-reach, reach)
+    points, named = np.column_stack([x, y]), np.flatnonzero(passed)[:top]
+    name_points(panel.ax, points[named], [*map(style.label_text, table.index[named])], points)
+    measure, comparisons = " or ".join(table["measure"].unique()), table["comparison"].unique()
+    compared = comparisons[0] if len(comparisons) == 1 else "each variable's largest comparison"
+    measure = measure if measure.startswith("log") else measure[0].upper() + measure[1:]
+    return panel.finish(f"Effect of {name}", f"{measure}, {compared}", "p-value")
+
+
+def variance_shares(result: Anova, *, ax: Axes | None = None) -> Axes:
+    """Plot how each term's share of the variance is distributed over the variables.
+
+    Parameters
+    ----------
+    result : Anova
+        From :func:`ascakit.anova`. The points are its ``variance_shares``, in percent.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    See Also
+    --------
+    percent : Each term's share of all variables together.
+
+    Examples
+    --------
+    >>> import ascakit as ak
+    >>> data = ak.datasets.load_nutrimouse()
+    >>> model = ak.asca(data.responses, "genotype * diet", data.design)
+    >>> ak.viz.variance_shares(ak.anova(model)).get_title()
+    'Variance of each of 141 variables'
+    """
+    check_result("variance_shares", result, Anova, "anova(model)")
+    shares = 100 * result.variance_shares.dropna()
+    if shares.empty:
+        raise ValueError("No variable has an estimate of every variance component.")
+    terms = pd.Categorical(shares.columns.repeat(len(shares)), shares.columns)
+    panel = Panel(ax)
+    places, box = draw_boxes(panel, shares.to_numpy().T.ravel(), terms)
+    opacity = float(np.clip(30 / np.sqrt(len(shares)), 0.15, 0.8))
+    looks = style.point_style(len(places)) | {"alpha": opacity, "linewidths": 0, "zorder": 0.9}
+    panel.ax.scatter(*places.T, c=style.MAIN, **looks)
+    panel.ax.set_xlim(-1, 101)
+    panel.height *= 1.5
+    panel.explain([(style.marker_key(color=style.MAIN), "Variable"), box])
+    return panel.finish(
+        f"Variance of each of {counted(len(shares), 'variable')}",
+        "Percent of the variable's variance",
+        "",
+    )

@@ -1,4 +1,4 @@
-"""A horizontal axis of p-values, on which stronger evidence lies further right."""
+"""An axis of p-values, on which stronger evidence lies further right, or higher."""
 
 import numpy as np
 
@@ -14,14 +14,17 @@ def p_places(p_values: Floats) -> Floats:
     return np.asarray(np.maximum(p_values, _SMALLEST))
 
 
-def p_axis(panel: Panel, places: Floats, alpha: float) -> None:
-    """Scale the axis to the places, and draw a line at `alpha`."""
-    ax, least = panel.ax, float(np.nanmin(np.append(places, alpha / 2)))
-    ax.set_xscale("log")
-    ax.set_xlim(least**-0.04, least**1.05)
+def p_axis(panel: Panel, places: Floats, alpha: float | None, *, vertical: bool = False) -> None:
+    """Scale the axis to the places, and draw a line at any `alpha`."""
+    ax, least = panel.ax, float(np.nanmin(np.append(places, (alpha or 0.05) / 2)))
+    name, axis, draw = ("y", ax.yaxis, ax.axhline) if vertical else ("x", ax.xaxis, ax.axvline)
+    ax.set(**{f"{name}scale": "log"})
+    ax.set(**{f"{name}lim": (least**-0.04, least**1.05)})
     if least > 1e-5:
         ticks = [tick for tick in (1, 0.1, 0.01, 0.001, 0.0001) if tick >= least**1.05]
-        ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
     ax.minorticks_off()
-    ax.axvline(alpha, color=style.NEUTRAL, linewidth=0.8, linestyle="--", zorder=1)
-    style.row_guides(ax)
+    if alpha is not None:
+        draw(alpha, color=style.NEUTRAL, linewidth=0.8, linestyle="--", zorder=1)
+    if not vertical:
+        style.row_guides(ax)

@@ -100,7 +100,7 @@ def numeric_axis(variables: pd.Index) -> Floats | None:
     return places if (steps >= 0).all() or (steps <= 0).all() else None
 
 
-def _break_at_gaps(places: Floats, values: Floats) -> tuple[Floats, Floats]:
+def break_at_gaps(places: Floats, values: Floats) -> tuple[Floats, Floats]:
     """Lift the pen where a region was cut out of an evenly spaced spectrum."""
     steps = np.abs(np.diff(places))
     if len(steps) < _MOST_DOTTED:
@@ -115,7 +115,7 @@ def _draw_lines(
 ) -> list[Key]:
     """Draw each column of `values` as a line over the variables."""
     ax, keys = panel.ax, list[Key]()
-    x, curves = _break_at_gaps(places, values)
+    x, curves = break_at_gaps(places, values)
     few = len(places) <= _MOST_DOTTED
     for i, name in enumerate(names):
         (line,) = ax.plot(
@@ -129,7 +129,7 @@ def _draw_lines(
         )
         keys.append((line, name))
         if len(bounds):
-            low, high = _break_at_gaps(places, bounds[:, :, i].T)[1].T
+            low, high = break_at_gaps(places, bounds[:, :, i].T)[1].T
             ax.fill_between(x, low, high, color=style.PALETTE[i], alpha=0.3, linewidth=0)
     return keys
 
@@ -154,7 +154,7 @@ def _draw_sets(
 ) -> list[Key]:
     """Draw sticks in the colours of their sets. Under a line, only the members get one."""
     if not sticks:
-        panel.ax.plot(*_break_at_gaps(places, values), color=style.NEUTRAL, linewidth=0.8)
+        panel.ax.plot(*break_at_gaps(places, values), color=style.NEUTRAL, linewidth=0.8)
     variable, start, end, colors = stripes(members, values[:, 0])
     own = sticks | members.any(axis=1).to_numpy(bool)[variable]
     width = 1.0 if sticks else float(np.clip(600 / len(places), 1, 4))

@@ -6,9 +6,10 @@ import pytest
 from scipy import stats
 
 import ascakit as ak
-from ascakit.inference.follow_up import vasca
-from ascakit.inference.follow_up.vasca_null import Shares, TopSetNull, observed_shares, top_sums
+from ascakit.inference.follow_up.vasca import TopSetNull, top_sums
+from ascakit.inference.resampling import per_variable
 from ascakit.inference.resampling.hypothesis import hypothesis_on
+from ascakit.inference.resampling.shares import Shares, observed_shares
 
 
 def two_groups(first, second):
@@ -98,7 +99,7 @@ def test_values_that_are_tied_by_group_select_nothing(sizes, monkeypatch):
         factor * ((rng.random(shape) > 0.6) * rng.exponential(size=shape) - 0.4) for _ in range(12)
     ]
     assert sum(bool(select(values, "A", table).selected) for values in tables) <= 1
-    monkeypatch.setattr(vasca, "tied_by_level", lambda *_: np.zeros(300, dtype=bool))
+    monkeypatch.setattr(per_variable, "tied_by_level", lambda *_: np.zeros(300, dtype=bool))
     assert sum(bool(select(values, "A", table).selected) for values in tables) >= 4
 
 

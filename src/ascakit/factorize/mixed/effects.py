@@ -110,6 +110,14 @@ class MixedEffects:
             matrix += self._residuals
         return matrix
 
+    def term_variances(self) -> dict[str, Floats]:
+        """Return the variance of each fixed effect, and each random term's mean over samples."""
+        layout, fit = self.layout, self.fit
+        by_term = {name: self.matrix((name,)).var(axis=0, ddof=1) for name in layout.fixed}
+        for (name, term), G in zip(layout.random.items(), fit.covariances, strict=True):
+            by_term[name] = np.tensordot(term.columns.T @ term.columns / len(term.codes), G)
+        return by_term | {RESIDUALS: fit.residual_variance}
+
     def effect(self, terms: tuple[str, ...]) -> Effect:
         """Return a sum of effects as its components see it: `centred`, if they are."""
         layout = self.layout

@@ -214,12 +214,7 @@ class MixedModel(EffectModel):
         A fixed term has the variance of its effect, and a random term its variance component,
         averaged over the samples if it has slopes.
         """
-        parts, layout = self.parts, self.layout
-        by_term = {name: parts.matrix((name,)).var(axis=0, ddof=1) for name in layout.fixed}
-        for (name, term), G in zip(layout.random.items(), parts.fit.covariances, strict=True):
-            by_term[name] = np.tensordot(term.columns.T @ term.columns / len(term.codes), G)
-        by_term[RESIDUALS] = parts.fit.residual_variance
-        order = [*layout.design.terms, RESIDUALS]
+        by_term, order = self.parts.term_variances(), [*self.design.terms, RESIDUALS]
         variances = self._by_column((by_term[name] for name in order), order)
         return 100 * variances / float(variances.sum().sum())
 

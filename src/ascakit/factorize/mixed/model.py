@@ -87,12 +87,15 @@ class Sampling:
     derivatives : ndarray, shape (variables, parameters, p, p)
         The D_k: those of C by the variance parameters, standardised by their information.
     residual_df : ndarray, shape (variables,)
+    unscaled : ndarray, shape (variables, p, p)
+        U, the inverse of X'X on the observed rows.
     """
 
     coefficients: Floats
     covariance: Floats
     derivatives: Floats
     residual_df: Floats
+    unscaled: Floats
 
     def estimate(self, functions: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the estimates, variances and df of rows l, as variables x functions.
@@ -105,6 +108,18 @@ class Sampling:
         shares = changes / np.where(variance > 0, variance, np.nan)[:, None]
         df = 1 / (1 / np.maximum(self.residual_df, 1)[:, None] + np.square(shares).sum(axis=1))
         return (rows @ self.coefficients[..., None])[..., 0], variance, df
+
+    def mean_squares(self, hypotheses: Floats) -> Floats:
+        """Return ``trace(L C L' inv(L U L')) / q`` for a stack of L, as variables x hypotheses.
+
+        In a balanced design that is the mean square of the error stratum that L lies in.
+        """
+        actual, unscaled = (
+            hypotheses @ C[:, None] @ hypotheses.swapaxes(1, 2)
+            for C in (self.covariance, self.unscaled)
+        )
+        ratios = np.linalg.pinv(np.nan_to_num(unscaled), hermitian=True) @ actual
+        return np.asarray(ratios.trace(axis1=2, axis2=3) / hypotheses.shape[1])
 
     def f_test(self, hypothesis: Floats) -> tuple[Floats, Floats]:
         """Return Wald's F for ``L b = 0``, and its denominator df (Fai & Cornelius 1996).
@@ -200,7 +215,10 @@ class MixedDesign:
         B, chunk = self._to_coefficients, slice(first, first + Y.shape[1])
         p = len(B)
         size = sum(term.width * (term.width + 1) // 2 for term in self._terms)
-        covariance, derivatives = (np.full((Y.shape[1], *k, p, p), np.nan) for k in ((), (size,)))
+        shapes = (), (), (size,)
+        covariance, unscaled, derivatives = (
+            np.full((Y.shape[1], *k, p, p), np.nan) for k in shapes
+        )
         for columns, solver, samples, _, residuals, _ in self._regressions(Y, fit.fitted[chunk]):
             variance, relative = fit.residual_variance[first + columns, None, None], []
             for term, (index, place) in zip(self._terms, self._places, strict=True):
@@ -210,6 +228,7 @@ class MixedDesign:
                 root = np.linalg.inv(term.whitener)
                 relative.append(root @ (G / variance) @ root.T)
             C = samples.inverse
+            unscaled[columns] = B @ C @ B.T
             if relative:
                 search = solver.search(residuals, samples.weights, reml)
                 C, dC = search.coefficient_covariance(relative)
@@ -220,6 +239,7 @@ class MixedDesign:
             covariance,
             derivatives,
             (~np.isnan(Y)).sum(axis=0) - reml * p,
+            unscaled,
         )
 
     def _regressions(

@@ -1,38 +1,46 @@
-"""Classical ANOVA of each variable."""
+"""ANOVA of each variable."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice, check_share, counted
+from ascakit._checks import check_choice, check_count, check_share, counted, listing
+from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section, noted
-from ascakit._types import Floats, Ints
-from ascakit.design import Design
+from ascakit._types import Floats, Ints, Seed
+from ascakit.design import Design, Term
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.factorize.mixed.fitted import MixedModel
-from ascakit.inference.follow_up.adjustment import ADJUSTMENTS, adjusted
+from ascakit.inference.follow_up.adjustment import adjusted
+from ascakit.inference.follow_up.comparisons import PlannedContrasts, treatment_contrasts
 from ascakit.inference.follow_up.contrasts import (
     VariableFits,
-    compared_factors,
     label_position,
-    read_weights,
 )
 from ascakit.inference.follow_up.least_squares_fits import LeastSquaresFits
+from ascakit.inference.follow_up.max_t import ADJUSTMENTS_WITH_DRAWS, max_t, variable_test
 from ascakit.inference.follow_up.mixed_fits import MixedFits
+from ascakit.inference.follow_up.moderation import Moderation
+from ascakit.inference.resampling.engine import Resampling
+from ascakit.inference.resampling.terms import FitUnderTest
+from ascakit.preprocess.data_units import DataUnits, UnitsOption, wants_data_units
 
 _SUMMARY_ALPHA = 0.05
+_SIZES = "estimate", "low", "high"
 
 
-def variable_fits(model: EffectModel, columns: Ints | None = None) -> VariableFits:
+def variable_fits(
+    model: EffectModel, columns: Ints | None = None, moderation: Moderation | None = None
+) -> VariableFits:
     """Fit each variable, or some, on its observed rows: by least squares or as a mixed model."""
     if isinstance(model, MixedModel):
-        return MixedFits(model, columns)
-    return LeastSquaresFits(model.least_squares, columns)
+        return MixedFits(model, columns, moderation)
+    return LeastSquaresFits(model.least_squares, columns, moderation)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,15 +53,20 @@ class Anova(Result):
     variables : Index
     adjust : str or None
         How p-values are adjusted: over the variables, for each term apart.
+    moderate : bool or str
+        Whether the errors are moderated, and ``"trend"`` if with a trend.
     """
 
     design: Design
     variables: pd.Index
     adjust: str | None
+    moderate: bool | str
     _fits: VariableFits
     _tests: dict[str, dict[str, Floats]]
     _data: str
     _untestable: dict[str, str]
+    _units: DataUnits
+    _notes: list[str]
 
     def _by_term(self, column: str) -> pd.DataFrame:
         tests = self._tests.items()
@@ -96,6 +109,17 @@ class Anova(Result):
         """Random terms and ``Residuals`` x variables: moment estimates, or a mixed model's."""
         return pd.DataFrame(self._fits.variance_components(), self.variables).T
 
+    @cached_property
+    def variance_shares(self) -> pd.DataFrame:
+        """Variables x terms and ``Residuals``: each one's fraction of the variable's variance.
+
+        As in variancePartition (Hoffman & Schadt 2016), a fixed term has the variance of its fitted
+        effect, and a random term its variance component. A constant variable has NaN.
+        """
+        variances = pd.DataFrame(self._fits.term_variances(), self.variables)
+        variances = variances[[*self.design.terms, RESIDUALS]]
+        return variances.div(variances.sum(axis=1, skipna=False), axis=0)
+
     def table(self, variable: Any = None) -> pd.DataFrame:
         """Return the ANOVA table of one variable, which need not be named if it is the only one."""
         column = variable_position(self.variables, variable)
@@ -108,7 +132,81 @@ class Anova(Result):
         )
         return table
 
-    def contrast(self, term: str, weights: Any, *, confidence: float = 0.95) -> pd.DataFrame:
+    def _tested_term(self, term: str) -> Term:
+        if (wanted := self.design.term(term)).name in self._untestable:
+            raise ValueError(self._untestable[wanted.name])
+        return wanted
+
+    def top(self, term: str, n: int | None = None, *, confidence: float = 0.95) -> pd.DataFrame:
+        """List the variables by their evidence for a term, with the size of each one's effect.
+
+        Parameters
+        ----------
+        term : str
+            A fixed term.
+        n : int, optional
+            How many variables to list. The default is all.
+        confidence : float
+            Of each variable's interval.
+
+        Returns
+        -------
+        DataFrame
+            For each variable: a ``comparison``, its ``estimate`` with ``low`` and ``high``, their
+            ``measure``, and the term's ``f``, ``p_value`` and ``p_adjusted``. Estimates are in the
+            data's own units, and log2 fold changes after a logarithm.
+
+        Notes
+        -----
+        Levels are compared with the reference level, or else the first. An interaction has
+        differences of differences, and a covariate its slope; a spline has no single estimate. Of
+        several comparisons a variable shows the largest, with an interval that allows for the
+        choice (Bonferroni). :meth:`contrast` gives any other.
+
+        Examples
+        --------
+        >>> import ascakit as ak
+        >>> mice = ak.datasets.load_nutrimouse()
+        >>> model = ak.asca(mice.responses, "genotype * diet", mice.design, scale="auto")
+        >>> ak.anova(model).top("genotype", 3).shape
+        (3, 8)
+        """
+        confidence, wanted = check_share("confidence", confidence), self._tested_term(term)
+        if wanted.random:
+            raise ValueError(
+                f"{wanted.name!r} is random, so its size is a variance. See variance_components "
+                "and variance_shares."
+            )
+        test = {key: self._tests[wanted.name][key] for key in ("f", "p_value", "p_adjusted")}
+        table = pd.DataFrame(self._largest_comparison(wanted, confidence) | test, self.variables)
+        order = np.lexsort([-test["f"], test["p_value"], test["p_adjusted"]])
+        return table.iloc[order[: None if n is None else check_count("n", n)]]
+
+    def _largest_comparison(self, term: Term, confidence: float) -> dict[str, Any]:
+        design, slopes_of = self.design, term.name if term.covariates else None
+        levels = design._estimation.by_level(term.factors, slopes_of)[1]
+        weights, names = treatment_contrasts(design, term, levels)
+        factors, measures = self._units.differences()
+        if not names or any(design.variables[c].centred.shape[1] > 1 for c in term.covariates):
+            return {"comparison": "", **dict.fromkeys(_SIZES, np.nan), "measure": ""}
+        every = self._fits.estimate(levels, weights, slopes_of=slopes_of)
+        largest = np.nan_to_num(np.abs(every.value), nan=-1).argmax(axis=0)
+        estimates = every[largest, np.arange(len(largest))].times(factors)
+        columns = estimates.columns(
+            "estimate", estimates.critical(1 - (1 - confidence) / len(names))
+        )
+        sizes = {key: columns[key] for key in _SIZES}
+        return {"comparison": np.array(names, dtype=object)[largest], **sizes, "measure": measures}
+
+    def contrast(
+        self,
+        term: str,
+        weights: Any,
+        *,
+        by: Any = None,
+        confidence: float = 0.95,
+        units: UnitsOption = "preprocessed",
+    ) -> pd.DataFrame:
         """Estimate and test a planned contrast of a term's marginal means, for every variable.
 
         Its error is the mean square, or the combination of several, that has the contrast's own
@@ -118,16 +216,26 @@ class Anova(Result):
         ----------
         term : str
             A fixed factor, or an interaction, whose levels are tuples.
-        weights : mapping or sequence
+        weights : mapping, sequence or str
             A number for some named levels, or for every level in order. They add up to zero.
+            ``"linear"`` and ``"quadratic"`` are trends over the levels' own numbers.
+        by : str or sequence of str, optional
+            Fixed factors, within each of whose levels the contrast is taken.
         confidence : float
             Of each interval on its own.
+        units : {"preprocessed", "data"}
+            ``"data"`` gives the units of :meth:`top`, and names them in ``measure``.
 
         Returns
         -------
         DataFrame
-            For each variable: ``estimate``, ``standard_error``, ``df``, ``t``, ``low``, ``high``,
-            ``p_value`` and ``p_adjusted``, in the units of the preprocessed data.
+            For each variable, within each level of `by`: ``estimate``, ``standard_error``, ``df``,
+            ``t``, ``low``, ``high``, ``p_value`` and ``p_adjusted``. That is adjusted over the
+            variables, by Holm's method if the terms were by max-T.
+
+        See Also
+        --------
+        ascakit.contrast_test : The same hypothesis in all variables together.
 
         Examples
         --------
@@ -137,17 +245,29 @@ class Anova(Result):
         >>> ak.anova(model).contrast("variety", {"Marvellous": 1, "Victory": -1})["df"].tolist()
         [10.0]
         """
-        confidence = check_share("confidence", confidence)
-        if (name := self.design.term(term).name) in self._untestable:
-            raise ValueError(self._untestable[name])
-        means, levels = self.design.mean_map(compared_factors(self.design, term))
-        row = read_weights(weights, levels)[None]
-        estimates = self._fits.estimate(levels, row)[0]
-        p = estimates.p_value
-        tests = {"p_value": p, "p_adjusted": adjusted(p, self.adjust)}
-        columns = estimates.columns("estimate", estimates.critical(confidence)) | tests
-        note = means.note(~means.combined(row).estimable, np.isnan(estimates.value))
-        return noted(pd.DataFrame(columns, self.variables), note)
+        confidence, in_data_units = check_share("confidence", confidence), wants_data_units(units)
+        planned = PlannedContrasts.of(self.design, self._tested_term(term).name, weights, by)
+        if planned.weights.shape[1] > 1:
+            raise ValueError("Give one contrast at a time. contrast_test tests several jointly.")
+        rows, tables = planned.weights[:, 0], []
+        every, (factors, measures) = (
+            self._fits.estimate(planned.levels, rows),
+            self._units.differences(),
+        )
+        for row in range(len(rows)):
+            estimates, p = every[row].times(factors if in_data_units else 1), every[row].p_value
+            columns: dict[str, Any] = estimates.columns("estimate", estimates.critical(confidence))
+            columns |= {"p_value": p, "p_adjusted": adjusted(p, _without_draws(self.adjust))}
+            tables.append(
+                pd.DataFrame(
+                    columns | ({"measure": measures} if in_data_units else {}), self.variables
+                )
+            )
+        by_design = ~planned.means.combined(rows).estimable[:, None]
+        note = planned.means.note(by_design, np.isnan(every.value))
+        within = planned.within
+        table = tables[0] if within is None else pd.concat(tables, keys=within, names=within.names)
+        return noted(table, note)
 
     def _sections(self) -> Iterator[Section]:
         design, p = self.design, self.p_adjusted
@@ -155,6 +275,7 @@ class Anova(Result):
         yield self.design.reading
         yield f"{len(design):,} samples x {self._data}."
         yield from self._fits.description
+        yield from self._notes
         yield from dict.fromkeys(self._untestable.values())
         if len(p) == 1:
             yield self.table().drop(columns="p_adjusted")
@@ -167,7 +288,13 @@ class Anova(Result):
                 f"p_adjusted <= {_SUMMARY_ALPHA}": (p <= _SUMMARY_ALPHA).sum(),
             }
         )
-        yield f"Counts of variables. Each term is adjusted by {ADJUSTMENTS[self.adjust]}."
+        adjustment = ADJUSTMENTS_WITH_DRAWS[self.adjust]
+        yield f"Counts of variables. Each term is adjusted by {adjustment}."
+
+
+def _without_draws(adjust: str | None) -> str | None:
+    """Name the adjustment of tests that have no draws. Holm's has the same aim as max-T."""
+    return "holm" if adjust == "max_t" else adjust
 
 
 def variable_position(variables: pd.Index, variable: Any) -> int:
@@ -181,8 +308,41 @@ def variable_position(variables: pd.Index, variable: Any) -> int:
     return 0
 
 
-def anova(model: EffectModel, adjust: str | None = "fdr_bh") -> Anova:
-    """Test each term for each variable with the classical F-test.
+def _by_max_t(
+    model: EffectModel,
+    tests: dict[str, dict[str, Floats]],
+    moderation: Moderation | None,
+    resampling: Resampling,
+) -> Iterator[str]:
+    """Adjust the fixed terms that have exchangeable units by max-T. Say what was drawn."""
+    fit, by_holm = FitUnderTest.of(model), []
+    if moderation is not None:  # tests may scale otherwise than the fit
+        tested = DataUnits(model.least_squares.tested.preprocessing, model.variables)
+        moderation = replace(moderation, scale=tested.scale)
+    for name, term in model.design.terms.items():
+        if name not in tests or np.isnan(p := tests[name]["p_value"]).all():
+            continue
+        if term.random or len(fit.design.error_terms[name].units) != 1:
+            by_holm.append(name)
+            continue
+        familywise, draws = max_t(variable_test(fit, name, _SUMMARY_ALPHA, moderation), resampling)
+        tests[name]["p_adjusted"] = np.maximum(familywise, p)
+        yield f"{name}: {draws}."
+    if by_holm:
+        yield f"Holm's method serves what is random or has crossed errors: {listing(by_holm)}."
+    yield f"Repeat with rng={resampling.seed}."
+
+
+def anova(
+    model: EffectModel,
+    adjust: str | None = "fdr_bh",
+    moderate: bool | Literal["trend"] = False,
+    *,
+    n_permutations: int = 1999,
+    rng: Seed = None,
+    progress: ProgressOption = "auto",
+) -> Anova:
+    """Test each term for each variable with the F-test, classical or moderated.
 
     The denominator is the term's error by expected mean squares, so blocks, split plots and
     repeated measures get their own. The tests assume normal errors of equal variance, and equal
@@ -195,8 +355,15 @@ def anova(model: EffectModel, adjust: str | None = "fdr_bh") -> Anova:
     ----------
     model : EffectModel
         With missing values, each variable uses its observed rows.
-    adjust : {"fdr_bh", "fdr_by", "holm", "bonferroni", None}
-        How each term's p-values are adjusted for the number of variables.
+    adjust : {"fdr_bh", "fdr_by", "holm", "bonferroni", "max_t", None}
+        How each term's p-values are adjusted for the number of variables. ``"max_t"`` resamples,
+        as :func:`regions` does, and needs neither normal errors nor equal variances.
+    moderate : {False, True, "trend"}
+        Let the variables share what they know about their variances, as limma does. That gains
+        much power with few replicates. ``"trend"`` lets the prior variance follow the variable's
+        mean, as it does in log counts. Each error stratum is moderated on its own.
+    n_permutations, rng, progress
+        For ``"max_t"``, as in :func:`permutation_test`.
 
     Returns
     -------
@@ -207,6 +374,7 @@ def anova(model: EffectModel, adjust: str | None = "fdr_bh") -> Anova:
     permutation_test : One test of all variables, which allows for unequal variances.
     vasca : The variables that respond to a term, by resampling.
     pairwise : Which levels of a term differ.
+    regions : Where along a curve a term acts.
 
     Notes
     -----
@@ -217,7 +385,8 @@ def anova(model: EffectModel, adjust: str | None = "fdr_bh") -> Anova:
     ----------
     Satterthwaite (1946), Biometrics Bull. 2:110. Holm (1979), Scand. J. Stat. 6:65.
     Benjamini & Hochberg (1995), J. R. Stat. Soc. B 57:289. Kuznetsova, Brockhoff & Christensen
-    (2017), J. Stat. Softw. 82(13).
+    (2017), J. Stat. Softw. 82(13). Smyth (2004), Stat. Appl. Genet. Mol. Biol. 3:3. Westfall &
+    Young (1993), Resampling-Based Multiple Testing.
 
     Examples
     --------
@@ -230,19 +399,26 @@ def anova(model: EffectModel, adjust: str | None = "fdr_bh") -> Anova:
     from scipy.special import fdtrc
 
     check_model("anova", model)
-    check_choice("adjust", adjust, ADJUSTMENTS)
+    check_choice("adjust", adjust, ADJUSTMENTS_WITH_DRAWS)
     design = model.design
     if not any(design.error_terms.values()):
         raise ValueError(
             "No error degrees of freedom remain for an F-test. Add replicates, or leave the "
             "highest interaction out of the formula."
         )
-    fits, untestable = variable_fits(model), model._untestable
+    moderation, untestable = Moderation.of(model, moderate), model._untestable
+    fits, notes = variable_fits(model, None, moderation), [str(moderation)] * bool(moderation)
     tests = fits.f_tests()
     for name, test in tests.items():
         if "f" in test:
             test["f"] = test["f"] + (np.nan if name in untestable else 0)
             p = np.asarray(fdtrc(test["df"], test["error_df"], test["f"]), dtype=float)
-            test |= {"p_value": p, "p_adjusted": adjusted(p, adjust)}
+            test |= {"p_value": p, "p_adjusted": adjusted(p, _without_draws(adjust))}
+    if adjust == "max_t":
+        resampling = Resampling.of(n_permutations, rng, progress)
+        notes += _by_max_t(model, tests, moderation, resampling)
     data = f"{counted(len(model.variables), 'variable')}, {model.pipeline}"
-    return Anova(design, model.variables, adjust, fits, tests, data, untestable)
+    units = DataUnits(model.preprocessing, model.variables)
+    return Anova(
+        design, model.variables, adjust, moderate, fits, tests, data, untestable, units, notes
+    )

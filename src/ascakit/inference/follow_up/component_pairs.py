@@ -25,11 +25,10 @@ from ascakit.inference.follow_up.contrasts import ratio
 from ascakit.inference.follow_up.pair_tests import (
     PairLayout,
     design_of_pair,
-    replicating_terms,
-    unit_contrast,
 )
 from ascakit.inference.follow_up.pairs import Pairs
 from ascakit.inference.resampling.engine import ResampledStatistic, Resampling
+from ascakit.inference.resampling.linear_hypothesis import replicating_terms, unit_contrast
 from ascakit.inference.resampling.rotation import Rotations
 
 # An eigenvalue is found by the log of its odds between two poles, to nine digits.

@@ -1,15 +1,13 @@
-"""Contrasts of marginal means: reading their weights, and their t tests and intervals."""
+"""Contrasts of marginal means: their t tests and intervals."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import AS_FIXED, listing, suggestion
+from ascakit._checks import AS_FIXED, suggestion
 from ascakit._linalg import row_squares
-from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.estimability import comparable_sets, is_estimable
@@ -26,6 +24,10 @@ class Estimates:
 
     def __getitem__(self, index: Any) -> "Estimates":
         return Estimates(self.value[index], self.standard_error[index], self.df[index])
+
+    def times(self, factors: Floats | float) -> "Estimates":
+        """Change the units."""
+        return Estimates(self.value * factors, self.standard_error * factors, self.df)
 
     @property
     def t(self) -> Floats:
@@ -93,27 +95,6 @@ def label_position(labels: pd.Index, wanted: Any, what: str) -> int:
     return matches[0]
 
 
-def read_weights(weights: Any, levels: pd.Index) -> Floats:
-    """Read a contrast given as a weight for some named levels, or for every level in order."""
-    if isinstance(weights, Mapping | pd.Series):
-        vector = np.zeros(len(levels))
-        for level, weight in weights.items():
-            vector[label_position(levels, level, "level")] += weight
-    else:
-        vector = np.asarray(weights, dtype=float)
-    if vector.shape != (len(levels),):
-        raise ValueError(
-            f"weights needs a number for each of the {len(levels)} levels ({listing(levels, 12)}), "
-            "or a mapping from levels to numbers."
-        )
-    if not abs(vector.sum()) < NEGLIGIBLE * np.abs(vector).sum():
-        raise ValueError(
-            "The weights of a contrast must add up to zero, and not all be zero; these add up to "
-            f"{vector.sum():g}. For one level against the mean of three, use 1, -1/3, -1/3, -1/3."
-        )
-    return vector
-
-
 def ratio(numerator: Floats, denominator: Floats) -> Floats:
     """Divide an effect by its error, taking 0 / 0 as 0."""
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -136,10 +117,25 @@ class VariableFits(Protocol):
     def variance_components(self) -> dict[str, Floats]:
         """Return the variances of the random terms and of the residuals."""
 
+    def term_variances(self) -> dict[str, Floats]:
+        """Return the variance of each fixed effect, and what each variance component adds."""
+
     def estimate(
-        self, levels: pd.Index, weights: Floats, differences: Differences | None = None
+        self,
+        levels: pd.Index,
+        weights: Floats,
+        differences: Differences | None = None,
+        slopes_of: str | None = None,
     ) -> Estimates:
-        """Estimate each row of contrasts x levels, or their `differences`, for every variable."""
+        """Estimate each row of contrasts x levels, or their `differences`, for every variable.
+
+        They weigh the levels' marginal means, or their slopes in the term `slopes_of`.
+        """
+
+
+def factors_of(levels: pd.Index) -> list[str]:
+    """Name the factors whose levels these are."""
+    return [str(name) for name in levels.names if name is not None]
 
 
 def nan_unless_estimable(null_part: Floats, differences: Differences | None) -> Floats:

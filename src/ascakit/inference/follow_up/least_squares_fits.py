@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._groups import spans
-from ascakit._linalg import column_squares, extension, transposed
+from ascakit._linalg import column_squares, extension, row_squares, transposed
 from ascakit._structured import Matrix, Structured, dense
 from ascakit._tolerances import NEGLIGIBLE, RANK_TOLERANCE, ROUNDING
 from ascakit._types import Bools, Floats, Ints
@@ -25,8 +25,9 @@ from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.missing.lost_levels import lost_rows
 from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.weighted_least_squares import WeightedLeastSquares
-from ascakit.inference.follow_up.contrasts import Estimates, nan_unless_estimable, ratio
+from ascakit.inference.follow_up.contrasts import Estimates, factors_of, nan_unless_estimable, ratio
 from ascakit.inference.follow_up.differences import Differences
+from ascakit.inference.follow_up.moderation import Moderation
 
 _BATCH_ENTRIES = 1 << 20
 
@@ -192,7 +193,7 @@ class _Batch:
         return by_term | {RESIDUALS: residuals}
 
     @cached_property
-    def _error_strata(self) -> list[_MeanSquare]:
+    def error_strata(self) -> list[_MeanSquare]:
         """For each source, a mean square that is free of fixed effects, whatever the type of SS."""
         terms = self.design.terms
         random = []
@@ -201,22 +202,21 @@ class _Batch:
             random.append(self._adjusted_ms(name, others))
         return [*random, self.table[RESIDUALS]]
 
-    def error(self, name: str) -> _Error:
-        """Return the denominator of a term's F."""
+    def error(self, name: str, mean_squares: list[_MeanSquare]) -> _Error:
+        """Return the denominator of a term's F, from the mean squares of the `sources`."""
         others = np.array([source != name for source in self.sources])
-        mean_squares = [self.table[source] for source in self.sources]
         return _satterthwaite(self.table[name].expected, mean_squares, others)
 
     def variance_components(self) -> dict[str, Floats]:
         """Equate mean squares to their expectations. Estimates may be negative."""
         wanted = np.eye(len(self.sources))[:, None] + 0 * self.residual_df
         return {
-            name: _moment_estimate(unit, self._error_strata)
+            name: _moment_estimate(unit, self.error_strata)
             for name, unit in zip(self.sources, wanted, strict=True)
         }
 
     def contrasts(
-        self, contrasts: Matrix, differences: Differences | None = None
+        self, contrasts: Matrix, strata: list[_MeanSquare], differences: Differences | None
     ) -> tuple[Floats, _Error]:
         """Estimate each column's function of the coordinates, or the `differences` of these.
 
@@ -230,7 +230,7 @@ class _Batch:
         variances = self._variances(weights, squares).swapaxes(0, 1)
         estimates[estimates**2 <= self._rounding * variances[..., -1:]] = 0
         estimable = estimable.T[..., None]
-        error = _satterthwaite(variances * estimable, self._error_strata)
+        error = _satterthwaite(variances * estimable, strata)
         return np.where(estimable, estimates, np.nan), error
 
 
@@ -309,9 +309,37 @@ def _gathered(fits: list[_Batch], results: Iterable[Floats]) -> Floats:
 class LeastSquaresFits:
     """F-tests and contrasts whose errors follow from the expected mean squares."""
 
-    def __init__(self, model: ASCAModel, columns: Ints | None = None) -> None:
-        self._design = model.design
+    def __init__(
+        self, model: ASCAModel, columns: Ints | None = None, moderation: Moderation | None = None
+    ) -> None:
+        self._design, self._data, self._moderation = model.design, model.decomposition, moderation
         self._batches = _batches(model.design, model.decomposition, columns)
+
+    def _moderated(self, by_batch: list[list[_MeanSquare]]) -> list[list[_MeanSquare]]:
+        """Moderate each source's mean squares on their own, over the variables of all batches."""
+        if self._moderation is None:
+            return by_batch
+        batches, moderated = self._batches, [list[_MeanSquare]() for _ in by_batch]
+        for squares in zip(*by_batch, strict=True):
+            value, df = self._moderation.moderated(
+                _gathered(batches, (square.value for square in squares)),
+                _gathered(batches, (square.df for square in squares)),
+            )
+            for batch, square, strata in zip(batches, squares, moderated, strict=True):
+                own = batch.columns.reshape(batch.residual_ss.shape)
+                expected = square.expected
+                if len(strata) == len(batch.sources) - 1:  # without residual df, the prior serves
+                    expected = np.where(df[own[:, :1]] > 0, np.eye(len(strata) + 1)[-1], expected)
+                strata.append(_MeanSquare(value[own], df[own], expected))
+        return moderated
+
+    @cached_property
+    def _denominators(self) -> list[list[_MeanSquare]]:
+        return self._moderated([[b.table[source] for source in b.sources] for b in self._batches])
+
+    @cached_property
+    def _error_strata(self) -> list[list[_MeanSquare]]:
+        return self._moderated([batch.error_strata for batch in self._batches])
 
     @property
     def description(self) -> list[str]:
@@ -329,7 +357,9 @@ class LeastSquaresFits:
             ms = _gathered(batches, (batch.table[name].value for batch in batches))
             tests[name] = {"ss": ms * df, "df": df, "ms": np.where(df > 0, ms, np.nan)}
             if name != RESIDUALS:
-                errors = [batch.error(name) for batch in batches]
+                errors = [
+                    b.error(name, ms) for b, ms in zip(batches, self._denominators, strict=True)
+                ]
                 f = ratio(tests[name]["ms"], _gathered(batches, (error.value for error in errors)))
                 tests[name] |= {"f": f, "error_df": _gathered(batches, (e.df for e in errors))}
         return tests
@@ -339,7 +369,7 @@ class LeastSquaresFits:
         if column is None:
             return str(self._design.error_terms[name])
         batch = next(batch for batch in self._batches if column in batch.columns)
-        weights = batch.error(name).weights
+        weights = batch.error(name, self._denominators[self._batches.index(batch)]).weights
         of_column = weights[np.flatnonzero(batch.columns == column)[0] % len(weights)]
         used = (i for i in np.argsort(-of_column.round(9), kind="stable") if abs(of_column[i]) > 0)
         return str(ErrorTerm({batch.sources[i]: float(of_column[i]) for i in used}, ()))
@@ -349,15 +379,33 @@ class LeastSquaresFits:
         by_batch = [batch.variance_components() for batch in self._batches]
         return {n: _gathered(self._batches, (v[n] for v in by_batch)).clip(0) for n in by_batch[0]}
 
+    def term_variances(self) -> dict[str, Floats]:
+        """Return the variance of each fixed effect, and what each variance component adds."""
+        design, variances = self._design, self.variance_components()
+        for name, term in design.terms.items():
+            if term.random:
+                variances[name] *= row_squares(design.random_loadings[name])[
+                    design.space.cell
+                ].mean()
+            else:  # the first coordinate is the mean
+                effect = design.effect_map([name])
+                centred = (effect.span @ (effect.estimator @ self._data.coordinates))[1:]
+                variances[name] = column_squares(centred) / (len(design) - 1)
+        return variances
+
     def estimate(
-        self, levels: pd.Index, weights: Floats, differences: Differences | None = None
+        self,
+        levels: pd.Index,
+        weights: Floats,
+        differences: Differences | None = None,
+        slopes_of: str | None = None,
     ) -> Estimates:
         """Estimate each row of contrasts x levels, or their `differences`, for every variable."""
         batches, by_batch, nan_masks = self._batches, [], []
-        for batch in batches:
-            means, present = batch.design.mean_map(levels.names)  # type: ignore[arg-type]
+        for batch, strata in zip(batches, self._error_strata, strict=True):
+            means, present = batch.design._estimation.by_level(factors_of(levels), slopes_of)
             functions = means.combined(weights[:, levels.get_indexer(present)])
-            by_batch.append(batch.contrasts(functions.estimator.T, differences))
+            by_batch.append(batch.contrasts(functions.estimator.T, strata, differences))
             # A level that these variables lack is one more direction of their null space.
             null_part = np.hstack([functions.null_part, np.sign(weights[:, ~levels.isin(present)])])
             nan_masks.append(nan_unless_estimable(null_part, differences)[:, None, None])

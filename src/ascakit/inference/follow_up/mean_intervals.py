@@ -10,10 +10,19 @@ from ascakit._result import noted
 from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.inference.follow_up.anova import variable_fits
 from ascakit.inference.follow_up.contrasts import compared_factors, label_position
+from ascakit.preprocess.data_units import UnitsOption
+
+# In standard errors, for the slope of the conversion.
+_SMALL_STEP = 1e-3
 
 
 def mean_intervals(
-    model: EffectModel, term: str, variable: Hashable, *, confidence: float = 0.95
+    model: EffectModel,
+    term: str,
+    variable: Hashable,
+    *,
+    confidence: float = 0.95,
+    units: UnitsOption = "preprocessed",
 ) -> pd.DataFrame:
     """Give the marginal means of one variable, each with a t interval.
 
@@ -26,13 +35,16 @@ def mean_intervals(
     variable : label
     confidence : float, default 0.95
         For each interval apart.
+    units : {"preprocessed", "data"}
+        ``"data"`` converts as :meth:`~ascakit.factorize.EffectModel.marginal_means` does. The
+        standard error then follows by the delta method.
 
     Returns
     -------
     DataFrame
-        For each level: ``mean``, ``standard_error``, ``df``, ``low`` and ``high``, in the units of
-        the preprocessed data. A variable with missing values is fitted on its observed rows. A mean
-        that is not estimable is NaN, and the printed table says why.
+        For each level: ``mean``, ``standard_error``, ``df``, ``low`` and ``high``. A variable with
+        missing values is fitted on its observed rows. A mean that is not estimable is NaN, and the
+        printed table says why.
 
     See Also
     --------
@@ -65,6 +77,12 @@ def mean_intervals(
     estimates = variable_fits(model, np.array([column])).estimate(levels, np.eye(len(levels)))[:, 0]
     columns = estimates.columns("mean", estimates.critical(confidence))
     table = pd.DataFrame(columns, levels).drop(columns="t")
-    offset = np.broadcast_to(model.preprocessing.offset, len(model.variables))
-    table[["mean", "low", "high"]] += offset[column]
-    return noted(table, means.note(~means.estimable, np.isnan(estimates.value)))
+    mean, step = estimates.value, _SMALL_STEP * estimates.standard_error
+    centred = np.zeros((5, len(levels), len(model.variables)))
+    centred[..., column] = mean, columns["low"], columns["high"], mean - step, mean + step
+    converted, remark = model._uncentred(centred.reshape(5 * len(levels), -1), units)
+    table["mean"], table["low"], table["high"], below, above = converted[:, column].reshape(5, -1)
+    if units == "data":
+        table["standard_error"] = (above - below) / (2 * _SMALL_STEP)
+    note = means.note(~means.estimable, np.isnan(estimates.value))
+    return noted(table, f"{note} {remark}".strip())

@@ -10,11 +10,12 @@ from ascakit._groups import spans
 from ascakit._structured import dense
 from ascakit._types import Floats, Ints
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.mixed.effects import engine
+from ascakit.factorize.mixed.effects import MixedEffects, engine
 from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.factorize.mixed.model import Sampling
-from ascakit.inference.follow_up.contrasts import Estimates, nan_unless_estimable
+from ascakit.inference.follow_up.contrasts import Estimates, factors_of, nan_unless_estimable, ratio
 from ascakit.inference.follow_up.differences import Differences
+from ascakit.inference.follow_up.moderation import Moderation
 
 _BATCH_ENTRIES = 1 << 19
 
@@ -25,7 +26,10 @@ class MixedFits:
     The variables of a LiMM-PCA are fitted one by one too, and not through its scores.
     """
 
-    def __init__(self, model: MixedModel, columns: Ints | None = None) -> None:
+    def __init__(
+        self, model: MixedModel, columns: Ints | None = None, moderation: Moderation | None = None
+    ) -> None:
+        self._moderation = moderation
         self._layout, self._reml = model.layout, model.parts.reml
         self._engine = engine(model.layout)
         if model.axes is None and columns is None:
@@ -41,6 +45,17 @@ class MixedFits:
             yield self._engine.sampling(
                 self._values[:, chunk], self._fit, reml=self._reml, first=chunk.start
             )
+
+    def _moderated(self, mean_squares: Floats, df: Floats) -> tuple[Floats, Floats]:
+        """Return the factor by which moderation changes a test's error variance, and its new df."""
+        assert self._moderation is not None
+        moderated, df = self._moderation.moderated(mean_squares, df)
+        return ratio(moderated, mean_squares), df
+
+    def _f_test(self, fit: Sampling, hypothesis: Floats) -> tuple[Floats, ...]:
+        """Return F and its error df, and for moderation its error mean square."""
+        test = fit.f_test(hypothesis)
+        return (*test, fit.mean_squares(hypothesis[None])[:, 0]) if self._moderation else test
 
     @property
     def description(self) -> list[str]:
@@ -60,17 +75,24 @@ class MixedFits:
         layout, width = self._layout, self._values.shape[1]
         testable = {name: L for name in layout.fixed if (L := layout.hypothesis(name)) is not None}
         chunks = [
-            {name: fit.f_test(L) for name, L in testable.items() if name not in layout.absent}
+            {
+                name: self._f_test(fit, L)
+                for name, L in testable.items()
+                if name not in layout.absent
+            }
             for fit in self._samplings()
         ]
         tests = {}
         for name, columns in layout.fixed.items():
-            f, error_df = (
+            f, error_df, *error = (
                 np.hstack([chunk[name] for chunk in chunks])
                 if name in chunks[0]
                 else np.full((2, width), np.nan)
             )
             df, ms = np.full(width, float(columns.shape[1])), f * self._fit.residual_variance
+            if error:
+                factor, error_df = self._moderated(error[0], error_df)
+                f = f / factor
             tests[name] = {"ss": ms * df, "df": df, "ms": ms, "f": f, "error_df": error_df}
         return tests
 
@@ -84,13 +106,34 @@ class MixedFits:
         rows = np.vstack([*self._fit.variances, self._fit.residual_variance])
         return dict(zip([*names, RESIDUALS], rows, strict=True))
 
+    def term_variances(self) -> dict[str, Floats]:
+        """Return the variance of each fixed effect, and what each variance component adds."""
+        return MixedEffects(
+            self._layout, self._values, self._fit, self._reml, False
+        ).term_variances()
+
     def estimate(
-        self, levels: pd.Index, weights: Floats, differences: Differences | None = None
+        self,
+        levels: pd.Index,
+        weights: Floats,
+        differences: Differences | None = None,
+        slopes_of: str | None = None,
     ) -> Estimates:
         """Estimate each row of contrasts x levels, or their `differences`, for every variable."""
-        functions = self._layout.mean_map(levels.names)[0].combined(weights)  # type: ignore[arg-type]
-        rows = functions.estimator if differences is None else differences.of(functions.estimator)
-        estimates = np.concatenate([fit.estimate(dense(rows)) for fit in self._samplings()], axis=1)
+        functions = self._layout.mean_map(factors_of(levels), slopes_of)[0].combined(weights)
+        rows = dense(
+            functions.estimator if differences is None else differences.of(functions.estimator)
+        )
+        chunks = (
+            (*fit.estimate(rows), fit.mean_squares(rows[:, None]))
+            if self._moderation
+            else fit.estimate(rows)
+            for fit in self._samplings()
+        )
+        estimates = np.concatenate([*chunks], axis=1)
         estimates = estimates + nan_unless_estimable(functions.null_part, differences)
-        value, variance, df = estimates.swapaxes(1, 2)
+        value, variance, df, *errors = estimates.swapaxes(1, 2)
+        for row, mean_squares in enumerate(errors[0] if errors else ()):
+            factor, df[row] = self._moderated(mean_squares, df[row])
+            variance[row] *= factor
         return Estimates(value, np.sqrt(variance), df)

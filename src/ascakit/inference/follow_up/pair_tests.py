@@ -1,6 +1,6 @@
 """The permutation test of each pair of levels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Self, TypeAlias
 
@@ -11,24 +11,26 @@ from ascakit._checks import as_names
 from ascakit._groups import combine, constant_within
 from ascakit._linalg import complement, joined, row_squares, squared_norm
 from ascakit._progress import Progress
-from ascakit._structured import Matrix, dense
-from ascakit._tolerances import OUTSIDE_SPAN, RANK_TOLERANCE, SAME_VALUE
+from ascakit._structured import dense
+from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Floats, Ints
-from ascakit.design import Design, Term, Units
+from ascakit.design import Design
 from ascakit.design.formula import quoted
-from ascakit.design.memo import once_per_design
-from ascakit.design.space import Space
-from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.estimates import estimable_in, rank_deficient
 from ascakit.factorize.partition import Partition
 from ascakit.inference.follow_up.pairs import Pairs
-from ascakit.inference.resampling.choice import Scheme, choose
+from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.engine import Resampling
-from ascakit.inference.resampling.hypothesis import Hypothesis, Strata, hypothesis_on
+from ascakit.inference.resampling.hypothesis import Strata, hypothesis_on
+from ascakit.inference.resampling.linear_hypothesis import (
+    choose_each,
+    contrast_hypotheses,
+    exact_solution,
+    fixed_span,
+    leading_term,
+)
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 
-# Stands for the model's directions outside a contrast. No term can have this name.
-_REST = "Total"
 DETAILS = ["p_minimum", "n_permutations", "exact", "scheme", "corrections"]
 _REMEMBERED_LAYOUTS = 32
 
@@ -104,103 +106,14 @@ def design_of_pair(design: Design, layout: PairLayout) -> Design | None:
         return None
 
 
-def _exact_solution(system: Floats, target: Floats) -> Floats | None:
-    """Return the shortest solution of a linear system, or None if it has none."""
-    solution = np.asarray(np.linalg.lstsq(system, target, rcond=RANK_TOLERANCE)[0])
-    solved = squared_norm(system @ solution - target) < OUTSIDE_SPAN * squared_norm(target)
-    return solution if solved else None
-
-
-@once_per_design
-def _fixed_span(design: Design, *random: str) -> Matrix:
-    """Return orthonormal coordinates of the intercept, the fixed terms and these random ones."""
-    terms = design.terms.items()
-    return design.space.span(name for name, term in terms if not term.random or name in random)
-
-
-def replicating_terms(design: Design, contrast: Floats) -> list[str]:
-    """Name the coarsest random terms whose effects do not cancel from a contrast."""
-    z_of = {n: design.space.coordinates(z) for n, z in design.random_loadings.items()}
-    least = OUTSIDE_SPAN * squared_norm(contrast)
-    active = [n for n, z in z_of.items() if squared_norm(contrast @ z) > least * squared_norm(z)]
-    return [name for name in active if not design.terms[name].contains & {*active}] or [RESIDUALS]
-
-
-def unit_contrast(design: Design, units: Units, contrast: Floats) -> Floats | None:
-    """Restate a contrast in the coordinates of the units' own model, if it lies in that."""
-    if units.means is None:
-        return contrast
-    span = _fixed_span(design, *units.space.spans)
-    return _exact_solution(dense(span.T @ units.means.T @ units.space.row_basis), contrast @ span)
-
-
-def _contrast_on(design: Design, term: Term, contrast: Floats, error: str) -> Hypothesis | None:
-    """State a contrast as a hypothesis of 1 df, adjusted for the rest of the units' model."""
-    units = design.units(error)
-    space, on_units = units.space, unit_contrast(design, units, contrast)
-    if on_units is None or not space.residual_df or term.name not in space.spans:
-        return None
-    whole = hypothesis_on(design, term, error)
-    direction = on_units[:, None] / np.linalg.norm(on_units)
-    others = {
-        name: other
-        for name, other in whole.others.items()
-        if squared_norm(direction.T @ space.spans[name]) < OUTSIDE_SPAN
-    }
-    codings = {name: space.codings[name] for name in others}
-    rest = complement(joined([space.span(others), direction]))
-    codings |= {_REST: space.basis @ rest, term.name: space.basis @ direction}
-    adjusted_for = (*others, _REST)
-    split = Space(space.cell, codings, {term.name: adjusted_for}, intercept=space.intercept)
-    levels = {n: whole.levels[n] for n in (*others, term.name)} | {_REST: space.cell}
-    basis = split.hypotheses[term.name]
-    return replace(
-        whole,
-        space=split,
-        basis=basis,
-        directions=basis,
-        adjusted_for=adjusted_for,
-        levels=levels,
-        others=others,
-    )
-
-
-def _contrast_hypotheses(
-    design: Design, factors: tuple[str, ...], contrast: Floats
-) -> list[Hypothesis]:
-    """State a contrast of some factors' levels on each set of units that replicates it.
-
-    There are none if it is no function of those units' means, or if they leave no error.
-    """
-    fixed = (t for t in design.terms.values() if not (t.random or t.covariates))
-    involved = [
-        t for t in fixed if squared_norm(contrast @ design.space.spans[t.name]) > OUTSIDE_SPAN
-    ]
-    if not involved:
-        return []
-    term = max(involved, key=lambda term: len({*term.factors} & {*factors}))
-    hypotheses = [
-        _contrast_on(design, term, contrast, name) for name in replicating_terms(design, contrast)
-    ]
-    return [] if None in hypotheses else [hypothesis for hypothesis in hypotheses if hypothesis]
-
-
 def _contrast_in_pair(design: Design, contrast: Floats, pair: Design, rows: Ints) -> Floats | None:
     """Estimate the same function of the fixed effects from a pair's own design, if it can be."""
-    fixed = _fixed_span(design)
+    fixed = fixed_span(design)
     fixed_in_pair = pair.space.row_basis.T @ (design.space.row_basis[rows] @ fixed)
     random = [pair.space.spans[name] for name in pair.random_loadings]
     free = complement(joined(random)) if random else np.eye(len(fixed_in_pair))
-    solution = _exact_solution(dense(fixed_in_pair.T @ free), contrast @ fixed)
+    solution = exact_solution(dense(fixed_in_pair.T @ free), contrast @ fixed)
     return None if solution is None else free @ solution
-
-
-def _schemes(
-    hypotheses: list[Hypothesis], method: str, strata: Strata, exchangeable: bool
-) -> list[Scheme]:
-    if not all(hypothesis.space.residual_df and hypothesis.df for hypothesis in hypotheses):
-        return []
-    return [choose(h, method, strata, exchangeable=exchangeable) for h in hypotheses]
 
 
 def _schemes_of_term(
@@ -213,7 +126,7 @@ def _schemes_of_term(
     term, errors = design.terms[name], design.error_terms[name].units
     hypotheses = [hypothesis_on(design, term, error) for error in errors]
     strata = Strata(np.frombuffer(strata_key[0], dtype=np.intp), strata_key[1])
-    return _schemes(hypotheses, method, strata, exchangeable)
+    return choose_each(hypotheses, method, strata, exchangeable)
 
 
 _Plan: TypeAlias = tuple[FitUnderTest, list[Scheme]]
@@ -253,8 +166,10 @@ class _Planner:
                 pair_design, name, self.method, (codes.tobytes(), names), exchangeable
             )
         else:  # the means are taken at the weights and covariate values of all samples
-            hypotheses = _contrast_hypotheses(pair_design, (name,), contrast)
-            schemes = _schemes(hypotheses, self.method, Strata(codes, names), exchangeable)
+            hypotheses = contrast_hypotheses(
+                pair_design, leading_term(pair_design, (name,), contrast), contrast
+            )
+            schemes = choose_each(hypotheses, self.method, Strata(codes, names), exchangeable)
         return (pair_fit, schemes) if schemes else None
 
     def plan(self, pair: int) -> _Plan:
@@ -269,16 +184,18 @@ class _Planner:
         named = self.method not in ("auto", "robust")
         if local and (named or all(s.form or s.hypothesis.equal_leverages for s in local[1])):
             return local
-        hypotheses = _contrast_hypotheses(
-            self.fit.design, self.pairs.factors, self.pairs.contrast(pair)
+        design, contrast = self.fit.design, self.pairs.contrast(pair)
+        hypotheses = contrast_hypotheses(
+            design, leading_term(design, self.pairs.factors, contrast), contrast
         )
-        schemes = _schemes(hypotheses, self.method, self.strata, self.fit.data.exchangeable)
+        schemes = choose_each(hypotheses, self.method, self.strata, self.fit.data.exchangeable)
         if local and not (schemes and all(scheme.form for scheme in schemes)):
             return local
         return self.fit, schemes
 
 
-def _outcome_row(outcome: Outcome | None) -> dict[str, Any]:
+def outcome_row(outcome: Outcome | None) -> dict[str, Any]:
+    """Describe a test, or its absence, by ``p_value``, ``method`` and `DETAILS`."""
     if outcome is None:
         return {
             "p_value": np.nan,
@@ -325,6 +242,6 @@ def permutation_tests(
         for pair_fit, schemes in map(planner.plan, range(len(pairs))):
             pair_fit.check_slopes(schemes)
             outcomes = pair_fit.run(schemes, resampling.quiet)
-            rows.append(_outcome_row(next(iter(outcomes.values()), None)))
+            rows.append(outcome_row(next(iter(outcomes.values()), None)))
             bar.advance()
     return pd.DataFrame(rows, columns=["p_value", "method", *DETAILS])

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import as_names
 from ascakit._groups import combine
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.estimability import Estimands, comparable_sets
+from ascakit.inference.follow_up.comparisons import read_by
 from ascakit.inference.follow_up.contrasts import compared_factors
 from ascakit.inference.follow_up.differences import Differences
 
@@ -48,13 +48,8 @@ class Pairs:
     def of(cls, design: Design, term: str, by: Any) -> Self:
         """List the pairs, in the order of the levels."""
         factors = compared_factors(design, term)
-        within = tuple(dict.fromkeys(design.factor(name).name for name in as_names(by)))
-        means, levels = design.mean_map([*within, *(f for f in factors if f not in within)])
-        fixed = {f for other in design.terms.values() if not other.random for f in other.factors}
-        for name in within:
-            if name in factors or name not in fixed:
-                why = f"part of {term!r}" if name in factors else "random"
-                raise ValueError(f"by={name!r} is {why}. Name another fixed factor of the formula.")
+        within = read_by(design, term, by)
+        means, levels = design.mean_map([*within, *factors])
         codes = np.column_stack([design.factor(name).codes for name in (*within, *factors)])
         cells, of_sample = np.unique(codes, axis=0, return_inverse=True)
         differences = Differences(combine(cells.T[: len(within)], len(cells)))

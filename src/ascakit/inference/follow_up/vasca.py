@@ -8,47 +8,27 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import AS_FIXED, check_share, counted, listing
-from ascakit._groups import combine
-from ascakit._linalg import column_squares
+from ascakit._checks import check_share, counted
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
-from ascakit._tolerances import ZERO_SS_AFTER_STEPS
-from ascakit._types import Bools, Floats, Ints, Seed
-from ascakit.factorize.decomposition import Decomposition
+from ascakit._tolerances import GRAM_RESOLUTION
+from ascakit._types import Floats, Ints, Seed
 from ascakit.factorize.effect_model import EffectModel, check_model
-from ascakit.inference.follow_up.vasca_null import (
-    RESCALED,
-    TopSetNull,
-    observed_shares,
-    permutation_strata,
-    top_set_statistics,
-    top_sums,
-)
 from ascakit.inference.resampling.choice import Scheme
-from ascakit.inference.resampling.corrections.ties import rounding_variances, tie_tolerance
 from ascakit.inference.resampling.draws import Arrangements
-from ascakit.inference.resampling.engine import NullDistribution, Resampling, p_value
-from ascakit.inference.resampling.reduction import unit_means
+from ascakit.inference.resampling.engine import NullDistribution, Resampling, min_p, p_value
+from ascakit.inference.resampling.per_variable import (
+    RESCALED,
+    VariableTest,
+    permutation_strata,
+    plan_variables,
+)
 from ascakit.inference.resampling.terms import FitUnderTest
 
 # With fewer arrangements, p-values are too coarse to split alpha between several tests.
 _ENOUGH_FOR_SETS = 200
 _ROWS_SHOWN = 20
-
-
-def tied_by_level(values: Floats, levels: Ints) -> Bools:
-    """Mark the variables in which two levels or more are tied at medians that no other level has.
-
-    Values that were imputed for each group look so. Shared ties, such as zeros, do not.
-    """
-    levels, tolerance, count = combine([levels], len(levels)), tie_tolerance(values), 0
-    for level in np.flatnonzero(np.bincount(levels) > 1):
-        members = levels == level
-        median = np.quantile(values[members], 0.5, axis=0, method="lower")
-        if (tied := (np.abs(values[members] - median) <= tolerance).sum(axis=0) > 1).any():
-            count += tied & (np.abs(values[~members] - median) > tolerance).all(axis=0)
-    return np.broadcast_to(count > 1, values.shape[1])
+_GROUP_SIZE, _VARIABLES_AT_ONCE = 16, 2048
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,37 +84,45 @@ class VASCA(Result):
         yield f"{self.scheme}. Repeat with rng={self.seed}."
 
 
-def _plan(fit: FitUnderTest, term: str) -> Scheme:
-    name = fit.design.term(term).name
-    if fit.data.missing_mask is not None:
-        raise ValueError(
-            "vasca cannot rank variables with missing values: the imputed values would count as "
-            "evidence. Fit the complete variables alone, or use anova(model), which tests each "
-            "variable on its observed samples."
-        )
-    scheme, *others = fit.plan("auto", name)
-    if others:
-        raise ValueError(
-            f"{name!r} is replicated over crossed random terms "
-            f"({listing(fit.design.error_terms[name].units)}), so single variables have no "
-            f"exchangeable units. Use anova(model), or make a random factor fixed: {AS_FIXED}."
-        )
-    return scheme
+def _contenders(shares: Floats, count: int) -> Floats:
+    """Thin out the last axis, but keep its largest values: they lie in the best groups."""
+    n_groups = shares.shape[-1] // _GROUP_SIZE
+    if n_groups < 4 * count:
+        return shares
+    rows, end = shares.shape[:-1], n_groups * _GROUP_SIZE
+    groups = shares[..., :end].reshape(*rows, _GROUP_SIZE, n_groups)
+    best = np.argpartition(groups.max(axis=-2), -count)[..., None, -count:]
+    contenders = np.take_along_axis(groups, best, axis=-1).reshape(*rows, -1)
+    return np.concatenate([contenders, shares[..., end:]], axis=-1)
 
 
-def _standardised(data: Decomposition, scheme: Scheme) -> tuple[Floats, Floats, Floats]:
-    """Return the unit means, adjusted for the other terms and scaled to columns of length 1.
+def top_sums(shares: Floats, sizes: Ints) -> Floats:
+    """Add up the largest values along the last axis, for each size of set."""
+    shares = _contenders(shares, int(sizes[-1]))
+    first = max(shares.shape[-1] - int(sizes[-1]), 0)
+    top = np.sort(np.partition(shares, first)[..., first:])[..., ::-1]
+    return top.cumsum(axis=-1)[..., np.minimum(sizes, top.shape[-1]) - 1]
 
-    Also return the scale factors, which are 0 for constant variables, and the unadjusted means.
+
+@dataclass(frozen=True, eq=False)
+class TopSetNull:
+    """The sums over the top variables, draws x sizes of set. The first size is 1.
+
+    `means` has each draw's mean over all variables.
     """
-    hypothesis = scheme.hypothesis
-    units = unit_means(data, hypothesis.units).within(hypothesis.space).data.table
-    values = units.reduced(hypothesis.basis)
-    squares = column_squares(values)
-    varies = squares > ZERO_SS_AFTER_STEPS * (squares + column_squares(data.coordinates))
-    factors = np.where(varies, squares, np.inf) ** -0.5
-    values *= factors
-    return values, factors, units.values()
+
+    sums: Floats
+    means: Floats
+    exact: bool
+
+    def p_value(self, observed: Floats) -> float:
+        """Test the top sums, adjusted for trying several sizes of set by the min-P method."""
+        return float(min_p(observed, self.sums, exact=self.exact, tie=GRAM_RESOLUTION).min())
+
+    def familywise(self, shares: Floats) -> Floats:
+        """Return single-step max-T p-values: each share against the draws' largest."""
+        chunks = np.array_split(shares - GRAM_RESOLUTION, -(-len(shares) // _VARIABLES_AT_ONCE))
+        return np.concatenate([p_value(c, self.sums[:, :1], exact=self.exact) for c in chunks])
 
 
 class _Ranking:
@@ -146,10 +134,8 @@ class _Ranking:
         self.fit, self.scheme, self.resampling = fit, scheme, resampling
         hypothesis = scheme.hypothesis
         strata, self.reaches_alpha = permutation_strata(scheme, alpha)
-        values, self.factors, measured = _standardised(fit.data.table, scheme)
-        # Shuffles keep ties, and rotations do not.
-        least_variances = rounding_variances(measured) * self.factors**2 if strata is None else 0
-        self.shares = observed_shares(hypothesis, values, least_variances)
+        test = VariableTest.of(fit, hypothesis, strata)
+        self.factors, self.shares = test.factors, test.shares
         self.order = np.lexsort([self.factors == 0, -self.shares])
         self.varying = int(np.count_nonzero(self.factors))
         few, self.chance_together = False, 0.0
@@ -162,15 +148,16 @@ class _Ranking:
         self.pools = self.varying > 1 and not few
         # Over large sets, a slight bias of the draws would add up; the term's own test has none.
         self.sizes = 2 ** np.arange(self.varying.bit_length() // 2 if self.pools else 1)
-        tied = tied_by_level(measured, hypothesis.levels[hypothesis.term.name])
-        statistics = top_set_statistics(
-            hypothesis, strata, values, tied, self.sizes, resampling.n_permutations, resampling.seed
-        )
-        drawn = resampling.run(list(statistics.values()))
+        nulls = test.run(self._top_sums_and_mean, resampling)
+        self.draws = test.described(nulls)
         self.nulls = {
-            kind: TopSetNull(null[:, :-1], null[:, -1], statistic.draws.exact)
-            for (kind, statistic), null in zip(statistics.items(), drawn, strict=True)
+            kind: TopSetNull(drawn.null[:, :-1], drawn.null[:, -1], drawn.exact)
+            for kind, drawn in nulls.items()
         }
+
+    def _top_sums_and_mean(self, shares: Floats) -> Floats:
+        means = shares.sum(axis=1) / max(self.varying, 1)
+        return np.column_stack([top_sums(shares, self.sizes), means])
 
     def _term_test(self, columns: Ints, factors: Floats | None = None) -> float:
         """Run the term's permutation test on some variables, as fitted or times `factors`."""
@@ -227,12 +214,6 @@ class _Ranking:
         familywise = np.max([null.familywise(shares) for null in self.nulls.values()], axis=0)
         columns = {"rank": rank, "f": f, "p_familywise": familywise, "selected": rank <= count}
         return pd.DataFrame(columns, variables[self.order])
-
-    def __str__(self) -> str:
-        counts = (
-            f"{'all ' * null.exact}{len(null.sums):,} {kind}" for kind, null in self.nulls.items()
-        )
-        return f"Draws of the {self.scheme.hypothesis.units.description}: {', '.join(counts)}"
 
 
 def _first_true(holds: Callable[[int], bool], most: int) -> int:
@@ -307,14 +288,20 @@ def vasca(
     """
     check_model("vasca", model)
     fit, alpha = FitUnderTest.of(model), check_share("alpha", alpha)
-    scheme = _plan(fit, term)
+    scheme = plan_variables(fit, term)
+    if fit.data.missing_mask is not None:
+        raise ValueError(
+            "vasca cannot rank variables with missing values: the imputed values would count as "
+            "evidence. Fit the complete variables alone, or use anova(model), which tests each "
+            "variable on its observed samples."
+        )
     resampling = Resampling.of(n_permutations, rng, progress, least=int(np.ceil(2 / alpha)))
     ranking = _Ranking(fit, scheme, alpha, resampling)
     p_without = cache(ranking.p_without)
     count = _first_true(lambda removed: p_without(removed) > alpha, ranking.varying)
     p_rest = p_without(count) if count < len(ranking.order) else np.nan
     name, table = scheme.hypothesis.term.name, ranking.table(model.variables, count)
-    described = str(ranking)
+    described = ranking.draws
     if ranking.reaches_alpha and ranking.chance_together > 1 / resampling.n_permutations:
         odds = round(1 / ranking.chance_together)
         described += (

@@ -18,6 +18,7 @@ from ascakit.inference.resampling.corrections.imputation_variance import (
     RowScores,
     Scores,
 )
+from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
 from ascakit.inference.resampling.robust.rows import Rows
@@ -70,6 +71,16 @@ class _Reimputation:
             if gram is not None:
                 gram += residuals @ residuals.T
         return ImputationBias(self.downdates, squares, df)
+
+
+def reimputed(data: Decomposition, hypothesis: Hypothesis) -> Decomposition:
+    """Split the units by a hypothesis's model, with missing values imputed without its term."""
+    if data.space is not hypothesis.space:
+        data = data.within(hypothesis.space)
+    if data.missing_mask is None:
+        return data
+    downdates = Downdates(data.missing_mask, Submodel.of(data.space, hypothesis.nuisance()))
+    return _Reimputation(data, hypothesis.basis, downdates).table()
 
 
 def completed_gram(data: Decomposition, model: Matrix, rows: Rows) -> Floats:

@@ -1,6 +1,6 @@
 """The sums over variables that the correction for scaling needs, a chunk at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -98,14 +98,20 @@ class _Chunk:
         return variances[0], ratios**self.power
 
 
-def _of_squares(chunk: _Chunk) -> list[Floats]:
+def _relative_squares(chunk: _Chunk) -> tuple[Floats, Bools]:
+    """Return the squared residuals over their mean, and mark the scaled variables that have any."""
     squares = np.square(chunk.residuals)
     means = squares.sum(axis=0) / (len(squares) - _fixed_nuisance(chunk.hypothesis).shape[1])
     varies = (means > ZERO_SS_AFTER_STEPS * column_squares(chunk.data.coordinates)) & (
         chunk.power > 0
     )
     squares /= np.where(varies, means, np.inf)
-    return [row_products(squares), varies.sum()]
+    return squares, varies
+
+
+def _of_squares(chunk: _Chunk) -> list[Floats]:
+    squares, varies = _relative_squares(chunk)
+    return [row_products(squares), np.asarray(varies.sum())]
 
 
 def _residual_squares(weights: Floats, chunk: _Chunk) -> list[Floats]:
@@ -147,8 +153,17 @@ class RescaledProducts:
         Unmixed squares have the covariance ``2 inverse(R * R)`` plus a diagonal one, whatever
         the kurtosis. That is taken off.
         """
-        (gram, count), unmixing = self._summed(_of_squares), _unmixing(self.hypothesis)
+        return self._unmixed(*self._summed(_of_squares))
+
+    def _unmixed(self, gram: Floats, count: Floats) -> Floats:
+        unmixing = _unmixing(self.hypothesis)
         return np.asarray(unmixing @ gram @ unmixing - 2 * count * unmixing)
+
+    def of_squares_by_set(self, sets: Sequence[Ints]) -> Iterator[Floats]:
+        """Yield `of_squares` for each set of variables."""
+        squares, varies = _relative_squares(_Chunk(self.hypothesis, self.data))
+        rows = np.ascontiguousarray(squares.T)
+        return (self._unmixed(rows[own].T @ rows[own], varies[own].sum()) for own in sets)
 
     def residual_squares(self, weights: Floats) -> Floats:
         """Return each unit's squared residual, under SDs with these weights for the samples."""

@@ -13,7 +13,7 @@ Weighted SDs
     residuals (Basu's theorem), which leaves T a mean of zero. Skewed data keep part of their bias.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -151,11 +151,21 @@ def _folds(form: ZeroDiagonalForm, sizes_of_units: Floats, n_outside: int) -> It
             yield fold
 
 
-def _variances_differ(products: RescaledProducts, form: ZeroDiagonalForm) -> bool:
-    """Test the term on the squared residuals, as Levene (1960) does, in all variables together."""
-    gram = _projected(form.rows.nuisance, form.rows.take_both(products.of_squares()))
-    t_and_square = _statistic(form).t_and_square(gram / (np.abs(gram).max() or 1))
-    return bool(studentised(*t_and_square) > _CLEAR_DIFFERENCE)
+def _variances_differ(grams: Iterable[Floats], form: ZeroDiagonalForm) -> Iterator[bool]:
+    """Test the term on the squared residuals, as Levene (1960) does, given their inner products."""
+    statistic, nuisance = _statistic(form), form.rows.nuisance
+    for of_units in grams:
+        gram = _projected(nuisance, form.rows.take_both(of_units))
+        t_and_square = statistic.t_and_square(gram / (np.abs(gram).max() or 1))
+        yield bool(studentised(*t_and_square) > _CLEAR_DIFFERENCE)
+
+
+def needs_correction(form: ZeroDiagonalForm, data: Partition, sets: Sequence[Ints]) -> list[bool]:
+    """Mark the sets of variables that `correct_scaling` may change."""
+    if not data.is_scaled or not any(_folds(form, np.ones(len(form.hypothesis.units)), 0)):
+        return [data.is_scaled] * len(sets)
+    products = RescaledProducts(form.hypothesis, data.table)
+    return list(_variances_differ(products.of_squares_by_set(sets), form))
 
 
 def _inverse_variances(products: RescaledProducts, hypothesis: Hypothesis) -> Floats:
@@ -201,7 +211,7 @@ def correct_scaling(problem: TermProblem, form: ZeroDiagonalForm, data: Partitio
     products = RescaledProducts(hypothesis, data.table)
     every_fold = _folds(form, problem.units.residual_squares(), n_outside)
     if first := next(every_fold, None):
-        if not _variances_differ(products, form):
+        if not any(_variances_differ([products.of_squares()], form)):
             return problem
         name, folds = CROSS_FITTED, [first, *every_fold]
         weights = np.array([fold.held_out for fold in folds], dtype=float)

@@ -33,6 +33,8 @@ from ascakit.inference.resampling.unit_data import UnitData
 _LEAST_UNITS_PER_EFFECT = 8
 # `variance_shortfall` is right to first order, so what it misses is then about 1%.
 _MOST_SHORTFALL = 0.1
+PLAUSIBLE_F = NormalDist().inv_cdf(RARE / 2) ** 2
+"""An F up to this is never shrunk: one variable on 1 df gives it once in a million data sets."""
 _ALWAYS_TILED_ROWS = 300
 _ROWS_PER_CELL_FOR_SUMS = 8
 
@@ -76,7 +78,7 @@ def _plausible_share(problem: TermProblem, form: ZeroDiagonalForm, error_ms: flo
     ``df * error_ms`` and the HC2 estimate.
     """
     ss, expected = problem.ss, problem.hypothesis.df * error_ms
-    if ss <= NormalDist().inv_cdf(RARE / 2) ** 2 * expected:
+    if ss <= PLAUSIBLE_F * expected:
         return 1.0
     from scipy.special import stdtrit  # slow to import
 
