@@ -38,7 +38,8 @@ def assert_legible(ax):
     """No text is cut off, the legend is clear of the data, and no two names overlap."""
     ax.figure.canvas.draw()
     legend, page = ax.get_legend(), ax.figure.figure.bbox.padded(1)
-    rows = ax.get_yticklabels() if ax.yaxis_inverted() else []
+    bottom, top = ax.get_ylim()  # a tick beyond them is not drawn
+    rows = [text for text in ax.get_yticklabels() if top <= text.get_position()[1] <= bottom]
     texts = [ax.title, ax.xaxis.label, ax.yaxis.label, *rows, *ax.texts]
     for part in [text for text in texts if text.get_text()] + ([legend] if legend else []):
         assert all(page.contains(*corner) for corner in part.get_window_extent().corners()), part

@@ -13,7 +13,7 @@ from ascakit.factorize.missing.submodel import Submodel
 from ascakit.factorize.partition import Partition
 
 
-def _imputation_terms(downdate: Downdate, basis: Floats) -> Floats:
+def imputation_terms(downdate: Downdate, basis: Floats) -> Floats:
     """Return the imputation bias along a basis A, in error variances, and the df that are lost.
 
     They are ``trace(A[m]' S A[m])`` and ``|A[m]' N|^2``, for the null space N. See `downdates`.
@@ -26,7 +26,7 @@ def _imputation_terms(downdate: Downdate, basis: Floats) -> Floats:
     return np.array([product.sum(axis=(1, 2)) for product in products])
 
 
-def _as_if_complete(data: Partition, subspace: Matrix) -> Floats:
+def as_if_complete(data: Partition, subspace: Matrix) -> Floats:
     """Return each variable's sum of squares in a subspace, corrected for imputation bias."""
     squares = data.variable_ss(subspace)
     if data.missing_mask is None:
@@ -36,7 +36,7 @@ def _as_if_complete(data: Partition, subspace: Matrix) -> Floats:
     by_complement = 2 * df > space.rank
     basis = dense(space.basis @ (complement(subspace) if by_complement else subspace))
     for downdate in Downdates(data.missing_mask, Submodel.of(space), basis.shape[1]):
-        (bias, inestimable), columns = _imputation_terms(downdate, basis), downdate.columns
+        (bias, inestimable), columns = imputation_terms(downdate, basis), downdate.columns
         if by_complement:
             lost = downdate.lost_df
             bias, inestimable = (
@@ -50,7 +50,7 @@ def _as_if_complete(data: Partition, subspace: Matrix) -> Floats:
 
 
 @once_per_design
-def _moment_equations(design: Design) -> tuple[dict[str, Matrix], Floats]:
+def moment_equations(design: Design) -> tuple[dict[str, Matrix], Floats]:
     """Return each random term's subspace, and the map from sums of squares to variances."""
     space, terms = design.space, design.terms
     # E[SS] = sum_j |basis' Z_j|^2 var_j + df var_error, with Z_j a random-effects design matrix.
@@ -71,9 +71,9 @@ def moment_estimates(design: Design, data: Partition) -> dict[str, Floats]:
     Each random term is taken after all terms that do not contain it, so that no fixed effect
     reaches its mean square (Henderson's third method). Estimates may be negative.
     """
-    bases, solver = _moment_equations(design)
+    bases, solver = moment_equations(design)
     observed = [
-        *(_as_if_complete(data, basis) for basis in bases.values()),
+        *(as_if_complete(data, basis) for basis in bases.values()),
         data.residual_variances,
     ]
     return dict(zip([*bases, RESIDUALS], solver @ np.array(observed), strict=True))

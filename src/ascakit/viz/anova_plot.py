@@ -229,7 +229,11 @@ def variance_shares(result: Anova, *, ax: Axes | None = None) -> Axes:
     panel = Panel(ax)
     places, box = draw_boxes(panel, shares.to_numpy().T.ravel(), terms)
     opacity = float(np.clip(30 / np.sqrt(len(shares)), 0.15, 0.8))
-    looks = style.point_style(len(places)) | {"alpha": opacity, "linewidths": 0, "zorder": 0.9}
+    looks: dict[str, Any] = style.point_style(len(places)) | {
+        "alpha": opacity,
+        "linewidths": 0,
+        "zorder": 0.9,
+    }
     panel.ax.scatter(*places.T, c=style.MAIN, **looks)
     panel.ax.set_xlim(-1, 101)
     panel.height *= 1.5

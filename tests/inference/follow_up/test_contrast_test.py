@@ -73,7 +73,7 @@ def test_a_joint_test_across_strata_is_that_of_the_response_curves():
 
 @pytest.mark.parametrize("fit", [ak.asca, ak.rm_asca])
 def test_only_the_level_with_an_effect_is_significant(fit):
-    values, table = subjects(8)
+    values, table = subjects(8, seed=1)
     values[(table["A"] == "a0") & (table["B"] == "b2")] += 8
     model = fit(values[:-1], "A * B + (1|S)", table[:-1])
     between = ak.contrast_test(model, "A", by="B", **DRAWS).table

@@ -21,7 +21,7 @@ from ascakit.design import Design
 from ascakit.design.space import Space
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.variances import _as_if_complete, _moment_equations
+from ascakit.factorize.variances import as_if_complete, moment_equations
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,13 +114,13 @@ class ErrorStrata:
     @classmethod
     def of(cls, design: Design, data: Decomposition) -> Self:
         """Split the error of a fit."""
-        space, bases, strata = design.space, _moment_equations(design)[0], {}
+        space, bases, strata = design.space, moment_equations(design)[0], {}
         designs = {name: space.coordinates(Z) for name, Z in design.random_loadings.items()}
         ems = np.zeros((len(bases) + 1,) * 2)
         ems[:, -1] = 1
         for row, (name, basis) in zip(ems, bases.items(), strict=False):
             df = max(basis.shape[1], 1)
-            mean_squares = _as_if_complete(data, basis) / df
+            mean_squares = as_if_complete(data, basis) / df
             strata[name] = Stratum(basis.T @ data.coordinates, df, mean_squares)
             row[:-1] = [squared_norm(basis.T @ Z) / df for Z in designs.values()]
         left = space.residual_df if data.observed_df is None else data.observed_df.mean()

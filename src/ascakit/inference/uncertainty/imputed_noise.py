@@ -12,7 +12,7 @@ from ascakit.design.space import Space
 from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.missing.downdates import Downdates
 from ascakit.factorize.missing.submodel import Submodel
-from ascakit.factorize.variances import _imputation_terms
+from ascakit.factorize.variances import imputation_terms
 from ascakit.factorize.weighted_least_squares import pseudo_inverse
 
 _CHUNK_ENTRIES = 1 << 20
@@ -48,7 +48,7 @@ def imputed_traces(
         trace.T[:] = [*(squared_norm(directions.T @ Z) for Z in designs), squared_norm(directions)]
         basis = dense(space.basis @ directions)
         for downdate in Downdates(mask, Submodel.of(space), basis.shape[1]):
-            trace[-1, downdate.columns] += _imputation_terms(downdate, basis)[0]
+            trace[-1, downdate.columns] += imputation_terms(downdate, basis)[0]
     # A cell or subject without any value borrows from the others, and repeats their noise too.
     if (deficient := (~mask).sum(axis=0) - data.observed_df < space.rank).any():
         patterns, pattern = np.unique(mask.T[deficient], axis=0, return_inverse=True)
