@@ -4,6 +4,7 @@ Every step and scaling takes ``variables=``, the labels of the only columns that
 """
 
 from ascakit.preprocess.batches import WithinLevels
+from ascakit.preprocess.filters import filter_variables
 from ascakit.preprocess.normalisation import (
     CLR,
     PQN,
@@ -43,4 +44,5 @@ __all__ = [
     "WithinLevels",
     "YeoJohnson",
     "average_replicates",
+    "filter_variables",
 ]
