@@ -88,7 +88,7 @@ SWITCHES = {
     ),
     "Cross-fitted scaling": Switch(
         "corrections.scaling._variances_differ",
-        lambda *_: False,
+        lambda *_: [False],
         _study(groups(7, 7), "lognormal, one level x 2", noisier(lognormal(400)), **SCALED),
     ),
     "Weighted scaling": Switch(

@@ -180,7 +180,8 @@ def volcano(
     ]
     panel = Panel(ax)
     for _, chosen, color, marker in kinds[::-1]:
-        panel.ax.scatter(x[chosen], y[chosen], c=color, marker=marker, **style.point_style(len(x)))
+        looks = style.point_style(4 * int(chosen.sum()))
+        panel.ax.scatter(x[chosen], y[chosen], c=color, marker=marker, **looks)
     keys = [(style.marker_key(m, c), f"{label}: {chosen.sum():,}") for label, chosen, c, m in kinds]
     panel.explain(keys, f"{'Adjusted p' if result.adjust else 'p'} ≤ {alpha:g}")
     p_axis(panel, y, None, vertical=True)

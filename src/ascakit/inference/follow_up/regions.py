@@ -223,7 +223,7 @@ def regions(
     --------
     >>> import ascakit as ak
     >>> import numpy as np
-    >>> curves = np.random.default_rng(0).normal(size=(20, 200))
+    >>> curves = np.random.default_rng(2).normal(size=(20, 200))
     >>> curves[:10, 80:100] += 3
     >>> model = ak.asca(curves, "group", {"group": ["treated"] * 10 + ["control"] * 10})
     >>> found = ak.regions(model, "group", rng=0).table
