@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
 
 from ascakit._checks import counted, listing
@@ -11,7 +12,6 @@ from ascakit._result import Result, Section
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.factorize.svd import Axes
-from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.variable_sets import read_sets
 
 
@@ -83,7 +83,9 @@ class Components(Result):
         """
         loadings = self.loadings
         members, squares = read_sets(sets, loadings.index), loadings.fillna(0).to_numpy() ** 2
-        shares = [squares[own].sum(axis=0) for own in members.values()]
+        shares = [
+            squares[own].sum(axis=0) * (1 if len(own) else np.nan) for own in members.values()
+        ]
         return pd.DataFrame(shares / squares.sum(axis=0), pd.Index([*members]), loadings.columns)
 
     def _reading(self) -> list[str]:
@@ -125,8 +127,20 @@ class Projected(Components):
     units: pd.Series | None = None
 
 
+class Labelled(Protocol):
+    """A model or a table."""
+
+    @property
+    def samples(self) -> pd.Index:
+        """The labels of the rows."""
+
+    @property
+    def variables(self) -> pd.Index:
+        """The labels of the columns."""
+
+
 def component_fields(
-    source: Responses,
+    source: Labelled,
     scores: Floats,
     loadings: Floats,
     shares: Floats,
@@ -144,6 +158,6 @@ def component_fields(
     return fields
 
 
-def pca_fields(source: Responses, matrix: Floats, axes: Axes) -> dict[str, Any]:
+def pca_fields(source: Labelled, matrix: Floats, axes: Axes) -> dict[str, Any]:
     """Label the components of a matrix that has a row for each sample."""
     return component_fields(source, matrix @ axes.loadings, axes.loadings, axes.ss / axes.total_ss)

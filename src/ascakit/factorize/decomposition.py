@@ -326,10 +326,8 @@ def split(
 ) -> tuple[FittedPipeline, InMemory]:
     """Preprocess and split a table in memory: all the data, or one chunk of their columns."""
     preprocessing, values = pipeline.fit(responses, design)
-    power, step = (
-        pipeline.scale_power(responses.variables),
-        preprocessing.rank_step(responses.variables),
-    )
+    variables = pipeline.kept(responses).variables
+    power, step = pipeline.scale_power(variables), preprocessing.rank_step(variables)
     data = InMemory.of(
         values, design.space, responses.missing_mask, scale_power=power, rank_step=step
     )

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from ascakit.factorize.components import component_names
 from ascakit.factorize.sca import SCA, AugmentedEffect, sca
 from ascakit.preprocess.data_units import DataUnits, UnitsOption, wants_data_units
 from ascakit.preprocess.intake import Responses
-from ascakit.preprocess.new_samples import new_samples
+from ascakit.preprocess.new_samples import new_samples, projected
 from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
 
 if TYPE_CHECKING:
@@ -103,10 +104,10 @@ class EffectModel(Result, ABC):
         """The labels of the rows."""
         return self.responses.samples
 
-    @property
+    @cached_property
     def variables(self) -> pd.Index:
-        """The labels of the columns."""
-        return self.responses.variables
+        """The labels of the columns that preprocessing keeps."""
+        return self.pipeline.kept(self.responses).variables
 
     def _frame(self, values: Floats, index: Any = None) -> pd.DataFrame:
         rows = self.samples if index is None else index
@@ -224,17 +225,27 @@ class EffectModel(Result, ABC):
         They are preprocessed as the training samples were, and taken as deviations from the
         model's intercept. Their levels are unknown, so other terms' effects stay in them.
         `design` holds their design rows, which only centring within a factor's levels needs.
+        If the model's own table had missing values, so may they: a sample's scores are then the
+        least-squares fit of the loadings to its observed values.
         """
         terms = self.design.resolve(term)
         loadings = self._loadings(terms, n_components)
-        values, samples, _ = new_samples(new_responses, design, self.variables, self.preprocessing)
-        scores = (values - self._intercept(terms)) @ loadings
+        measured, gaps = self.responses.variables, self.responses.incomplete
+        values, samples, _ = new_samples(
+            new_responses, design, measured, self.preprocessing, gaps=gaps
+        )
+        scores = projected(values - self._intercept(terms), loadings, samples)
         return pd.DataFrame(scores, samples, component_names(loadings.shape[1]))
 
     @property
     @abstractmethod
     def least_squares(self) -> "ASCAModel":
         """The least-squares model of the same data, on which resampling tests are run."""
+
+    @property
+    def sample_weights(self) -> Floats | None:
+        """Each sample's weight in tests and intervals of all variables together, if it has one."""
+        return None
 
     @property
     def _untestable(self) -> dict[str, str]:
@@ -256,6 +267,14 @@ class EffectModel(Result, ABC):
         """Sentences that say how the data of a resampling test differ from the fitted ones."""
         return self.pipeline.test_notes
 
+    def _check_caller(self, caller: str) -> None:
+        """Refuse a call that makes no sense for this kind of model."""
+
+    @property
+    def _preparation(self) -> str:
+        """A phrase that says what was done to the data."""
+        return str(self.pipeline)
+
     @property
     @abstractmethod
     def _how_fitted(self) -> tuple[str, list[str]]:
@@ -269,13 +288,19 @@ class EffectModel(Result, ABC):
         empty = [
             f"Some means are not estimable: {cause}" for cause in [design.not_estimable] if cause
         ]
-        summary = f"{size}, {self.pipeline}; {how}."
+        summary = f"{size}, {self._preparation}; {how}."
         return [summary, design.reading, *self.responses.notes, *notes, *design.notes, *empty]
 
     def _sections(self) -> Iterator[Section]:
         yield f"{self.method}: {self.formula}"
         yield from self.description
         yield self.table
+
+
+def refuse_weights(caller: str, model: EffectModel, instead: str = "Fit without weights=.") -> None:
+    """Refuse a weighted model, for a call that would ignore its weights."""
+    if model.sample_weights is not None:
+        raise ValueError(f"{caller} has no weighted form. {instead}")
 
 
 def check_model(caller: str, model: object) -> None:
@@ -285,3 +310,4 @@ def check_model(caller: str, model: object) -> None:
             f"{caller} takes a model from asca, rebalanced_asca, rm_asca or limm_pca, not a "
             f"{type(model).__name__}."
         )
+    model._check_caller(caller)

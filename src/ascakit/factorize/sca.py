@@ -269,7 +269,7 @@ def sca(model: "EffectModel", effects: AugmentedEffect) -> SCA:
     return SCA(
         method=effects.method,
         term=name,
-        **component_fields(responses, scores, axes.loadings, axes.ss / axes.total_ss, augmented),
+        **component_fields(model, scores, axes.loadings, axes.ss / axes.total_ss, augmented),
         explained_of="the residuals" if terms == (RESIDUALS,) else f"the {name} effect",
         labels=term_labels(design, terms).set_axis(samples),
         origin=effects.origin,

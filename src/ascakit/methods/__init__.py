@@ -7,6 +7,7 @@ from ascakit.methods.apca import APCA, apca
 from ascakit.methods.cross_validate import CrossValidation, cross_validate
 from ascakit.methods.dispersion import Dispersion, dispersion
 from ascakit.methods.gasca import GASCA, gasca
+from ascakit.methods.glm_asca import glm_asca
 from ascakit.methods.limm_pca import LiMMPCA, limm_pca
 from ascakit.methods.manova import Manova, manova
 from ascakit.methods.msca import MSCA, msca
@@ -14,6 +15,7 @@ from ascakit.methods.multilevel_anova import MultilevelAnova, multilevel_anova
 from ascakit.methods.parafasca import Parafasca, parafasca
 from ascakit.methods.partial_rda import PartialRDA, partial_rda
 from ascakit.methods.pc_anova import PCAnova, pc_anova
+from ascakit.methods.pca import PCA, pca
 from ascakit.methods.pcoa import PrincipalCoordinates, pcoa
 from ascakit.methods.prc import PRC, prc
 from ascakit.methods.rep_asca import RepASCA, rep_asca
@@ -24,6 +26,7 @@ __all__ = [
     "APCA",
     "GASCA",
     "MSCA",
+    "PCA",
     "PRC",
     "RMASCA",
     "SMART",
@@ -45,6 +48,7 @@ __all__ = [
     "cross_validate",
     "dispersion",
     "gasca",
+    "glm_asca",
     "limm_pca",
     "manova",
     "msca",
@@ -52,6 +56,7 @@ __all__ = [
     "parafasca",
     "partial_rda",
     "pc_anova",
+    "pca",
     "pcoa",
     "permanova",
     "prc",

@@ -107,7 +107,7 @@ class AnovaPLS(Components):
         return Components(
             method="ANOVA-PLS discriminants",
             term=self.term,
-            **component_fields(self.model.responses, scores, weights, ss / ss.sum()),
+            **component_fields(self.model, scores, weights, ss / ss.sum()),
             explained_of="the separation",
             labels=self.labels,
         )
@@ -121,7 +121,7 @@ class AnovaPLS(Components):
         """
         model = self.model
         values, samples, table = new_samples(
-            new_responses, design, model.variables, model.preprocessing
+            new_responses, design, model.responses.variables, model.preprocessing
         )
         other = unrelated_terms(model.design, model.design.resolve(self.term))
         if table is not None and other:
@@ -218,7 +218,7 @@ def anova_pls(model: ASCAModel, term: str, n_components: int = 2) -> AnovaPLS:
     return AnovaPLS(
         method="ANOVA-PLS",
         term=name,
-        **component_fields(model.responses, pls.scores.T * sign, pls.loadings.T * sign, shares),
+        **component_fields(model, pls.scores.T * sign, pls.loadings.T * sign, shares),
         explained_of=" + ".join([name, *errors_and_residuals(design, terms)]),
         labels=term_labels(design, terms).set_axis(model.samples),
         weights=pd.DataFrame(pls.weights.T * sign, variables, names),

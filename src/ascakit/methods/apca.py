@@ -215,7 +215,7 @@ def apca(
     return APCA(
         method="APCA",
         term=name,
-        **pca_fields(model.responses, matrix, axes),
+        **pca_fields(model, matrix, axes),
         explained_of=what,
         labels=term_labels(design, terms).set_axis(model.samples),
         reduce=reduce,

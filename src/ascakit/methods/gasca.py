@@ -298,7 +298,7 @@ def gasca(
     ss, chosen, loadings, weights = zip(*components, strict=True)
     scores, augmented = (part.times(np.column_stack(weights)) for part in (effect, with_errors))
     shares = np.array(ss) / squared_norm(effect.core)
-    fields = component_fields(model.responses, scores, np.column_stack(loadings), shares, augmented)
+    fields = component_fields(model, scores, np.column_stack(loadings), shares, augmented)
     return GASCA(
         method="GASCA",
         **(fields | labels | error_fields),

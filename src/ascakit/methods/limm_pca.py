@@ -52,7 +52,7 @@ class LiMMPCA(MixedModel):
         axes = leading_axes(
             values, count, "the table", ZERO_SS_AFTER_STEPS * total, _DEFAULT_COMPONENTS
         )
-        fields = pca_fields(responses, values, axes)
+        fields = pca_fields(pipeline.kept(responses), values, axes)
         pca = Components(
             method="PCA",
             term="the data",
@@ -154,6 +154,7 @@ def limm_pca(
     options = {"random": random, "fixed": fixed, "covariates": covariates, "ss_type": ss_type}
     data, layout = read_mixed_tables(responses, formula, design, pipeline, **options)
     data.refuse_missing(
-        "PCA needs complete data. Use rm_asca, which fits each variable to its observed samples."
+        "PCA needs complete data. Use rm_asca, which fits each variable to its observed samples, "
+        'or for non-detects asca(..., missing="censored").'
     )
     return LiMMPCA.fit(data, layout, pipeline, count).announced()

@@ -21,7 +21,7 @@ from ascakit._types import Floats, Ints, Seed
 from ascakit.factorize import ASCAModel
 from ascakit.factorize.components import Components, component_fields
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.effect_model import EffectModel, check_model
+from ascakit.factorize.effect_model import EffectModel, check_model, refuse_weights
 from ascakit.factorize.svd import principal_axes, signs
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.compression import CellBasis
@@ -472,7 +472,7 @@ class Manova(Result):
         return Components(
             method="Canonical variates",
             term=wanted.name,
-            **component_fields(model.responses, scores, fit.variates.weights, shares),
+            **component_fields(model, scores, fit.variates.weights, shares),
             explained_of=f"the separation by {wanted.name}",
             labels=model.design.labels([*wanted.factors, *wanted.covariates]),
         )
@@ -586,6 +586,7 @@ def manova(
     >>> ax = ak.viz.scores(result.canonical("diet"))
     """
     check_model("manova", model)
+    refuse_weights("manova", model, "Use permutation_test(model).")
     check_choice("target", target, TARGETS)
     model.responses.refuse_missing(
         "MANOVA needs complete data: drop them, or use permutation_test."

@@ -313,7 +313,7 @@ def parafasca(
     with_errors, error_fields = with_error(model, terms)
     augmented = with_errors.times(np.asarray(np.linalg.pinv(loadings)).T)
     shares = column_squares(modes[0]) / total
-    fields = component_fields(model.responses, scores, loadings, shares, augmented)
+    fields = component_fields(model, scores, loadings, shares, augmented)
     names = fields["scores"].columns
     return Parafasca(
         method="PARAFASCA",

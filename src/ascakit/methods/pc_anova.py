@@ -92,7 +92,7 @@ def pc_anova(model: ASCAModel, n_components: int = 2, *, adjust: str | None = "f
     tested = model.tested
     values = tested.decomposition.values()
     axes = leading_axes(values, count, "the table", rounding_ss(tested))
-    fields = pca_fields(model.responses, values, axes)
+    fields = pca_fields(model, values, axes)
     fitted = ASCAModel.fit(Responses.from_frame(fields["scores"]), design, Pipeline())
     fixed = tuple(name for name, term in design.terms.items() if not term.random)
     return PCAnova(

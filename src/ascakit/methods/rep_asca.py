@@ -149,7 +149,7 @@ def rep_asca(
     >>> ax = ak.viz.scores(fit.sca("group"))
     """
     reduce, plain = check_count("reduce", reduce, 0), asca(responses, formula, design, **options)
-    again, steps = read_new_samples(repeats, plain.variables), plain.pipeline.steps
+    again, steps = read_new_samples(repeats, plain.responses.variables), plain.pipeline.steps
     for table in (plain.responses, again):
         table.refuse_missing("REP-ASCA needs complete data. Drop those variables from both tables.")
     codes, names = _sample_codes(sample, again)

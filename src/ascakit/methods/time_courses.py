@@ -113,7 +113,7 @@ class TimeCourses:
         factors = [self.treatment, self.time]
         treatment, time = self.treatment.name, self.time.name
         fitted, first = centres[self.treatment.codes, self.time.codes], sorted_level_rows(factors)
-        source, shares = self.model.responses, axes.ss / axes.total_ss
+        source, shares = self.model, axes.ss / axes.total_ss
         fields = component_fields(source, fitted, axes.loadings, shares, fitted + residual_scores)
         return fields | {
             "term": self.name,

@@ -1,19 +1,26 @@
 """From the units of the preprocessed data back to the data's own."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_choice
-from ascakit._types import Floats
+from ascakit._types import Floats, Ints
 from ascakit.preprocess.batches import WithinLevels
 from ascakit.preprocess.pipeline import FittedPipeline
+from ascakit.preprocess.ranks import Rank
+from ascakit.preprocess.spectra import Ranges
+from ascakit.preprocess.step import Step
+from ascakit.preprocess.transforms import BoxCox, Sqrt, YeoJohnson
 
 UnitsOption: TypeAlias = Literal["preprocessed", "data"]
 
 LOG2_FOLD_CHANGE = "log2 fold change"
+# After these, a ratio is no longer one of the measurements.
+_BENDING = Sqrt, BoxCox, YeoJohnson, Rank
 
 
 def wants_data_units(units: str) -> bool:
@@ -37,6 +44,24 @@ class DataUnits:
             return np.ones(len(self.variables))
         return np.where(np.isfinite(divisor), divisor, 0)
 
+    def _steps(self) -> Iterator[tuple[Step, Any, Ints]]:
+        """Yield the steps that change values, with each one's columns among the model's variables.
+
+        A column that a later step dropped is -1.
+        """
+        measured = self.preprocessing.measured
+        variables, stages = self.variables if measured is None else measured, []
+        rows = np.arange(len(variables))
+        final = np.full(len(rows), -1)
+        for step, learned in self.preprocessing.steps:
+            if isinstance(step, Ranges):
+                kept = step.kept(variables)
+                variables, rows = variables[kept], rows[kept]
+            else:
+                stages.append((step, learned, rows[step.columns(variables)]))
+        final[rows] = np.arange(len(rows))
+        return ((step, learned, final[own]) for step, learned, own in stages)
+
     def differences(self) -> tuple[Floats, np.ndarray]:
         """Return each variable's factor on a difference, and the name of what that gives.
 
@@ -45,13 +70,15 @@ class DataUnits:
         """
         factors = np.ones(len(self.variables))
         measures = np.full(len(factors), "difference", dtype=object)
-        for step, _ in self.preprocessing.steps:
+        keeps_ratios = np.ones(len(factors), dtype=bool)
+        for step, _, own in self._steps():
             if not isinstance(step, WithinLevels):
-                columns = step.columns(self.variables)
-                factors[columns] = step.log2_per_unit or 1
-                measures[columns] = (
-                    LOG2_FOLD_CHANGE if step.log2_per_unit else f"difference, {step}"
-                )
+                columns = own[own >= 0]
+                factors[columns], measures[columns] = 1, f"difference, {step}"
+                if step.log2_per_unit:
+                    folds = columns[keeps_ratios[columns]]
+                    factors[folds], measures[folds] = step.log2_per_unit, LOG2_FOLD_CHANGE
+                keeps_ratios[columns] &= not (step.log2_per_unit or isinstance(step, _BENDING))
         return factors * self.scale, measures
 
     def means(self, centred: Floats) -> tuple[Floats, str]:
@@ -61,12 +88,14 @@ class DataUnits:
         """
         values = centred * self.scale + self.preprocessing.center
         undone, remaining = np.ones(len(self.variables), dtype=bool), []
-        for step, learned in reversed(self.preprocessing.steps):
-            columns = step.columns(self.variables)
-            before = step.inverse(values[:, columns], learned)
+        for step, learned, own in reversed(list(self._steps())):
+            columns = own[own >= 0]
+            before = step.inverse(np.where(own >= 0, values[:, own], 0), learned)
             undone[columns] &= before is not None
             if before is not None:
-                values[:, columns] = np.where(undone[columns], before, values[:, columns])
+                values[:, columns] = np.where(
+                    undone[columns], before[:, own >= 0], values[:, columns]
+                )
             if not undone[columns].all():
                 remaining.append(str(step))
         return values, f"The values are still {', '.join(remaining[::-1])}." * bool(remaining)

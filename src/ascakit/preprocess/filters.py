@@ -13,6 +13,7 @@ from ascakit._result import noted
 from ascakit._types import Bools, Floats
 from ascakit.preprocess.batches import column_levels
 from ascakit.preprocess.quality import FEWEST_FOR_RSD, detected, marked_rows, read_table, rsd
+from ascakit.preprocess.transforms import log_of_base
 
 # edgeR's defaults: of a group's samples beyond the tenth, 70% must pass.
 _LEAST_TOTAL, _LARGE_GROUP, _SHARE_BEYOND = 15, 10, 0.7
@@ -61,6 +62,7 @@ def filter_variables(
     max_rsd: float | None = None,
     blank: Any = None,
     min_blank_ratio: float | None = None,
+    log_base: float | None = None,
 ) -> pd.DataFrame:
     """Drop the variables that are too rare, too noisy in the QCs, or present in the blanks.
 
@@ -85,10 +87,12 @@ def filter_variables(
         Mark the pooled QC samples, and the blanks. A Series is matched by label.
     max_rsd : float, optional
         Keep a variable whose SD in the QCs is at most this percentage of its mean, such as 30.
-        It must be detected in three QCs. The values must not be logarithms.
+        It must be detected in three QCs.
     min_blank_ratio : float, optional
         Keep a variable that is at least this many times its mean in the blanks, such as 3, in half
         of n samples. A missing value counts as zero.
+    log_base : float, optional
+        If the table holds logarithms, their base. The rules then apply to the intensities.
 
     Returns
     -------
@@ -121,6 +125,8 @@ def filter_variables(
     if not (in_study := ~is_qc & ~is_blank).any():
         raise ValueError("Every sample is marked as a QC or a blank.")
     values, size = data.values, _smallest_group(table[in_study], group)
+    if log_base is not None:
+        values = np.exp(values * log_of_base("log_base", log_base))
     study, passes = values[in_study], {}
     if min_count is not None:
         passes["low counts"] = _enough_reads(study, data.samples[in_study], min_count, size)
@@ -142,4 +148,4 @@ def filter_variables(
     note = f"Kept {keep.sum():,} of {counted(len(keep), 'variable')}. Failed: {failures}."
     if not keep.any():
         raise ValueError(f"{note} Loosen the limits; max_rsd is in percent.")
-    return noted(pd.DataFrame(values[:, keep], data.samples, data.variables[keep]), note)
+    return noted(pd.DataFrame(data.values[:, keep], data.samples, data.variables[keep]), note)

@@ -1,6 +1,7 @@
 """Steps that make samples comparable, each from its own row."""
 
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +13,8 @@ from ascakit._tolerances import CANCELLATION, FEW_ULPS
 from ascakit._types import Bools, Floats
 from ascakit.design import Design
 from ascakit.preprocess.columns import centre, medians
-from ascakit.preprocess.intake import Responses
-from ascakit.preprocess.spectral_axis import bands, channels
+from ascakit.preprocess.intake import Responses, read_new_samples
+from ascakit.preprocess.spectral_axis import bands, polynomials
 from ascakit.preprocess.step import Step, after_adding, find_variables
 
 _REFINEMENTS = 2
@@ -140,6 +141,9 @@ class PQN(Step):
 
     Parameters
     ----------
+    reference : table, optional
+        Samples to make the reference of instead, such as pooled QCs, with the columns of the
+        responses. The step must then come first.
     variables : list of labels, optional
         The only columns that it applies to. The default is all.
 
@@ -152,11 +156,22 @@ class PQN(Step):
     Dieterle, Ross, Schlotterbeck & Senn (2006), Anal. Chem. 78:4281.
     """
 
-    wording = "normalised by probabilistic quotients"
+    reference: Any = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reference is not None and np.asarray(self.reference).dtype.kind in "bU":
+            raise ValueError("reference takes the samples themselves, as in PQN(responses[qc]).")
+        object.__setattr__(self, "reference", deepcopy(self.reference))
+
+    def _words(self) -> str:
+        given = "" if self.reference is None else " to the reference samples"
+        return f"normalised by probabilistic quotients{given}"
 
     def learn(self, block: Responses, design: Design) -> Reference:
         """Return the reference sample."""
-        return Reference.of(block)
+        given = self.reference
+        return Reference.of(block if given is None else read_new_samples(given, block.variables))
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the samples at the reference's dilution."""
@@ -292,9 +307,7 @@ class Baseline(Step):
             raise ValueError(
                 f"A baseline of degree {degree} leaves nothing of {counted(width, 'variable')}."
             )
-        axis = channels(block.variables)
-        axis = 2 * (axis - axis.min()) / np.ptp(axis) - 1
-        basis = np.linalg.qr(np.polynomial.legendre.legvander(axis, degree))[0]
+        basis = polynomials(block.variables, degree)
         clipped = block.values.copy()
         for _ in range(check_count("iterations", self.iterations) - 1):
             np.minimum(clipped, (clipped @ basis) @ basis.T, out=clipped)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,8 @@ from ascakit.design import Design
 from ascakit.preprocess import normalisation, transforms
 from ascakit.preprocess.batches import WithinLevels
 from ascakit.preprocess.columns import centre, levelled
+from ascakit.preprocess.counts import TMM, LogCPM, with_tmm_joined
+from ascakit.preprocess.custom import Transformer, as_step
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.ranks import Rank
 from ascakit.preprocess.scaling import (
@@ -27,6 +30,7 @@ from ascakit.preprocess.scaling import (
     ResidualSD,
     Scaling,
 )
+from ascakit.preprocess.spectra import EMSC, MSC, Ranges
 from ascakit.preprocess.step import Step, read_operations
 
 _STEPS = {
@@ -36,13 +40,18 @@ _STEPS = {
     "pqn": normalisation.PQN,
     "clr": normalisation.CLR,
     "snv": normalisation.SNV,
+    "msc": MSC,
+    "emsc": EMSC,
     "baseline": normalisation.Baseline,
     "savgol": normalisation.SavitzkyGolay,
     "log": transforms.Log,
+    "glog": transforms.GLog,
     "sqrt": transforms.Sqrt,
     "boxcox": transforms.BoxCox,
     "yeojohnson": transforms.YeoJohnson,
     "rank": Rank,
+    "tmm": TMM,
+    "logcpm": LogCPM,
 }
 _COMES_LAST = {Rank: 1, WithinLevels: 2}
 _SCALINGS = {"auto": Auto, "pareto": Pareto, "range": Range, "residual": ResidualSD}
@@ -64,6 +73,8 @@ class FittedPipeline:
     divisor: Floats | None
     steps: tuple[tuple[Step, Any], ...] = ()
     """Each step, with what it learned."""
+    measured: pd.Index | None = None
+    """The variables before the steps, which may drop some."""
 
     @classmethod
     def side_by_side(cls, chunks: Sequence[Self]) -> Self:
@@ -125,8 +136,14 @@ class Pipeline:
     scale: Any = None
 
     def __post_init__(self) -> None:
-        steps = read_operations("preprocess", self.steps, _STEPS, Step, "step")
-        object.__setattr__(self, "steps", steps)
+        several = isinstance(self.steps, list | tuple)
+        given = [*map(as_step, self.steps)] if several else as_step(self.steps)
+        steps = read_operations("preprocess", given, _STEPS, Step, "step")
+        if any(isinstance(s, normalisation.PQN) and s.reference is not None for s in steps[1:]):
+            raise ValueError(
+                "Put PQN with a reference first: its reference samples pass through no other step."
+            )
+        object.__setattr__(self, "steps", with_tmm_joined(steps))
         scalings = self.scalings
         if isinstance(self.scale, list | tuple):
             object.__setattr__(self, "scale", scalings or None)
@@ -147,6 +164,12 @@ class Pipeline:
         """The steps that centre within the levels of a factor."""
         return [step for step in self.steps if isinstance(step, WithinLevels)]
 
+    @property
+    def _last_scalers(self) -> list[Step]:
+        """The steps that only rescale each variable, and that no other transformation follows."""
+        steps = (s for s in reversed(self.steps) if not isinstance(s, WithinLevels))
+        return list(takewhile(lambda s: isinstance(s, Transformer) and s.rescales, steps))
+
     def __str__(self) -> str:
         centred = [] if any(step.variables is None for step in self.centrings) else ["centred"]
         return ", ".join(map(str, [*self.steps, *centred, *self.scalings]))
@@ -159,19 +182,36 @@ class Pipeline:
         biases add up. The tests allow for the standard deviation alone, so it takes their place.
         Centring within levels is left to the model, which fits that factor.
         """
-        if not self.centrings and all(scaling.power is not None for scaling in self.scalings):
+        undone = [Auto(variables=step.variables) for step in self._last_scalers]
+        if not (self.centrings or undone) and all(s.power is not None for s in self.scalings):
             return self
         steps = [step for step in self.steps if not isinstance(step, WithinLevels)]
         scale = [Auto(variables=s.variables) if s.power is None else s for s in self.scalings]
-        return type(self)(steps, scale)
+        return type(self)(steps, [*undone, *scale])
 
     @property
     def test_notes(self) -> list[str]:
-        """Sentences that say how `for_tests` differs."""
+        """Sentences that say how `for_tests` differs, and what it cannot allow for."""
+        learning = (s for s in self.steps if isinstance(s, Transformer) and s.learns)
+        cautions = [
+            f"The tests take the values from {step.name} as given. If it ranks or rescales each "
+            "variable, and the groups differ in spread, p-values can be too small: use 'rank' or "
+            "scale= instead."
+            for step in learning
+            if not any(step is scaler for scaler in self._last_scalers)
+        ]
         if (tested := self.for_tests) is self:
-            return []
+            return cautions
         factors = (f"{s.factor} was fitted, and is not tested. " for s in self.centrings)
-        return [f"{''.join(factors)}To keep p-values valid, the tests used these data: {tested}."]
+        used = f"{''.join(factors)}To keep p-values valid, the tests used these data: {tested}."
+        return [used, *cautions]
+
+    def kept(self, responses: Responses) -> Responses:
+        """Return the variables that the steps keep, with their values as they were given."""
+        for step in self.steps:
+            if isinstance(step, Ranges):
+                responses = step.run(responses, None, None)
+        return responses
 
     def scale_power(self, variables: pd.Index) -> float | Floats:
         """Return the power of their own standard deviation by which all, or each, are divided."""
@@ -201,9 +241,10 @@ class Pipeline:
             responses = replace(responses, source=levelled(_read_only(responses.values)))
         steps = []
         for step in self.steps:
-            block, error = step.block(responses), np.zeros(len(responses.variables))
+            block = step.block(responses)
             learned = step.learn(block, design)
             responses = step.run(responses, learned, design.table)
+            error = np.zeros(len(responses.variables))
             error[step.columns(responses.variables)] = step.rounding_error(block, learned)
             responses = replace(responses, source=levelled(responses.values, error))
             steps.append((step, learned))
@@ -214,14 +255,15 @@ class Pipeline:
 
         Missing values count for nothing, and come back as zeros.
         """
+        measured = responses.variables
         responses, steps = self.run_steps(responses, design)
         missing_mask = responses.missing_mask
         centred, center, counts = centre(responses.values, missing_mask, in_place=bool(steps))
         if not self.scalings:
-            return FittedPipeline(center, None, steps), centred
+            return FittedPipeline(center, None, steps, measured), centred
         sd = np.sqrt(column_squares(centred) / np.maximum(counts - 1, 1))
         divisor = self.rescale(centred, center, sd, responses, design, missing_mask)
-        return FittedPipeline(center, divisor, steps), centred
+        return FittedPipeline(center, divisor, steps, measured), centred
 
     def rescale(
         self,

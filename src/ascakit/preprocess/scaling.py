@@ -172,7 +172,7 @@ class ReferenceSD(Scaling):
 
     def divisor(self, data: Centred, design: Design) -> Floats:
         """Return the reference samples' standard deviations."""
-        rows = np.ones(len(design), dtype=bool)
+        rows = np.ones(len(design.table), dtype=bool)
         for name, level in self.levels.items():
             codes, known = column_levels(design.table, name)
             if level not in known:

@@ -19,6 +19,10 @@ _MOST_JUMPS = 0.05
 def positions(variables: pd.Index) -> Floats | None:
     """Read labels such as 1100, "1100.5", "X1100" or "1100 nm", if all have the same form."""
     labels = variables.get_level_values(-1)
+    if isinstance(labels, pd.IntervalIndex):
+        labels = labels.mid
+    if isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex):
+        labels = pd.Index((labels.to_numpy() - labels.to_numpy()[0]) / np.timedelta64(1, "s"))
     if labels.dtype.kind in "iuf":
         return None if labels.hasnans else labels.to_numpy(dtype=float)
     matches = [match for label in labels.tolist() if (match := _LABEL.fullmatch(str(label)))]
@@ -45,7 +49,17 @@ def channels(variables: pd.Index) -> Floats:
     return np.append(0.0, widths.cumsum())
 
 
+def polynomials(variables: pd.Index, degree: int) -> Floats:
+    """Return an orthonormal basis of the polynomials in the channel number."""
+    axis = channels(variables)
+    axis = 2 * (axis - axis.min()) / np.ptp(axis) - 1
+    return np.asarray(np.linalg.qr(np.polynomial.legendre.legvander(axis, degree))[0])
+
+
 def bands(variables: pd.Index) -> list[slice]:
-    """Cut a spectrum where channels were removed, and where its axis starts again."""
-    cuts = np.flatnonzero(~np.isclose(np.diff(channels(variables)), 1)) + 1
+    """Cut a spectrum where channels were removed, and where its axis or a block starts again."""
+    apart = ~np.isclose(np.diff(channels(variables)), 1)
+    for outer in range(variables.nlevels - 1):
+        apart |= np.diff(pd.factorize(variables.get_level_values(outer))[0]) != 0
+    cuts = np.flatnonzero(apart) + 1
     return [slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(variables)])]

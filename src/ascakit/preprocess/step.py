@@ -72,6 +72,8 @@ def read_operations(
             raise ValueError(
                 f"{option}={item!r} names no known {noun}. Choose from {listing(named, 20)}, or "
                 f"pass an instance of a {noun} in ascakit.preprocess, or a list of them."
+                + " A function or a scikit-learn transformer is a step too."
+                * (noun == "step")
             )
     return tuple(named[item]() if isinstance(item, str) else item for item in items)
 
@@ -82,8 +84,11 @@ class Step(Operation):
 
     takes_gaps: ClassVar[bool] = True
     """Whether it accepts missing values."""
-    log2_per_unit: ClassVar[float | None] = None
-    """If it gives logarithms, the factor that turns their differences into log2 fold changes."""
+
+    @property
+    def log2_per_unit(self) -> float | None:
+        """If it gives logarithms, the factor that makes their differences log2 fold changes."""
+        return None
 
     def learn(self, block: Responses, design: Design) -> Any:
         """Return what must be stored to treat new samples alike."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,35 +23,121 @@ _NEAR_ZERO = 1e-100
 _SMALLEST_SS = np.finfo(float).tiny
 
 
+def log_of_base(option: str, base: Any) -> float:
+    """Check the base of a logarithm, and return its natural logarithm."""
+    if not (isinstance(base, Real) and 1 < float(base) < np.inf):
+        raise ValueError(f"{option} must be a number above 1, such as 2 or 10, not {base!r}.")
+    return float(np.log(float(base)))
+
+
 @dataclass(frozen=True)
 class Log(Step):
-    """Take the natural logarithm, ``log(x + offset)``: ``"log"``.
+    """Take the logarithm, ``log(x + offset)``: ``"log"``.
 
     Parameters
     ----------
     offset : float
         Added first, so that zeros have a logarithm.
+    base : float
+        The default gives natural logarithms.
     variables : list of labels, optional
         The only columns that it applies to. The default is all.
 
     See Also
     --------
-    Sqrt, BoxCox, YeoJohnson, Rank
+    GLog, Sqrt, BoxCox, YeoJohnson, Rank
     """
 
     offset: float = 0
-    log2_per_unit = 1 / np.log(2)
+    base: float = np.e
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        log_of_base("base", self.base)
+
+    @property
+    def log2_per_unit(self) -> float:
+        """The logarithm of the base, to base 2."""
+        return float(np.log(self.base) / np.log(2))
 
     def _words(self) -> str:
-        return f"log-transformed{after_adding(self.offset)}"
+        base = "" if self.base == np.e else f"{self.base:g}"
+        return f"log{base}-transformed{after_adding(self.offset)}"
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the logarithms."""
-        return self.logarithms(block, self.offset)
+        logs = self.logarithms(block, self.offset)
+        if self.base != np.e:
+            logs /= np.log(self.base)
+        return logs
 
     def inverse(self, values: Floats, learned: Any) -> Floats:
-        """Return ``exp(y) - offset``, which makes a mean a geometric mean."""
-        return np.asarray(np.exp(values) - self.offset)
+        """Return ``base**y - offset``, which makes a mean a geometric mean."""
+        return np.asarray(np.exp(values * np.log(self.base)) - self.offset)
+
+
+@dataclass(frozen=True)
+class GLog(Step):
+    """Take the generalised logarithm, ``log((x + sqrt(x² + c²)) / 2)``: ``"glog"``.
+
+    It is the logarithm far above c and a straight line near zero, so it takes zeros and negative
+    values, and does not magnify the noise of small peaks.
+
+    Parameters
+    ----------
+    transition : float, optional
+        The value c: the SD of the additive noise, divided by the relative SD of large values. By
+        default it is the most likely one if all variables then have the same variance, found
+        without the design, between the least and the largest size of a value that is not zero.
+    variables : list of labels, optional
+        The only columns that it applies to. The default is all.
+
+    References
+    ----------
+    Durbin & Rocke (2003), Bioinformatics 19:1360. Parsons et al. (2007), BMC Bioinformatics 8:234.
+    """
+
+    transition: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        c = self.transition
+        if c is not None and not (isinstance(c, Real) and 0 < float(c) < np.inf):
+            raise ValueError(f"transition must be a positive number, not {c!r}.")
+
+    def _words(self) -> str:
+        return "glog-transformed" + (f" with c = {self.transition:g}" if self.transition else "")
+
+    def learn(self, block: Responses, design: Design) -> float | None:
+        """Find the c that minimises the pooled variance at a Jacobian of 1, unless it is given."""
+        from scipy.optimize import minimize_scalar
+
+        if self.transition:
+            return None
+        values = block.values[:, np.fmax.reduce(block.values) > np.fmin.reduce(block.values)]
+        if not values.size:
+            return 1.0
+        seen = ~np.isnan(values)
+        values, counts, sizes = np.nan_to_num(values), seen.sum(axis=0), np.abs(values[seen])
+
+        def loss(log_c: float) -> float:
+            result = np.arcsinh(values / np.exp(log_c))
+            squares = column_squares((result - result.sum(axis=0) / counts) * seen).sum()
+            return float(np.log(squares) + 2 * np.log(np.hypot(sizes, np.exp(log_c))).mean())
+
+        bounds = float(np.log(sizes[sizes > 0].min())), float(np.log(sizes.max()))
+        best = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-3})
+        return float(np.exp(best.x))
+
+    def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
+        """Return the generalised logarithms."""
+        c = self.transition or learned
+        return np.asarray(np.arcsinh(block.values / c) + np.log(c / 2))
+
+    def inverse(self, values: Floats, learned: Any) -> Floats:
+        """Return ``c sinh(y - log(c / 2))``."""
+        c = self.transition or learned
+        return np.asarray(c * np.sinh(values - np.log(c / 2)))
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from ascakit.viz.pairwise_plot import pairwise
 from ascakit.viz.pls_plots import confusion, validation, vip
 from ascakit.viz.power_plot import power_curve
 from ascakit.viz.profile_plots import score_profile, trajectories
+from ascakit.viz.raw_profiles import profiles
 from ascakit.viz.reduction_plot import reduction
 from ascakit.viz.region_plot import regions
 from ascakit.viz.residual_plots import drift, qq, spread
@@ -53,6 +54,7 @@ __all__ = [
     "pairwise",
     "percent",
     "power_curve",
+    "profiles",
     "qq",
     "reduction",
     "regions",

@@ -23,6 +23,7 @@ Channel = str | pd.Series | None
 # A factor with more levels is not marked unless asked for: nobody could read the legend.
 _MOST_LEVELS_ALONE, _MOST_LEVELS_AMONG_OTHERS = 30, 12
 _CROWD, _MOST_STAMPS = 5000, 40
+_NO_LEVEL = "(none)"
 _CAPACITY = {"marker": len(style.MARKERS), "fill": len(style.FILLS)}
 
 
@@ -207,6 +208,27 @@ def wished(labels: pd.DataFrame, channel: str, wish: object) -> pd.Series:
     return column
 
 
+def annotation_labels(table: pd.DataFrame, *wishes: object) -> pd.DataFrame:
+    """Take the columns that options name out of a table that no formula has read.
+
+    Samples without a level, as QCs often are, get one of their own.
+    """
+    labels = pd.DataFrame(index=table.index)
+    for name in (wish for wish in wishes if isinstance(wish, str)):
+        if name not in table:
+            hint = suggestion(name, table) if table.shape[1] else "Pass a design that has it."
+            raise ValueError(f"The design has no column {name!r}. {hint}")
+        column = table[name]
+        if column.hasnans and not _is_graded(column):
+            column = column.astype("category").cat.add_categories(_NO_LEVEL).fillna(_NO_LEVEL)
+        labels[name] = _matched(table.index, name, column)
+    return labels
+
+
+def _is_graded(column: pd.Series) -> bool:
+    return column.dtype.kind in "iuf" and column.nunique() > len(style.PALETTE)
+
+
 def _matched(samples: pd.Index, channel: str, column: pd.Series) -> pd.Series:
     """Put an outside column in the order of the samples."""
     if not column.index.equals(samples):
@@ -218,7 +240,7 @@ def _matched(samples: pd.Index, channel: str, column: pd.Series) -> pd.Series:
             f"{channel} has no value for the samples {listing(samples[column.isna()])}. "
             "It is matched to them by its index."
         )
-    if column.dtype.kind not in "iuf" or column.nunique() <= len(style.PALETTE):
+    if not _is_graded(column):
         column = column.astype("category").cat.remove_unused_categories()
     return column.rename(channel) if column.name is None else column
 

@@ -14,7 +14,9 @@ from ascakit.design.covariates import covariates_of
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Components
 from ascakit.factorize.score_curves import covariates_in, in_own_units
+from ascakit.methods.pca import PCA
 from ascakit.methods.pcoa import PrincipalCoordinates
+from ascakit.viz.encoding import annotation_labels
 
 ComponentChoice = int | str | Iterable[int | str]
 
@@ -46,7 +48,7 @@ def require_loadings(plot: str, result: Components) -> None:
     if result.loadings.empty:
         raise ValueError(
             f"viz.{plot} needs variables, and this {result.method} was made from distances alone. "
-            "Pass the table and a metric, or draw viz.scores."
+            "Draw viz.scores or, for loadings, pass pcoa the table and a metric."
         )
 
 
@@ -100,6 +102,8 @@ def design_labels(design: Design) -> pd.DataFrame:
 
 def score_labels(result: Components, *asked: object) -> pd.DataFrame:
     """Return the labels, with the covariate in place of a spline that is not `asked` for."""
+    if isinstance(result, PCA):
+        return annotation_labels(result.annotations, *asked)
     labels, named = result.labels, {name for name in asked if isinstance(name, str)}
     curved = (
         covariate

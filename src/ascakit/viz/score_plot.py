@@ -1,6 +1,6 @@
 """The score plot."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -33,6 +33,7 @@ from ascakit.viz.options import (
 )
 from ascakit.viz.panel import Panel
 from ascakit.viz.places import cells, distinct_rows, jitter
+from ascakit.viz.projected_samples import draw_projected, projected_sets
 from ascakit.viz.score_evidence import chosen_ellipses, draw_ellipses, ellipse_key, scores_title
 from ascakit.viz.score_names import level_names, unit_names
 
@@ -55,6 +56,7 @@ def scores(
     test: PermutationTest | None = None,
     name_points: bool | Iterable[Hashable] = False,
     name_levels: bool = False,
+    projected: pd.DataFrame | Mapping[str, pd.DataFrame] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Plot the scores of a component result.
@@ -73,9 +75,10 @@ def scores(
         Names such as ``"PC3"``, or numbers counting from 1. The default is the first two.
     color, marker, fill : str or Series, optional
         What each of these shows: a variable of the term by name, or any column of the design,
-        matched to the samples by its index. Markers tell 10 levels apart, and fills 3. By
-        default they go to the term's factors in falling order of their number of levels; a
-        covariate takes the colour, and a factor with dozens of levels is not marked.
+        matched to the samples by its index. A ``pca`` takes any by name. Markers tell 10
+        levels apart, and fills 3. By default they go to the term's factors in falling order of
+        their number of levels; a covariate takes the colour, and a factor with dozens of levels
+        is not marked.
     ellipses : {"confidence", "data"}, optional
         Draw a region that holds each level's true score, or a new unit of the level. For one
         component it is a band. `result` must come from ``cross_validated_scores`` or ``pcoa``.
@@ -89,6 +92,9 @@ def scores(
         a subject or another unit, it has the unit's name.
     name_levels : bool, default False
         Write each level's name beside its mean.
+    projected : DataFrame or mapping, optional
+        The scores of other samples, such as QCs, from ``model.transform(samples, term)``. A
+        mapping names up to three such sets in the legend: ``{"QC": scores}``.
     ax : matplotlib.axes.Axes, optional
         Where to draw. The default is a new figure.
 
@@ -130,6 +136,7 @@ def scores(
     on_axis = view.covariates[:1] if len(names) == 1 else []
     labels = labels.drop(columns=[covariate.name for covariate in on_axis])
     encoding = Encoding.choose(labels, color=color, marker=marker, fill=fill)
+    others = projected_sets(projected, names, against_covariate=bool(on_axis))
 
     panel = Panel(ax)
     titles = [component_title(result, name) for name in names]
@@ -140,6 +147,7 @@ def scores(
         titles.insert(0, str(on_axis[0].name))
     else:
         titles.append(_draw_rows(panel, view, encoding))
+    draw_projected(panel, others)
     if ellipses:
         panel.explain([ellipse_key(ellipses, confidence, len(names))])
     return panel.finish(title, *titles)
