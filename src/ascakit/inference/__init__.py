@@ -10,6 +10,7 @@ from ascakit.inference.follow_up.regions import Regions, regions
 from ascakit.inference.follow_up.set_test import SetTest, set_test
 from ascakit.inference.follow_up.vasca import VASCA, vasca
 from ascakit.inference.gllr import LikelihoodRatioTest, gllr_test
+from ascakit.inference.glm.anova import GLMAnova
 from ascakit.inference.permanova import Permanova
 from ascakit.inference.permutation import PermutationTest, permutation_test
 from ascakit.inference.planning.power import PowerCurve, power_curve
@@ -33,6 +34,7 @@ __all__ = [
     "Diagnosis",
     "EffectSizes",
     "Ellipse",
+    "GLMAnova",
     "Intervals",
     "Jackknife",
     "LikelihoodRatioTest",

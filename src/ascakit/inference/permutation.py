@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,12 @@ from ascakit._types import Floats, Seed
 from ascakit.design import Design
 from ascakit.design.design import SS_TYPES
 from ascakit.design.terms import TOTAL
+from ascakit.factorize.censored.model import CensoredModel
 from ascakit.factorize.components import Components, Origin
 from ascakit.factorize.effect_model import EffectModel, check_model
+from ascakit.factorize.glm.model import GLMModel
 from ascakit.factorize.table import Squares, table_columns
+from ascakit.inference.glm.score_test import margin_notes, plan_scores, score_outcomes
 from ascakit.inference.resampling.corrections.scaling import VARIANCE_CAUTION, WEIGHTED
 from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
@@ -45,14 +49,20 @@ class PermutationTest(Result):
     @cached_property
     def table(self) -> pd.DataFrame:
         """The model's table with ``p_value``, ``method`` and ``n_permutations``."""
-        rows = [*self._squares.ss, TOTAL]
-        tests = [self._outcomes.get(name) for name in rows]
-        columns = table_columns(self.design, self._squares) | {
+        return self._with_p_values(self._sums_of_squares)
+
+    @property
+    def _sums_of_squares(self) -> pd.DataFrame:
+        return pd.DataFrame(table_columns(self.design, self._squares), [*self._squares.ss, TOTAL])
+
+    def _with_p_values(self, table: pd.DataFrame) -> pd.DataFrame:
+        tests = [self._outcomes.get(name) for name in table.index]
+        columns: dict[str, Any] = {
             "p_value": [test.p_value if test else np.nan for test in tests],
             "method": [test.method if test else "" for test in tests],
             "n_permutations": pd.array([len(t.null) if t else None for t in tests], dtype="Int64"),
         }
-        return pd.DataFrame(columns, index=rows)
+        return table.assign(**columns)
 
     @property
     def p_values(self) -> dict[str, float]:
@@ -102,6 +112,41 @@ class PermutationTest(Result):
         yield f"Repeat with rng={self.seed}."
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class GLMTest(PermutationTest):
+    """A :class:`PermutationTest` of a GLM, whose table holds deviances."""
+
+    _deviances: pd.DataFrame
+
+    @classmethod
+    def of(cls, model: GLMModel, terms: Any, blocks: Any, resampling: Resampling) -> "GLMTest":
+        """Run the score test of some terms, or of all that have one."""
+        planned, reasons = plan_scores(model.design, terms, blocks)
+        outcomes = score_outcomes(model, planned, resampling)
+        data = f"{counted(len(model.variables), 'variable')}, {model._preparation}"
+        notes = [*model.responses.notes, *margin_notes(planned), *reasons.values()]
+        squares = model._weighted.squares
+        return cls(model.design, resampling.seed, squares, outcomes, data, notes, model.table)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The model's table with ``p_value``, ``method`` and ``n_permutations``."""
+        return self._with_p_values(self._deviances)
+
+    def _sections(self) -> Iterator[Section]:
+        design = self.design
+        yield f"Permutation score tests: {design.formula}"
+        yield f"{len(design):,} samples x {self._data}; {SS_TYPES[design.ss_type]} deviances."
+        yield design.reading
+        yield from design.notes
+        yield self.table
+        for name, test in self._outcomes.items():
+            count = f"; all {len(test.null):,} arrangements" if test.exact else ""
+            yield f"{name}: {test.scheme}{count}; score = {test.observed:.4g}, {test.p_text}."
+        yield from self._notes
+        yield f"Repeat with rng={self.seed}."
+
+
 def permutation_test(
     model: EffectModel,
     *,
@@ -123,6 +168,7 @@ def permutation_test(
     ----------
     model : EffectModel
         The terms of a mixed model are tested on the least-squares fit of all its variables.
+        A :func:`glm_asca` model has its own score test, and no p-values for interactions.
     method : str
         ``"auto"`` chooses for each term, from the design alone, and the table says what it chose.
 
@@ -185,8 +231,22 @@ def permutation_test(
     0.001
     """
     check_model("permutation_test", model)
-    fit, resampling = FitUnderTest.of(model), Resampling.of(n_permutations, rng, progress, batch)
-    outcomes = fit.run(fit.plan(method, terms, blocks), resampling, statistic)
+    if isinstance(model, GLMModel):
+        if method not in ("auto", "constrained") or statistic != "f":
+            raise ValueError(
+                "A glm_asca model has one test, of scores that are shuffled within the levels of "
+                "the other terms. Leave out method= and statistic=."
+            )
+        return GLMTest.of(model, terms, blocks, Resampling.of(n_permutations, rng, progress, batch))
+    fit = FitUnderTest.of(model, model.design.terms)
+    resampling = Resampling.of(n_permutations, rng, progress, batch)
+    schemes = fit.plan(method, terms, blocks)
+    if isinstance(model, CensoredModel):  # each term has a fill of its own
+        outcomes: dict[str, Outcome] = {}
+        for name, own in groupby(schemes, lambda scheme: scheme.hypothesis.term.name):
+            outcomes |= FitUnderTest.of(model, [name]).run([*own], resampling, statistic)
+    else:
+        outcomes = fit.run(schemes, resampling, statistic)
     data = f"{counted(len(model.variables), 'variable')}, {model.pipeline}"
     squares = model.least_squares.squares
     return PermutationTest(
@@ -201,11 +261,11 @@ def _hypotheses(design: Design) -> tuple[object, ...]:
 
 
 def _matches(test: PermutationTest, origin: Origin) -> bool:
-    ours, theirs = origin.design, test.design
+    ours, theirs, ss = origin.design, test.design, test._sums_of_squares["ss"]
     return (
         _hypotheses(ours) == _hypotheses(theirs)
         and ours.labels().equals(theirs.labels())
-        and np.allclose(test.table["ss"].loc[list(origin.ss)], list(origin.ss.values()), 1e-9, 0)
+        and np.allclose(ss.loc[list(origin.ss)], list(origin.ss.values()), 1e-9, 0)
     )
 
 
@@ -214,7 +274,8 @@ def check_test_of(result: EffectModel | Components, test: object) -> None:
     if not isinstance(test, PermutationTest):
         raise TypeError(f"test must come from permutation_test(model), not {type(test).__name__}.")
     if isinstance(result, EffectModel):
-        same = _matches(test, Origin(result.least_squares.design, result.least_squares.ss))
+        linear = result._weighted if isinstance(result, GLMModel) else result.least_squares
+        same = _matches(test, Origin(linear.design, linear.ss))
     elif result.origin is not None:
         same = _matches(test, result.origin)
     else:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from ascakit._checks import check_count, check_share, counted
 from ascakit._types import Floats
 from ascakit.inference.follow_up.anova import Anova
+from ascakit.inference.glm.anova import GLMAnova
 from ascakit.viz import style
 from ascakit.viz.boxes import draw_boxes
 from ascakit.viz.options import check_result, top_title
@@ -29,7 +30,7 @@ _MOST_NAMED = 40
 
 
 def anova(
-    result: Anova,
+    result: Anova | GLMAnova,
     term: str | None = None,
     *,
     top: int | None = None,
@@ -69,7 +70,7 @@ def anova(
     >>> ak.viz.anova(ak.anova(model), "diet").get_ylabel()
     'Top 20 of 141 variables'
     """
-    check_result("anova", result, Anova, "anova(model)")
+    check_result("anova", result, Anova | GLMAnova, "anova(model)")
     count, alpha = (
         check_count("top", DEFAULT_BARS if top is None else top),
         check_share("alpha", alpha),
@@ -77,6 +78,7 @@ def anova(
     design, variables = result.design, result.variables
     if term is None:
         terms = [name for name, own in design.terms.items() if not own.random] or [*design.terms]
+        terms = [name for name in terms if name not in result._untestable] or terms
     else:
         terms = [design.term(name).name for name in design.resolve(term)]
     p = result.p_adjusted[terms].to_numpy()
@@ -115,7 +117,7 @@ def _draw_along(panel: Panel, axis: Floats, p: Floats, terms: list[str], alpha: 
         keys.append((line, f"{name}: {(p[:, i] <= alpha).sum():,}"))
     p_axis(panel, places, alpha, vertical=True)
     lay_out_axis(panel, axis, inset=is_peak_list(axis))
-    panel.explain(keys, f"Variables with p ≤ {alpha:g}")
+    panel.explain(keys, "Variables above the line")
 
 
 def _strongest(p_values: Floats, count: int) -> list[int]:
@@ -129,7 +131,12 @@ def _strongest(p_values: Floats, count: int) -> list[int]:
 
 
 def volcano(
-    result: Anova, term: str, *, top: int = 8, alpha: float = 0.05, ax: Axes | None = None
+    result: Anova | GLMAnova,
+    term: str,
+    *,
+    top: int = 8,
+    alpha: float = 0.05,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plot each variable's p-value against the size of its effect.
 
@@ -161,7 +168,7 @@ def volcano(
     >>> ak.viz.volcano(ak.anova(model, moderate=True), "genotype").get_xlabel()
     'Difference, wt - ppar'
     """
-    check_result("volcano", result, Anova, "anova(model)")
+    check_result("volcano", result, Anova | GLMAnova, "anova(model)")
     top, alpha = check_count("top", top, 0), check_share("alpha", alpha)
     table, name = (
         result.top(term).dropna(subset=["estimate", "p_value"]),
@@ -184,6 +191,8 @@ def volcano(
         panel.ax.scatter(x[chosen], y[chosen], c=color, marker=marker, **looks)
     keys = [(style.marker_key(m, c), f"{label}: {chosen.sum():,}") for label, chosen, c, m in kinds]
     panel.explain(keys, f"{'Adjusted p' if result.adjust else 'p'} ≤ {alpha:g}")
+    if undrawn := int(result.p_value[name].count()) - len(table):
+        panel.explain([], f"Without an estimate: {undrawn:,}")
     p_axis(panel, y, None, vertical=True)
     style.zero_lines(panel.ax, x=True)
     reach = 1.15 * (np.abs(x).max() or 1)
@@ -222,7 +231,7 @@ def variance_shares(result: Anova, *, ax: Axes | None = None) -> Axes:
     >>> ak.viz.variance_shares(ak.anova(model)).get_title()
     'Variance of each of 141 variables'
     """
-    check_result("variance_shares", result, Anova, "anova(model)")
+    check_result("variance_shares", result, Anova, "anova of a linear model")
     shares = 100 * result.variance_shares.dropna()
     if shares.empty:
         raise ValueError("No variable has an estimate of every variance component.")
@@ -235,7 +244,7 @@ def variance_shares(result: Anova, *, ax: Axes | None = None) -> Axes:
         "linewidths": 0,
         "zorder": 0.9,
     }
-    panel.ax.scatter(*places.T, c=style.MAIN, **looks)
+    panel.ax.scatter(places[:, 0], places[:, 1], c=style.MAIN, **looks)
     panel.ax.set_xlim(-1, 101)
     panel.height *= 1.5
     panel.explain([(style.marker_key(color=style.MAIN), "Variable"), box])

@@ -14,7 +14,9 @@ from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.design.variables import column_labels, read_column
+from ascakit.factorize.censored.model import CensoredModel
 from ascakit.factorize.effect_model import EffectModel, check_model
+from ascakit.inference.diagnostics.count_checks import check_counts
 from ascakit.inference.diagnostics.cures import Cures
 from ascakit.inference.diagnostics.design_checks import (
     check_balance,
@@ -22,6 +24,10 @@ from ascakit.inference.diagnostics.design_checks import (
     check_dominance,
 )
 from ascakit.inference.diagnostics.findings import Verdict
+from ascakit.inference.diagnostics.missing_checks import (
+    check_missing_values,
+    with_drawn_non_detects,
+)
 from ascakit.inference.diagnostics.omissions import (
     as_numbers,
     candidates,
@@ -194,7 +200,7 @@ def diagnose(model: EffectModel, *, order: str | None = None) -> Diagnosis:
     It checks balance, confounding and dominant variables. In the residuals of the samples, and
     of subjects or whole plots, it looks for outliers, unequal variances (heteroscedasticity),
     non-normality, skew that scaling turns into bias, drift, clusters, and columns or terms that the
-    formula leaves out.
+    formula leaves out. In counts, it looks for unequal depth and for many zeros.
 
     Parameters
     ----------
@@ -237,6 +243,11 @@ def diagnose(model: EffectModel, *, order: str | None = None) -> Diagnosis:
         notes.append(
             "The residuals are those of least squares, which does not shrink random effects."
         )
+    if model.sample_weights is not None:
+        notes.append("The residuals are not weighted, so weights may already allow for a finding.")
+    if isinstance(model, CensoredModel):
+        model = with_drawn_non_detects(model)
+        notes.append("For these checks, non-detects were drawn from their fitted distributions.")
     model = model.least_squares
     design = model.design
     ranks, order_name = _run_order(design, order), order or ROW_ORDER
@@ -246,6 +257,8 @@ def diagnose(model: EffectModel, *, order: str | None = None) -> Diagnosis:
         ("design", check_balance(design)),
         ("design", check_confounding(design, omitted)),
         ("variables", check_dominance(model, _ALPHA)),
+        *(("variables", verdict) for verdict in check_counts(model)),
+        *(("variables", verdict) for verdict in check_missing_values(model)),
     ]
     usable = [stratum for stratum in error_strata if stratum.checkable]
     alpha, outliers, summaries = _ALPHA / max(len(usable), 1), model.samples[:0], {}

@@ -14,9 +14,12 @@ from ascakit._result import Result, Section, noted
 from ascakit._types import Floats, Ints, Seed
 from ascakit.design import Design, Term
 from ascakit.design.terms import RESIDUALS
+from ascakit.factorize.censored.model import CensoredModel
 from ascakit.factorize.effect_model import EffectModel, check_model
+from ascakit.factorize.glm.model import GLMModel
 from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.inference.follow_up.adjustment import adjusted
+from ascakit.inference.follow_up.censored_fits import CensoredFits
 from ascakit.inference.follow_up.comparisons import PlannedContrasts, treatment_contrasts
 from ascakit.inference.follow_up.contrasts import (
     VariableFits,
@@ -26,8 +29,9 @@ from ascakit.inference.follow_up.least_squares_fits import LeastSquaresFits
 from ascakit.inference.follow_up.max_t import ADJUSTMENTS_WITH_DRAWS, max_t, variable_test
 from ascakit.inference.follow_up.mixed_fits import MixedFits
 from ascakit.inference.follow_up.moderation import Moderation
+from ascakit.inference.glm.anova import GLMAnova
 from ascakit.inference.resampling.engine import Resampling
-from ascakit.inference.resampling.terms import FitUnderTest
+from ascakit.inference.resampling.terms import FitUnderTest, model_under_test
 from ascakit.preprocess.data_units import DataUnits, UnitsOption, wants_data_units
 
 _SUMMARY_ALPHA = 0.05
@@ -40,6 +44,8 @@ def variable_fits(
     """Fit each variable, or some, on its observed rows: by least squares or as a mixed model."""
     if isinstance(model, MixedModel):
         return MixedFits(model, columns, moderation)
+    if isinstance(model, CensoredModel):
+        return CensoredFits(model, columns, moderation)
     return LeastSquaresFits(model.least_squares, columns, moderation)
 
 
@@ -114,11 +120,14 @@ class Anova(Result):
         """Variables x terms and ``Residuals``: each one's fraction of the variable's variance.
 
         As in variancePartition (Hoffman & Schadt 2016), a fixed term has the variance of its fitted
-        effect, and a random term its variance component. A constant variable has NaN.
+        effect, and a random term its variance component. A variable that is constant, or whose
+        missing values hide a term, has NaN.
         """
         variances = pd.DataFrame(self._fits.term_variances(), self.variables)
         variances = variances[[*self.design.terms, RESIDUALS]]
-        return variances.div(variances.sum(axis=1, skipna=False), axis=0)
+        estimable = (self.df.drop(columns=RESIDUALS, errors="ignore") > 0).all(axis=1).to_numpy()
+        totals = np.where(estimable, variances.to_numpy().sum(axis=1), np.nan)
+        return variances.div(totals, axis=0)
 
     def table(self, variable: Any = None) -> pd.DataFrame:
         """Return the ANOVA table of one variable, which need not be named if it is the only one."""
@@ -161,7 +170,8 @@ class Anova(Result):
         Levels are compared with the reference level, or else the first. An interaction has
         differences of differences, and a covariate its slope; a spline has no single estimate. Of
         several comparisons a variable shows the largest, with an interval that allows for the
-        choice (Bonferroni). :meth:`contrast` gives any other.
+        choice (Bonferroni). :meth:`contrast` gives any other. Under Type I or II, an estimate is
+        adjusted for the same terms as its test.
 
         Examples
         --------
@@ -178,25 +188,40 @@ class Anova(Result):
                 "and variance_shares."
             )
         test = {key: self._tests[wanted.name][key] for key in ("f", "p_value", "p_adjusted")}
-        table = pd.DataFrame(self._largest_comparison(wanted, confidence) | test, self.variables)
+        table = self._largest_comparison(wanted, confidence).assign(**test)
         order = np.lexsort([-test["f"], test["p_value"], test["p_adjusted"]])
         return table.iloc[order[: None if n is None else check_count("n", n)]]
 
-    def _largest_comparison(self, term: Term, confidence: float) -> dict[str, Any]:
-        design, slopes_of = self.design, term.name if term.covariates else None
+    def _largest_comparison(self, term: Term, confidence: float) -> pd.DataFrame:
+        """Estimate what the F-test tests. A variable that lacks the base level takes the next."""
+        design, count = self.design, len(self.variables)
+        slopes_of = term.name if term.covariates or design.ss_type in (1, 2) else None
         levels = design._estimation.by_level(term.factors, slopes_of)[1]
-        weights, names = treatment_contrasts(design, term, levels)
         factors, measures = self._units.differences()
-        if not names or any(design.variables[c].centred.shape[1] > 1 for c in term.covariates):
-            return {"comparison": "", **dict.fromkeys(_SIZES, np.nan), "measure": ""}
-        every = self._fits.estimate(levels, weights, slopes_of=slopes_of)
-        largest = np.nan_to_num(np.abs(every.value), nan=-1).argmax(axis=0)
-        estimates = every[largest, np.arange(len(largest))].times(factors)
-        columns = estimates.columns(
-            "estimate", estimates.critical(1 - (1 - confidence) / len(names))
-        )
-        sizes = {key: columns[key] for key in _SIZES}
-        return {"comparison": np.array(names, dtype=object)[largest], **sizes, "measure": measures}
+        sizes, comparisons = np.full((len(_SIZES), count), np.nan), np.full(count, "", dtype=object)
+        single = all(design.variables[c].centred.shape[1] == 1 for c in term.covariates)
+        lacking = ~np.isnan(self._tests[term.name]["p_value"]) & single
+        for weights, names in treatment_contrasts(design, term, levels):
+            if not lacking.any():
+                break
+            every = self._fits.estimate(levels, weights, slopes_of=slopes_of)
+            largest = np.nan_to_num(np.abs(every.value), nan=-1).argmax(axis=0)
+            estimates = every[largest, np.arange(count)].times(factors)
+            columns = estimates.columns(
+                "estimate", estimates.critical(1 - (1 - confidence) / len(names))
+            )
+            found = lacking & ~np.isnan(estimates.value)
+            sizes[:, found] = [columns[key][found] for key in _SIZES]
+            comparisons[found], lacking = (
+                np.array(names, dtype=object)[largest[found]],
+                lacking & ~found,
+            )
+        named = {
+            "comparison": comparisons,
+            **dict(zip(_SIZES, sizes, strict=True)),
+            "measure": measures,
+        }
+        return pd.DataFrame(named, self.variables)
 
     def contrast(
         self,
@@ -315,16 +340,18 @@ def _by_max_t(
     resampling: Resampling,
 ) -> Iterator[str]:
     """Adjust the fixed terms that have exchangeable units by max-T. Say what was drawn."""
-    fit, by_holm = FitUnderTest.of(model), []
-    if moderation is not None:  # tests may scale otherwise than the fit
-        tested = DataUnits(model.least_squares.tested.preprocessing, model.variables)
-        moderation = replace(moderation, scale=tested.scale)
+    by_holm = []
     for name, term in model.design.terms.items():
         if name not in tests or np.isnan(p := tests[name]["p_value"]).all():
             continue
-        if term.random or len(fit.design.error_terms[name].units) != 1:
+        if term.random or len(model.least_squares.design.error_terms[name].units) != 1:
             by_holm.append(name)
             continue
+        tested = model_under_test(model, [name])
+        fit = FitUnderTest.of(model, [name])
+        if moderation is not None:  # tests may scale otherwise than the fit
+            scale = DataUnits(tested.preprocessing, model.variables).scale
+            moderation = replace(moderation, scale=scale)
         familywise, draws = max_t(variable_test(fit, name, _SUMMARY_ALPHA, moderation), resampling)
         tests[name]["p_adjusted"] = np.maximum(familywise, p)
         yield f"{name}: {draws}."
@@ -341,7 +368,7 @@ def anova(
     n_permutations: int = 1999,
     rng: Seed = None,
     progress: ProgressOption = "auto",
-) -> Anova:
+) -> Anova | GLMAnova:
     """Test each term for each variable with the F-test, classical or moderated.
 
     The denominator is the term's error by expected mean squares, so blocks, split plots and
@@ -349,7 +376,8 @@ def anova(
     correlation within subjects.
 
     For :func:`rm_asca` and :func:`limm_pca`, each variable has its own mixed model. Its fixed terms
-    get Type III F-tests with Satterthwaite's df, as in lmerTest.
+    get Type III F-tests with Satterthwaite's df, as in lmerTest. For :func:`glm_asca`, each has a
+    permutation score test.
 
     Parameters
     ----------
@@ -363,11 +391,11 @@ def anova(
         much power with few replicates. ``"trend"`` lets the prior variance follow the variable's
         mean, as it does in log counts. Each error stratum is moderated on its own.
     n_permutations, rng, progress
-        For ``"max_t"``, as in :func:`permutation_test`.
+        For ``"max_t"`` and for :func:`glm_asca`, as in :func:`permutation_test`.
 
     Returns
     -------
-    Anova
+    Anova or GLMAnova
 
     See Also
     --------
@@ -400,6 +428,13 @@ def anova(
 
     check_model("anova", model)
     check_choice("adjust", adjust, ADJUSTMENTS_WITH_DRAWS)
+    if isinstance(model, GLMModel):
+        if moderate:
+            raise ValueError(
+                "The tests of a glm_asca model shuffle, and have no variance to moderate. For "
+                'RNA-seq, fit asca with preprocess=["tmm", "logcpm"], weights="voom".'
+            )
+        return GLMAnova.of(model, adjust, Resampling.of(n_permutations, rng, progress))
     design = model.design
     if not any(design.error_terms.values()):
         raise ValueError(

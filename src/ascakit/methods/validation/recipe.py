@@ -8,6 +8,7 @@ from ascakit._linalg import transposed
 from ascakit._tolerances import CANCELLATION
 from ascakit._types import Floats, Ints
 from ascakit.factorize import ASCAModel
+from ascakit.factorize.effect_model import refuse_weights
 from ascakit.factorize.rebalanced import RebalancedModel
 from ascakit.factorize.sca import SCA
 from ascakit.inference.uncertainty.refitting import fixed_terms
@@ -91,11 +92,13 @@ def read_result(result: object) -> tuple[ASCAModel, tuple[str, ...], Recipe]:
             "cross_validate refits the model of these components, which is not kept for data that "
             "are read in chunks. Fit a table that is in memory."
         )
+    model._check_caller("cross_validate")
     if not isinstance(model, ASCAModel):
         raise TypeError(
             "cross_validate classifies by least-squares effects and residuals, which a mixed model "
             "does not have. Pass model.least_squares.sca(term), or use cross_validated_scores."
         )
+    refuse_weights("cross_validate", model, "Use cross_validated_scores.")
     terms, count = fixed_terms("cross_validate", model, result.term), result.n_components
     check_estimable("cross_validate", model, terms)
     if isinstance(result, APCA):

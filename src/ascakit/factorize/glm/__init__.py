@@ -1,0 +1,1 @@
+"""Generalised linear models of counts and presences, for all variables at once."""

@@ -1,0 +1,1 @@
+"""Permutation score tests of a generalised linear model."""
