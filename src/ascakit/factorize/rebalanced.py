@@ -84,6 +84,8 @@ def rebalanced_asca(
     (141, 4)
     """
     parse(formula)  # refuses a ready Design, whose options could not be changed
+    if missing == "censored":
+        raise ValueError('Rebalanced ASCA has no censored fit. Use asca(..., missing="censored").')
     options = {"fixed": fixed, "preprocess": preprocess, "scale": scale, "missing": missing}
     try:
         model = asca(responses, formula, design, ss_type="simultaneous", **options)

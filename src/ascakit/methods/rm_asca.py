@@ -17,11 +17,18 @@ from ascakit.design.formula import parse, quoted, spelling
 from ascakit.design.mixed import MixedLayout
 from ascakit.design.slopes import split_slopes
 from ascakit.design.terms import RESIDUALS
+from ascakit.factorize.censored.evidence import low_values_are_missing
 from ascakit.factorize.mixed.effects import MixedEffects
 from ascakit.factorize.mixed.fitted import MixedModel, read_mixed_tables
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.pipeline import Pipeline
 from ascakit.preprocess.scaling import ReferenceSD
+
+_FOR_NON_DETECTS = (
+    'For values that were too low to detect, use asca(..., missing="censored"), which takes '
+    "(1|subject) too."
+)
+_FOR_LOST_VALUES = 'For values lost for reasons unrelated to their size, pass missing="impute".'
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -158,7 +165,7 @@ def rm_asca(
     reml: bool = True,
     preprocess: Any = (),
     scale: Any = None,
-    missing: str = "impute",
+    missing: str = "auto",
 ) -> RMASCA:
     """Split repeated measures into effects, with a linear mixed model for each variable.
 
@@ -187,9 +194,10 @@ def rm_asca(
         Maximise the restricted likelihood, or else the likelihood.
     scale : optional
         As in :func:`asca`, or ``"baseline"`` for each variable's standard deviation at baseline.
-    missing : {"impute", "raise"}
-        By default each variable is fitted to the samples in which it was observed, and effects
-        cover all samples.
+    missing : {"auto", "impute", "raise"}
+        ``"impute"`` fits each variable to the samples in which it was observed, and effects cover
+        all samples. ``"auto"`` does so unless the table shows that the low values are the missing
+        ones. For those, use :func:`asca` with ``missing="censored"``.
 
     Returns
     -------
@@ -219,7 +227,9 @@ def rm_asca(
     >>> model.variance_components.iloc[:, 0].round(1).to_dict()
     {'block': 214.5, 'block:variety': 106.1, 'Residuals': 177.1}
     """
-    check_choice("missing", missing, ("raise", "impute"))
+    if isinstance(missing, str) and missing == "censored":
+        raise ValueError(f"rm_asca has no censored fit. {_FOR_NON_DETECTS}")
+    check_choice("missing", missing, ("auto", "raise", "impute"))
     check_choice("reml", reml, (True, False))
     check_choice("center_effects", center_effects, (True, False))
     if isinstance(equal_baseline, bool):
@@ -245,7 +255,13 @@ def rm_asca(
             "repeatedly, such as (1|subject), or use asca."
         )
     if missing == "raise":
-        data.refuse_missing('Pass missing="impute" to fit each variable to its observed samples.')
+        data.refuse_missing(f"{_FOR_NON_DETECTS} {_FOR_LOST_VALUES}")
+    if missing == "auto" and data.incomplete:
+        _, evidence = low_values_are_missing(data.values, layout.design)
+        if evidence:
+            data.refuse_missing(
+                f"They look like non-detects: {evidence}. {_FOR_NON_DETECTS} {_FOR_LOST_VALUES}"
+            )
     if first_visit:
         layout = _from_baseline(layout, first_visit, groups)
     return RMASCA.fit(data, layout, pipeline, reml=reml, centred=center_effects).announced()

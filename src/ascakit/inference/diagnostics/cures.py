@@ -80,7 +80,7 @@ class Cures:
         """Sort the terms that are tested on these units by the sentence that fits their test."""
         model, terms = self.model, defaultdict(list)
         try:
-            schemes = FitUnderTest.of(model).plan("auto")
+            schemes = FitUnderTest.of(model, model.design.terms).plan("auto")
         except ValueError:  # no term can be tested
             return {}
         for scheme in (s for s in schemes if s.hypothesis.units.name == stratum.name):

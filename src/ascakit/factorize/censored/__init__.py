@@ -1,0 +1,1 @@
+"""Non-detects: values that are known only to lie below a detection limit."""

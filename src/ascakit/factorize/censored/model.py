@@ -1,0 +1,217 @@
+"""ASCA of a table with non-detects."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ascakit._checks import counted
+from ascakit._structured import dense
+from ascakit._types import Floats, Ints
+from ascakit.design import Design
+from ascakit.design.terms import RESIDUALS
+from ascakit.factorize.censored.detection_limits import DetectionLimits
+from ascakit.factorize.censored.tobit import FLAT_PRIOR, Censored, TobitFit, tobit
+from ascakit.factorize.components import Origin
+from ascakit.factorize.effect_model import row_positions
+from ascakit.factorize.model import ASCAModel
+from ascakit.factorize.sca import SCA
+from ascakit.factorize.table import Squares
+from ascakit.preprocess.batches import WithinLevels
+from ascakit.preprocess.intake import Responses
+from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
+from ascakit.preprocess.ranks import Rank
+
+# A test's fill keeps a variable's interactions with the tested term if they are this significant.
+_CLEAR_INTERACTION = 0.001
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FillingPipeline(FittedPipeline):
+    """Preprocessing that gives a non-detect its expectation among all the training samples."""
+
+    limits: DetectionLimits
+    sd: Floats
+
+    def apply(self, responses: Responses, design: pd.DataFrame | None = None) -> Floats:
+        """Preprocess, fill and centre samples. No design label enters the fill."""
+        stepped = responses
+        for step, learned in self.steps:
+            stepped = step.run(stepped, learned, design)
+        if stepped.incomplete:
+            if self.limits.of_variables is None and np.isnan(stepped.values).all():
+                raise ValueError("Nothing was detected in these samples, so they show no limit.")
+            data = self.limits.censored(responses, stepped.values, self.steps, design)
+            stepped = replace(stepped, source=data.completed(self.center, self.sd)[0])
+        return FittedPipeline(self.center, self.divisor).apply(stepped)
+
+
+def _completed(data: Censored, means: Floats, sd: Floats) -> tuple[Floats, Floats]:
+    """Fill a table. A variable that was never detected is constant, whatever the limits."""
+    values, variances = data.completed(means, sd)
+    never = np.flatnonzero(np.isnan(data.values).all(axis=0))
+    values[:, never], variances[never] = values[:1, never], 0
+    return values, variances
+
+
+def _of_completed(values: Floats, variables: pd.Index, design: Design, scale: Any) -> ASCAModel:
+    completed = Responses(values, design.table.index, variables, incomplete=False)
+    return ASCAModel.fit(completed, design, Pipeline((), scale))
+
+
+def _basis(design: Design, terms: Iterable[str]) -> Floats:
+    space = design.space
+    return dense(space.basis @ space.span(terms))[space.cell]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CensoredModel(ASCAModel):
+    """A table with non-detects, split into effects. ``asca(..., missing="censored")`` makes one.
+
+    Each variable has a censored-normal fit, and each non-detect holds its expectation under that.
+    Least squares on the completed table gives the same fit, so the effects are the censored ones.
+
+    Attributes
+    ----------
+    limits : DetectionLimits
+        Prints how the limits were found.
+    """
+
+    limits: DetectionLimits
+    censored: Censored = field(repr=False)
+    estimates: TobitFit = field(repr=False)
+    _limit: Floats | str | None
+    _hidden_ss: float
+
+    @classmethod
+    def of(
+        cls, responses: Responses, design: Design, pipeline: Pipeline, limit: Floats | str | None
+    ) -> Self:
+        """Fit responses that are already matched to the design."""
+        if any(isinstance(step, Rank | WithinLevels) for step in pipeline.steps):
+            raise ValueError(
+                "Ranks, and values centred within levels, have no detection limit. Leave that "
+                "step out; a batch can be a term of the formula."
+            )
+        if np.isnan(responses.values).all():
+            raise ValueError("Every value is missing, so there is nothing to fit.")
+        stepped, steps = pipeline.run_steps(responses, design)
+        limits = DetectionLimits.of(limit, stepped.values)
+        data = limits.censored(responses, stepped.values, steps, design.table)
+        basis = dense(design.space.row_basis)
+        fit = tobit(data, basis)
+        values, hidden = _completed(data, basis @ fit.coordinates, fit.sd)
+        sd = np.sqrt(values.var(axis=0) + hidden / len(values))
+        plain = _of_completed(values, stepped.variables, design, pipeline.scale)
+        center, divisor = plain.preprocessing.center, plain.preprocessing.divisor
+        preprocessing = FillingPipeline(
+            center, divisor, steps, limits=limits.for_new_samples(), sd=np.where(sd > 0, sd, fit.sd)
+        )
+        return cls(
+            design,
+            responses,
+            pipeline,
+            preprocessing,
+            plain.decomposition,
+            limits=limits,
+            censored=data,
+            estimates=fit,
+            _limit=limit,
+            _hidden_ss=float((hidden if divisor is None else hidden / divisor**2).sum()),
+        )
+
+    def refit(self, rows: Any, relabel: Mapping[str, Ints] | None = None) -> Self:
+        """Fit the same model, preprocessing and limits included, to some of the samples."""
+        positions, limit = row_positions(rows, self.samples), self._limit
+        if limit is None:
+            limit = "sample" if self.limits.of_variables is None else "variable"
+        elif not isinstance(limit, str) and len(limit) > 1:
+            limit = limit[positions]
+        design = self.design.take(positions, relabel)
+        return self.of(self.responses.take(positions), design, self.pipeline, limit)
+
+    @property
+    def tested(self) -> Self:
+        """Refuse: the completed table holds the very effects that would be tested."""
+        raise ValueError(
+            "This call would take the values that stand in for non-detects as measured, although "
+            "they hold the fitted effects. Use permutation_test(model), pairwise(model, term), "
+            "anova(model) and its contrast, or bootstrap(model, term); or fit the variables that "
+            "have no non-detects."
+        )
+
+    def without_effect(self, terms: Iterable[str], *, margins: bool = True) -> ASCAModel:
+        """Return least squares on a table whose non-detects hold nothing of some terms.
+
+        They are filled from the censored fit without these terms and those that contain them. For
+        a test of `margins`, a variable keeps fixed interactions that it clearly has, since a fill
+        that ignored those would bend them into a main effect.
+        """
+        from scipy.special import fdtrc
+
+        design, data, tested = (
+            self.design,
+            self.censored,
+            {n for t in terms for n in self.design.resolve(t)},
+        )
+        others = {n: term for n, term in design.terms.items() if n not in tested}
+        apart = [name for name, term in others.items() if not term.contains & tested]
+        basis = _basis(design, apart)
+        fit = tobit(data, basis, FLAT_PRIOR)
+        means, sd = basis @ fit.coordinates, fit.sd
+        wider = [name for name, term in others.items() if name in apart or not term.random]
+        if margins and (extra := (larger := _basis(design, wider)).shape[1] - basis.shape[1]):
+            rival = tobit(data, larger, FLAT_PRIOR)
+            gain = (rival.log_likelihood - fit.log_likelihood).clip(0)
+            # For complete data this is the F-test.
+            f = np.expm1(2 * gain / np.maximum((~np.isnan(data.values)).sum(axis=0), 1))
+            clear = fdtrc(extra, rival.df, f * rival.df / extra) < _CLEAR_INTERACTION
+            means[:, clear] = larger @ rival.coordinates[:, clear]
+            sd = np.where(clear, rival.sd, sd)
+        values = _completed(data, means, sd)[0]
+        return _of_completed(values, self.variables, design, self.pipeline.for_tests.scale)
+
+    @property
+    def n_censored(self) -> int:
+        """The number of non-detects."""
+        return int(np.isnan(self.censored.values).sum())
+
+    @cached_property
+    def squares(self) -> Squares:
+        """Those of the completed table. The residuals also get the variance of the non-detects."""
+        plain, hidden = Squares.of(self.design, self.decomposition), self._hidden_ss
+        ss = plain.ss | {RESIDUALS: plain.ss[RESIDUALS] + hidden}
+        return replace(plain, ss=ss, total_ss=plain.total_ss + hidden)
+
+    def sca(self, term: str, n_components: int | None = None) -> SCA:
+        """Return the principal components of an effect; see :meth:`EffectModel.sca`."""
+        return replace(super().sca(term, n_components), origin=Origin(self.design, self.ss))
+
+    @property
+    def censoring_notes(self) -> list[str]:
+        """Sentences that say what was censored, and at which limits."""
+        share = 100 * self.n_censored / self.censored.values.size
+        notes = [
+            f"{counted(self.n_censored, 'non-detect')} ({share:.3g}%) entered a censored-normal "
+            f"fit as values below {self.limits}."
+        ]
+        if count := int(self.estimates.undetermined.sum()):
+            notes.append(
+                f"In {counted(count, 'variable')}, a cell or subject has no detected value. It is "
+                "put about 2 SDs below the limit, so its true effect may be larger."
+            )
+        if count := int(np.isnan(self.censored.values).all(axis=0).sum()):
+            notes.append(f"Never detected, and so without effects: {counted(count, 'variable')}.")
+        return notes
+
+    @property
+    def test_notes(self) -> list[str]:
+        """Sentences that say how the data of a resampling test differ from the fitted ones."""
+        return [*super().test_notes, "Each test fills non-detects from the fit without its term."]
+
+    @property
+    def _how_fitted(self) -> tuple[str, list[str]]:
+        return super()._how_fitted[0], self.censoring_notes
