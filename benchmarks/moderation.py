@@ -1,6 +1,6 @@
 """Time moderated tests beside limma's, `regions` on the erp curves, and `set_test`.
 
-Needs R with limma and jsonlite, and the folder ``studies`` beside ``ASCAKIT_REFERENCE``.
+Needs R with limma, edgeR and jsonlite, and the folder ``studies`` beside ``ASCAKIT_REFERENCE``.
 """
 
 import json
@@ -15,13 +15,14 @@ from small_study_scenarios import real
 from timing import hardware, markdown_table, three_digits, time_median, versions
 
 LIMMA = """
-suppressMessages(library(limma))
+suppressMessages(library(edgeR))
 options(contrasts = c("contr.sum", "contr.poly"))
 job <- jsonlite::fromJSON(file("stdin"))
 d <- as.data.frame(lapply(job$design, factor))
 analyse <- function() {
   X <- model.matrix(~ A * B, d)
-  fit <- eBayes(lmFit(job$Y, X), trend = job$trend)
+  Y <- if (job$kind == "voom") voom(calcNormFactors(DGEList(job$Y)), X) else job$Y
+  fit <- eBayes(lmFit(Y, X), trend = job$kind == "trend")
   columns <- split(seq_len(ncol(X)), attr(X, "assign"))[-1]
   unname(sapply(columns, function(j) topTable(fit, j, Inf, sort.by = "none")$P.Value))
 }
@@ -33,22 +34,22 @@ ERP = "visibility * emotion * direction + Error(id/(visibility * emotion * direc
 DRAWS = {"n_permutations": 999, "rng": 0, "progress": False}
 
 
-def beside_limma(name: str, values: np.ndarray, design: pd.DataFrame, *, trend: bool) -> list[str]:
-    """Time the fit and the moderated tests of A * B, and compare the p-values."""
+def beside_limma(name: str, values: np.ndarray, design: pd.DataFrame, kind: str) -> list[str]:
+    """Time the fit and the moderated tests of A * B, and compare the p-values of A."""
+    options = {"preprocess": ["tmm", "logcpm"], "weights": "voom"} if kind == "voom" else {}
 
     def analyse() -> pd.DataFrame:
-        return ak.anova(
-            ak.asca(values, "A * B", design), moderate="trend" if trend else True
-        ).p_value
+        model = ak.asca(values, "A * B", design, **options)
+        return ak.anova(model, moderate="trend" if kind == "trend" else True).p_value
 
-    job = json.dumps({"Y": values.T.tolist(), "design": design.to_dict("list"), "trend": trend})
+    job = json.dumps({"Y": values.T.tolist(), "design": design.to_dict("list"), "kind": kind})
     run = subprocess.run(
         ["Rscript", "-e", LIMMA], input=job, capture_output=True, text=True, check=True
     )
     theirs, ours = json.loads(run.stdout), time_median(analyse).seconds
     times = map(three_digits, (ours, theirs["seconds"], theirs["seconds"] / ours))
-    error = np.abs(analyse() / np.array(theirs["p"]) - 1).max(axis=None)
-    return [name + ", trend" * trend, "{:,} x {:,}".format(*values.shape), *times, f"{error:.0e}"]
+    error = np.abs(analyse()["A"] / np.array(theirs["p"])[:, 0] - 1).max()
+    return [f"{name}, {kind}", "{:,} x {:,}".format(*values.shape), *times, f"{error:.0e}"]
 
 
 def erp_regions(method: str, curves: pd.DataFrame, design: pd.DataFrame) -> list:
@@ -67,9 +68,10 @@ def main() -> None:
     table = ak.datasets.factorial({"A": 3, "B": 2}, 10).astype(str)
     noise = rng.normal(size=(60, 20_000)) * np.sqrt(5 / rng.chisquare(5, 20_000))
     rows = [
-        beside_limma("fission", log_cpm, fission, trend=False),
-        beside_limma("fission", log_cpm, fission, trend=True),
-        beside_limma("simulated", noise, table, trend=True),
+        beside_limma("fission", log_cpm, fission, "plain"),
+        beside_limma("fission", log_cpm, fission, "trend"),
+        beside_limma("fission", counts, fission, "voom"),
+        beside_limma("simulated", noise, table, "trend"),
     ]
     header = ["Data", "Size", "ascakit", "limma", "Times as fast", "p-values differ by"]
     print(hardware(), versions("ascakit", "numpy"), markdown_table(header, rows), sep="\n")

@@ -14,12 +14,18 @@ RNG = np.random.default_rng(0)
 VALUES = RNG.normal(size=(35, 6)) + RNG.normal(size=(12, 6))[pd.factorize(TABLE["S"])[0]]
 VALUES[:, :2] += 2 * TABLE[["day"]].to_numpy()
 INCOMPLETE = np.where(np.arange(VALUES.size).reshape(VALUES.shape) % 23 == 4, np.nan, VALUES)
+NON_DETECTS = np.where(VALUES < -1, np.nan, VALUES)
 SUBJECTS, DRAWS = "A * B + (1|S)", {"n_permutations": 99, "rng": 0}
 
 MODELS = {
     "least squares": lambda: ak.asca(VALUES, SUBJECTS, TABLE),
     "rebalanced": lambda: ak.rebalanced_asca(VALUES, "A * B", TABLE),
     "imputed": lambda: ak.asca(INCOMPLETE, SUBJECTS, TABLE, missing="impute"),
+    "censored": lambda: ak.asca(NON_DETECTS, SUBJECTS, TABLE, missing="censored"),
+    "weighted": lambda: ak.asca(VALUES, SUBJECTS, TABLE, weights=1 + np.arange(35) % 4),
+    "weighted values": lambda: ak.asca(
+        INCOMPLETE, SUBJECTS, TABLE, missing="impute", weights=np.exp(np.sin(9 * VALUES))
+    ),
     "rm_asca": lambda: ak.rm_asca(VALUES, SUBJECTS, TABLE),
     "rm_asca, missing": lambda: ak.rm_asca(INCOMPLETE, SUBJECTS, TABLE),
     "rm_asca, slopes": lambda: ak.rm_asca(VALUES, "A * B + (day|S)", TABLE),
@@ -81,6 +87,17 @@ CALLS = {
 MIXED = [kind for kind in MODELS if kind.startswith(("rm_asca", "limm_pca"))]
 MISSING = ["imputed", "rm_asca, missing"]
 RELATIVES = ["apca", "anova_pls", "pc_anova", "partial_rda", "gasca", "parafasca"]
+WEIGHTED = ["weighted", "weighted values"]
+UNWEIGHTED = [
+    *RELATIVES,
+    "vasca",
+    "manova",
+    "power_curve",
+    "component",
+    "effect_sizes",
+    "cross_validate",
+]
+NEED_MEASURED_VALUES = ["contrast_test", "joint test", "power_curve", "effect_sizes", "pc_anova"]
 # What the error names instead.
 REFUSED = {
     **{(call, kind): "model.least_squares" for call in RELATIVES for kind in MIXED},
@@ -89,6 +106,10 @@ REFUSED = {
     **{("vasca", kind): r"anova\(model\)" for kind in MISSING},
     **{("manova", kind): "permutation_test" for kind in [*MISSING, "rm_asca, slopes"]},
     **{("power_curve", kind): "effects=" for kind in MISSING},
+    **{(call, kind): "no weighted form" for call in UNWEIGHTED for kind in WEIGHTED},
+    **{(call, "censored"): r"anova\(model\)" for call in NEED_MEASURED_VALUES},
+    ("manova", "censored"): "permutation_test",
+    ("component", "censored"): "variable=",
     ("pc_anova", "imputed"): r"anova\(model\)",
     ("power_curve", "rm_asca, slopes"): "covariates=",
 }

@@ -29,7 +29,7 @@ def test_each_variable_gets_its_own_weighted_fit(count):
         np.testing.assert_allclose(coordinates[j, 0], expected, atol=1e-8)
         np.testing.assert_allclose(residuals[j, 0], root * values[j] - X @ expected, atol=1e-8)
         assert fit.full_rank[j] == (not null_space(X, 1e-7).size)
-        half = fit.root[1][j] * fit.root[0][j]
+        half = fit.root[0][j]
         np.testing.assert_allclose(half.T @ half, X.T @ X, atol=1e-12)
 
 

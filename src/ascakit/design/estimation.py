@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import listing
-from ascakit._linalg import row_squares, squared_norm
+from ascakit._linalg import column_squares, row_squares, squared_norm
 from ascakit._structured import Matrix, dense, low_rank_product, side_by_side
 from ascakit._tolerances import OUTSIDE_SPAN
 from ascakit._types import Floats, Ints
@@ -184,31 +184,39 @@ class Estimation:
     def by_level(
         self, factors: Sequence[str], slopes_of: str | None = None
     ) -> tuple[Estimands, pd.Index]:
-        """Return the factors' marginal means, or a term's slopes, and the levels' labels."""
+        """Return the factors' marginal means, or a term's tested effect, and the levels' labels."""
         if factors and isinstance(grid := factors[-1], CovariateGrid):
             return self._means_along(factors[:-1], grid)
         if not factors and slopes_of is not None:
-            return self._slopes(slopes_of, np.zeros(1, dtype=np.intp)), pd.Index(["slope"])
+            return self._tested_effect(slopes_of, np.zeros(1, dtype=np.intp)), pd.Index(["slope"])
         chosen = [self.centred_coder.variables[name] for name in factors]
         rows = summary.sorted_level_rows(chosen)
         functions = (
-            self.means(factors, rows) if slopes_of is None else self._slopes(slopes_of, rows)
+            self.means(factors, rows) if slopes_of is None else self._tested_effect(slopes_of, rows)
         )
         return functions, summary.level_index(chosen, rows)
 
-    def _slopes(self, name: str, rows: Ints) -> Estimands:
-        """Return the slope of a term's effect in its covariate, at the levels of some rows.
+    def _tested_effect(self, name: str, rows: Ints) -> Estimands:
+        """Return a term's effect as its test sees it, at the levels of some rows.
 
-        The effect is the slope times the centred covariate, so a regression recovers it exactly.
+        That of a covariate is its slope. The effect is that slope times the centred covariate, so
+        a regression recovers it exactly.
         """
         term, space, coder = self.terms[name], self.space, self.centred_coder
-        x = np.prod([coder.variables[c].centred[coder.rows, 0] for c in term.covariates], axis=0)
-        level = coder.units(term.factors)
+        x, level = np.ones(len(coder.rows)), coder.units(term.factors)
+        for covariate in term.covariates:
+            x *= coder.variables[covariate].centred[coder.rows, 0]
         weights = (level[space.cell[rows], None] == level) * x
         weights /= np.maximum(weights @ x, np.finfo(float).tiny)[:, None]
-        effect = self.effect(name)
+        effect = self.effect(name, space.adjusted_for.get(name))
         estimator = dense(weights @ space.basis @ effect.span @ effect.estimator)
-        return Estimands(estimator, weights @ self.null_part(effect) * x.std(), self.cause)
+        return Estimands(estimator, weights @ self.null_part(effect) * np.abs(x).max(), self.cause)
+
+    def variance(self, name: str, coordinates: Floats) -> Floats:
+        """Return the variance over the samples of a term's effect, whatever the chosen coding."""
+        effect = self.effect(name, self.space.adjusted_for.get(name))
+        centred = (effect.span @ (effect.estimator @ coordinates))[1:]  # the first is the mean
+        return column_squares(centred) / (self.space.n_rows - 1)
 
     def _means_along(
         self, factors: Sequence[str], grid: CovariateGrid

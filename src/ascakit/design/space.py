@@ -13,7 +13,7 @@ from typing import cast
 
 import numpy as np
 
-from ascakit._linalg import complement, extension, orthonormal, row_squares
+from ascakit._linalg import complement, extension, orthonormal, row_squares, squared_norm
 from ascakit._structured import Matrix, one_in_each_row, side_by_side, structure_pays
 from ascakit._types import Floats, Ints
 from ascakit.design.level_coding import LevelCoding
@@ -33,6 +33,8 @@ class Space:
         For each term, the terms that its sum of squares is adjusted for.
     intercept : bool
         Whether the model has a constant, which is then the first column of the basis.
+    constant : ndarray, optional
+        The intercept's column in a whitened model, where it is the roots of the weights.
 
     Attributes
     ----------
@@ -52,6 +54,7 @@ class Space:
         adjusted_for: Mapping[str, Iterable[str]],
         *,
         intercept: bool = True,
+        constant: Floats | float = 1.0,
     ) -> None:
         self.cell = cell
         self.intercept = intercept
@@ -62,7 +65,7 @@ class Space:
         absorbed = self._absorbable()
         self._level = None if absorbed is None else cast("LevelCoding", codings[absorbed]).level
         term_bases = {n: orthonormal(weights * c) for n, c in codings.items() if n != absorbed}
-        basis = self._leading_basis()
+        basis = self._leading_basis(constant)
         ranks = []
         for columns in term_bases.values():
             basis = side_by_side(basis, extension(basis, columns))
@@ -88,10 +91,11 @@ class Space:
         many = structure_pays(widths[widest], sum(widths.values()) - widths[widest])
         return widest if many and isinstance(self.codings[widest], LevelCoding) else None
 
-    def _leading_basis(self) -> Matrix:
+    def _leading_basis(self, intercept: Floats | float) -> Matrix:
         """Return the constant and any absorbed levels, in cells that are weighted by size."""
         if self._level is None:
-            return np.asarray(self._weights[:, : int(self.intercept)] / np.sqrt(self.n_rows))
+            column = self._weights * intercept
+            return np.asarray(column[:, : int(self.intercept)] / np.sqrt(squared_norm(column)))
         roots = np.sqrt(np.bincount(self._level, self.counts))
         levels = one_in_each_row(self._weights[:, 0] / roots[self._level], self._level, len(roots))
         constant = roots[:, None] / np.sqrt(self.n_rows)

@@ -11,7 +11,10 @@ from ascakit.design.design import Coding, Names, SSType
 from ascakit.design.expressions import factor_argument
 from ascakit.design.formula import parse, quoted, spelling
 from ascakit.design.stored import MOST_COPIED_ENTRIES, StoredTable, check_loadable, stored
+from ascakit.factorize.censored.detection_limits import read_limit
+from ascakit.factorize.censored.model import CensoredModel
 from ascakit.factorize.model import ASCAModel
+from ascakit.factorize.weighted import WeightedModel
 from ascakit.preprocess.intake import Responses, read_stored_tables, read_tables
 from ascakit.preprocess.pipeline import Pipeline
 
@@ -27,8 +30,8 @@ def _table_to_stream(responses: Any, pipeline: Pipeline, missing: str) -> Stored
     """Return a stored table if it is to be read in chunks, and None if it is to be loaded."""
     if (table := stored(responses)) is None or prod(table.shape) <= MOST_COPIED_ENTRIES:
         return None
-    if missing == "impute":
-        check_loadable(table.shape, 'missing="impute"')
+    if missing != "raise":
+        check_loadable(table.shape, f'missing="{missing}"')
     elif not pipeline.streams(wide=table.wide):
         check_loadable(table.shape, f"This preprocessing ({pipeline})")
     else:
@@ -65,6 +68,8 @@ def asca(
     preprocess: Any = (),
     scale: Any = None,
     missing: str = "raise",
+    limit: Any = None,
+    weights: Any = None,
 ) -> ASCAModel:
     """Split a table of responses into the effects of a design (ASCA, ASCA+).
 
@@ -97,14 +102,25 @@ def asca(
     preprocess : str, step or list of them
         Steps that are applied in order, before scaling: ``"sum"``, ``"median"``, ``"pqn"``,
         ``"clr"``, ``"snv"``, ``"baseline"``, ``"savgol"``, ``"log"``, ``"sqrt"``, ``"boxcox"``,
-        ``"yeojohnson"``, ``"rank"``, or objects from :mod:`ascakit.preprocess`, which take options.
+        ``"yeojohnson"``, ``"rank"``, ``"glog"``, ``"msc"``, ``"emsc"``, a function, a scikit-learn
+        transformer, or objects from :mod:`ascakit.preprocess`, which take options.
     scale : {None, "auto", "pareto", "range", "residual"}, scaling or list of them
         Divide each variable by its standard deviation, the square root of that, its range or its
         residual standard deviation. :mod:`ascakit.preprocess` has more.
-    missing : {"raise", "impute"}
+    missing : {"raise", "impute", "censored"}
         What to do about missing responses. ``"impute"`` fits each variable to the samples in
         which it was observed, and imputes the others from that fit. The table and the tests count
         only what was observed. Whether a value is missing must not depend on its size.
+        ``"censored"`` takes NaN as below the detection limit, and fits each variable by
+        censored-normal (Tobit) regression.
+    limit : number, array, Series, DataFrame or {"variable", "sample"}, optional
+        For ``missing="censored"``: the detection limit of all values, or of each variable, sample
+        or value, in the units of `responses`. By default the table shows whether the variables or
+        the samples have limits, and where they lie; a word settles which.
+    weights : array, Series, DataFrame or str, optional
+        Inverse variances, as in R's ``lm``: one for each sample, one for each value, or the name of
+        a design column. A weight of zero makes a value missing. ``"voom"`` estimates them for read
+        counts, with ``preprocess=["tmm", "logcpm"]``.
 
     Returns
     -------
@@ -129,7 +145,11 @@ def asca(
     >>> model.table["df"].tolist()
     [1, 4, 4, 30, 39]
     """
-    check_choice("missing", missing, ("raise", "impute"))
+    check_choice("missing", missing, ("raise", "impute", "censored"))
+    if limit is not None and missing != "censored":
+        raise ValueError('limit= is a detection limit, and needs missing="censored".')
+    if weights is not None and missing == "censored":
+        raise ValueError("A censored fit takes no weights. Leave out weights=.")
     pipeline = Pipeline(preprocess, scale)
     if pipeline.centrings and isinstance(formula, str):
         added = _unfitted_factors(formula, pipeline)
@@ -147,11 +167,19 @@ def asca(
         coding=coding,
         reference=reference,
     )
+    if missing == "censored":
+        limit = read_limit(limit, data)
+        if data.incomplete:
+            return CensoredModel.of(data, parsed_design, pipeline, limit)
     data.refuse_empty_variables()
     if missing == "raise":
         data.refuse_missing(
-            'Pass missing="impute" to fit each variable to its observed samples, or drop those '
-            "samples or variables."
+            'If they were too low to detect, as is usual in peak tables, pass missing="censored". '
+            'If they were lost for reasons unrelated to their size, pass missing="impute".'
         )
     _refuse_unobserved_cells(data, parsed_design)
-    return ASCAModel.fit(data, parsed_design, pipeline)
+    if weights is None:
+        return ASCAModel.fit(data, parsed_design, pipeline)
+    model = WeightedModel.read(data, parsed_design, pipeline, weights)
+    _refuse_unobserved_cells(model.responses, parsed_design)
+    return model

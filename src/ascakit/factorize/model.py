@@ -1,12 +1,14 @@
 """A fitted ASCA model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 
+from ascakit._linalg import column_squares, complement
 from ascakit._result import noted
 from ascakit._types import Floats, Ints
 from ascakit.design import Design, Term
@@ -16,10 +18,11 @@ from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effect_model import EffectModel, row_positions
 from ascakit.factorize.effects import Effect, error_terms_of
 from ascakit.factorize.estimates import estimates
+from ascakit.factorize.missing.observed import extra_ss
 from ascakit.factorize.sca import AugmentedEffect, effect_axes
 from ascakit.factorize.streamed import decompose
 from ascakit.factorize.svd import Axes
-from ascakit.factorize.table import Squares, anova_table, mean_squares
+from ascakit.factorize.table import Squares, anova_table, mean_squares, ss_directions
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.pipeline import Pipeline
 
@@ -85,6 +88,26 @@ class ASCAModel(EffectModel):
     def squares(self) -> Squares:
         """The sums of squares and degrees of freedom behind the table."""
         return Squares.of(self.design, self.decomposition)
+
+    def _hypothesis_ss(self, basis: Floats) -> float:
+        """Return the SS of a hypothesis with these coordinates, adjusted for all the rest."""
+        data = self.decomposition
+        if data.missing_mask is None:
+            return data.ss(basis)
+        return extra_ss(data, complement(basis), basis)[0]
+
+    def _set_squares(self, term: str, sets: Sequence[Ints]) -> Floats:
+        """Return sets x 2: the term's SS and the total, in the table of each set's own columns.
+
+        The first is NaN where missing values leave the term no df.
+        """
+        design, data = self.design, self.decomposition
+        if data.missing_mask is not None:
+            tables = (Squares.of(design, data.columns(columns)) for columns in sets)
+            return np.array([[t.ss[term] if t.df[term] else np.nan, t.total_ss] for t in tables])
+        total = column_squares(data.coordinates) + data.residual_column_squares
+        by_variable = np.column_stack([data.variable_ss(ss_directions(design, term)), total])
+        return np.array([by_variable[columns].sum(axis=0) for columns in sets])
 
     @property
     def ss(self) -> dict[str, float]:

@@ -88,11 +88,24 @@ class WeightedLeastSquares:
         """Marks the variables whose weights leave no null space."""
         return np.asarray(~self._solution[1].any(axis=(1, 2)))
 
+    @property
+    def rank(self) -> Floats:
+        """The number of directions that each variable's weights determine."""
+        return np.asarray(self.basis.shape[1] - self._solution[1].any(axis=1).sum(axis=1), float)
+
     @cached_property
-    def root(self) -> tuple[Floats, Floats]:
-        """The eigenvectors of ``B'WB``, as rows, and a column of the roots of their eigenvalues."""
+    def root(self) -> tuple[Floats, Floats, Floats]:
+        """Return R with ``R'R = B'WB``, its pseudo-inverse transposed, and the null space as rows.
+
+        R takes coordinates to a basis that is orthonormal under the weights.
+        """
+        if self.full_rank.all():
+            root = np.asarray(np.linalg.cholesky(self._gram)).swapaxes(1, 2)
+            return root, root @ self.inverse, root[:, :0]
         squares, axes = np.linalg.eigh(self._gram)
-        return axes.swapaxes(1, 2), np.sqrt(np.where(squares < NEGLIGIBLE, 0, squares))[..., None]
+        axes, null = axes.swapaxes(1, 2), squares[..., None] < NEGLIGIBLE
+        lengths = np.sqrt(np.where(null, 1, squares[..., None]))
+        return axes * ~null * lengths, axes * ~null / lengths, axes * null
 
     def regress(self, values: Floats) -> tuple[Floats, Floats]:
         """Fit variables x vectors x samples. Return the coordinates, and the weighted residuals.

@@ -19,8 +19,7 @@ from ascakit.inference.resampling.choice import Scheme, read_blocks
 from ascakit.inference.resampling.draws import Arrangements, Permutations
 from ascakit.inference.resampling.engine import NullDistribution, ResampledStatistic, Resampling
 from ascakit.inference.resampling.hypothesis import hypothesis_on
-from ascakit.inference.resampling.linear_hypothesis import form_on_clusters
-from ascakit.inference.resampling.robust.form import form_of
+from ascakit.inference.resampling.robust.form import form_of, form_on_clusters
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 from ascakit.methods.shared_steps import rounding_ss
 from ascakit.methods.time_courses import Curves, TimeCourses, level_number

@@ -5,7 +5,7 @@ from typing import Any
 from ascakit._tolerances import ZERO_SS
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Origin
-from ascakit.factorize.effect_model import check_model
+from ascakit.factorize.effect_model import check_model, refuse_weights
 from ascakit.factorize.effects import Effect, error_terms_of
 from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.sca import term_labels
@@ -14,6 +14,8 @@ from ascakit.factorize.sca import term_labels
 def check_least_squares(caller: str, model: object) -> None:
     """Refuse anything but a least-squares model."""
     check_model(caller, model)
+    if isinstance(model, ASCAModel):
+        refuse_weights(caller, model, "Use model.sca(term), or fit without weights=.")
     if not isinstance(model, ASCAModel):
         raise TypeError(
             f"{caller} is defined on least-squares effects and residuals, which a mixed model does "

@@ -14,6 +14,10 @@ from ascakit.preprocess.step import as_labels
 _FROM_CLASSES = "From a Series of each variable's class, pass classes.groupby(classes).groups."
 
 
+def _text(label: object) -> str:
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
 def read_sets(sets: Any, variables: pd.Index) -> dict[Hashable, Ints]:
     """Return the positions of each set's variables, without those that were not measured.
 
@@ -21,13 +25,15 @@ def read_sets(sets: Any, variables: pd.Index) -> dict[Hashable, Ints]:
     """
     if not isinstance(sets, Mapping | pd.Series) or not len(sets):
         raise TypeError(f"sets must map names to lists of variables. {_FROM_CLASSES}")
+    if variables.empty:
+        raise ValueError("A result that was made from distances has no variables to put in sets.")
     places = defaultdict[str, list[int]](list)
     for place, label in enumerate(variables.tolist()):
-        places[str(label)].append(place)
+        places[_text(label)].append(place)
     members = defaultdict[Hashable, set[int]](set)
     for name, labels in sets.items():
         listed = labels.tolist() if hasattr(labels, "tolist") else labels
-        members[name].update(p for label in as_labels(listed) for p in places.get(str(label), ()))
+        members[name].update(p for label in as_labels(listed) for p in places.get(_text(label), ()))
     if not any(members.values()):
         raise ValueError(
             "No set names a variable of the data. Use column labels, such as "

@@ -7,10 +7,12 @@ from importlib.metadata import version
 from ascakit._checks import counted
 from ascakit.design.design import SS_TYPES
 from ascakit.factorize import EffectModel
+from ascakit.factorize.censored.model import CensoredModel
 from ascakit.inference.permutation import PermutationTest
 
 _METHODS = {
     "ASCA": "ANOVA-simultaneous component analysis (ASCA; Smilde et al., 2005)",
+    "Weighted ASCA": "ASCA (Smilde et al., 2005) with weighted least squares",
     "Rebalanced ASCA": "rebalanced ASCA (de Figueiredo et al., 2023)",
     "RM-ASCA+": "repeated measures ASCA+ (RM-ASCA+; Madssen et al., 2021)",
     "LiMM-PCA": "linear mixed models of principal components (LiMM-PCA; Martin and Govaerts, 2020)",
@@ -32,6 +34,8 @@ def _fit(model: EffectModel) -> Iterator[str]:
     yield f"Preprocessing: {model.pipeline}."
     state = "balanced" if design.balanced else "unbalanced"
     yield f"The design was {state} ({design.reading.removesuffix('.')})."
+    if isinstance(model, CensoredModel):
+        yield from model.censoring_notes
     if count := model.least_squares.n_imputed:
         yield f"We imputed {counted(count, 'missing value')} by least squares."
 

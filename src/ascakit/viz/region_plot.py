@@ -58,6 +58,7 @@ def regions(result: Regions, kind: str = "means", *, ax: Axes | None = None) -> 
         value_title = "F"
     else:
         value_title = "Mean" if kind == "means" else "Mean less the levels' average"
+        value_title += ", after preprocessing" * ("still" in means.attrs.get("note", ""))
         curves = means if kind == "means" else means - means.mean()
         for i, color in enumerate(style.level_colors(len(curves))):
             looks = {"color": color, "linestyle": style.LINE_STYLES[i % len(style.LINE_STYLES)]}

@@ -132,3 +132,13 @@ def test_what_cannot_be_tested_is_refused():
         ak.contrast_test(empty, "A", [1, -1, 0])
     with pytest.raises(ValueError, match="no samples at 'b0'"):
         ak.contrast_test(empty, "A", [1, -1, 0], by="B")
+
+
+def test_a_level_with_too_few_replicates_costs_the_others_nothing():
+    values, table = subjects(4)
+    kept = (table["B"] != "b2") | table["S"].isin(["a0s0", "a1s0", "a1s1"])
+    result = ak.contrast_test(
+        ak.asca(values[kept], "A * B + (1|S)", table[kept]), "A", by="B", **DRAWS
+    )
+    assert result.table["p_value"].isna().tolist() == [False, False, True]
+    assert "too few independent replicates" in repr(result)

@@ -198,3 +198,21 @@ def test_no_cluster_is_an_empty_table(four_and_four):
 def test_bad_options_are_explained(four_and_four, options, message):
     with pytest.raises(ValueError, match=message):
         ak.regions(four_and_four[0], "A", **options)
+
+
+PLACES = np.r_[0:25, 40:75]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.to_timedelta(PLACES, unit="min"),
+        pd.to_datetime(PLACES, unit="D"),
+        pd.IntervalIndex.from_arrays(PLACES, PLACES + 1),
+        pd.MultiIndex.from_arrays([np.where(PLACES < 30, "x", "y"), range(60)]),
+    ],
+)
+def test_times_bins_and_blocks_split_a_region_too(labels):
+    values = curves(np.random.default_rng(0), 20) + np.repeat([[8], [0]], 10, axis=0)
+    model = ak.asca(pd.DataFrame(values, columns=labels), "A", factorial(10, A=2))
+    assert ak.regions(model, "A", n_permutations=9).table["n_variables"].tolist() == [25, 35]

@@ -101,3 +101,27 @@ def test_a_component_tells_each_sets_share():
     shares = sca.set_shares(sets)
     assert_close(shares.sum(), np.ones(4))
     assert_close(shares.loc["lipids"], (sca.loadings[120:] ** 2).sum())
+
+
+def test_a_noisy_small_group_is_tested_at_a_common_variance_too(monkeypatch):
+    table, sets = factorial([3, 9], A=2), {i: range(5 * i, 5 * i + 5) for i in range(6)}
+
+    def false_positives():
+        rng, count = np.random.default_rng(0), 0
+        for _ in range(80):
+            values = rng.normal(size=(12, 6)).repeat(5, axis=1) + rng.normal(size=(12, 30)) / 2
+            model = ak.asca(values * np.repeat([[3], [1]], [3, 9], axis=0), "A", table)
+            count += ak.set_test(model, "A", sets, **DRAWS).table["p_adjusted"].min() <= 0.05
+        return count
+
+    assert false_positives() <= 7
+    monkeypatch.setattr(module, "_at_common_variance", lambda *_: None)
+    assert false_positives() > 9
+
+
+def test_a_set_that_was_seen_in_one_group_only_has_no_test():
+    values = pd.DataFrame(np.random.default_rng(0).normal(size=(10, 2)), columns=[415.0, 416.0])
+    values.iloc[:5, 0] = np.nan
+    model = ak.asca(values, "A", factorial(5, A=2), missing="impute")
+    table = ak.set_test(model, "A", {"half": [415], "whole": [416]}, **DRAWS).table
+    assert table.isna().sum(axis=1).tolist() == [3, 0]

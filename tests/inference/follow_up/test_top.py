@@ -165,3 +165,46 @@ def test_variance_shares_follow_the_fitted_effects_under_imbalance():
     variances = pd.DataFrame(variances | {"Residuals": (model.residuals**2).sum() / 17})[:5]
     assert_close(shares[:5], variances.div(variances.sum(axis=1), axis=0))
     assert shares.loc["flat"].isna().all()
+
+
+@pytest.mark.parametrize("ss_type", [1, 2])
+@pytest.mark.parametrize("term", ["B", "x"])
+def test_an_estimate_is_adjusted_for_the_same_terms_as_its_test(term, ss_type):
+    table = top("B * A + x", term, ss_type=ss_type)
+    t = table["estimate"] / (table["high"] - table["estimate"]) * stats.t.isf(0.025, 17)
+    assert_close(t**2, table["f"])
+
+
+def test_a_variable_that_lacks_the_first_level_is_compared_with_the_next():
+    values = VALUES.copy()
+    values.loc[TABLE["A"] == "a0", 0] = values.loc[TABLE["A"] != "a2", 1] = np.nan
+    result = ak.anova(ak.asca(values, "A", TABLE, missing="impute"))
+    row, means = result.top("A").loc[0], values[0].groupby(TABLE["A"]).mean()
+    assert (row["comparison"], row["estimate"]) == (
+        "a2 - a1",
+        pytest.approx(means["a2"] - means["a1"]),
+    )
+    assert result.variance_shares.loc[1].isna().all()
+
+
+@pytest.mark.parametrize("fit", [ak.asca, ak.rm_asca])
+def test_variance_shares_do_not_depend_on_the_coding(fit):
+    table = TABLE.assign(S=np.arange(24) // 3)
+    shares = (
+        ak.anova(fit(VALUES, "B * x + (1|S)", table, coding=coding)).variance_shares
+        for coding in ("sum", "reference")
+    )
+    assert_close(*shares, 1e-6)
+
+
+def test_the_logarithm_of_a_square_root_is_no_fold_change():
+    assert set(top("B", "B", preprocess=["sqrt", "log"])["measure"]) == {
+        "difference, log-transformed"
+    }
+
+
+@pytest.mark.parametrize("levels", [["day-1", "day-2", "day-8"], [".5", ".25", ".125"]])
+def test_an_ambiguous_number_gives_no_trend(levels):
+    table = TABLE.replace({"A": dict(zip(["a0", "a1", "a2"], levels, strict=True))})
+    with pytest.raises(ValueError, match="ambiguous"):
+        ak.anova(ak.asca(VALUES, "C(A)", table)).contrast("A", "linear")

@@ -8,11 +8,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice, check_count, check_share, counted, listing
+from ascakit._checks import check_choice, check_share, counted, listing
 from ascakit._progress import ProgressOption
-from ascakit._result import Result, Section, noted
+from ascakit._result import Section, noted
 from ascakit._types import Floats, Ints, Seed
-from ascakit.design import Design, Term
+from ascakit.design import Term
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.censored.model import CensoredModel
 from ascakit.factorize.effect_model import EffectModel, check_model
@@ -29,12 +29,12 @@ from ascakit.inference.follow_up.least_squares_fits import LeastSquaresFits
 from ascakit.inference.follow_up.max_t import ADJUSTMENTS_WITH_DRAWS, max_t, variable_test
 from ascakit.inference.follow_up.mixed_fits import MixedFits
 from ascakit.inference.follow_up.moderation import Moderation
+from ascakit.inference.follow_up.variable_tests import SUMMARY_ALPHA, VariableTests
 from ascakit.inference.glm.anova import GLMAnova
 from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.terms import FitUnderTest, model_under_test
 from ascakit.preprocess.data_units import DataUnits, UnitsOption, wants_data_units
 
-_SUMMARY_ALPHA = 0.05
 _SIZES = "estimate", "low", "high"
 
 
@@ -50,7 +50,7 @@ def variable_fits(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Anova(Result):
+class Anova(VariableTests):
     """An F-test of each term for each variable. :func:`anova` makes one.
 
     Attributes
@@ -63,37 +63,15 @@ class Anova(Result):
         Whether the errors are moderated, and ``"trend"`` if with a trend.
     """
 
-    design: Design
-    variables: pd.Index
-    adjust: str | None
     moderate: bool | str
     _fits: VariableFits
-    _tests: dict[str, dict[str, Floats]]
     _data: str
-    _untestable: dict[str, str]
     _units: DataUnits
-    _notes: list[str]
-
-    def _by_term(self, column: str) -> pd.DataFrame:
-        tests = self._tests.items()
-        return pd.DataFrame(
-            {n: test[column] for n, test in tests if column in test}, self.variables
-        )
 
     @property
     def f(self) -> pd.DataFrame:
         """The F statistics, variables x terms."""
         return self._by_term("f")
-
-    @property
-    def p_value(self) -> pd.DataFrame:
-        """The p-values, variables x terms. NaN where a variable leaves nothing to test with."""
-        return self._by_term("p_value")
-
-    @property
-    def p_adjusted(self) -> pd.DataFrame:
-        """The p-values of each term, adjusted for the number of variables."""
-        return self._by_term("p_adjusted")
 
     @property
     def ss(self) -> pd.DataFrame:
@@ -141,11 +119,6 @@ class Anova(Result):
         )
         return table
 
-    def _tested_term(self, term: str) -> Term:
-        if (wanted := self.design.term(term)).name in self._untestable:
-            raise ValueError(self._untestable[wanted.name])
-        return wanted
-
     def top(self, term: str, n: int | None = None, *, confidence: float = 0.95) -> pd.DataFrame:
         """List the variables by their evidence for a term, with the size of each one's effect.
 
@@ -187,10 +160,7 @@ class Anova(Result):
                 f"{wanted.name!r} is random, so its size is a variance. See variance_components "
                 "and variance_shares."
             )
-        test = {key: self._tests[wanted.name][key] for key in ("f", "p_value", "p_adjusted")}
-        table = self._largest_comparison(wanted, confidence).assign(**test)
-        order = np.lexsort([-test["f"], test["p_value"], test["p_adjusted"]])
-        return table.iloc[order[: None if n is None else check_count("n", n)]]
+        return self._ranked(self._largest_comparison(wanted, confidence), wanted, "f", n)
 
     def _largest_comparison(self, term: Term, confidence: float) -> pd.DataFrame:
         """Estimate what the F-test tests. A variable that lacks the base level takes the next."""
@@ -305,16 +275,7 @@ class Anova(Result):
         if len(p) == 1:
             yield self.table().drop(columns="p_adjusted")
             return
-        yield pd.DataFrame(
-            {
-                "error_term": {name: self._fits.error_term(str(name)) for name in p},
-                "tested": p.count(),
-                f"p_value <= {_SUMMARY_ALPHA}": (self.p_value <= _SUMMARY_ALPHA).sum(),
-                f"p_adjusted <= {_SUMMARY_ALPHA}": (p <= _SUMMARY_ALPHA).sum(),
-            }
-        )
-        adjustment = ADJUSTMENTS_WITH_DRAWS[self.adjust]
-        yield f"Counts of variables. Each term is adjusted by {adjustment}."
+        yield from self._counts(error_term={str(n): self._fits.error_term(str(n)) for n in p})
 
 
 def _without_draws(adjust: str | None) -> str | None:
@@ -352,7 +313,7 @@ def _by_max_t(
         if moderation is not None:  # tests may scale otherwise than the fit
             scale = DataUnits(tested.preprocessing, model.variables).scale
             moderation = replace(moderation, scale=scale)
-        familywise, draws = max_t(variable_test(fit, name, _SUMMARY_ALPHA, moderation), resampling)
+        familywise, draws = max_t(variable_test(fit, name, SUMMARY_ALPHA, moderation), resampling)
         tests[name]["p_adjusted"] = np.maximum(familywise, p)
         yield f"{name}: {draws}."
     if by_holm:
@@ -455,5 +416,5 @@ def anova(
     data = f"{counted(len(model.variables), 'variable')}, {model.pipeline}"
     units = DataUnits(model.preprocessing, model.variables)
     return Anova(
-        design, model.variables, adjust, moderate, fits, tests, data, untestable, units, notes
+        design, model.variables, adjust, tests, untestable, notes, moderate, fits, data, units
     )

@@ -1,9 +1,10 @@
 """The weights of contrasts: those that a user plans, and those that sum up a term."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,11 @@ from ascakit.design.estimability import Estimands
 from ascakit.inference.follow_up.contrasts import compared_factors, label_position
 from ascakit.preprocess.spectral_axis import positions
 
+Cell: TypeAlias = tuple[object, ...]
+
 _DEGREES = {"linear": 1, "quadratic": 2}
+# In "day-1" and "T.5" the sign may be a separator, or a part of the number.
+_AMBIGUOUS = re.compile(r"[^\W\d]-\d|(?<!\d)\.\d")
 
 
 def read_by(design: Design, term: str, by: Any) -> tuple[str, ...]:
@@ -62,6 +67,13 @@ def _trend(kind: str, levels: pd.Index) -> Floats:
             f"A {kind} trend needs {degree + 1} or more levels of one factor that are numbers in "
             f"the same unit, such as 0, 2, 8 or 'day 0', 'day 2', 'day 8'; got {listing(levels)}. "
             "Give a weight for each level instead."
+        )
+    if unclear := [
+        level for level in levels if isinstance(level, str) and _AMBIGUOUS.search(level)
+    ]:
+        raise ValueError(
+            f"The number in {listing(unclear, 2)} is ambiguous. Write levels such as 'day 1', "
+            "'day -1' or '0.5', or give a weight for each level."
         )
     size = np.ptp(x)
     return np.asarray(
@@ -136,36 +148,47 @@ def _is_differenced(design: Design, term: Term, factor: str) -> bool:
     return not margin or any(other.variables == margin for other in design.terms.values())
 
 
-def treatment_contrasts(design: Design, term: Term, levels: pd.Index) -> tuple[Floats, list[str]]:
-    """Return contrasts x levels, and their names.
-
-    A main effect gives differences from the reference level, or else from the first. An interaction
-    gives differences of those, and a nested term gives them within each of its parent's levels.
-    """
-    if not term.factors:
-        return np.ones((1, 1)), [f"per unit of {term.name}"]
-    cells = [cell if levels.nlevels > 1 else (cell,) for cell in levels.tolist()]
-    place = {cell: i for i, cell in enumerate(cells)}
-    differenced = [_is_differenced(design, term, factor) for factor in term.factors]
-    chosen = [design._contrasts[factor].reference for factor in term.factors]
-    by_parent: dict[tuple[object, ...], list[tuple[object, ...]]] = {}
+def _against(
+    cells: list[Cell], differenced: list[bool], chosen: Cell
+) -> Iterator[tuple[Floats, str]]:
+    """Yield each cell's contrast with the `chosen` base, or else the first, and its name."""
+    place, by_parent = {cell: i for i, cell in enumerate(cells)}, dict[Cell, list[Cell]]()
     for cell in cells:
         parent = tuple(level for level, d in zip(cell, differenced, strict=True) if not d)
         by_parent.setdefault(parent, []).append(cell)
-    rows, names = [], []
     for family in by_parent.values():
         present = zip(*family, strict=True)
         base = [ref if ref in own else own[0] for ref, own in zip(chosen, present, strict=True)]
         for cell in family:
             ends = [(a, b)[: 1 + d] for a, b, d in zip(cell, base, differenced, strict=True)]
-            corners = [*product(*ends)]
+            corners, weights = [*product(*ends)], np.zeros(len(cells))
             if len({*corners}) < len(corners) or not all(corner in place for corner in corners):
                 continue
-            rows.append(np.zeros(len(cells)))
             for corner in corners:
-                moves = sum(a != b for a, b in zip(corner, cell, strict=True))
-                rows[-1][place[corner]] = (-1) ** moves
+                weights[place[corner]] = (-1) ** sum(
+                    a != b for a, b in zip(corner, cell, strict=True)
+                )
             parts = [" - ".join(map(str, pair)) for pair in ends]
-            name = parts[0] if len(parts) == 1 else " x ".join(f"({part})" for part in parts)
-            names.append(name + "".join(f", per unit of {c}" for c in term.covariates))
-    return np.reshape(rows, (-1, len(cells))), names
+            yield weights, parts[0] if len(parts) == 1 else " x ".join(f"({p})" for p in parts)
+
+
+def treatment_contrasts(
+    design: Design, term: Term, levels: pd.Index
+) -> Iterator[tuple[Floats, list[str]]]:
+    """Yield contrasts x levels and their names: against the reference, then against each level.
+
+    A main effect gives differences from that base. An interaction gives differences of those, and a
+    nested term gives them within each of its parent's levels.
+    """
+    per_unit = "".join(f", per unit of {covariate}" for covariate in term.covariates)
+    if not term.factors:
+        yield np.ones((1, 1)), [f"per unit of {term.name}"]
+        return
+    cells = [cell if levels.nlevels > 1 else (cell,) for cell in levels.tolist()]
+    differenced = [_is_differenced(design, term, factor) for factor in term.factors]
+    for base in [tuple(design._contrasts[factor].reference for factor in term.factors), *cells]:
+        if contrasts := [*_against(cells, differenced, base)]:
+            yield (
+                np.array([row for row, _ in contrasts]),
+                [name + per_unit for _, name in contrasts],
+            )

@@ -18,7 +18,7 @@ from ascakit._tolerances import RANK_TOLERANCE, ROUNDING
 from ascakit._types import Floats
 from ascakit.design import Units
 from ascakit.factorize import ASCAModel
-from ascakit.factorize.effect_model import EffectModel
+from ascakit.factorize.effect_model import EffectModel, refuse_weights
 from ascakit.factorize.rebalanced import RebalancedModel
 from ascakit.factorize.svd import principal_axes
 from ascakit.inference.follow_up.contrasts import ratio
@@ -214,7 +214,8 @@ def component_pairs(
     """Set up each estimable pair's test, and name the component."""
     if not isinstance(model, ASCAModel):
         raise ValueError(f"A test on a component cannot refit a mixed model in each draw. {_CURE}")
-    if model.decomposition.missing_mask is not None:
+    refuse_weights("A test on a component", model, _CURE)
+    if model.responses.incomplete:
         raise ValueError(f"Imputed values would distort a test on a component. {_CURE}")
     pooled = model.pipeline.test_notes or model.decomposition.rank_step is not None
     if pooled or isinstance(model, RebalancedModel):

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import AS_FIXED, check_choice, counted
-from ascakit._linalg import complement, extension, joined, orthonormal
+from ascakit._linalg import extension, joined, orthonormal
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._structured import dense
 from ascakit._types import Floats, Seed
 from ascakit.design import Design, Term
 from ascakit.factorize.effect_model import EffectModel, check_model
-from ascakit.factorize.missing.observed import extra_ss
 from ascakit.factorize.model import ASCAModel
 from ascakit.inference.follow_up.adjustment import ADJUSTMENTS, adjusted
 from ascakit.inference.follow_up.comparisons import PlannedContrasts
@@ -71,7 +70,9 @@ class ContrastTest(Result):
             yield f"p = {floor:.3g} is the smallest that the draws allow."
         if details["corrections"].str.contains(WEIGHTED).any():
             yield VARIANCE_CAUTION
-        yield from (f"The test {scheme}." for scheme in details["scheme"].unique())
+        if table["p_value"].isna().any():
+            yield "A row without a p-value has too few independent replicates. Try pairwise."
+        yield from (f"The test {scheme}." for scheme in details["scheme"].unique() if scheme)
         yield f"Repeat with rng={self.seed}."
 
 
@@ -101,20 +102,13 @@ def _schemes(fit: FitUnderTest, term: Term | None, contrast: Floats) -> list[Sch
         raise ValueError("The model makes this contrast zero. Add the interaction to the formula.")
     hypotheses, unblocked = contrast_hypotheses(design, term, contrast), Strata.none(len(design))
     schemes = choose_each(hypotheses, "auto", unblocked, fit.data.exchangeable)
-    if not (schemes := schemes or across_strata(design, term, contrast)):
-        raise ValueError(
-            "This hypothesis has too few independent replicates for a test of its own. Test its "
-            "terms one by one with permutation_test, or pairs of levels with pairwise(by=...)."
-        )
+    schemes = schemes or across_strata(design, term, contrast)
     fit.check_slopes(schemes)
     return schemes
 
 
 def _size(model: ASCAModel, contrast: Floats) -> dict[str, float]:
-    data, basis = model.decomposition, contrast.T
-    ss = (
-        data.ss(basis) if data.missing_mask is None else extra_ss(data, complement(basis), basis)[0]
-    )
+    ss = model._hypothesis_ss(contrast.T)
     return {"df": len(contrast), "ss": ss, "percent": 100 * ss / model.squares.total_ss}
 
 
@@ -198,7 +192,12 @@ def contrast_test(
         plans = [_schemes(fit, leading_term(design, factors, rows), rows) for rows in hypotheses]
         index = index if planned.within is None else planned.within
         weights = None if contrast is None else planned.written
-    outcomes = (outcome for plan in plans for outcome in fit.run(plan, resampling).values())
+    if not any(plans):
+        raise ValueError(
+            "This hypothesis has too few independent replicates for a test of its own. Test its "
+            "terms one by one with permutation_test, or pairs of levels with pairwise(by=...)."
+        )
+    outcomes = (next(iter(fit.run(plan, resampling).values()), None) for plan in plans)
     tests = pd.DataFrame(map(outcome_row, outcomes), index)
     table = pd.DataFrame([_size(model.least_squares, rows) for rows in hypotheses], index).assign(
         p_value=tests["p_value"],

@@ -11,7 +11,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ascakit._groups import spans
 from ascakit._linalg import column_squares, extension, row_squares, transposed
 from ascakit._structured import Matrix, Structured, dense
 from ascakit._tolerances import NEGLIGIBLE, RANK_TOLERANCE, ROUNDING
@@ -21,15 +20,13 @@ from ascakit.design.design import SS_TYPES
 from ascakit.design.ems import ErrorTerm, matching_weights
 from ascakit.design.estimability import is_estimable
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.decomposition import Decomposition, InMemory
+from ascakit.factorize.decomposition import InMemory
 from ascakit.factorize.missing.lost_levels import lost_rows
 from ascakit.factorize.model import ASCAModel
-from ascakit.factorize.weighted_least_squares import WeightedLeastSquares
+from ascakit.factorize.weighted import WeightedModel, weighted_fits
 from ascakit.inference.follow_up.contrasts import Estimates, factors_of, nan_unless_estimable, ratio
 from ascakit.inference.follow_up.differences import Differences
 from ascakit.inference.follow_up.moderation import Moderation
-
-_BATCH_ENTRIES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,10 +102,9 @@ class _Batch:
     columns : ndarray
         The variables' places in the result.
     coordinates, residual_ss : ndarray
-    axes, lengths : ndarray or None
-        With missing values: the right singular vectors, as rows, and the singular values of the
-        design's basis on the observed rows. Those of length zero span the null space.
     residual_df : ndarray
+    root, dual, null_space : ndarray or None
+        With weights or missing values, what `WeightedLeastSquares.root` gives.
     """
 
     design: Design
@@ -116,8 +112,9 @@ class _Batch:
     coordinates: Floats
     residual_ss: Floats
     residual_df: Floats
-    axes: Floats | None = None
-    lengths: Floats | None = None
+    root: Floats | None = None
+    dual: Floats | None = None
+    null_space: Floats | None = None
 
     @cached_property
     def _rounding(self) -> Floats:
@@ -125,19 +122,16 @@ class _Batch:
 
     def _observed(self, columns: Matrix) -> Matrix:
         """Restate columns of the design's coordinates on the observed rows."""
-        if self.axes is None or self.lengths is None:
-            return columns
-        return self.lengths * (self.axes @ columns)
+        return columns if self.root is None else self.root @ columns
 
     def _estimators(
         self, contrasts: Matrix, squares: Callable[[Matrix], Floats] = _squares
     ) -> tuple[Matrix, Bools]:
         """Return the estimators of contrasts, given as columns, and mark the estimable ones."""
-        if self.axes is None or self.lengths is None:
-            return contrasts, np.ones((1, 1), dtype=bool)
-        rotated, in_row_space = self.axes @ contrasts, self.lengths > 0
-        estimable = is_estimable(squares(rotated * ~in_row_space), squares(contrasts))
-        return rotated / np.where(in_row_space, self.lengths, np.inf), estimable
+        estimators = contrasts if self.dual is None else self.dual @ contrasts
+        if self.null_space is None or not self.null_space.size:
+            return estimators, np.ones((1, 1), dtype=bool)
+        return estimators, is_estimable(squares(self.null_space @ contrasts), squares(contrasts))
 
     def _hypothesis(self, name: str, adjusted_for: tuple[str, ...]) -> Matrix:
         space = self.design.space
@@ -145,12 +139,16 @@ class _Batch:
             basis = space.hypotheses[name]
         else:
             basis = extension(space.span(adjusted_for), space.spans[name])
-        if self.lengths is None:
+        if self.null_space is None:
             return basis
-        if len(adjusted_for) == len(space.spans) - 1 and self.lengths.all():
+        if len(adjusted_for) == len(space.spans) - 1 and not self.null_space.size:
             return np.asarray(np.linalg.qr(dense(self._estimators(basis)[0]))[0])
-        nuisance = _padded_bases(dense(self._observed(space.span(adjusted_for))))
-        tested = dense(self._observed(basis))
+        assert self.root is not None
+        root = self.root / np.abs(self.root).max(axis=(1, 2), keepdims=True)  # ranks are relative
+        nuisance, tested = (
+            _padded_bases(dense(root @ space.span(adjusted_for))),
+            dense(root @ basis),
+        )
         return _padded_bases(tested - nuisance @ (nuisance.swapaxes(1, 2) @ tested))
 
     @cached_property
@@ -239,21 +237,24 @@ def _complete(design: Design, columns: Ints, coordinates: Floats, residual_ss: F
     return _Batch(design, columns, coordinates[None], residual_ss[None] * (df > 0), df)
 
 
-def _with_missing(
-    design: Design, values: Floats, observed: Bools, columns: Ints
+def _with_weights(
+    design: Design, values: Floats, weights: Floats, columns: Ints
 ) -> Iterator[_Batch]:
-    if observed.all():
+    """Fit variables whose rows have weights, which are 0 where a value is missing."""
+    if (weights == 1).all():
         split = InMemory.of(values, design.space)
         yield _complete(design, columns, split.coordinates, split.residual_column_squares)
         return
-    basis = dense(design.space.row_basis)
-    for chunk in spans(len(columns), max(_BATCH_ENTRIES // basis.size, 1)):
-        fit = WeightedLeastSquares(basis, observed.T[chunk].astype(float))
-        (axes, lengths), (coordinates, residuals) = fit.root, fit.regress(values.T[chunk, None])
-        coordinates = lengths * (axes @ coordinates.swapaxes(1, 2))
-        ss = _squares(residuals.swapaxes(1, 2))
-        df = fit.weights.sum(axis=1, keepdims=True) - np.count_nonzero(lengths, axis=1)
-        yield _Batch(design, columns[chunk], coordinates, ss * (df > 0), df, axes, lengths)
+    for chunk, fit, largest in weighted_fits(dense(design.space.row_basis), weights, len(columns)):
+        # Variables that share their weights are one pattern.
+        by_pattern = values.T[chunk].reshape(len(largest), -1, len(values))
+        (root, dual, null_space), (coordinates, residuals) = fit.root, fit.regress(by_pattern)
+        size = np.sqrt(largest)[:, None, None]
+        root, dual = root * size, dual / size
+        ss = largest[:, None] * _squares(residuals.swapaxes(1, 2))
+        df = (np.count_nonzero(fit.weights, axis=1) - fit.rank)[:, None]
+        coordinates = root @ coordinates.swapaxes(1, 2)
+        yield _Batch(design, columns[chunk], coordinates, ss * (df > 0), df, root, dual, null_space)
 
 
 def _by_lost_levels(design: Design, observed: Bools) -> Iterator[tuple[Design, Ints, Ints]]:
@@ -276,11 +277,15 @@ def _by_lost_levels(design: Design, observed: Bools) -> Iterator[tuple[Design, I
             yield design, np.arange(len(design)), members
 
 
-def _batches(design: Design, data: Decomposition, chosen: Ints | None = None) -> list[_Batch]:
-    """Fit each variable, or the chosen ones, on its own observed rows."""
+def _batches(model: ASCAModel, chosen: Ints | None = None) -> list[_Batch]:
+    """Fit each variable, or the chosen ones, on its own observed rows and with their weights."""
+    design, data = model.design, model.decomposition
     selection = slice(None) if chosen is None else chosen
     coordinates, residuals = data.coordinates[:, selection], data.residuals[:, selection]
     columns, ss = np.arange(coordinates.shape[1]), column_squares(residuals)
+    if isinstance(model, WeightedModel):
+        weights = model.weights if model.weights.shape[1] == 1 else model.weights[:, selection]
+        return [*_with_weights(design, data.rows(coordinates) + residuals, weights, columns)]
     if (
         data.missing_mask is None
         or not (incomplete := data.missing_mask[:, selection].any(axis=0)).any()
@@ -291,7 +296,7 @@ def _batches(design: Design, data: Decomposition, chosen: Ints | None = None) ->
     observed, columns = ~data.missing_mask[:, selection][:, incomplete], columns[incomplete]
     for coded, rows, members in _by_lost_levels(design, observed):
         cells = np.ix_(rows, members)
-        fits += _with_missing(coded, values[cells], observed[cells], columns[members])
+        fits += _with_weights(coded, values[cells], observed[cells].astype(float), columns[members])
     return [batch for batch in fits if len(batch.columns)]
 
 
@@ -302,8 +307,10 @@ def _gathered(fits: list[_Batch], results: Iterable[Floats]) -> Floats:
         leading = np.shape(result)[:-2]
         full = np.broadcast_to(result, leading + batch.residual_ss.shape)
         by_batch.append(full.reshape(*leading, len(batch.columns)))
-    order = np.argsort(np.concatenate([batch.columns for batch in fits]))
-    return np.concatenate(by_batch, axis=-1, dtype=float)[..., order]
+    gathered = np.concatenate(by_batch, axis=-1, dtype=float)
+    if len(fits) > 1:
+        gathered[..., np.concatenate([batch.columns for batch in fits])] = gathered.copy()
+    return gathered
 
 
 class LeastSquaresFits:
@@ -313,7 +320,7 @@ class LeastSquaresFits:
         self, model: ASCAModel, columns: Ints | None = None, moderation: Moderation | None = None
     ) -> None:
         self._design, self._data, self._moderation = model.design, model.decomposition, moderation
-        self._batches = _batches(model.design, model.decomposition, columns)
+        self._batches = _batches(model, columns)
 
     def _moderated(self, by_batch: list[list[_MeanSquare]]) -> list[list[_MeanSquare]]:
         """Moderate each source's mean squares on their own, over the variables of all batches."""
@@ -346,7 +353,7 @@ class LeastSquaresFits:
         """Sentences that say how the tests are made."""
         ss_type = self._design.ss_type
         lines = [f"{SS_TYPES[3 if ss_type == 'simultaneous' else ss_type]} sums of squares."]
-        incomplete = any(batch.lengths is not None for batch in self._batches)
+        incomplete = self._data.missing_mask is not None
         return lines + ["Each variable is tested on its own observed rows."] * incomplete
 
     def f_tests(self) -> dict[str, dict[str, Floats]]:
@@ -384,13 +391,10 @@ class LeastSquaresFits:
         design, variances = self._design, self.variance_components()
         for name, term in design.terms.items():
             if term.random:
-                variances[name] *= row_squares(design.random_loadings[name])[
-                    design.space.cell
-                ].mean()
-            else:  # the first coordinate is the mean
-                effect = design.effect_map([name])
-                centred = (effect.span @ (effect.estimator @ self._data.coordinates))[1:]
-                variances[name] = column_squares(centred) / (len(design) - 1)
+                sizes = row_squares(design.random_loadings[name])
+                variances[name] *= sizes[design.space.cell].mean()
+            else:
+                variances[name] = design._estimation.variance(name, self._data.coordinates)
         return variances
 
     def estimate(

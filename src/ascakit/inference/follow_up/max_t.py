@@ -57,9 +57,15 @@ def variable_test(
     fit: FitUnderTest, term: str, alpha: float, moderation: Moderation | None = None
 ) -> VariableTest:
     """Set up each variable's test. If shuffles cannot reach `alpha`, rotations replace them."""
-    scheme = plan_variables(fit, term)
-    strata, reaches_alpha = permutation_strata(scheme, alpha)
-    test = VariableTest.of(fit, scheme.hypothesis, strata if reaches_alpha else None)
+    planned = plan_variables(fit, term)
+    (strata, reaches_alpha), (fit, scheme) = (
+        permutation_strata(planned, alpha),
+        fit.whitened(planned),
+    )
+    exchangeable = scheme is planned  # whitened samples are not
+    test = VariableTest.of(
+        fit, scheme.hypothesis, strata if reaches_alpha and exchangeable else None
+    )
     if moderation is None:
         return test
     space = scheme.hypothesis.space

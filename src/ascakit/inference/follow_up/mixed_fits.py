@@ -108,9 +108,12 @@ class MixedFits:
 
     def term_variances(self) -> dict[str, Floats]:
         """Return the variance of each fixed effect, and what each variance component adds."""
-        return MixedEffects(
-            self._layout, self._values, self._fit, self._reml, False
-        ).term_variances()
+        layout, estimation = self._layout, self._layout._estimation
+        parts = MixedEffects(layout, self._values, self._fit, self._reml, False)
+        coordinates = estimation.space.row_basis.T @ layout.matrix @ parts.coefficients
+        return parts.term_variances() | {
+            n: estimation.variance(n, coordinates) for n in layout.fixed
+        }
 
     def estimate(
         self,

@@ -37,9 +37,10 @@ def _natural_spline(x: Floats, used: Bools) -> Floats:
     if len(knots) < 2:
         return np.ones((len(x), 1))
     x, knots = ((values - knots[0]) / np.ptp(knots) for values in (x, knots))
-    cubes = np.maximum(x[:, None] - knots, 0) ** 3
-    d = (cubes[:, :-1] - cubes[:, -1:]) / (1 - knots[:-1])
-    return np.column_stack([np.ones(len(x)), x, d[:, :-1] - d[:, -1:]])
+    beyond = np.maximum(x - knots[:, None], 0)
+    cubes = beyond * beyond * beyond
+    d = (cubes[:-1] - cubes[-1]) / (1 - knots[:-1, None])
+    return np.vstack([np.ones(len(x)), x, d[:-1] - d[-1]]).T
 
 
 def _inverse_trigamma(value: float) -> float:

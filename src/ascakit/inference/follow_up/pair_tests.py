@@ -237,6 +237,7 @@ def permutation_tests(
     fit: FitUnderTest, pairs: Pairs, method: str, strata: Strata, resampling: Resampling
 ) -> pd.DataFrame:
     """Tabulate each pair's ``p_value``, ``method`` and `DETAILS`."""
+    fit.check_method(method)
     planner, rows = _Planner(fit, pairs, method, strata), []
     with Progress(len(pairs), "Pairs", resampling.progress) as bar:
         for pair_fit, schemes in map(planner.plan, range(len(pairs))):

@@ -119,7 +119,8 @@ def _permutation_tests(
         fit = FitUnderTest(model.design, model.decomposition)
         strata = model.blocks if blocks is None else strata
     else:
-        fit = FitUnderTest.of(model)
+        compared = (n for n, t in model.design.terms.items() if t.variables <= {*pairs.factors})
+        fit = FitUnderTest.of(model, compared, margins=not pairs.by)
     return permutation_tests(
         fit, pairs, method if method in METHODS else "auto", strata, options.resampling
     )

@@ -237,7 +237,7 @@ def regions(
     if threshold is not None and not (method == "cluster" and 0 < threshold < np.inf):
         raise ValueError(f"threshold is a positive F, for method='cluster'; got {threshold!r}.")
     alpha, resampling = check_share("alpha", alpha), Resampling.of(n_permutations, rng, progress)
-    test, variables = variable_test(FitUnderTest.of(model), term, alpha), model.variables
+    test, variables = variable_test(FitUnderTest.of(model, [term]), term, alpha), model.variables
     starts, shares = np.array([band.start for band in bands(variables)]), test.shares
     statistic: _ClusterMass | _Enhancement = _Enhancement(test, starts)
     if method == "cluster":

@@ -2,25 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ascakit._checks import check_choice, counted
-from ascakit._linalg import column_squares
 from ascakit._progress import Progress, ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints, Seed
 from ascakit.factorize.effect_model import EffectModel, check_model
-from ascakit.factorize.model import ASCAModel
-from ascakit.factorize.table import Squares, ss_directions
 from ascakit.inference.follow_up.adjustment import adjusted
 from ascakit.inference.follow_up.contrasts import ratio
 from ascakit.inference.follow_up.max_t import ADJUSTMENTS_WITH_DRAWS, StepDown
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.corrections.scaling import VARIANCE_CAUTION, WEIGHTED
 from ascakit.inference.resampling.engine import NullDistribution, Resampling
+from ascakit.inference.resampling.per_variable import VariableTest, relative_sds
 from ascakit.inference.resampling.set_forms import quick_tests
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 from ascakit.preprocess.variable_sets import read_sets
@@ -92,6 +91,10 @@ def _tests(
             bar.advance()
 
 
+def _rotates(scheme: Scheme) -> bool:
+    return "rotation" in (scheme.resampler or scheme.method)
+
+
 def _familywise(tests: Sequence[NullDistribution], schemes: list[Scheme], seed: int) -> Floats:
     """Adjust by max-T, with each set's statistic scaled by its median and its 95% point.
 
@@ -100,7 +103,7 @@ def _familywise(tests: Sequence[NullDistribution], schemes: list[Scheme], seed: 
     """
     count = max(len(test.null) for test in tests)
     null = np.array([np.resize(test.null, count) for test in tests])
-    if len(schemes) > 1 or schemes[0].without_residuals or schemes[0].method == "rotation":
+    if len(schemes) > 1 or _rotates(schemes[0]):
         np.random.default_rng(seed).permuted(null, axis=1, out=null)
     # The data are scaled as one more draw, so that they stay exchangeable with the others.
     statistics = np.column_stack([[test.observed for test in tests], null]).clip(-_HUGE, _HUGE)
@@ -112,17 +115,32 @@ def _familywise(tests: Sequence[NullDistribution], schemes: list[Scheme], seed: 
     return np.maximum(familywise, [test.p_value for test in tests])
 
 
-def _percents(model: ASCAModel, term: str, sets: Sequence[Ints]) -> Floats:
-    """Return the percent that the term has in the table of each set's own columns."""
-    design, data = model.design, model.decomposition
-    if data.missing_mask is None:
-        total = column_squares(data.coordinates) + data.residual_column_squares
-        by_variable = np.column_stack([data.variable_ss(ss_directions(design, term)), total])
-        sums = np.array([by_variable[columns].sum(axis=0) for columns in sets])
-    else:
-        tables = (Squares.of(design, data.columns(columns)) for columns in sets)
-        sums = np.array([[table.ss[term], table.total_ss] for table in tables])
-    return 100 * ratio(*sums.T)
+def _adjusted(
+    fit: FitUnderTest,
+    schemes: list[Scheme],
+    tests: list[NullDistribution],
+    adjust: str | None,
+    seed: int,
+) -> Floats:
+    if adjust == "max_t":
+        return _familywise(tests, [fit.whitened(scheme)[1] for scheme in schemes], seed)
+    return adjusted(np.array([test.p_value for test in tests]), adjust)
+
+
+def _at_common_variance(fit: FitUnderTest, schemes: list[Scheme]) -> FitUnderTest | None:
+    """Weight each group by its inverse variance in the whole table, if rotations need that.
+
+    Rotations are exact for equal variances. Where unequal groups lack them, they are too liberal in
+    the far tail, on which an adjusted p-value rests.
+    """
+    hypothesis = schemes[0].hypothesis
+    if hypothesis.equal_leverages or hypothesis.units.means is not None or not _rotates(schemes[0]):
+        return None
+    roots = np.sqrt(np.ones(len(hypothesis.units)) if fit.weights is None else fit.weights)
+    whitened, scheme = fit.whitened(schemes[0])
+    sds = relative_sds(scheme.hypothesis, VariableTest.of(whitened, scheme.hypothesis, None).values)
+    weights = np.square(roots / sds)
+    return replace(fit, weights=weights / weights.mean())
 
 
 def set_test(
@@ -180,23 +198,24 @@ def set_test(
     """
     check_model("set_test", model)
     check_choice("adjust", adjust, ADJUSTMENTS_WITH_DRAWS)
-    fit, resampling = FitUnderTest.of(model), Resampling.of(n_permutations, rng, progress)
+    fit, resampling = FitUnderTest.of(model, [term]), Resampling.of(n_permutations, rng, progress)
     name, members = fit.design.term(term).name, read_sets(sets, model.variables)
     schemes, sizes = fit.plan("auto", name), np.array([*map(len, members.values())])
+    percent, p, p_adjusted = np.full((3, len(sizes)), np.nan)
     measured = [columns for columns in members.values() if len(columns)]
-    outcomes = list(_tests(fit, schemes, measured, resampling))
-    tests = [test for test in outcomes if test is not None]
+    percent[sizes > 0] = 100 * ratio(*model.least_squares._set_squares(name, measured).T)
+    estimable = [*compress(members.values(), ~np.isnan(percent))]
+    outcomes = list(_tests(fit, schemes, estimable, resampling))
+    tests, has_test = [test for test in outcomes if test], [bool(test) for test in outcomes]
     if not tests:
         raise ValueError("Too many values are missing in every set to leave an error for a test.")
-    tested = np.flatnonzero(sizes)[[test is not None for test in outcomes]]
-    percent, p, p_adjusted = np.full((3, len(sizes)), np.nan)
-    percent[sizes > 0] = _percents(model.least_squares, name, measured)
+    tested = np.flatnonzero(~np.isnan(percent))[has_test]
     p[tested] = [test.p_value for test in tests]
-    p_adjusted[tested] = (
-        _familywise(tests, schemes, resampling.seed)
-        if adjust == "max_t"
-        else adjusted(p[tested], adjust)
-    )
+    p_adjusted[tested] = _adjusted(fit, schemes, tests, adjust, resampling.seed)
+    if (evened := _at_common_variance(fit, schemes)) is not None:
+        again = filter(None, _tests(evened, schemes, [*compress(estimable, has_test)], resampling))
+        second = _adjusted(evened, schemes, [*again], adjust, resampling.seed)
+        p_adjusted[tested] = np.maximum(p_adjusted[tested], second)
     columns = {"n_variables": sizes, "percent": percent, "p_value": p, "p_adjusted": p_adjusted}
     notes = [fit.design.reading, *model.responses.notes, *fit.notes]
     if floors := [test.p_value for test in tests if test.at_minimum]:
@@ -204,4 +223,4 @@ def set_test(
     if any(isinstance(test, Outcome) and WEIGHTED in test.corrections for test in tests):
         notes.append(VARIANCE_CAUTION)
     table = pd.DataFrame(columns, pd.Index([*members]))
-    return SetTest(name, table, adjust, str(schemes[0]), resampling.seed, notes)
+    return SetTest(name, table, adjust, str(fit.whitened(schemes[0])[1]), resampling.seed, notes)

@@ -13,7 +13,7 @@ from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._tolerances import GRAM_RESOLUTION
 from ascakit._types import Floats, Ints, Seed
-from ascakit.factorize.effect_model import EffectModel, check_model
+from ascakit.factorize.effect_model import EffectModel, check_model, refuse_weights
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.draws import Arrangements
 from ascakit.inference.resampling.engine import NullDistribution, Resampling, min_p, p_value
@@ -287,7 +287,8 @@ def vasca(
     ['y7']
     """
     check_model("vasca", model)
-    fit, alpha = FitUnderTest.of(model), check_share("alpha", alpha)
+    refuse_weights("vasca", model, "Use anova(model, moderate=True), or its adjust='max_t'.")
+    fit, alpha = FitUnderTest.of(model, [term]), check_share("alpha", alpha)
     scheme = plan_variables(fit, term)
     if fit.data.missing_mask is not None:
         raise ValueError(

@@ -7,20 +7,20 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, counted
-from ascakit._result import Result, Section
+from ascakit._checks import counted
+from ascakit._result import Section
 from ascakit._tolerances import GRAM_RESOLUTION
 from ascakit._types import Floats
-from ascakit.design import Design, Term
+from ascakit.design import Term
 from ascakit.factorize.estimates import estimates
 from ascakit.factorize.glm.model import GLMModel
 from ascakit.inference.follow_up.adjustment import adjusted
 from ascakit.inference.follow_up.comparisons import treatment_contrasts
-from ascakit.inference.follow_up.max_t import ADJUSTMENTS_WITH_DRAWS, StepDown
+from ascakit.inference.follow_up.max_t import StepDown
+from ascakit.inference.follow_up.variable_tests import VariableTests
 from ascakit.inference.glm.score_test import ScoreDesign, ScoreTest, margin_notes, plan_scores
 from ascakit.inference.resampling.engine import Resampling
 
-_SUMMARY_ALPHA = 0.05
 _COLUMNS = "score", "p_value", "p_adjusted"
 _NO_ESTIMATE = {"comparison": "", "estimate": np.nan, "measure": ""}
 
@@ -61,7 +61,7 @@ def _each_variable(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GLMAnova(Result):
+class GLMAnova(VariableTests):
     """A permutation score test of each term for each variable. :func:`anova` makes one of a GLM.
 
     Attributes
@@ -72,13 +72,7 @@ class GLMAnova(Result):
         How p-values are adjusted: over the variables, for each term apart.
     """
 
-    design: Design
-    variables: pd.Index
-    adjust: str | None
     _model: GLMModel
-    _tests: dict[str, dict[str, Floats]]
-    _untestable: dict[str, str]
-    _notes: list[str]
 
     @classmethod
     def of(cls, model: GLMModel, adjust: str | None, resampling: Resampling) -> Self:
@@ -89,26 +83,15 @@ class GLMAnova(Result):
             tests[name], draws = _each_variable(model, plan, adjust, resampling)
             notes.append(f"{name}: {draws}.")
         notes.append(f"Repeat with rng={resampling.seed}.")
-        return cls(model.design, model.variables, adjust, model, tests, reasons, notes)
+        return cls(model.design, model.variables, adjust, tests, reasons, notes, model)
 
     def _by_term(self, column: str) -> pd.DataFrame:
-        table = pd.DataFrame({n: test[column] for n, test in self._tests.items()}, self.variables)
-        return table.reindex(columns=list(self.design.terms))
+        return super()._by_term(column).reindex(columns=list(self.design.terms))
 
     @property
     def score(self) -> pd.DataFrame:
         """The score statistics, variables x terms. With no effect they are about the term's df."""
         return self._by_term("score")
-
-    @property
-    def p_value(self) -> pd.DataFrame:
-        """The p-values, variables x terms. NaN where there is nothing to test."""
-        return self._by_term("p_value")
-
-    @property
-    def p_adjusted(self) -> pd.DataFrame:
-        """The p-values of each term, adjusted for the number of variables."""
-        return self._by_term("p_adjusted")
 
     def top(self, term: str, n: int | None = None) -> pd.DataFrame:
         """List the variables by their evidence for a term, with the size of each one's effect.
@@ -126,12 +109,9 @@ class GLMAnova(Result):
             the ``estimate`` and its ``measure``, and the term's ``score``, ``p_value`` and
             ``p_adjusted``. Where a level has only zeros, the penalty sets the estimate's size.
         """
-        if (wanted := self.design.term(term)).name in self._untestable:
-            raise ValueError(self._untestable[wanted.name])
-        test = self._tests[wanted.name]
-        table = pd.DataFrame(self._largest_comparison(wanted) | test, self.variables)
-        order = np.lexsort([-test["score"], test["p_value"], test["p_adjusted"]])
-        return table.iloc[order[: None if n is None else check_count("n", n)]]
+        wanted = self._tested_term(term)
+        sizes = pd.DataFrame(self._largest_comparison(wanted), self.variables)
+        return self._ranked(sizes, wanted, "score", n)
 
     def _largest_comparison(self, term: Term) -> dict[str, Any]:
         design, model = self.design, self._model
@@ -168,14 +148,6 @@ class GLMAnova(Result):
         yield f"Score tests of each variable: {design.formula}"
         yield design.reading
         yield f"{size}, {self._model._preparation}."
-        yield pd.DataFrame(
-            {
-                "tested": p.count(),
-                f"p_value <= {_SUMMARY_ALPHA}": (self.p_value <= _SUMMARY_ALPHA).sum(),
-                f"p_adjusted <= {_SUMMARY_ALPHA}": (p <= _SUMMARY_ALPHA).sum(),
-            }
-        ).loc[list(self._tests)]
-        adjustment = ADJUSTMENTS_WITH_DRAWS[self.adjust]
-        yield f"Counts of variables. Each term is adjusted by {adjustment}."
+        yield from self._counts()
         yield from self._untestable.values()
         yield from self._notes

@@ -18,7 +18,7 @@ from ascakit._types import Floats, Seed
 from ascakit.datasets import simulation
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.effect_model import EffectModel
+from ascakit.factorize.effect_model import EffectModel, refuse_weights
 from ascakit.inference.planning.experiments import Point, experiment, plan_point
 from ascakit.inference.planning.populations import Pilot, Population, Stated
 from ascakit.inference.planning.resizing import replicated_unit
@@ -174,6 +174,7 @@ def _source(
             "A simulation of this pilot would lack its random slopes, and overstate the power. If "
             "a slope is of one numeric column, name that in covariates= and fit again."
         )
+    refuse_weights("power_curve", formula, "Fit the pilot without weights=.")
     pilot = formula.least_squares.tested
     # The pilot's data are scaled already. Only autoscaling can be repeated without harm.
     autoscaled = np.all(pilot.decomposition.scale_power == 1)

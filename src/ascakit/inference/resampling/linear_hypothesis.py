@@ -11,15 +11,14 @@ from ascakit._groups import constant_within
 from ascakit._linalg import complement, joined, orthonormal, squared_norm
 from ascakit._structured import Matrix, dense
 from ascakit._tolerances import OUTSIDE_SPAN, RANK_TOLERANCE
-from ascakit._types import Floats, Ints
+from ascakit._types import Floats
 from ascakit.design import Design, Term, Units
 from ascakit.design.memo import once_per_design
 from ascakit.design.space import Space
 from ascakit.design.terms import RESIDUALS
 from ascakit.inference.resampling.choice import Scheme, choose
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata, hypothesis_on
-from ascakit.inference.resampling.robust.form import ZeroDiagonalForm, form_on
-from ascakit.inference.resampling.robust.rows import Rows
+from ascakit.inference.resampling.robust.form import form_on_clusters
 
 # Stands for the model's directions outside a contrast. No term can have this name.
 _REST = "Total"
@@ -118,13 +117,6 @@ def choose_each(
     if not all(hypothesis.space.residual_df and hypothesis.df for hypothesis in hypotheses):
         return []
     return [choose(h, method, strata, exchangeable=exchangeable) for h in hypotheses]
-
-
-def form_on_clusters(hypothesis: Hypothesis, cluster: Ints) -> ZeroDiagonalForm | None:
-    """Take whole subjects as the clusters, with any covariance within them."""
-    basis = dense(hypothesis.space.row_basis)
-    rows = Rows.in_clusters(cluster, basis @ hypothesis.basis, basis @ hypothesis.nuisance())
-    return form_on(rows.with_exact_fits_apart(), hypothesis)
 
 
 def across_strata(design: Design, term: Term, contrast: Floats) -> list[Scheme]:

@@ -73,7 +73,7 @@ def _flip_clusters(hypothesis: Hypothesis) -> Strata | None:
     return subjects if enough else None
 
 
-def _relative_sds(hypothesis: Hypothesis, values: Floats) -> Floats:
+def relative_sds(hypothesis: Hypothesis, values: Floats) -> Floats:
     """Estimate each unit's relative residual SD, from its group and all variables."""
     space, groups = hypothesis.space, hypothesis.groups
     df = np.bincount(groups, 1 - space.leverages[space.cell])
@@ -279,7 +279,7 @@ class VariableTest:
         else:
             within = f" within {' and '.join(strata.names)}" if strata.names else ""
             kinds[f"shuffles{within}"] = self._shuffled(strata, n_draws, seed)
-        sds = _relative_sds(hypothesis, self.values)
+        sds = relative_sds(hypothesis, self.values)
         unequal = sds.max() >= _UNEQUAL_SDS * sds.min()
         if replicated:
             if unequal and strata is not None and not hypothesis.random_strata.names:

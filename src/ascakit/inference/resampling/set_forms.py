@@ -133,6 +133,7 @@ def quick_tests(
         or len(hypothesis.units) > _MOST_UNITS
         or data.missing_mask is not None
         or data.rank_step is not None
+        or fit.weights is not None
         or not (hypothesis.units.means is None or fit.design.balanced)
         or crossed_ems_excess(fit.design, hypothesis)
     ):

@@ -6,7 +6,7 @@ test is then a statistic and a way to draw: a `ResampledStatistic`, which `Resam
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, Self
 
@@ -14,9 +14,12 @@ import numpy as np
 
 from ascakit._checks import as_names, check_choice, listing
 from ascakit._groups import combine, constant_within
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats, Ints
 from ascakit.design import Design, Term
+from ascakit.factorize.censored.model import CensoredModel
 from ascakit.factorize.effect_model import EffectModel
+from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.partition import Partition
 from ascakit.inference.resampling.choice import METHODS, Scheme, choose, read_blocks
 from ascakit.inference.resampling.corrections.crossed import correct_crossed_terms
@@ -42,6 +45,7 @@ from ascakit.inference.resampling.shuffling import (
     shuffle_residuals,
 )
 from ascakit.inference.resampling.unit_data import UnitData
+from ascakit.inference.resampling.whitening import weighted_means, whitened_data, whitened_scheme
 
 # The most that one pass over stored rows takes: places in permutations, and columns of bases.
 _PLACES_PER_PASS, _COLUMNS_PER_PASS = 1 << 24, 512
@@ -153,6 +157,15 @@ def _term_test(
     return test, outcome
 
 
+def model_under_test(
+    model: EffectModel, terms: Iterable[str] | None, *, margins: bool = True
+) -> ASCAModel:
+    """Return the least-squares fit on which some terms are tested."""
+    if isinstance(model, CensoredModel) and terms is not None:
+        return model.without_effect(terms, margins=margins)
+    return model.least_squares.tested
+
+
 @dataclass(frozen=True, eq=False)
 class FitUnderTest:
     """All that resampling tests need of a model, whatever its kind.
@@ -167,6 +180,8 @@ class FitUnderTest:
         Each sample's level of the random terms with a slope that `design` lacks.
     notes : tuple of str
         What a reader of the p-values should know.
+    weights : ndarray or None
+        The samples' weights, by which a test whitens `data`.
     """
 
     design: Design
@@ -174,22 +189,49 @@ class FitUnderTest:
     untestable: Mapping[str, str] = field(default_factory=dict)
     slopes: tuple[Ints, ...] = ()
     notes: tuple[str, ...] = ()
+    weights: Floats | None = None
 
     @classmethod
-    def of(cls, model: EffectModel) -> Self:
-        """Take a model's least-squares fit, with a scaling that cannot bias a test."""
+    def of(
+        cls, model: EffectModel, terms: Iterable[str] | None = None, *, margins: bool = True
+    ) -> Self:
+        """Take a model's least-squares fit, with a scaling that cannot bias a test.
+
+        A model with non-detects needs the `terms` that will be tested, to fill them without those.
+        """
         least_squares = model.least_squares
         notes = *model.test_notes, *least_squares.decomposition.notes
-        data = least_squares.tested.decomposition
-        return cls(least_squares.design, data, model._untestable, model._hidden_slopes, notes)
+        data = model_under_test(model, terms, margins=margins).decomposition
+        return cls(
+            least_squares.design,
+            data,
+            model._untestable,
+            model._hidden_slopes,
+            notes,
+            model.sample_weights,
+        )
 
     def of_rows(self, rows: Ints, design: Design) -> "FitUnderTest":
         """Take some samples, with a design of their own."""
         slopes = tuple(combine([codes[rows]], len(rows)) for codes in self.slopes)
-        return FitUnderTest(design, self.data.of_rows(rows, design.space), slopes=slopes)
+        weights = None if self.weights is None else self.weights[rows] / self.weights[rows].mean()
+        data = self.data.of_rows(rows, design.space)
+        return FitUnderTest(design, data, slopes=slopes, weights=weights)
+
+    def whitened(self, scheme: Scheme) -> "tuple[FitUnderTest, Scheme]":
+        """Take the weights into the data and the scheme, which then need none."""
+        weights, data = self.weights, self.data.table
+        if weights is None or np.ptp(weights) < NEGLIGIBLE:
+            return replace(self, weights=None), scheme
+        if scheme.hypothesis.units.means is not None:
+            return replace(self, data=weighted_means(data, weights), weights=None), scheme
+        scheme = whitened_scheme(scheme, weights)
+        data = whitened_data(data, scheme.hypothesis.space, weights)
+        return replace(self, data=data, weights=None), scheme
 
     def plan(self, method: str, terms: Any = None, blocks: Any = None) -> list[Scheme]:
         """Choose the schemes of some terms or all, whatever the values of the data."""
+        self.check_method(method)
         planned = plan_tests(
             self.design, method, terms, blocks, exchangeable=self.data.exchangeable
         )
@@ -202,6 +244,15 @@ class FitUnderTest:
             )
         self.check_slopes(schemes)
         return schemes
+
+    def check_method(self, method: str) -> None:
+        """Refuse to shuffle samples whose weights differ, as these are not exchangeable."""
+        if self.weights is not None and method not in ("auto", "robust", "rotation"):
+            check_choice("method", method, METHODS)
+            raise ValueError(
+                f"method={method!r} shuffles the samples, and would ignore their weights. Use "
+                "'auto', 'robust' or 'rotation'."
+            )
 
     def _ignores_slopes(self, scheme: Scheme) -> bool:
         """Tell whether a scheme moves samples that a random slope may have made dependent."""
@@ -244,17 +295,25 @@ class FitUnderTest:
                 problem = correct_scaling(problem, form, self.data)
             yield correct_ties(problem, self.data) if scheme.without_residuals else problem
 
+    def _prepared(self, schemes: Sequence[Scheme]) -> Iterator[tuple[Scheme, TermProblem]]:
+        """Yield each problem with the scheme that suits it: weighted, or without residuals."""
+        if self.weights is not None:
+            for fit, scheme in map(self.whitened, schemes):
+                yield from fit._prepared([scheme])
+            return
+        for scheme, problem in zip(schemes, self.problems(schemes), strict=True):
+            if (shuffles := scheme.without_residuals) and not problem.units.data.residual_ss:
+                yield shuffles, next(self.problems([shuffles]))
+            else:
+                yield scheme, problem
+
     def run(
         self, schemes: Sequence[Scheme], resampling: Resampling, statistic: str = "f"
     ) -> dict[str, Outcome]:
         """Test by the planned schemes. A term with several keeps its largest p-value."""
         check_choice("statistic", statistic, ("f", "ss"))
         tests, shared = [], Shared()
-        for planned, prepared in zip(schemes, self.problems(schemes), strict=True):
-            scheme, problem = planned, prepared
-            if planned.without_residuals and not prepared.units.data.residual_ss:
-                scheme = planned.without_residuals
-                (problem,) = self.problems([scheme])
+        for scheme, problem in self._prepared(schemes):
             tests.append(_term_test(scheme, problem, statistic, resampling, shared))
         nulls = resampling.run([test for test, _ in tests])
         outcomes: dict[str, Outcome] = {}

@@ -16,6 +16,7 @@ from ascakit.factorize.components import Components, Projected
 from ascakit.factorize.decomposition import InMemory
 from ascakit.factorize.effect_model import EffectModel
 from ascakit.factorize.effects import Effect, error_terms_of
+from ascakit.factorize.weighted import weighted_split
 from ascakit.inference.uncertainty.effect_estimator import EffectEstimator
 from ascakit.inference.uncertainty.ellipses import KINDS, Ellipse, LevelCovariances
 from ascakit.inference.uncertainty.refitting import fixed_terms
@@ -187,7 +188,12 @@ def cross_validated_scores(
     fitting = RotatedFolds(model, components.term, components.loadings.to_numpy(), estimator)
     cross_fitted = fitting.leaving_out(fold, progress, executor)
 
-    split = InMemory.of(estimator.covariance.power(0.5, cross_fitted.whitened), design.space)
+    left_out = estimator.covariance.power(0.5, cross_fitted.whitened) / estimator.roots
+    split = (
+        InMemory.of(left_out, design.space)
+        if model.sample_weights is None
+        else weighted_split(left_out, design.space, estimator.roots**2)
+    )
     centers, scatter = (Effect.of(design, split, names).matrix() for names in (terms, errors))
     fitted = components.scores
     centers[fitted.isna().to_numpy()] = np.nan  # not estimable

@@ -16,6 +16,7 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.effect_model import EffectModel
 from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.factorize.variances import variance_components
+from ascakit.inference.resampling.whitening import weighted_means
 from ascakit.inference.uncertainty.refitting import fixed_basis
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.inference.uncertainty.unit_blocks import UnitBlocks
@@ -42,6 +43,8 @@ class EffectEstimator:
         Samples x the effect's df, orthonormal.
     weights : ndarray
         Of the same shape: they estimate the effect's coordinates in that basis, its *core*.
+    roots : ndarray
+        A column with the root of each sample's own weight, which whitening applies first.
     """
 
     units: SamplingUnits
@@ -49,6 +52,7 @@ class EffectEstimator:
     basis: Floats
     effect_basis: Floats
     weights: Floats
+    roots: Floats
 
     @classmethod
     def of(cls, model: EffectModel, terms: tuple[str, ...]) -> Self:
@@ -56,7 +60,8 @@ class EffectEstimator:
         if not isinstance(model, MixedModel):
             return cls.by_least_squares(model, terms)
         units, layout = SamplingUnits.of(model.design, terms), model.layout
-        covariance, crossed = _working_covariance(model, units.of_sample)
+        roots = np.ones((len(model.design), 1))
+        covariance, crossed = _working_covariance(model, units.of_sample, roots)
         positions = layout.positions(terms)
         columns = layout.matrix[:, positions]
         effect_basis, triangle = np.linalg.qr(columns - model.parts.centred * columns.mean(axis=0))
@@ -64,24 +69,29 @@ class EffectEstimator:
         others = orthonormal(np.delete(fixed, positions, axis=1))
         adjusted, root = np.linalg.qr(without(others, fixed[:, positions]))
         weights = adjusted @ np.linalg.solve(root.T, triangle.T)
-        return cls(units, covariance, np.hstack([others, adjusted]), effect_basis, weights)
+        return cls(units, covariance, np.hstack([others, adjusted]), effect_basis, weights, roots)
 
     @classmethod
     def by_least_squares(cls, model: EffectModel, terms: tuple[str, ...]) -> Self:
         """Estimate as :func:`asca` does."""
         design = model.design
         units, space = SamplingUnits.of(design, terms), design.space
-        covariance, crossed = _working_covariance(model, units.of_sample)
+        own = model.sample_weights
+        roots = np.ones((len(design), 1)) if own is None else np.sqrt(own)[:, None]
+        covariance, crossed = _working_covariance(model, units.of_sample, roots)
         effect = design.effect_map(terms)
         effect_basis, weights = (
             dense(space.basis @ part)[space.cell] for part in (effect.span, effect.estimator.T)
         )
-        basis = orthonormal(covariance.power(-0.5, np.hstack([fixed_basis(design), crossed])))
-        return cls(units, covariance, basis, effect_basis, covariance.power(0.5, weights))
+        if own is not None:  # the same function of the weighted fit, in whitened rows
+            weights = np.linalg.pinv(roots * dense(space.row_basis)).T @ dense(effect.estimator.T)
+        fixed = roots * np.hstack([fixed_basis(design), crossed])
+        basis = orthonormal(covariance.power(-0.5, fixed))
+        return cls(units, covariance, basis, effect_basis, covariance.power(0.5, weights), roots)
 
     def whitened(self, values: Floats) -> Floats:
         """Make the rows uncorrelated. Those of different units are never mixed."""
-        return self.covariance.power(-0.5, values)
+        return self.covariance.power(-0.5, self.roots * values)
 
     @cached_property
     def nuisance(self) -> Floats:
@@ -95,7 +105,7 @@ class EffectEstimator:
         return np.asarray(np.linalg.lstsq(adjusted, self.whitened(values)[rows], rcond=1e-9)[0])
 
 
-def _working_covariance(model: EffectModel, unit: Ints) -> tuple[UnitBlocks, Floats]:
+def _working_covariance(model: EffectModel, unit: Ints, roots: Floats) -> tuple[UnitBlocks, Floats]:
     """Return ``I + Z G Z'`` of the random terms within units, and Z of those that cross them."""
     within, crossed = [np.empty((len(unit), 0))], [np.empty((len(unit), 0))]
     for term, covariance in _relative_covariances(model):
@@ -105,7 +115,7 @@ def _working_covariance(model: EffectModel, unit: Ints) -> tuple[UnitBlocks, Flo
             within.append(_by_level(term.columns @ axes * np.sqrt(variances.clip(0)), place))
         else:
             crossed.append(_by_level(term.columns, term.codes))
-    return UnitBlocks.of(np.hstack(within), unit, 1), np.hstack(crossed)
+    return UnitBlocks.of(roots * np.hstack(within), unit, 1), np.hstack(crossed)
 
 
 def _by_level(columns: Floats, level: Ints) -> Floats:
@@ -124,6 +134,9 @@ def _relative_covariances(model: EffectModel) -> list[tuple[RandomColumns, Float
     design = model.design
     if not (terms := MixedLayout.of(design.formula, design, {}, {}).random):
         return []
-    variances = variance_components(design, model.least_squares.decomposition)
+    data, weights = model.least_squares.decomposition, model.sample_weights
+    variances = variance_components(
+        design, data if weights is None else weighted_means(data, weights)
+    )
     residual = max(variances[RESIDUALS], _LEAST_RESIDUAL * sum(variances.values())) or 1
     return [(term, np.full((1, 1), variances[name] / residual)) for name, term in terms.items()]

@@ -16,7 +16,7 @@ from ascakit._tolerances import ZERO_SS
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.effect_model import EffectModel, check_model
+from ascakit.factorize.effect_model import EffectModel, check_model, refuse_weights
 from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.table import ss_directions
 from ascakit.inference.uncertainty.error_strata import ErrorStrata
@@ -308,6 +308,7 @@ def effect_sizes(model: EffectModel, *, confidence: float = 0.95) -> EffectSizes
     ['percent', 'unbiased_percent', 'low', 'high']
     """
     check_model("effect_sizes", model)
+    refuse_weights("effect_sizes", model)
     model.responses.check_loadable("effect_sizes")
     confidence, fit = check_share("confidence", confidence), model.least_squares.tested
     design, (data, notes) = fit.design, _with_error(fit)

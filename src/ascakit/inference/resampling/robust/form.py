@@ -98,6 +98,13 @@ def form_on(rows: Rows | None, hypothesis: Hypothesis) -> ZeroDiagonalForm | Non
     return None if rows.clustered and unreplicated > hypothesis.df - 1 + _SLACK else form
 
 
+def form_on_clusters(hypothesis: Hypothesis, cluster: Ints) -> ZeroDiagonalForm | None:
+    """Take whole subjects as the clusters, with any covariance within them."""
+    basis = dense(hypothesis.space.row_basis)
+    rows = Rows.in_clusters(cluster, basis @ hypothesis.basis, basis @ hypothesis.nuisance())
+    return form_on(rows.with_exact_fits_apart(), hypothesis)
+
+
 def _on_subjects(hypothesis: Hypothesis) -> ZeroDiagonalForm | None:
     subjects = hypothesis.random_strata
     rows = Rows.within_clusters(hypothesis, subjects) if subjects.names else None

@@ -1,0 +1,217 @@
+"""ASCA by weighted least squares, with a weight for each sample or for each value."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ascakit._groups import spans
+from ascakit._linalg import complement, joined
+from ascakit._structured import Matrix, dense
+from ascakit._types import Floats, Ints
+from ascakit.design import Design
+from ascakit.design.space import Space
+from ascakit.design.terms import RESIDUALS, TOTAL
+from ascakit.factorize.components import Origin
+from ascakit.factorize.decomposition import InMemory
+from ascakit.factorize.effect_model import row_positions
+from ascakit.factorize.missing.lost_levels import LostLevels
+from ascakit.factorize.model import ASCAModel
+from ascakit.factorize.sca import AugmentedEffect
+from ascakit.factorize.table import Squares
+from ascakit.factorize.voom import voom_weights
+from ascakit.factorize.weighted_least_squares import WeightedLeastSquares
+from ascakit.preprocess.intake import Responses
+from ascakit.preprocess.pipeline import Pipeline
+from ascakit.preprocess.weights import read_weights
+
+_BATCH_ENTRIES = 1 << 19
+
+
+def weighted_fits(
+    basis: Floats, weights: Floats, width: int
+) -> Iterator[tuple[slice, WeightedLeastSquares, Floats]]:
+    """Yield chunks of variables, their equations for weights of at most 1, and what they lost.
+
+    `weights` is samples x variables, or has one column that serves them all.
+    """
+    shared = weights.shape[1] == 1
+    for chunk in spans(width, width if shared else max(_BATCH_ENTRIES // basis.size, 1)):
+        own = weights.T if shared else weights.T[chunk]
+        largest = own.max(axis=1)
+        yield chunk, WeightedLeastSquares(basis, own / largest[:, None]), largest
+
+
+def weighted_split(values: Floats, space: Space, weights: Floats) -> InMemory:
+    """Split a table into its weighted fit, and residuals that are zero where the weight is."""
+    basis, coordinates = dense(space.row_basis), np.empty((space.rank, values.shape[1]))
+    for chunk, fit, _ in weighted_fits(basis, weights, values.shape[1]):
+        coordinates[:, chunk] = fit.regress(values.T[chunk, None])[0][:, 0].T
+    return InMemory(space, coordinates, (values - basis @ coordinates) * (weights > 0))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WeightedModel(ASCAModel):
+    """An :class:`ASCAModel` whose effects and sums of squares are those of weighted least squares.
+
+    Attributes
+    ----------
+    weights : ndarray
+        The inverse variances: samples x 1, or samples x variables. Missing values have 0.
+    """
+
+    method = "Weighted ASCA"
+
+    weights: Floats
+    _given: Floats | None = field(repr=False)  # None for voom, which each refit estimates anew
+
+    @classmethod
+    def read(cls, responses: Responses, design: Design, pipeline: Pipeline, weights: Any) -> Self:
+        """Fit with the option ``weights`` as a user gave it."""
+        if isinstance(weights, str) and weights == "voom":
+            return cls._fitted(responses, design, pipeline, None)
+        responses, given = read_weights(weights, responses, design)
+        responses.refuse_empty_variables()
+        return cls._fitted(responses, design, pipeline, given)
+
+    @classmethod
+    def _fitted(
+        cls, responses: Responses, design: Design, pipeline: Pipeline, given: Floats | None
+    ) -> Self:
+        if design.ss_type == "simultaneous":
+            raise ValueError(
+                "Weights need sums of squares of Type I, II or III. Leave out ss_type."
+            )
+        plain = ASCAModel.fit(responses, design, pipeline)
+        data, missing_mask = plain.decomposition, plain.decomposition.missing_mask
+        weights = voom_weights(responses, plain.preprocessing, data) if given is None else given
+        if weights.shape[1] not in (1, data.shape[1]):
+            raise ValueError("A step drops variables. Give weights for the samples alone.")
+        if missing_mask is not None:
+            if LostLevels(design, missing_mask, design.random_loadings):
+                raise ValueError(
+                    "With weights, each variable needs a value in every level of a random term. "
+                    "Drop the subjects or variables that have none, or leave out weights=."
+                )
+            weights = weights * ~missing_mask
+        fit = weighted_split(data.values(), design.space, weights)
+        fit = replace(
+            data.columns(slice(None)), _coordinates=fit.coordinates, _residuals=fit.residuals
+        )
+        return cls(design, plain.responses, pipeline, plain.preprocessing, fit, weights, given)
+
+    def refit(self, rows: Any, relabel: Mapping[str, Ints] | None = None) -> Self:
+        """Fit the same model, preprocessing and voom included, to some of the samples."""
+        positions = row_positions(rows, self.samples)
+        given = None if self._given is None else self._given[positions]
+        design = self.design.take(positions, relabel)
+        return self._fitted(self.responses.take(positions), design, self.pipeline, given)
+
+    def _rss(self, subspace: Matrix) -> tuple[Floats, Floats]:
+        """Return each variable's weighted residual SS within a part of the model, and its rank."""
+        basis, values = dense(self.design.space.row_basis @ subspace), self.decomposition.values()
+        ss, rank = np.empty((2, values.shape[1]))
+        for chunk, fit, largest in weighted_fits(basis, self.weights, len(ss)):
+            ss[chunk] = largest * np.square(fit.regress(values.T[chunk, None])[1]).sum(axis=(1, 2))
+            rank[chunk] = fit.rank
+        return ss, rank
+
+    def _extra(self, reduced: Matrix, added: Matrix) -> tuple[Floats, Floats]:
+        """Return ``RSS(reduced) - RSS(reduced + added)`` for each variable, and its df."""
+        whole = reduced.shape[1] + added.shape[1] == self.design.space.rank
+        (ss, rank), (full_ss, full_rank) = (
+            self._rss(reduced),
+            self._full if whole else self._rss(joined([reduced, added])),
+        )
+        return np.maximum(ss - full_ss, 0), full_rank - rank
+
+    @cached_property
+    def _full(self) -> tuple[Floats, Floats]:
+        return self._rss(np.eye(self.design.space.rank))
+
+    @cached_property
+    def _by_variable(self) -> dict[str, tuple[Floats, Floats]]:
+        """Each variable's SS and df, for the terms, the residuals and last the total."""
+        space, (ss, rank) = self.design.space, self._full
+        counts = np.count_nonzero(self.weights, axis=0)
+        terms = space.adjusted_for.items()
+        rows = {
+            name: self._extra(space.span(before), space.hypotheses[name]) for name, before in terms
+        }
+        rows[RESIDUALS] = ss * (counts > rank), counts - rank
+        return rows | {TOTAL: (self._rss(space.span(()))[0], counts - 1.0)}
+
+    @cached_property
+    def squares(self) -> Squares:
+        """The weighted sums of squares, as R's ``lm`` gives them, added up over the variables."""
+        ss = {name: float(own.sum()) for name, (own, _) in self._by_variable.items()}
+        df: dict[str, float] = {**self.design.df, TOTAL: len(self.design) - 1}
+        if self.responses.incomplete:
+            df = {name: float(own.mean()) for name, (_, own) in self._by_variable.items()}
+        return Squares(ss, df, ss.pop(TOTAL), df.pop(TOTAL))
+
+    def _hypothesis_ss(self, basis: Floats) -> float:
+        return float(self._extra(complement(basis), basis)[0].sum())
+
+    def _set_squares(self, term: str, sets: Sequence[Ints]) -> Floats:
+        (ss, df), total = self._by_variable[term], self._by_variable[TOTAL][0]
+        return np.array([[ss[c].sum() if df[c].any() else np.nan, total[c].sum()] for c in sets])
+
+    def _augmented(self, terms: tuple[str, ...], n_components: int | None) -> AugmentedEffect:
+        origin = Origin(
+            self.design,
+            {RESIDUALS: float(self._full[0].sum())} if self.design.df[RESIDUALS] else {},
+        )
+        return replace(super()._augmented(terms, n_components), origin=origin)
+
+    @cached_property
+    def _factors(self) -> tuple[Floats, Floats]:
+        """The a and b of ``weight = a_sample b_variable``, which is exact for sample weights.
+
+        They are geometric means over the observed values, and a has the mean 1.
+        """
+        weights = self.weights if self._given is None else self._given
+        if weights.shape[1] == 1:
+            return weights[:, 0] / weights.mean(), np.array([weights.mean()])
+        observed = self.weights > 0
+        logs = np.log(weights) * observed
+        b = logs.sum(axis=0) / observed.sum(axis=0)
+        a = np.exp(((logs - b) * observed).sum(axis=1) / np.maximum(observed.sum(axis=1), 1))
+        return a / a.mean(), np.exp(b) * a.mean()
+
+    @property
+    def sample_weights(self) -> Floats:
+        """Each sample's weight in tests and intervals of all variables together."""
+        return self._factors[0]
+
+    @property
+    def tested(self) -> ASCAModel:  # type: ignore[override]
+        """The unweighted fit, with each variable multiplied by the root of its own weight."""
+        plain = ASCAModel.fit(self.responses, self.design, self.pipeline.for_tests)
+        data, divisor = plain.decomposition.columns(slice(None)), plain.preprocessing.divisor
+        roots = np.sqrt(self._factors[1]) ** (1 - data.scale_power) * np.ones(data.shape[1])
+        preprocessing = replace(
+            plain.preprocessing, divisor=(1 if divisor is None else divisor) / roots
+        )
+        data = replace(
+            data.rescaled(roots),
+            missing_mask=data.missing_mask,
+            observed_df=data.observed_df,
+            scale_power=data.scale_power,
+        )
+        return replace(plain, preprocessing=preprocessing, decomposition=data)
+
+    @property
+    def test_notes(self) -> list[str]:
+        """Sentences that say how the data of a resampling test differ from the fitted ones."""
+        by_value = self._given is None or self._given.shape[1] > 1
+        product = "The tests take each weight as the product of its sample's and its variable's."
+        return super().test_notes + [product] * by_value
+
+    @property
+    def _how_fitted(self) -> tuple[str, list[str]]:
+        how, notes = super()._how_fitted
+        source = "voom's weights" if self._given is None else "the given weights"
+        return f"{how}, with {source}", notes

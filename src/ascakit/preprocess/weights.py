@@ -1,0 +1,65 @@
+"""Reading the option ``weights``: inverse variances, for each sample or each value."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ascakit._types import Floats
+from ascakit.design import Design
+from ascakit.design.containers import has_row_labels
+from ascakit.design.variables import column_labels
+from ascakit.preprocess.alignment import align
+from ascakit.preprocess.intake import Responses
+from ascakit.preprocess.numbers import as_frame, as_numbers
+
+_SHAPES = 'weights takes one number for each sample or each value, a design column, or "voom"'
+
+
+def _matched(weights: Any, responses: Responses) -> pd.DataFrame:
+    """Put labelled weights in the order of the responses."""
+    frame, (n_rows, width) = as_frame(weights), responses.values.shape
+    by_label = has_row_labels(weights) and not isinstance(responses.samples, pd.RangeIndex)
+    if frame.shape[1] not in (1, width) or (len(frame) != n_rows and not by_label):
+        raise ValueError(
+            f"{_SHAPES}. The responses are {n_rows:,} x {width:,}, and the weights "
+            f"{len(frame):,} x {frame.shape[1]:,}."
+        )
+    if by_label and not frame.index.equals(responses.samples):
+        try:
+            samples = pd.DataFrame({"row": np.arange(n_rows)}, responses.samples)
+            frame = align(samples, frame, by_label=True)[1]
+        except ValueError:
+            raise ValueError(
+                "The weights' row labels are not those of the responses. To match by position, "
+                "pass weights.to_numpy()."
+            ) from None
+    variables, names = responses.variables, frame.columns
+    unnamed = isinstance(variables, pd.RangeIndex) or isinstance(names, pd.RangeIndex)
+    if frame.shape[1] == 1 or unnamed or names.equals(variables):
+        return frame
+    if not (variables.is_unique and variables.isin(names).all()):
+        raise ValueError("The weights' columns are not those of the responses.")
+    return frame[variables]
+
+
+def read_weights(weights: Any, responses: Responses, design: Design) -> tuple[Responses, Floats]:
+    """Return the responses and their weights, as samples x 1 or x variables.
+
+    A value of weight zero becomes a missing value, whose weight is then 1 and counts for nothing.
+    """
+    if isinstance(weights, str):
+        if weights not in (labels := column_labels(design.table)):
+            raise ValueError(f"{_SHAPES}; got {weights!r}.")
+        weights = design.table[labels[weights]].to_numpy()
+    values = as_numbers(_matched(weights, responses))
+    missing = np.isnan(responses.values)
+    unused = missing.all(axis=1, keepdims=True) if values.shape[1] == 1 else missing
+    if not (unused | (np.isfinite(values) & (values >= 0))).all():
+        raise ValueError("Weights are inverse variances: each must be a finite number, 0 or more.")
+    if (zero := values == 0).any():
+        responses = replace(
+            responses, source=np.where(zero, np.nan, responses.values), incomplete=True
+        )
+    return responses, np.where(zero | unused, 1.0, values)
