@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import cast
 
 import pandas as pd
 
@@ -103,7 +102,7 @@ def pc_anova(model: ASCAModel, n_components: int = 2, *, adjust: str | None = "f
         explained_of="the total",
         labels=design.labels(variables_of(design, fixed)).set_axis(model.samples),
         model=fitted,
-        anova=cast("Anova", anova(fitted, adjust)),
+        anova=anova(fitted, adjust),
         notes=tuple(model.pipeline.test_notes),
         _design=design,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 import pandas as pd
@@ -103,7 +103,10 @@ class Anova(VariableTests):
         """
         variances = pd.DataFrame(self._fits.term_variances(), self.variables)
         variances = variances[[*self.design.terms, RESIDUALS]]
-        estimable = (self.df.drop(columns=RESIDUALS, errors="ignore") > 0).all(axis=1).to_numpy()
+        df = self.df.drop(columns=RESIDUALS, errors="ignore")
+        # A term that equal baselines remove has no df in any variable, and rightly no share.
+        present = [name for name in df if df[name].any() or name in self._untestable]
+        estimable = (df[present] > 0).all(axis=1).to_numpy()
         totals = np.where(estimable, variances.to_numpy().sum(axis=1), np.nan)
         return variances.div(totals, axis=0)
 
@@ -321,6 +324,26 @@ def _by_max_t(
     yield f"Repeat with rng={resampling.seed}."
 
 
+@overload
+def anova(  # type: ignore[overload-overlap]
+    model: GLMModel,
+    adjust: str | None = ...,
+    moderate: bool | Literal["trend"] = ...,
+    *,
+    n_permutations: int = ...,
+    rng: Seed = ...,
+    progress: ProgressOption = ...,
+) -> GLMAnova: ...
+@overload
+def anova(
+    model: EffectModel,
+    adjust: str | None = ...,
+    moderate: bool | Literal["trend"] = ...,
+    *,
+    n_permutations: int = ...,
+    rng: Seed = ...,
+    progress: ProgressOption = ...,
+) -> Anova: ...
 def anova(
     model: EffectModel,
     adjust: str | None = "fdr_bh",

@@ -72,4 +72,5 @@ class VariableTests(Result):
             f"p_adjusted <= {SUMMARY_ALPHA}": (adjusted <= SUMMARY_ALPHA).sum(),
         }
         yield pd.DataFrame({**first, **counts}).loc[[name for name in p if name in self._tests]]
-        yield f"Counts of variables. Each term is adjusted by {ADJUSTMENTS_WITH_DRAWS[self.adjust]}."
+        adjustment = ADJUSTMENTS_WITH_DRAWS[self.adjust]
+        yield f"Counts of variables. Each term is adjusted by {adjustment}."
