@@ -9,7 +9,8 @@ import pytest
 import ascakit as ak
 from ascakit.inference.resampling.draws import Signs
 from ascakit.inference.resampling.robust import sign_flips, tiles
-from ascakit.inference.resampling.robust.rows import Rows, UnitRows
+from ascakit.inference.resampling.robust.rows import Rows
+from ascakit.inference.resampling.robust.unit_rows import UnitRows
 from ascakit.inference.resampling.terms import plan_tests
 from robust_by_definition import projectors, unbalanced, without_blocks
 

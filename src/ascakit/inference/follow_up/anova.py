@@ -103,12 +103,7 @@ class Anova(VariableTests):
         """
         variances = pd.DataFrame(self._fits.term_variances(), self.variables)
         variances = variances[[*self.design.terms, RESIDUALS]]
-        df = self.df.drop(columns=RESIDUALS, errors="ignore")
-        # A term that equal baselines remove has no df in any variable, and rightly no share.
-        present = [name for name in df if df[name].any() or name in self._untestable]
-        estimable = (df[present] > 0).all(axis=1).to_numpy()
-        totals = np.where(estimable, variances.to_numpy().sum(axis=1), np.nan)
-        return variances.div(totals, axis=0)
+        return variances.div(variances.sum(axis=1, skipna=False), axis=0)
 
     def table(self, variable: Any = None) -> pd.DataFrame:
         """Return the ANOVA table of one variable, which need not be named if it is the only one."""

@@ -395,6 +395,8 @@ class LeastSquaresFits:
                 variances[name] *= sizes[design.space.cell].mean()
             else:
                 variances[name] = design._estimation.variance(name, self._data.coordinates)
+            df = _gathered(self._batches, (batch.table[name].df for batch in self._batches))
+            variances[name] = np.where(df > 0, variances[name], np.nan)
         return variances
 
     def estimate(

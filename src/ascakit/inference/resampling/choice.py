@@ -15,7 +15,7 @@ from ascakit.inference.resampling.draws import RARE, Arrangements
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm, form_of
 from ascakit.inference.resampling.robust.resampler import Resampler, resampler_for
-from ascakit.inference.resampling.robust.rows import UnitRows
+from ascakit.inference.resampling.robust.unit_rows import UnitRows
 from ascakit.preprocess.alignment import align
 
 METHODS = ("auto", "unconstrained", "constrained", "residual", "marginalized", "rotation", "robust")

@@ -17,7 +17,7 @@ from ascakit.factorize.weighted import weighted_split
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.robust.form import form_on, form_on_clusters
-from ascakit.inference.resampling.robust.rows import UnitRows
+from ascakit.inference.resampling.robust.unit_rows import UnitRows
 
 
 def whitened_hypothesis(hypothesis: Hypothesis, weights: Floats) -> Hypothesis:

@@ -18,7 +18,7 @@ from ascakit.design import Units
 from ascakit.factorize.partition import Partition
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.rows import UnitRows
+from ascakit.inference.resampling.robust.unit_rows import UnitRows
 from ascakit.inference.resampling.unit_data import can_hold_products
 
 # Their distances take 200 MB.

@@ -14,8 +14,8 @@ from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.passes import SignBits, SignFlipKernel
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.rows import UnitRows
 from ascakit.inference.resampling.robust.signed_sums import GroupedRows, draws_per_pass
+from ascakit.inference.resampling.robust.unit_rows import UnitRows
 from ascakit.inference.resampling.shuffling import Shared
 
 

@@ -15,7 +15,8 @@ from ascakit._structured import dense
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Bools, Floats, Ints
 from ascakit.inference.resampling.hypothesis import Hypothesis
-from ascakit.inference.resampling.robust.rows import Rows, UnitRows
+from ascakit.inference.resampling.robust.rows import Rows
+from ascakit.inference.resampling.robust.unit_rows import UnitRows
 
 # With two, as in 2 + 2 samples, the standard error rests on a single product of residuals. That
 # can vanish by coincidence, and did cost two thirds of the F-test's power.

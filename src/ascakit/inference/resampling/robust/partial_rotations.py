@@ -23,7 +23,6 @@ from ascakit.inference.resampling.draws import batch_sizes
 from ascakit.inference.resampling.engine import ResampledStatistic
 from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.rows import UnitRows
 from ascakit.inference.resampling.robust.strips import StripStatistic
 from ascakit.inference.resampling.robust.studentised import (
     Clusters,
@@ -34,6 +33,7 @@ from ascakit.inference.resampling.robust.studentised import (
     squared_root,
     studentised,
 )
+from ascakit.inference.resampling.robust.unit_rows import UnitRows
 from ascakit.inference.resampling.rotation import Rotations
 
 # These trade time against the accuracy of the draws. None changes the observed statistic.

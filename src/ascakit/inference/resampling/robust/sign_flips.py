@@ -23,8 +23,9 @@ from ascakit.inference.resampling.problem import TermProblem
 from ascakit.inference.resampling.robust.cell_sums import cell_kernel
 from ascakit.inference.resampling.robust.column_sums import LocalBases, column_kernel
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.rows import Rows, UnitRows
+from ascakit.inference.resampling.robust.rows import Rows
 from ascakit.inference.resampling.robust.tiles import tile_kernel
+from ascakit.inference.resampling.robust.unit_rows import UnitRows
 from ascakit.inference.resampling.shuffling import Shared
 from ascakit.inference.resampling.unit_data import UnitData
 

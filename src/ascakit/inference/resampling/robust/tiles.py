@@ -18,7 +18,8 @@ from ascakit._structured import Matrix, Structured, dense, recompressed, tile_of
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.passes import SignBits, SignFlipKernel
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.rows import Rows, UnitRows
+from ascakit.inference.resampling.robust.rows import Rows
+from ascakit.inference.resampling.robust.unit_rows import UnitRows
 from ascakit.inference.resampling.shuffling import Shared
 from ascakit.inference.resampling.unit_data import UnitData
 
