@@ -182,6 +182,38 @@ def test_rm_asca_and_diagnose_recognise_non_detects(kind):
     assert ak.rm_asca(values, "B + (1|S)", design, missing="impute").responses.incomplete
 
 
+def test_dropout_does_not_pass_for_non_detects():
+    design = DESIGN.assign(S=[f"s{i // 3}" for i in ROWS])
+    values = np.random.default_rng(0).normal(size=(24, 40)) - ROWS[:, None] % 3
+    values[[2, 5, 14]] = np.nan
+    assert ak.rm_asca(values, "B + (1|S)", design).responses.incomplete
+
+
+def test_limits_with_default_labels_go_to_the_axis_of_their_length():
+    values, limits = table("variable", 8), np.linspace(-12, -9, 24)
+    labelled = censored(values, limit=pd.Series(limits)[::-1])
+    np.testing.assert_array_equal(labelled.censored.limits, limits[:, None])
+    with pytest.raises(ValueError, match="both the variables and the samples"):
+        censored(table("variable", 24), limit=pd.Series(limits))
+
+
+@pytest.mark.parametrize("spread", [0, 0.1])
+def test_new_samples_get_the_median_of_the_limits_of_each_value(spread):
+    values = table("variable", 8) + 10 * np.arange(8)
+    medians = np.nanmin(values, axis=0) - 0.1
+    # The limits of detected values do not enter the fit.
+    limits = medians - spread * (~np.isnan(values) & (ROWS[:, None] < 6))
+    ours, expected = (censored(values, limit=x).transform(values, "A") for x in (limits, medians))
+    np.testing.assert_allclose(ours, expected, atol=1e-9)
+
+
+def test_an_empty_sample_has_no_normalised_limit():
+    values = np.exp(table("variable", 8))
+    values[3] = np.nan
+    with pytest.raises(ValueError, match="Nothing was detected in 3, so PQN"):
+        censored(values, limit=1e-6, preprocess=["pqn", "log"])
+
+
 def test_non_detects_do_not_pass_for_faults_of_the_residuals():
     effect = np.outer(ROWS >= 12, np.ones(100))
     models = (censored(table("variable", 100, seed, effect), "A") for seed in range(10))

@@ -28,9 +28,18 @@ _ROUNDED = 1e-6
 
 
 def _by_label(limit: pd.Series, responses: Responses) -> Floats:
-    for labels, shape in ((responses.variables, (1, -1)), (responses.samples, (-1, 1))):
-        if limit.index.is_unique and labels.isin(limit.index).all():
-            return limit.loc[labels].to_numpy(float).reshape(shape)
+    axes = (responses.variables, (1, -1)), (responses.samples, (-1, 1))
+    named = [axis for axis in axes if limit.index.is_unique and axis[0].isin(limit.index).all()]
+    # Default labels 0, 1, ... of the longer axis name the shorter one too.
+    named = [axis for axis in named if len(axis[0]) == len(limit)] or named
+    if len(named) > 1:
+        raise ValueError(
+            "The index of limit names both the variables and the samples, so say which: pass "
+            "limit.to_numpy()[None, :] for variables, or limit.to_numpy()[:, None] for samples."
+        )
+    if named:
+        labels, shape = named[0]
+        return limit.loc[labels].to_numpy(float).reshape(shape)
     raise ValueError(
         "The index of limit must name every variable or every sample. To match by position, pass "
         "limit.to_numpy()."
@@ -87,6 +96,11 @@ def _preprocessed(
             before, divided = (
                 np.nansum(np.abs(x.values[:, columns]), axis=1) for x in (responses, after)
             )
+            if not before.all():
+                raise ValueError(
+                    f"Nothing was detected in {listing(responses.samples[before == 0])}, so "
+                    f"{type(step).__name__} has no factor for the limits. Drop those samples."
+                )
             limits = np.broadcast_to(limits, after.values.shape).copy()
             limits[:, columns] *= (divided / before)[:, None]
         else:
@@ -168,7 +182,7 @@ class DetectionLimits:
     given : ndarray or None
         The user's limits, in the units of the input.
     of_variables : ndarray or None
-        Each variable's lowest detected value; None if the limits are the samples'.
+        Each variable's limit after the steps; None if the limits are the samples'.
     shifts, softness : ndarray, float
         Of soft limits: their distances from the samples' low ends, and their SD.
     """
@@ -202,10 +216,21 @@ class DetectionLimits:
             return own
         return cls() if of_hard >= of_soft else cls(None, None, shifts, softness)
 
-    def for_new_samples(self) -> Self:
-        """Drop what belongs to single training samples: new ones show their own limits."""
-        given = None if self.given is None or len(self.given) > 1 else self.given
-        return replace(self, given=given, shifts=float(np.median(self.shifts)))
+    def for_new_samples(self, training: Censored) -> Self:
+        """Drop what belongs to single training samples.
+
+        New samples show their own limits. That is no guide if the given ones differ between
+        variables, so each variable then keeps its median limit.
+        """
+        given = self.given
+        if given is None:
+            return replace(self, shifts=float(np.median(self.shifts)))
+        if len(given) == 1 or (given == given[:1]).all():
+            return replace(self, given=given[:1])
+        if given.shape[1] == 1 or (given == given[:, :1]).all():
+            return replace(self, given=None)
+        known = np.where(np.isfinite(training.limits), training.limits, _lowest(training.values, 0))
+        return replace(self, given=None, of_variables=np.median(known, axis=0, keepdims=True))
 
     def censored(
         self, raw: Responses, values: Floats, steps: tuple[tuple[Step, Any], ...], table: Any

@@ -69,6 +69,10 @@ def low_cells_lack_more(values: Floats, cell: Ints) -> Trend:
 def low_values_are_missing(values: Floats, design: Design) -> tuple[float, str]:
     """Return the p-value of missingness that follows intensity, and a clause if that is clear."""
     cell = design.levels([f for t in design.terms.values() if not t.random for f in t.factors])
+    # A missed visit lacks all its values, high or low, and would count once for each variable.
+    measured = ~np.isnan(values).all(axis=1)
+    if measured.any() and not measured.all():
+        values, cell = values[measured], cell[measured]
     variables, cells = low_variables_lack_more(values), low_cells_lack_more(values, cell)
     p_value = min(2 * min(variables.p_value, cells.p_value), 1.0)
     if variables.clear:

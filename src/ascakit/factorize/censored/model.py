@@ -108,7 +108,11 @@ class CensoredModel(ASCAModel):
         plain = _of_completed(values, stepped.variables, design, pipeline.scale)
         center, divisor = plain.preprocessing.center, plain.preprocessing.divisor
         preprocessing = FillingPipeline(
-            center, divisor, steps, limits=limits.for_new_samples(), sd=np.where(sd > 0, sd, fit.sd)
+            center,
+            divisor,
+            steps,
+            limits=limits.for_new_samples(data),
+            sd=np.where(sd > 0, sd, fit.sd),
         )
         return cls(
             design,
