@@ -232,3 +232,30 @@ def test_lowess_follows_a_line_past_outliers_and_ties():
 def test_what_is_not_counts_is_refused(counts, message):
     with pytest.raises(ValueError, match=message):
         ak.asca(counts, "A", factorial(3, A=2), preprocess=["tmm", "logcpm"])
+
+
+def test_default_labels_match_weights_as_they_do_the_design():
+    values, each = pd.DataFrame(VALUES), pd.DataFrame(WEIGHTS["values"])
+    for given, kind in (
+        (each.iloc[::-1, [2, 0, 3, 1]], "values"),
+        (pd.Series(WEIGHTS["samples"]).sort_values(), "samples"),
+    ):
+        assert_close(ak.asca(values, "A", TABLE, weights=given).weights.squeeze(), WEIGHTS[kind])
+    # An array has no labels, so the design and its columns go by position.
+    table = TABLE.assign(w=WEIGHTS["samples"]).sort_values("w")
+    assert_close(ak.asca(VALUES, "A", table, weights=table["w"]).weights[:, 0], table["w"])
+
+
+@pytest.mark.parametrize("kind", ["samples", "zeros"])
+def test_a_weight_that_drowns_the_others_is_refused(kind):
+    weights = WEIGHTS[kind].copy()
+    weights[1] *= 1e12
+    with pytest.raises(ValueError, match="lost in rounding"):
+        ak.asca(VALUES, "A * B", TABLE, weights=weights)
+
+
+def test_a_tiny_weight_that_the_model_can_spare_is_fitted():
+    weights = WEIGHTS["samples"] * np.r_[1e-15, np.ones(24)]
+    model = ak.asca(VALUES, "A * B", TABLE, weights=weights)
+    expected = regressions(model.design, ["A", "B", "A:B"], weights)[1].sum()
+    assert_close(model.squares.ss["Residuals"], expected)

@@ -92,3 +92,12 @@ def test_bad_options_are_refused(options, message):
 def test_logarithms_must_be_declared():
     with pytest.raises(ValueError, match="log_base="):
         corrected(NOISE[:, :3])
+
+
+def test_the_qcs_of_an_array_go_by_position_as_its_design_does():
+    rows = np.random.default_rng(0).permutation(82)
+    peaks, design = np.exp(NOISE[:, :3]), DESIGN.iloc[rows]
+    options = {"order": "run", "batch": "day"}
+    expected = correct_drift(peaks, DESIGN, qc=QC, **options)
+    shuffled = correct_drift(peaks[rows], design, qc=design["run"] % 4 == 0, **options)
+    np.testing.assert_allclose(shuffled, expected.iloc[rows])

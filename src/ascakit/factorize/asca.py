@@ -7,6 +7,7 @@ import numpy as np
 
 from ascakit._checks import as_names, check_choice, listing
 from ascakit.design import Design
+from ascakit.design.containers import has_row_labels
 from ascakit.design.design import Coding, Names, SSType
 from ascakit.design.expressions import factor_argument
 from ascakit.design.formula import parse, quoted, spelling
@@ -180,6 +181,8 @@ def asca(
     _refuse_unobserved_cells(data, parsed_design)
     if weights is None:
         return ASCAModel.fit(data, parsed_design, pipeline)
-    model = WeightedModel.read(data, parsed_design, pipeline, weights)
+    model = WeightedModel.read(
+        data, parsed_design, pipeline, weights, labelled=has_row_labels(responses)
+    )
     _refuse_unobserved_cells(model.responses, parsed_design)
     return model

@@ -10,6 +10,7 @@ import numpy as np
 from ascakit._groups import spans
 from ascakit._linalg import complement, joined
 from ascakit._structured import Matrix, dense
+from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.space import Space
@@ -52,6 +53,21 @@ def weighted_split(values: Floats, space: Space, weights: Floats) -> InMemory:
     return InMemory(space, coordinates, (values - basis @ coordinates) * (weights > 0))
 
 
+def _refuse_vanishing(weights: Floats, space: Space) -> None:
+    """Refuse weights so unequal that the equations take the lesser ones for zero, and lose rank."""
+    used = weights > 0
+    unequal = (used & (weights < NEGLIGIBLE**0.5 * weights.max(axis=0))).any(axis=0)
+    if not unequal.any():
+        return
+    basis, own = dense(space.row_basis), weights[:, unequal]
+    fits = (weighted_fits(basis, each, own.shape[1]) for each in (own, np.sign(own)))
+    if any((fit.rank < even.rank).any() for (_, fit, _), (_, even, _) in zip(*fits, strict=True)):
+        raise ValueError(
+            f"Some weights are about {1 / NEGLIGIBLE:.0e} times others or more, which are lost in "
+            "rounding. Is a variance nearly zero? Cap the largest weights, or make the least 0."
+        )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class WeightedModel(ASCAModel):
     """An :class:`ASCAModel` whose effects and sums of squares are those of weighted least squares.
@@ -68,11 +84,19 @@ class WeightedModel(ASCAModel):
     _given: Floats | None = field(repr=False)  # None for voom, which each refit estimates anew
 
     @classmethod
-    def read(cls, responses: Responses, design: Design, pipeline: Pipeline, weights: Any) -> Self:
+    def read(
+        cls,
+        responses: Responses,
+        design: Design,
+        pipeline: Pipeline,
+        weights: Any,
+        *,
+        labelled: bool,
+    ) -> Self:
         """Fit with the option ``weights`` as a user gave it."""
         if isinstance(weights, str) and weights == "voom":
             return cls._fitted(responses, design, pipeline, None)
-        responses, given = read_weights(weights, responses, design)
+        responses, given = read_weights(weights, responses, design, labelled=labelled)
         responses.refuse_empty_variables()
         return cls._fitted(responses, design, pipeline, given)
 
@@ -96,6 +120,7 @@ class WeightedModel(ASCAModel):
                     "Drop the subjects or variables that have none, or leave out weights=."
                 )
             weights = weights * ~missing_mask
+        _refuse_vanishing(weights, design.space)
         fit = weighted_split(data.values(), design.space, weights)
         fit = replace(
             data.columns(slice(None)), _coordinates=fit.coordinates, _residuals=fit.residuals

@@ -132,7 +132,7 @@ def correct_drift(
         Intensities, QCs included, matched as in :func:`ascakit.asca`. Zeros and missing values
         stay as they are, and have no part in a curve.
     qc : array of bool
-        Marks the QCs: two or more in each batch. A Series is matched by label.
+        Marks the QCs: two or more in each batch. A Series is matched as the design is.
     order, batch : str
         The design columns that hold the run order, and the batch if there are several.
     log_base : float, optional
@@ -168,7 +168,7 @@ def correct_drift(
     data, table = read_table(responses, design)
     values, is_qc, times = (
         data.values,
-        marked_rows("qc", qc, data.samples),
+        marked_rows("qc", qc, data.samples, responses),
         _run_order(table, order),
     )
     if log_base is not None:

@@ -84,7 +84,7 @@ def filter_variables(
     min_detected : float, optional
         Keep a variable that is neither missing nor zero in this share of n samples, such as 0.8.
     qc, blank : array of bool, optional
-        Mark the pooled QC samples, and the blanks. A Series is matched by label.
+        Mark the pooled QC samples, and the blanks. A Series is matched as the design is.
     max_rsd : float, optional
         Keep a variable whose SD in the QCs is at most this percentage of its mean, such as 30.
         It must be detected in three QCs.
@@ -121,7 +121,8 @@ def filter_variables(
     if design is None and as_names(group):
         raise ValueError("group names columns of a design. Pass that as the second argument.")
     data, table = read_table(responses, design)
-    is_qc, is_blank = marked_rows("qc", qc, data.samples), marked_rows("blank", blank, data.samples)
+    is_qc = marked_rows("qc", qc, data.samples, responses)
+    is_blank = marked_rows("blank", blank, data.samples, responses)
     if not (in_study := ~is_qc & ~is_blank).any():
         raise ValueError("Every sample is marked as a QC or a blank.")
     values, size = data.values, _smallest_group(table[in_study], group)

@@ -27,12 +27,15 @@ def read_table(responses: Any, design: Any) -> tuple[Responses, pd.DataFrame]:
         return Responses.of_measurements(frame), table
 
 
-def marked_rows(option: str, mask: Any, samples: pd.Index) -> Bools:
-    """Read a boolean for each sample. A Series is matched by label; None marks nothing."""
+def marked_rows(option: str, mask: Any, samples: pd.Index, responses: Any) -> Bools:
+    """Read a boolean for each sample. None marks nothing.
+
+    A Series is matched as the design is: by label, unless the `responses` as given have none.
+    """
     if mask is None:
         return np.zeros(len(samples), dtype=bool)
     mask = native(mask) if has_row_labels(mask) else mask
-    if isinstance(mask, pd.Series) and not mask.index.equals(samples):
+    if isinstance(mask, pd.Series) and has_row_labels(responses) and not mask.index.equals(samples):
         if not (mask.index.is_unique and samples.isin(mask.index).all()):
             raise ValueError(
                 f"The index of {option} does not match the samples' labels, such as "

@@ -17,10 +17,11 @@ from ascakit.preprocess.numbers import as_frame, as_numbers
 _SHAPES = 'weights takes one number for each sample or each value, a design column, or "voom"'
 
 
-def _matched(weights: Any, responses: Responses) -> pd.DataFrame:
+def _matched(weights: Any, responses: Responses, labelled: bool) -> pd.DataFrame:
     """Put labelled weights in the order of the responses."""
     frame, (n_rows, width) = as_frame(weights), responses.values.shape
-    by_label = has_row_labels(weights) and not isinstance(responses.samples, pd.RangeIndex)
+    labelled = labelled or not isinstance(responses.samples, pd.RangeIndex)
+    by_label = labelled and has_row_labels(weights)
     if frame.shape[1] not in (1, width) or (len(frame) != n_rows and not by_label):
         raise ValueError(
             f"{_SHAPES}. The responses are {n_rows:,} x {width:,}, and the weights "
@@ -37,6 +38,8 @@ def _matched(weights: Any, responses: Responses) -> pd.DataFrame:
             ) from None
     variables, names = responses.variables, frame.columns
     unnamed = isinstance(variables, pd.RangeIndex) or isinstance(names, pd.RangeIndex)
+    if by_label and variables.is_unique and variables.isin(names).all():
+        unnamed = False  # numbers are labels too, if both tables have the same
     if frame.shape[1] == 1 or unnamed or names.equals(variables):
         return frame
     if not (variables.is_unique and variables.isin(names).all()):
@@ -44,16 +47,19 @@ def _matched(weights: Any, responses: Responses) -> pd.DataFrame:
     return frame[variables]
 
 
-def read_weights(weights: Any, responses: Responses, design: Design) -> tuple[Responses, Floats]:
+def read_weights(
+    weights: Any, responses: Responses, design: Design, *, labelled: bool
+) -> tuple[Responses, Floats]:
     """Return the responses and their weights, as samples x 1 or x variables.
 
     A value of weight zero becomes a missing value, whose weight is then 1 and counts for nothing.
+    `labelled` says that the responses came with row labels, be they only 0, 1, 2 and so on.
     """
     if isinstance(weights, str):
         if weights not in (labels := column_labels(design.table)):
             raise ValueError(f"{_SHAPES}; got {weights!r}.")
         weights = design.table[labels[weights]].to_numpy()
-    values = as_numbers(_matched(weights, responses))
+    values = as_numbers(_matched(weights, responses, labelled))
     missing = np.isnan(responses.values)
     unused = missing.all(axis=1, keepdims=True) if values.shape[1] == 1 else missing
     if not (unused | (np.isfinite(values) & (values >= 0))).all():
