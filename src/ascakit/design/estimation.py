@@ -182,17 +182,17 @@ class Estimation:
         return Estimands(estimator, np.hstack(null_parts), self.cause)
 
     def by_level(
-        self, factors: Sequence[str], slopes_of: str | None = None
+        self, factors: Sequence[str], effect_of: str | None = None
     ) -> tuple[Estimands, pd.Index]:
         """Return the factors' marginal means, or a term's tested effect, and the levels' labels."""
         if factors and isinstance(grid := factors[-1], CovariateGrid):
             return self._means_along(factors[:-1], grid)
-        if not factors and slopes_of is not None:
-            return self._tested_effect(slopes_of, np.zeros(1, dtype=np.intp)), pd.Index(["slope"])
+        if not factors and effect_of is not None:
+            return self._tested_effect(effect_of, np.zeros(1, dtype=np.intp)), pd.Index(["slope"])
         chosen = [self.centred_coder.variables[name] for name in factors]
         rows = summary.sorted_level_rows(chosen)
         functions = (
-            self.means(factors, rows) if slopes_of is None else self._tested_effect(slopes_of, rows)
+            self.means(factors, rows) if effect_of is None else self._tested_effect(effect_of, rows)
         )
         return functions, summary.level_index(chosen, rows)
 

@@ -162,10 +162,10 @@ class MixedLayout:
         return largest_set(self._estimation.means(factors, first_rows(level)).null_part)[level]
 
     def mean_map(
-        self, factors: Sequence[str], slopes_of: str | None = None
+        self, factors: Sequence[str], effect_of: str | None = None
     ) -> tuple[Estimands, pd.Index]:
-        """Return the map from the coefficients to marginal means or slopes, and the levels."""
-        means, levels = self._estimation.by_level(factors, slopes_of)
+        """Return the map from the coefficients to marginal means or an effect, and the levels."""
+        means, levels = self._estimation.by_level(factors, effect_of)
         estimator = means.estimator @ (self._estimation.space.row_basis.T @ self.matrix)
         return replace(means, estimator=estimator), levels
 

@@ -163,8 +163,8 @@ class Anova(VariableTests):
     def _largest_comparison(self, term: Term, confidence: float) -> pd.DataFrame:
         """Estimate what the F-test tests. A variable that lacks the base level takes the next."""
         design, count = self.design, len(self.variables)
-        slopes_of = term.name if term.covariates or design.ss_type in (1, 2) else None
-        levels = design._estimation.by_level(term.factors, slopes_of)[1]
+        effect_of = term.name if term.covariates or design.ss_type in (1, 2) else None
+        levels = design._estimation.by_level(term.factors, effect_of)[1]
         factors, measures = self._units.differences()
         sizes, comparisons = np.full((len(_SIZES), count), np.nan), np.full(count, "", dtype=object)
         single = all(design.variables[c].centred.shape[1] == 1 for c in term.covariates)
@@ -172,7 +172,7 @@ class Anova(VariableTests):
         for weights, names in treatment_contrasts(design, term, levels):
             if not lacking.any():
                 break
-            every = self._fits.estimate(levels, weights, slopes_of=slopes_of)
+            every = self._fits.estimate(levels, weights, effect_of=effect_of)
             largest = np.nan_to_num(np.abs(every.value), nan=-1).argmax(axis=0)
             estimates = every[largest, np.arange(count)].times(factors)
             columns = estimates.columns(

@@ -146,7 +146,7 @@ class CensoredFits:
         levels: pd.Index,
         weights: Floats,
         differences: Differences | None = None,
-        slopes_of: str | None = None,
+        effect_of: str | None = None,
     ) -> Estimates:
         """Estimate each row of contrasts x levels, or their `differences`, for every variable.
 
@@ -155,8 +155,8 @@ class CensoredFits:
         It is NaN if nothing was detected in any of the samples that count.
         """
         design = self._model.design
-        plain = self._completed.estimate(levels, weights, differences, slopes_of)
-        means = design._estimation.by_level(factors_of(levels), slopes_of)[0]
+        plain = self._completed.estimate(levels, weights, differences, effect_of)
+        means = design._estimation.by_level(factors_of(levels), effect_of)[0]
         rows = dense(means.combined(weights).estimator)
         rows = rows if differences is None else differences.of(rows)
         errors, df = plain.standard_error.copy(), plain.df.copy()

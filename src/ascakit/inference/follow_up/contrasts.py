@@ -125,11 +125,11 @@ class VariableFits(Protocol):
         levels: pd.Index,
         weights: Floats,
         differences: Differences | None = None,
-        slopes_of: str | None = None,
+        effect_of: str | None = None,
     ) -> Estimates:
         """Estimate each row of contrasts x levels, or their `differences`, for every variable.
 
-        They weigh the levels' marginal means, or their slopes in the term `slopes_of`.
+        They weigh the levels' marginal means, or the tested effect of the term `effect_of`.
         """
 
 

@@ -404,12 +404,12 @@ class LeastSquaresFits:
         levels: pd.Index,
         weights: Floats,
         differences: Differences | None = None,
-        slopes_of: str | None = None,
+        effect_of: str | None = None,
     ) -> Estimates:
         """Estimate each row of contrasts x levels, or their `differences`, for every variable."""
         batches, by_batch, nan_masks = self._batches, [], []
         for batch, strata in zip(batches, self._error_strata, strict=True):
-            means, present = batch.design._estimation.by_level(factors_of(levels), slopes_of)
+            means, present = batch.design._estimation.by_level(factors_of(levels), effect_of)
             functions = means.combined(weights[:, levels.get_indexer(present)])
             by_batch.append(batch.contrasts(functions.estimator.T, strata, differences))
             # A level that these variables lack is one more direction of their null space.

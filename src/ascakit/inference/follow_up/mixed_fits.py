@@ -120,10 +120,10 @@ class MixedFits:
         levels: pd.Index,
         weights: Floats,
         differences: Differences | None = None,
-        slopes_of: str | None = None,
+        effect_of: str | None = None,
     ) -> Estimates:
         """Estimate each row of contrasts x levels, or their `differences`, for every variable."""
-        functions = self._layout.mean_map(factors_of(levels), slopes_of)[0].combined(weights)
+        functions = self._layout.mean_map(factors_of(levels), effect_of)[0].combined(weights)
         rows = dense(
             functions.estimator if differences is None else differences.of(functions.estimator)
         )

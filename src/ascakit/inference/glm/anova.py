@@ -117,8 +117,8 @@ class GLMAnova(VariableTests):
         design, model = self.design, self._model
         if term.random or any(design.variables[c].centred.shape[1] > 1 for c in term.covariates):
             return _NO_ESTIMATE
-        slopes_of = term.name if term.covariates else None
-        functions, levels = design._estimation.by_level(term.factors, slopes_of)
+        effect_of = term.name if term.covariates else None
+        functions, levels = design._estimation.by_level(term.factors, effect_of)
         weights, names = next(treatment_contrasts(design, term, levels), (np.empty(0), []))
         if not names:
             return _NO_ESTIMATE
