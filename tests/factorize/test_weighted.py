@@ -259,3 +259,14 @@ def test_a_tiny_weight_that_the_model_can_spare_is_fitted():
     model = ak.asca(VALUES, "A * B", TABLE, weights=weights)
     expected = regressions(model.design, ["A", "B", "A:B"], weights)[1].sum()
     assert_close(model.squares.ss["Residuals"], expected)
+
+
+def test_with_dropout_a_term_between_subjects_is_tested_unweighted_and_says_so():
+    (values, table), weights = subjects(), 1 + np.arange(35) % 5
+    plain, weighted = (
+        ak.permutation_test(ak.asca(values[1:], "A * B + (1|S)", table[1:], weights=w), **DRAWS)
+        for w in (None, weights / weights.mean())
+    )
+    assert_close(weighted.null_distribution["A"], plain.null_distribution["A"])
+    assert weighted.details.loc["B", "observed"] != plain.details.loc["B", "observed"]
+    assert "without the samples' weights" in weighted.details.loc["A", "scheme"]

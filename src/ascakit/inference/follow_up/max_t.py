@@ -62,7 +62,7 @@ def variable_test(
         permutation_strata(planned, alpha),
         fit.whitened(planned),
     )
-    exchangeable = scheme is planned  # whitened samples are not
+    exchangeable = scheme.hypothesis is planned.hypothesis  # whitened samples are not
     test = VariableTest.of(
         fit, scheme.hypothesis, strata if reaches_alpha and exchangeable else None
     )

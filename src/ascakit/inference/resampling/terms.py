@@ -49,6 +49,7 @@ from ascakit.inference.resampling.whitening import weighted_means, whitened_data
 
 # The most that one pass over stored rows takes: places in permutations, and columns of bases.
 _PLACES_PER_PASS, _COLUMNS_PER_PASS = 1 << 24, 512
+_UNWEIGHTED = "without the samples' weights, as the subjects are incomplete"
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,7 +224,11 @@ class FitUnderTest:
         weights, data = self.weights, self.data.table
         if weights is None or np.ptp(weights) < NEGLIGIBLE:
             return replace(self, weights=None), scheme
-        if scheme.hypothesis.units.means is not None:
+        if (units := scheme.hypothesis.units).means is not None:
+            if np.ptp(np.bincount(units.of_sample)) or data.missing_mask is not None:
+                # The corrections for dropout and imputation hold for unweighted means alone.
+                remark = "; ".join(filter(None, [scheme.remark, _UNWEIGHTED]))
+                return replace(self, weights=None), replace(scheme, remark=remark)
             return replace(self, data=weighted_means(data, weights), weights=None), scheme
         scheme = whitened_scheme(scheme, weights)
         data = whitened_data(data, scheme.hypothesis.space, weights)
