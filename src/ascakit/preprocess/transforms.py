@@ -1,5 +1,6 @@
 """Steps that change the shape of each variable's distribution."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -49,7 +50,7 @@ class Log(Step):
     """
 
     offset: float = 0
-    base: float = np.e
+    base: float = math.e
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,13 +62,13 @@ class Log(Step):
         return float(np.log(self.base) / np.log(2))
 
     def _words(self) -> str:
-        base = "" if self.base == np.e else f"{self.base:g}"
+        base = "" if self.base == math.e else f"{self.base:g}"
         return f"log{base}-transformed{after_adding(self.offset)}"
 
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the logarithms."""
         logs = self.logarithms(block, self.offset)
-        if self.base != np.e:
+        if self.base != math.e:
             logs /= np.log(self.base)
         return logs
 
