@@ -34,7 +34,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--id", default="sample", help="the column of ids; default: sample")
     parser.add_argument("--ignore", action="append", default=[], help="a column to leave out")
     parser.add_argument("--scale", choices=["auto", "pareto"])
-    parser.add_argument("--missing", choices=["raise", "impute"], default="raise")
+    parser.add_argument("--missing", choices=["raise", "impute", "censored"], default="raise")
     parser.add_argument(
         "--sep",
         type=lambda text: text.replace(r"\t", "\t"),
