@@ -34,7 +34,7 @@ _BATCH_ENTRIES = 1 << 19
 def weighted_fits(
     basis: Floats, weights: Floats, width: int
 ) -> Iterator[tuple[slice, WeightedLeastSquares, Floats]]:
-    """Yield chunks of variables, their equations for weights of at most 1, and what they lost.
+    """Yield chunks of variables, their equations for relative weights, and each largest weight.
 
     `weights` is samples x variables, or has one column that serves them all.
     """

@@ -306,9 +306,9 @@ def _by_max_t(
         if term.random or len(model.least_squares.design.error_terms[name].units) != 1:
             by_holm.append(name)
             continue
-        tested = model_under_test(model, [name])
         fit = FitUnderTest.of(model, [name])
         if moderation is not None:  # tests may scale otherwise than the fit
+            tested = model_under_test(model, [name])
             scale = DataUnits(tested.preprocessing, model.variables).scale
             moderation = replace(moderation, scale=scale)
         familywise, draws = max_t(variable_test(fit, name, SUMMARY_ALPHA, moderation), resampling)

@@ -58,10 +58,8 @@ def variable_test(
 ) -> VariableTest:
     """Set up each variable's test. If shuffles cannot reach `alpha`, rotations replace them."""
     planned = plan_variables(fit, term)
-    (strata, reaches_alpha), (fit, scheme) = (
-        permutation_strata(planned, alpha),
-        fit.whitened(planned),
-    )
+    strata, reaches_alpha = permutation_strata(planned, alpha)
+    fit, scheme = fit.whitened(planned)
     exchangeable = scheme.hypothesis is planned.hypothesis  # whitened samples are not
     test = VariableTest.of(
         fit, scheme.hypothesis, strata if reaches_alpha and exchangeable else None

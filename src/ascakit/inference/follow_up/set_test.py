@@ -16,6 +16,7 @@ from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.inference.follow_up.adjustment import adjusted
 from ascakit.inference.follow_up.contrasts import ratio
 from ascakit.inference.follow_up.max_t import ADJUSTMENTS_WITH_DRAWS, StepDown
+from ascakit.inference.follow_up.variable_tests import SUMMARY_ALPHA
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.corrections.scaling import VARIANCE_CAUTION, WEIGHTED
 from ascakit.inference.resampling.engine import NullDistribution, Resampling
@@ -24,7 +25,7 @@ from ascakit.inference.resampling.set_forms import quick_tests
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 from ascakit.preprocess.variable_sets import read_sets
 
-_ROWS_SHOWN, _SUMMARY_ALPHA = 20, 0.05
+_ROWS_SHOWN = 20
 # Stands for an infinite statistic, and can still be subtracted from.
 _HUGE = 1e150
 
@@ -56,10 +57,10 @@ class SetTest(Result):
     def _sections(self) -> Iterator[Section]:
         table = self.table
         passed, tested = (
-            int((table["p_adjusted"] <= _SUMMARY_ALPHA).sum()),
+            int((table["p_adjusted"] <= SUMMARY_ALPHA).sum()),
             int(table["p_value"].count()),
         )
-        yield f"{self.term}: {passed:,} of {tested:,} sets have p_adjusted <= {_SUMMARY_ALPHA}"
+        yield f"{self.term}: {passed:,} of {tested:,} sets have p_adjusted <= {SUMMARY_ALPHA}"
         yield "A test asks whether anything in a set responds, not whether the set stands out."
         yield from self._notes
         if untested := len(table) - tested:
@@ -72,22 +73,24 @@ class SetTest(Result):
         yield f"The test {self.scheme}. Repeat with rng={self.seed}."
 
 
+def _plain_test(
+    fit: FitUnderTest, schemes: list[Scheme], columns: Ints, resampling: Resampling
+) -> Outcome | None:
+    data = fit.data.table.columns(columns)
+    if data.observed_df is not None and not data.observed_df.any():
+        return None
+    (outcome,) = replace(fit, data=data).run(schemes, resampling).values()
+    return outcome
+
+
 def _tests(
     fit: FitUnderTest, schemes: list[Scheme], sets: Sequence[Ints], resampling: Resampling
 ) -> Iterator[NullDistribution | None]:
     """Run the term's test on each set's columns. One whose values leave no error has none."""
+    quick = quick_tests(fit, schemes, sets, resampling.quiet)
     with Progress(len(sets), "Sets", resampling.progress) as bar:
-        for columns, test in zip(
-            sets, quick_tests(fit, schemes, sets, resampling.quiet), strict=True
-        ):
-            if test is not None:
-                yield test
-            elif (
-                data := fit.data.table.columns(columns)
-            ).observed_df is None or data.observed_df.any():
-                yield from replace(fit, data=data).run(schemes, resampling.quiet).values()
-            else:
-                yield None
+        for columns, test in zip(sets, quick, strict=True):
+            yield test or _plain_test(fit, schemes, columns, resampling.quiet)
             bar.advance()
 
 

@@ -23,7 +23,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from ascakit._checks import as_names
 from ascakit._groups import combine, group_means, indicator
 from ascakit._linalg import column_squares, squared_norm, without
 from ascakit._structured import dense
@@ -36,7 +35,7 @@ from ascakit.inference.resampling.choice import Scheme, choose, read_blocks
 from ascakit.inference.resampling.draws import Permutations
 from ascakit.inference.resampling.engine import ResampledStatistic, Resampling
 from ascakit.inference.resampling.hypothesis import Strata, hypothesis_on
-from ascakit.inference.resampling.terms import Outcome
+from ascakit.inference.resampling.terms import Outcome, read_terms
 
 # Pearson residuals this small on average are what the fit's convergence leaves of none.
 _NO_RESIDUAL = 1e-3
@@ -175,9 +174,7 @@ def plan_scores(
     design: Design, terms: Any = None, blocks: Any = None
 ) -> tuple[dict[str, ScoreDesign], dict[str, str]]:
     """Plan the tests of some terms or all. Also return a sentence for each that has none."""
-    asked = [name for text in as_names(terms) for name in design.resolve(text)]
-    if terms is not None and not asked:
-        raise ValueError("terms= is empty. Name some terms, or leave it out to test them all.")
+    asked = read_terms(design, terms)
     strata, planned, reasons = read_blocks(design, blocks), {}, {}
     for term in map(design.term, asked or design.terms):
         if isinstance(plan := ScoreDesign.of(design, term, strata), str):

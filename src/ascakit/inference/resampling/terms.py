@@ -78,6 +78,14 @@ def _hypotheses(design: Design, term: Term) -> list[Hypothesis]:
     return hypotheses if all(h.space.residual_df and h.df for h in hypotheses) else []
 
 
+def read_terms(design: Design, terms: Any) -> list[str]:
+    """Read the option ``terms``. None, which stands for all, gives no names."""
+    asked = [name for text in as_names(terms) for name in design.resolve(text)]
+    if terms is not None and not asked:
+        raise ValueError("terms= is empty. Name some terms, or leave it out to test them all.")
+    return asked
+
+
 def plan_tests(
     design: Design,
     method: str,
@@ -92,9 +100,7 @@ def plan_tests(
     `exchangeable` if imputing, scaling or ranking has tied their rows together.
     """
     check_choice("method", method, METHODS)
-    asked = [name for text in as_names(terms) for name in design.resolve(text)]
-    if terms is not None and not asked:
-        raise ValueError("terms= is empty. Name some terms, or leave it out to test them all.")
+    asked = read_terms(design, terms)
     strata, schemes, untestable = read_blocks(design, blocks), [], []
     for term in map(design.term, dict.fromkeys(asked or design.terms)):
         if not (hypotheses := _hypotheses(design, term)):

@@ -1,7 +1,7 @@
 """Sample weights as a whitening: data and design are multiplied by the roots of the weights.
 
 The robust test allows the whitened errors any variances, so weights that are wrong cost power but
-do not bias it. Where a term's units are subjects, the weights act within each subject's mean.
+do not bias it. Where a term's units are complete subjects, the weights act within their means.
 """
 
 from dataclasses import replace
