@@ -18,13 +18,14 @@ from ascakit.inference.resampling.choice import METHODS
 from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.terms import FitUnderTest
 from calibration_scenarios import Scenario, scenarios
+from result_tables import RESULTS
 
 ALPHA = 0.05
 DRAWS = 199
 HIGHEST_LEVEL = 0.07
 LEAST_POWER_SHARE = 0.9
 EFFECTS = 25
-TABLE = Path(__file__).with_name("calibration.csv")
+TABLE = RESULTS / "calibration.csv"
 
 
 class Tester:

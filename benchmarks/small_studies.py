@@ -14,10 +14,11 @@ import pandas as pd
 
 import ascakit as ak
 from ascakit._types import Floats
+from result_tables import RESULTS
 from small_study_scenarios import Study, studies
 
 DRAWS = 199
-TABLE = Path(__file__).with_name("small_studies.csv")
+TABLE = RESULTS / "small_studies.csv"
 
 
 def p_value(study: Study, values: Floats, seed: int, method: str = "auto") -> float:

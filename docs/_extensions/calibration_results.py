@@ -9,7 +9,7 @@ from page_figures import current_figure
 from sphinx.application import Sphinx
 
 MARKER = "<!-- calibration -->"
-RESULTS = Path(__file__).parents[2] / "benchmarks" / "calibration.csv"
+RESULTS = Path(__file__).parents[2] / "benchmarks" / "results" / "calibration.csv"
 METHODS = ["auto", "robust", "unconstrained", "constrained", "residual", "marginalized", "rotation"]
 HIGHEST_LEVEL = 0.07
 LEAST_POWER_SHARE = 0.9

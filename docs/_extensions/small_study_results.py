@@ -7,7 +7,7 @@ import pandas as pd
 from calibration_results import markdown
 from sphinx.application import Sphinx
 
-RESULTS = Path(__file__).parents[2] / "benchmarks" / "small_studies.csv"
+RESULTS = Path(__file__).parents[2] / "benchmarks" / "results" / "small_studies.csv"
 # What each kind of scenario holds, and its most false positives at a nominal 5% and 1%.
 TARGETS = {
     "normal": ("Normal errors of equal variance", 0.05, 0.01),
