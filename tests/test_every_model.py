@@ -94,7 +94,6 @@ UNWEIGHTED = [
     "manova",
     "power_curve",
     "component",
-    "effect_sizes",
     "cross_validate",
 ]
 NEED_MEASURED_VALUES = ["contrast_test", "joint test", "power_curve", "effect_sizes", "pc_anova"]

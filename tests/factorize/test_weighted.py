@@ -261,12 +261,56 @@ def test_a_tiny_weight_that_the_model_can_spare_is_fitted():
     assert_close(model.squares.ss["Residuals"], expected)
 
 
-def test_with_dropout_a_term_between_subjects_is_tested_unweighted_and_says_so():
-    (values, table), weights = subjects(), 1 + np.arange(35) % 5
-    plain, weighted = (
-        ak.permutation_test(ak.asca(values[1:], "A * B + (1|S)", table[1:], weights=w), **DRAWS)
-        for w in (None, weights / weights.mean())
+@pytest.mark.parametrize("scale", [None, "auto"])
+@pytest.mark.parametrize("lost", ["nothing", "visits", "values"])
+def test_a_negligible_sample_has_no_say_between_incomplete_subjects_or_in_sizes(lost, scale):
+    values, table = subjects()
+    kept = np.delete(np.arange(36), [5, 10, 11, 29] if lost == "visits" else [])
+    if lost == "values":
+        values[np.arange(values.size).reshape(values.shape) % 23 == 7] = np.nan
+        values[0] = np.nan_to_num(values[0])
+    spoilt, weights = values.copy(), np.r_[1e-8, 1 + np.arange(35) % 3]
+    spoilt[0] += 30 * np.cos(np.arange(30))
+    options = {"weights": weights[kept], "missing": "impute", "scale": scale}
+    clean, model = (
+        ak.asca(v[kept], "A * B + (1|S)", table.iloc[kept], **options) for v in (values, spoilt)
     )
-    assert_close(weighted.null_distribution["A"], plain.null_distribution["A"])
-    assert weighted.details.loc["B", "observed"] != plain.details.loc["B", "observed"]
-    assert "without the samples' weights" in weighted.details.loc["A", "scheme"]
+    for call in (
+        lambda m: ak.permutation_test(m, terms="A", **DRAWS).details["observed"],
+        lambda m: ak.effect_sizes(m).table.loc[["A", "B"]],
+        lambda m: m.sca("B").loadings,
+        lambda m: m.sca("B").q,
+    ):
+        np.testing.assert_allclose(call(model), call(clean), rtol=0.01, atol=1e-3)
+
+
+@pytest.mark.parametrize("scale", [None, "auto", "pareto"])
+@pytest.mark.parametrize("term", ["A", "A + A:B", "Residuals"])
+def test_components_under_whole_weights_are_those_of_repeated_samples(term, scale):
+    counts = 1 + np.arange(len(TABLE)) ** 2 % 7
+    rows = np.arange(len(TABLE)).repeat(counts)
+    weighted = ak.asca(VALUES, "A * B", TABLE, weights=counts, scale=scale).sca(term)
+    table = TABLE.iloc[rows].reset_index(drop=True)
+    repeated = ak.asca(VALUES[rows], "A * B", table, scale=scale).sca(term)
+    assert_close(weighted.loadings, repeated.loadings)
+    assert_close(weighted.explained_variance_ratio, repeated.explained_variance_ratio)
+
+
+def test_q_takes_pearson_residuals_and_its_contributions_add_up():
+    weights = WEIGHTS["samples"]
+    model = ak.asca(VALUES, "A * B", TABLE, weights=weights)
+    sca = model.sca("Residuals")
+    pearson = model.residuals.mul(np.sqrt(weights / weights.mean()), axis=0)
+    outside = pearson - pearson @ sca.loadings @ sca.loadings.T
+    assert_close(sca.q, np.square(outside).sum(axis=1))
+    for term in "Residuals", "A":
+        parts, sca = ak.contributions(model, 3, term).table, model.sca(term)
+        assert_close(parts[["d", "q"]].sum(), [sca.d[3], sca.q[3]])
+
+
+@pytest.mark.parametrize("formula", ["A * B", "A * B + (1|S)"])
+def test_effect_sizes_are_shares_of_the_weighted_table(formula):
+    values, table = subjects()
+    model = ak.asca(values, formula, table, weights=1 + np.arange(36) % 5, scale="auto")
+    sizes = ak.effect_sizes(model).table
+    assert_close(sizes["percent"], model.table["percent"][sizes.index])

@@ -79,6 +79,11 @@ class ASCAModel(EffectModel):
         )
 
     @property
+    def whitened(self) -> "ASCAModel":
+        """A fit whose errors have equal variances if the weights are right: without any, itself."""
+        return self
+
+    @property
     def n_imputed(self) -> int:
         """The number of missing values that were imputed."""
         missing_mask = self.decomposition.missing_mask

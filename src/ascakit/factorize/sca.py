@@ -15,8 +15,9 @@ from ascakit._tolerances import GRAM_RESOLUTION, ZERO_SS
 from ascakit._types import Bools, Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS, TOTAL
+from ascakit.design.whitened import WhitenedDesign
 from ascakit.factorize.components import Components, Origin, Projected, component_fields
-from ascakit.factorize.decomposition import Decomposition
+from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.effects import Effect, error_terms_of, error_variances, variables_of
 from ascakit.factorize.limits import Scatter, SquaredDistances
 from ascakit.factorize.streamed import ColumnChunks, RowChunks
@@ -47,7 +48,8 @@ class SCA(Projected):
         Each sample's distance within the components: its squared augmented scores, each divided
         by the sum of squares of that component's scores.
     q : Series
-        Each sample's squared distance from the components.
+        Each sample's squared distance from the components. With weights, both take a sample's
+        residuals times the root of its weight.
     """
 
     d: pd.Series
@@ -219,6 +221,8 @@ class AugmentedEffect:
     origin : Origin or None
     total_ss : float
         Of the data, by which rounding is judged.
+    whitened : WhitenedDesign or None
+        Holds the samples' weights, if `error` is the residuals and D and Q take it whitened.
     """
 
     method: str
@@ -231,6 +235,7 @@ class AugmentedEffect:
     estimable: Bools
     origin: Origin | None
     total_ss: float
+    whitened: WhitenedDesign | None = None
 
     @classmethod
     def of(cls, design: Design, data: Decomposition, terms: tuple[str, ...], axes: Axes) -> Self:
@@ -255,11 +260,16 @@ def sca(model: "EffectModel", effects: AugmentedEffect) -> SCA:
     terms, axes, effect, error = effects.terms, effects.axes, effects.effect, effects.error
     inner = axes.loadings if axes.compact is None else axes.compact
     centres, error_scores = effect.times(inner), error.times(inner)
-    d = _within_components(centres, error_scores, axes)
-    q = _outside_components(effect, error, error_scores, inner, ZERO_SS * effects.total_ss)
+    judged, judged_scores, judged_in = error, error_scores, effects.whitened or design
+    if effects.whitened is not None:
+        roots = np.sqrt(effects.whitened.weights)[:, None]
+        pearson = InMemory(design.space, error.core, roots * error.matrix())
+        judged, judged_scores = replace(error, residuals_of=pearson), roots * error_scores
+    d = _within_components(centres, judged_scores, axes)
+    q = _outside_components(effect, judged, judged_scores, inner, ZERO_SS * effects.total_ss)
     errors = effects.errors + (RESIDUALS,) * (RESIDUALS in terms)
-    squares = row_squares(error_scores) + q.error_squares
-    variances = error_variances(design, errors)
+    squares = row_squares(judged_scores) + q.error_squares
+    variances = error_variances(judged_in, errors)
 
     samples, name = responses.samples, " + ".join(terms)
     scores, augmented = np.where(
@@ -279,6 +289,6 @@ def sca(model: "EffectModel", effects: AugmentedEffect) -> SCA:
         d=pd.Series(d.values(), samples, name="d"),
         q=pd.Series(q.values(), samples, name="q"),
         _ss=axes.ss,
-        _scatter=Scatter((d, q), squares, variances, design.space.cell),
+        _scatter=Scatter((d, q), squares, variances, judged_in.space.cell),
         _model=None if responses.stored else model,
     )

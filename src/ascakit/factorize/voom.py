@@ -28,6 +28,14 @@ def _fitted_points(x: Floats) -> Ints:
     return np.array(places)
 
 
+def _tricube(x: Floats, centre: float, radius: float) -> tuple[slice, Floats]:
+    """Return the part of sorted x that is within a radius, and its weights ``(1 - |d|³)³``."""
+    near = slice(x.searchsorted(centre - radius), x.searchsorted(centre + radius, side="right"))
+    distances = np.minimum(np.abs(x[near] - centre) / radius, 1)
+    kernel = 1 - distances * distances * distances
+    return near, kernel * kernel * kernel
+
+
 def lowess(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """Return the corners of a robust locally linear fit with tricube weights (Cleveland 1979)."""
     order = np.argsort(x)
@@ -36,13 +44,14 @@ def lowess(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     at, count = x[_fitted_points(x)], max(int(_SPAN * len(x)), 2)
     first = np.searchsorted(x[:-count] + x[count:], 2 * at)  # of the `count` nearest points
     radius = np.maximum(at - x[first], x[first + count - 1] - at)
-    kernel = np.abs(x - at[:, None]) / np.maximum(radius, np.finfo(float).tiny)[:, None]
-    np.minimum(kernel, 1, out=kernel)
-    kernel = 1 - kernel * kernel * kernel
-    kernel *= kernel * kernel
+    windows = [
+        _tricube(x, point, max(own, np.finfo(float).tiny))
+        for point, own in zip(at, radius, strict=True)
+    ]
     powers, robustness = np.column_stack([np.ones(len(x)), x, y, x * x, x * y]), np.ones(len(x))
     for _ in range(1 + _STEPS):
-        sums = (kernel @ (robustness[:, None] * powers)).T
+        weighted = robustness[:, None] * powers
+        sums = np.array([kernel @ weighted[near] for near, kernel in windows]).T
         _, mean_x, mean_y, square, product = sums / np.where(sums[0] > 0, sums[0], np.nan)
         variance = square - mean_x**2
         spread_out = variance > (_GAP / 10 * np.ptp(x)) ** 2
@@ -73,5 +82,10 @@ def voom_weights(counts: Responses, preprocessing: FittedPipeline, fit: Decompos
     at, trend = lowess(means[counted], np.sqrt(sd[counted]))
     if trend.min() <= 0:
         raise ValueError("Most variables do not vary, so voom finds no trend. Filter low counts.")
-    fitted = fit.rows(fit.coordinates * scale) + preprocessing.center + millions
-    return np.asarray(1 / np.square(np.square(np.interp(fitted, at, trend))))
+    fitted = fit.rows(fit.coordinates * scale)
+    fitted += preprocessing.center
+    fitted += millions
+    weights = np.interp(fitted, at, trend)
+    for _ in range(2):
+        np.square(weights, out=weights)
+    return np.asarray(np.reciprocal(weights, out=weights))

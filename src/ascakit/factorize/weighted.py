@@ -11,46 +11,65 @@ from ascakit._groups import spans
 from ascakit._linalg import complement, joined
 from ascakit._structured import Matrix, dense
 from ascakit._tolerances import NEGLIGIBLE
-from ascakit._types import Floats, Ints
+from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.space import Space
 from ascakit.design.terms import RESIDUALS, TOTAL
+from ascakit.design.whitened import WhitenedDesign
 from ascakit.factorize.components import Origin
-from ascakit.factorize.decomposition import InMemory
+from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.effect_model import row_positions
+from ascakit.factorize.effects import Effect, error_terms_of
 from ascakit.factorize.missing.lost_levels import LostLevels
 from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.sca import AugmentedEffect
 from ascakit.factorize.table import Squares
 from ascakit.factorize.voom import voom_weights
 from ascakit.factorize.weighted_least_squares import WeightedLeastSquares
+from ascakit.factorize.whitening import to_weighted_sds, whitened_data
 from ascakit.preprocess.intake import Responses
-from ascakit.preprocess.pipeline import Pipeline
+from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
 from ascakit.preprocess.weights import read_weights
 
-_BATCH_ENTRIES = 1 << 19
+_BATCH_ENTRIES = 1 << 17
+
+
+def weighted_chunks(basis: Floats, weights: Floats, width: int) -> Iterator[tuple[slice, Floats]]:
+    """Yield chunks of variables with their weights, which are variables x samples.
+
+    `weights` is samples x variables, or has one column that serves them all.
+    """
+    if weights.shape[1] == 1:
+        return iter([(slice(0, width), weights.T)])
+    return ((c, weights.T[c]) for c in spans(width, max(_BATCH_ENTRIES // basis.size, 1)))
+
+
+def relative_fit(basis: Floats, weights: Floats) -> tuple[WeightedLeastSquares, Floats]:
+    """Return the equations of a chunk for weights of at most 1, and each largest weight."""
+    largest = weights.max(axis=1)
+    return WeightedLeastSquares(basis, weights / largest[:, None]), largest
 
 
 def weighted_fits(
     basis: Floats, weights: Floats, width: int
 ) -> Iterator[tuple[slice, WeightedLeastSquares, Floats]]:
-    """Yield chunks of variables, their equations for relative weights, and each largest weight.
+    """Yield each of the `weighted_chunks` with its `relative_fit`."""
+    return ((c, *relative_fit(basis, own)) for c, own in weighted_chunks(basis, weights, width))
 
-    `weights` is samples x variables, or has one column that serves them all.
+
+def weighted_split(data: Decomposition, weights: Floats) -> InMemory:
+    """Turn an unweighted fit into the weighted one, by adding the weighted fit of its residuals.
+
+    Where the weight is zero, so is the residual.
     """
-    shared = weights.shape[1] == 1
-    for chunk in spans(width, width if shared else max(_BATCH_ENTRIES // basis.size, 1)):
-        own = weights.T if shared else weights.T[chunk]
-        largest = own.max(axis=1)
-        yield chunk, WeightedLeastSquares(basis, own / largest[:, None]), largest
-
-
-def weighted_split(values: Floats, space: Space, weights: Floats) -> InMemory:
-    """Split a table into its weighted fit, and residuals that are zero where the weight is."""
-    basis, coordinates = dense(space.row_basis), np.empty((space.rank, values.shape[1]))
-    for chunk, fit, _ in weighted_fits(basis, weights, values.shape[1]):
-        coordinates[:, chunk] = fit.regress(values.T[chunk, None])[0][:, 0].T
-    return InMemory(space, coordinates, (values - basis @ coordinates) * (weights > 0))
+    basis, change = dense(data.space.row_basis), np.empty(data.coordinates.shape)
+    for chunk, fit, _ in weighted_fits(basis, weights, data.shape[1]):
+        change[:, chunk] = fit.regress(data.residuals.T[chunk, None])[0][:, 0].T
+    residuals = basis @ change
+    np.subtract(data.residuals, residuals, out=residuals)
+    residuals *= weights > 0
+    change += data.coordinates
+    return replace(data.columns(slice(None)), _coordinates=change, _residuals=residuals)
 
 
 def _refuse_vanishing(weights: Floats, space: Space) -> None:
@@ -66,6 +85,31 @@ def _refuse_vanishing(weights: Floats, space: Space) -> None:
             f"Some weights are about {1 / NEGLIGIBLE:.0e} times others or more, which are lost in "
             "rounding. Is a variance nearly zero? Cap the largest weights, or make the least 0."
         )
+
+
+def _rank_one(weights: Floats, missing_mask: Bools | None) -> tuple[Floats, Floats]:
+    """Return the a and b of ``weight = a_sample b_variable``, which is exact for sample weights.
+
+    They are geometric means over the observed values, and a has the mean 1.
+    """
+    if weights.shape[1] == 1:
+        return weights[:, 0] / weights.mean(), np.array([weights.mean()])
+    observed = np.ones(weights.shape, bool) if missing_mask is None else ~missing_mask
+    logs = np.log(weights, out=np.zeros(weights.shape), where=observed)
+    b = logs.sum(axis=0) / observed.sum(axis=0)
+    logs -= b
+    a = np.exp(logs.sum(axis=1, where=observed) / np.maximum(observed.sum(axis=1), 1))
+    return a / a.mean(), np.exp(b) * a.mean()
+
+
+def _rescaled(model: ASCAModel, factors: Floats) -> tuple[FittedPipeline, InMemory]:
+    """Multiply each variable of a fit by a factor, as a further scaling."""
+    data, divisor = model.decomposition, model.preprocessing.divisor
+    kept = {name: getattr(data, name) for name in ("missing_mask", "observed_df", "scale_power")}
+    return (
+        replace(model.preprocessing, divisor=(1 if divisor is None else divisor) / factors),
+        replace(data.rescaled(factors), **kept),
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,11 +165,12 @@ class WeightedModel(ASCAModel):
                 )
             weights = weights * ~missing_mask
         _refuse_vanishing(weights, design.space)
-        fit = weighted_split(data.values(), design.space, weights)
-        fit = replace(
-            data.columns(slice(None)), _coordinates=fit.coordinates, _residuals=fit.residuals
-        )
-        return cls(design, plain.responses, pipeline, plain.preprocessing, fit, weights, given)
+        preprocessing, by_value = plain.preprocessing, weights if given is None else given
+        if np.any(data.scale_power):
+            sample_weights = _rank_one(by_value, missing_mask)[0]
+            preprocessing, data = _rescaled(plain, to_weighted_sds(data, sample_weights))
+        fit = weighted_split(data, weights)
+        return cls(design, plain.responses, pipeline, preprocessing, fit, weights, given)
 
     def refit(self, rows: Any, relabel: Mapping[str, Ints] | None = None) -> Self:
         """Fit the same model, preprocessing and voom included, to some of the samples."""
@@ -136,10 +181,11 @@ class WeightedModel(ASCAModel):
 
     def _rss(self, subspace: Matrix) -> tuple[Floats, Floats]:
         """Return each variable's weighted residual SS within a part of the model, and its rank."""
-        basis, values = dense(self.design.space.row_basis @ subspace), self.decomposition.values()
-        ss, rank = np.empty((2, values.shape[1]))
+        basis, data = dense(self.design.space.row_basis @ subspace), self.decomposition
+        ss, rank = np.empty((2, data.shape[1]))
         for chunk, fit, largest in weighted_fits(basis, self.weights, len(ss)):
-            ss[chunk] = largest * np.square(fit.regress(values.T[chunk, None])[1]).sum(axis=(1, 2))
+            values = data.columns(chunk).values().T[:, None]
+            ss[chunk] = largest * np.square(fit.regress(values)[1]).sum(axis=(1, 2))
             rank[chunk] = fit.rank
         return ss, rank
 
@@ -184,27 +230,42 @@ class WeightedModel(ASCAModel):
         (ss, df), total = self._by_variable[term], self._by_variable[TOTAL][0]
         return np.array([[ss[c].sum() if df[c].any() else np.nan, total[c].sum()] for c in sets])
 
+    @cached_property
+    def _whitened_design(self) -> WhitenedDesign:
+        return WhitenedDesign(self.design, self.sample_weights)
+
+    @property
+    def whitened(self) -> ASCAModel:
+        """The unweighted fit of the data and design times the roots of the samples' weights."""
+        design = self._whitened_design
+        data = whitened_data(self.decomposition, design)
+        return ASCAModel(design, self.responses, self.pipeline, self.preprocessing, data)
+
+    def _loading_core(self, terms: tuple[str, ...]) -> Floats:
+        """Return a C with ``C'C = M'WM``: a sample counts in the loadings as its weight says."""
+        roots = np.sqrt(self.sample_weights)[:, None]
+        effect = Effect.of(self.design, self.decomposition, terms)
+        if RESIDUALS in terms:
+            return roots * effect.matrix()
+        return np.asarray(np.linalg.qr(roots * dense(effect.basis), mode="r") @ effect.core)
+
+    def _judges_residuals(self, terms: tuple[str, ...]) -> bool:
+        return {*error_terms_of(self.design, terms), *{RESIDUALS} & {*terms}} == {RESIDUALS}
+
     def _augmented(self, terms: tuple[str, ...], n_components: int | None) -> AugmentedEffect:
-        origin = Origin(
-            self.design,
-            {RESIDUALS: float(self._full[0].sum())} if self.design.df[RESIDUALS] else {},
-        )
-        return replace(super()._augmented(terms, n_components), origin=origin)
+        residual_ss = {RESIDUALS: float(self._full[0].sum())} if self.design.df[RESIDUALS] else {}
+        effects = super()._augmented(terms, n_components)
+        weighted = self._whitened_design if self._judges_residuals(terms) else None
+        return replace(effects, origin=Origin(self.design, residual_ss), whitened=weighted)
+
+    def _augmented_row(self, terms: tuple[str, ...], row: int) -> Floats:
+        excess = (np.sqrt(self.sample_weights[row]) - 1) * self._judges_residuals(terms)
+        return super()._augmented_row(terms, row) + excess * self.decomposition.residuals[row]
 
     @cached_property
     def _factors(self) -> tuple[Floats, Floats]:
-        """The a and b of ``weight = a_sample b_variable``, which is exact for sample weights.
-
-        They are geometric means over the observed values, and a has the mean 1.
-        """
         weights = self.weights if self._given is None else self._given
-        if weights.shape[1] == 1:
-            return weights[:, 0] / weights.mean(), np.array([weights.mean()])
-        observed = self.weights > 0
-        logs = np.log(weights) * observed
-        b = logs.sum(axis=0) / observed.sum(axis=0)
-        a = np.exp(((logs - b) * observed).sum(axis=1) / np.maximum(observed.sum(axis=1), 1))
-        return a / a.mean(), np.exp(b) * a.mean()
+        return _rank_one(weights, self.decomposition.missing_mask)
 
     @property
     def sample_weights(self) -> Floats:
@@ -215,17 +276,9 @@ class WeightedModel(ASCAModel):
     def tested(self) -> ASCAModel:  # type: ignore[override]
         """The unweighted fit, with each variable multiplied by the root of its own weight."""
         plain = ASCAModel.fit(self.responses, self.design, self.pipeline.for_tests)
-        data, divisor = plain.decomposition.columns(slice(None)), plain.preprocessing.divisor
+        data = plain.decomposition
         roots = np.sqrt(self._factors[1]) ** (1 - data.scale_power) * np.ones(data.shape[1])
-        preprocessing = replace(
-            plain.preprocessing, divisor=(1 if divisor is None else divisor) / roots
-        )
-        data = replace(
-            data.rescaled(roots),
-            missing_mask=data.missing_mask,
-            observed_df=data.observed_df,
-            scale_power=data.scale_power,
-        )
+        preprocessing, data = _rescaled(plain, roots)
         return replace(plain, preprocessing=preprocessing, decomposition=data)
 
     @property

@@ -5,8 +5,8 @@ rows, and their bases lack the first axis; a variable with missing values has it
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -20,10 +20,10 @@ from ascakit.design.design import SS_TYPES
 from ascakit.design.ems import ErrorTerm, matching_weights
 from ascakit.design.estimability import is_estimable
 from ascakit.design.terms import RESIDUALS
-from ascakit.factorize.decomposition import InMemory
+from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.missing.lost_levels import lost_rows
 from ascakit.factorize.model import ASCAModel
-from ascakit.factorize.weighted import WeightedModel, weighted_fits
+from ascakit.factorize.weighted import WeightedModel, relative_fit, weighted_chunks
 from ascakit.inference.follow_up.contrasts import Estimates, factors_of, nan_unless_estimable, ratio
 from ascakit.inference.follow_up.differences import Differences
 from ascakit.inference.follow_up.moderation import Moderation
@@ -105,6 +105,8 @@ class _Batch:
     residual_df : ndarray
     root, dual, null_space : ndarray or None
         With weights or missing values, what `WeightedLeastSquares.root` gives.
+    refit : callable or None
+        Gives the batch with those three, if they were dropped to spare memory.
     """
 
     design: Design
@@ -115,6 +117,15 @@ class _Batch:
     root: Floats | None = None
     dual: Floats | None = None
     null_space: Floats | None = None
+    refit: "Callable[[], _Batch] | None" = None
+
+    @classmethod
+    def lean(cls, fit: "Callable[[], _Batch]") -> "_Batch":
+        """Keep a fit's mean squares, but not its matrices, which can be many times the data."""
+        full = fit()
+        lean = replace(full, root=None, dual=None, null_space=None, refit=fit)
+        vars(lean).update(table=full.table, error_strata=full.error_strata)
+        return lean
 
     @cached_property
     def _rounding(self) -> Floats:
@@ -220,6 +231,8 @@ class _Batch:
 
         The estimates and their variances have the axes contrasts x patterns x variables.
         """
+        if self.refit is not None:
+            return self.refit().contrasts(contrasts, strata, differences)
         squares = _squares if differences is None else differences.squares
         weights, estimable = self._estimators(contrasts, squares)
         estimates = (transposed(weights) @ self.coordinates).swapaxes(0, 1)
@@ -237,24 +250,41 @@ def _complete(design: Design, columns: Ints, coordinates: Floats, residual_ss: F
     return _Batch(design, columns, coordinates[None], residual_ss[None] * (df > 0), df)
 
 
+def _weighted_batch(
+    design: Design, basis: Floats, values: Callable[[], Floats], weights: Floats, columns: Ints
+) -> _Batch:
+    fit, largest = relative_fit(basis, weights)
+    # Variables that share their weights are one pattern.
+    by_pattern = values().T.reshape(len(largest), -1, len(basis))
+    (root, dual, null_space), (coordinates, residuals) = fit.root, fit.regress(by_pattern)
+    size = np.sqrt(largest)[:, None, None]
+    root, dual = root * size, dual / size
+    ss = largest[:, None] * _squares(residuals.swapaxes(1, 2))
+    df = (np.count_nonzero(fit.weights, axis=1) - fit.rank)[:, None]
+    coordinates = root @ coordinates.swapaxes(1, 2)
+    return _Batch(design, columns, coordinates, ss * (df > 0), df, root, dual, null_space)
+
+
+def _values(data: Decomposition, chunk: slice) -> Floats:
+    return data.columns(chunk).values()
+
+
+def _columns(values: Floats, chunk: slice) -> Floats:
+    return values[:, chunk]
+
+
 def _with_weights(
-    design: Design, values: Floats, weights: Floats, columns: Ints
+    design: Design, values: Callable[[slice], Floats], weights: Floats, columns: Ints
 ) -> Iterator[_Batch]:
     """Fit variables whose rows have weights, which are 0 where a value is missing."""
     if (weights == 1).all():
-        split = InMemory.of(values, design.space)
+        split = InMemory.of(values(slice(None)), design.space)
         yield _complete(design, columns, split.coordinates, split.residual_column_squares)
         return
-    for chunk, fit, largest in weighted_fits(dense(design.space.row_basis), weights, len(columns)):
-        # Variables that share their weights are one pattern.
-        by_pattern = values.T[chunk].reshape(len(largest), -1, len(values))
-        (root, dual, null_space), (coordinates, residuals) = fit.root, fit.regress(by_pattern)
-        size = np.sqrt(largest)[:, None, None]
-        root, dual = root * size, dual / size
-        ss = largest[:, None] * _squares(residuals.swapaxes(1, 2))
-        df = (np.count_nonzero(fit.weights, axis=1) - fit.rank)[:, None]
-        coordinates = root @ coordinates.swapaxes(1, 2)
-        yield _Batch(design, columns[chunk], coordinates, ss * (df > 0), df, root, dual, null_space)
+    basis = dense(design.space.row_basis)
+    for chunk, own in weighted_chunks(basis, weights, len(columns)):
+        arguments = design, basis, partial(values, chunk), own, columns[chunk]
+        yield _Batch.lean(partial(_weighted_batch, *arguments))
 
 
 def _by_lost_levels(design: Design, observed: Bools) -> Iterator[tuple[Design, Ints, Ints]]:
@@ -285,7 +315,7 @@ def _batches(model: ASCAModel, chosen: Ints | None = None) -> list[_Batch]:
     columns, ss = np.arange(coordinates.shape[1]), column_squares(residuals)
     if isinstance(model, WeightedModel):
         weights = model.weights if model.weights.shape[1] == 1 else model.weights[:, selection]
-        return [*_with_weights(design, data.rows(coordinates) + residuals, weights, columns)]
+        return [*_with_weights(design, partial(_values, data.columns(selection)), weights, columns)]
     if (
         data.missing_mask is None
         or not (incomplete := data.missing_mask[:, selection].any(axis=0)).any()
@@ -296,7 +326,8 @@ def _batches(model: ASCAModel, chosen: Ints | None = None) -> list[_Batch]:
     observed, columns = ~data.missing_mask[:, selection][:, incomplete], columns[incomplete]
     for coded, rows, members in _by_lost_levels(design, observed):
         cells = np.ix_(rows, members)
-        fits += _with_weights(coded, values[cells], observed[cells].astype(float), columns[members])
+        own = partial(_columns, values[cells])
+        fits += _with_weights(coded, own, observed[cells].astype(float), columns[members])
     return [batch for batch in fits if len(batch.columns)]
 
 

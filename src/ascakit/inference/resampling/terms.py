@@ -7,7 +7,7 @@ test is then a statistic and a way to draw: a `ResampledStatistic`, which `Resam
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,10 +17,12 @@ from ascakit._groups import combine, constant_within
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats, Ints
 from ascakit.design import Design, Term
+from ascakit.design.whitened import WhitenedDesign
 from ascakit.factorize.censored.model import CensoredModel
 from ascakit.factorize.effect_model import EffectModel
 from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.partition import Partition
+from ascakit.factorize.whitening import to_weighted_sds, whitened_data
 from ascakit.inference.resampling.choice import METHODS, Scheme, choose, read_blocks
 from ascakit.inference.resampling.corrections.crossed import correct_crossed_terms
 from ascakit.inference.resampling.corrections.dropout import correct_dropout
@@ -45,11 +47,10 @@ from ascakit.inference.resampling.shuffling import (
     shuffle_residuals,
 )
 from ascakit.inference.resampling.unit_data import UnitData
-from ascakit.inference.resampling.whitening import weighted_means, whitened_data, whitened_scheme
+from ascakit.inference.resampling.whitening import whitened_scheme
 
 # The most that one pass over stored rows takes: places in permutations, and columns of bases.
 _PLACES_PER_PASS, _COLUMNS_PER_PASS = 1 << 24, 512
-_UNWEIGHTED = "without the samples' weights, as the subjects are incomplete"
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,20 +226,20 @@ class FitUnderTest:
         data = self.data.of_rows(rows, design.space)
         return FitUnderTest(design, data, slopes=slopes, weights=weights)
 
+    @cached_property
+    def _whitened(self) -> "FitUnderTest":
+        if (weights := self.weights) is None or np.ptp(weights) < NEGLIGIBLE:
+            return replace(self, weights=None)
+        design, data = WhitenedDesign(self.design, weights), self.data.table
+        data = whitened_data(data, design, to_weighted_sds(data, weights))
+        return replace(self, design=design, data=data, weights=None)
+
     def whitened(self, scheme: Scheme) -> "tuple[FitUnderTest, Scheme]":
-        """Take the weights into the data and the scheme, which then need none."""
-        weights, data = self.weights, self.data.table
-        if weights is None or np.ptp(weights) < NEGLIGIBLE:
-            return replace(self, weights=None), scheme
-        if (units := scheme.hypothesis.units).means is not None:
-            if np.ptp(np.bincount(units.of_sample)) or data.missing_mask is not None:
-                # The corrections for dropout and imputation hold for unweighted means alone.
-                remark = "; ".join(filter(None, [scheme.remark, _UNWEIGHTED]))
-                return replace(self, weights=None), replace(scheme, remark=remark)
-            return replace(self, data=weighted_means(data, weights), weights=None), scheme
-        scheme = whitened_scheme(scheme, weights)
-        data = whitened_data(data, scheme.hypothesis.space, weights)
-        return replace(self, data=data, weights=None), scheme
+        """Take the weights into the data, the design and the scheme, which then need none."""
+        fit = self._whitened
+        if isinstance(fit.design, WhitenedDesign):
+            scheme = whitened_scheme(scheme, fit.design)
+        return fit, scheme
 
     def plan(self, method: str, terms: Any = None, blocks: Any = None) -> list[Scheme]:
         """Choose the schemes of some terms or all, whatever the values of the data."""
@@ -309,8 +310,7 @@ class FitUnderTest:
     def _prepared(self, schemes: Sequence[Scheme]) -> Iterator[tuple[Scheme, TermProblem]]:
         """Yield each problem with the scheme that suits it: weighted, or without residuals."""
         if self.weights is not None:
-            for fit, scheme in map(self.whitened, schemes):
-                yield from fit._prepared([scheme])
+            yield from self._whitened._prepared([self.whitened(scheme)[1] for scheme in schemes])
             return
         for scheme, problem in zip(schemes, self.problems(schemes), strict=True):
             if (shuffles := scheme.without_residuals) and not problem.units.data.residual_ss:

@@ -1,17 +1,16 @@
-"""Sample weights as a whitening: data and design are multiplied by the roots of the weights.
+"""A test's scheme under sample weights, by which its data and design are whitened.
 
 The robust test allows the whitened errors any variances, so weights that are wrong cost power but
-do not bias it. Where a term's units are complete subjects, the weights act within their means.
+do not bias it. Where a term's units are subjects, the weights act within their means.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from ascakit._linalg import without
-from ascakit._structured import dense
+from ascakit._linalg import extension, without
 from ascakit._types import Floats
-from ascakit.design.space import Space
+from ascakit.design.whitened import WhitenedDesign, whitened_space
 from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.weighted import weighted_split
 from ascakit.inference.resampling.choice import Scheme
@@ -20,21 +19,21 @@ from ascakit.inference.resampling.robust.form import form_on, form_on_clusters
 from ascakit.inference.resampling.robust.unit_rows import UnitRows
 
 
-def whitened_hypothesis(hypothesis: Hypothesis, weights: Floats) -> Hypothesis:
+def _whitened_hypothesis(hypothesis: Hypothesis, design: WhitenedDesign) -> Hypothesis:
     """Restate a hypothesis about samples in the whitened model."""
-    space, name = hypothesis.space, hypothesis.term.name
-    roots = np.sqrt(weights)[:, None]
-    codings = {n: roots * dense(space.basis @ span)[space.cell] for n, span in space.spans.items()}
-    whitened = Space(
-        np.arange(len(roots)), codings, {name: hypothesis.adjusted_for}, constant=roots
-    )
-    basis = whitened.hypotheses[name]
-    return replace(hypothesis, space=whitened, basis=basis, directions=basis)
+    space = design.space
+    if hypothesis.space is not design.plain.space:  # a contrast, or a model with blocks
+        space = whitened_space(hypothesis.space, design.weights, {})
+    basis = extension(space.span(hypothesis.adjusted_for), space.spans[hypothesis.term.name])
+    return replace(hypothesis, space=space, basis=basis, directions=basis)
 
 
-def whitened_scheme(scheme: Scheme, weights: Floats) -> Scheme:
+def whitened_scheme(scheme: Scheme, design: WhitenedDesign) -> Scheme:
     """Keep a robust test's clusters. Rotate where the whitened design has no such test."""
-    hypothesis, clusters = whitened_hypothesis(scheme.hypothesis, weights), ""
+    if (units := scheme.hypothesis.units).means is not None:
+        hypothesis = replace(scheme.hypothesis, units=design.units(units.name))
+        return replace(scheme, hypothesis=hypothesis)
+    hypothesis, clusters = _whitened_hypothesis(scheme.hypothesis, design), ""
     if scheme.form is not None and not isinstance(scheme.form.rows, UnitRows):
         subjects = hypothesis.random_strata
         form, clusters = form_on_clusters(hypothesis, subjects.codes), subjects.names[0]
@@ -45,24 +44,10 @@ def whitened_scheme(scheme: Scheme, weights: Floats) -> Scheme:
     return Scheme(hypothesis, method, scheme.strata, remark or scheme.remark, form, clusters)
 
 
-def whitened_data(data: Decomposition, space: Space, weights: Floats) -> InMemory:
-    """Split the whitened data by a whitened model. Scaled variables get their weighted SD."""
-    observed = np.ones((len(weights), 1)) if data.missing_mask is None else ~data.missing_mask
-    values, own = data.values(), weights[:, None] * observed
-    values -= (own * values).sum(axis=0) / own.sum(axis=0)
-    plain = np.square(values * observed).sum(axis=0)
-    values *= np.sqrt(own)
-    squares = np.square(values).sum(axis=0)
-    factors = (plain / np.where(squares > 0, squares, np.inf)) ** (data.scale_power / 2)
-    step = None if data.rank_step is None else data.rank_step * factors
-    options = {"scale_power": data.scale_power, "rank_step": step}
-    return InMemory.of(values * factors, space, data.missing_mask, **options)
-
-
 def weighted_means(data: Decomposition, weights: Floats) -> InMemory:
     """Give the data whitened residuals, and the weighted fit from which the units' means follow."""
     space, observed = data.space, 1.0 if data.missing_mask is None else ~data.missing_mask
-    fit = weighted_split(data.values(), space, weights[:, None] * observed)
+    fit = weighted_split(data, weights[:, None] * observed)
     residuals = np.sqrt(weights)[:, None] * fit.residuals
     if data.missing_mask is None:
         residuals = without(space.row_basis, residuals)

@@ -189,11 +189,9 @@ def cross_validated_scores(
     cross_fitted = fitting.leaving_out(fold, progress, executor)
 
     left_out = estimator.covariance.power(0.5, cross_fitted.whitened) / estimator.roots
-    split = (
-        InMemory.of(left_out, design.space)
-        if model.sample_weights is None
-        else weighted_split(left_out, design.space, estimator.roots**2)
-    )
+    split, weights = InMemory.of(left_out, design.space), model.sample_weights
+    if weights is not None:
+        split = weighted_split(split, weights[:, None])
     centers, scatter = (Effect.of(design, split, names).matrix() for names in (terms, errors))
     fitted = components.scores
     centers[fitted.isna().to_numpy()] = np.nan  # not estimable
@@ -213,5 +211,7 @@ def cross_validated_scores(
         units=None if RESIDUALS in errors else design.unit_labels(errors).set_axis(fitted.index),
         folds=pd.Series(fold, fitted.index, name="fold"),
         scheme=f"{estimator.units}, in {counted(cross_fitted.n_folds, 'fold')}",
-        _covariances=LevelCovariances.of(design, split, terms, shared) if has_levels else None,
+        _covariances=(
+            LevelCovariances.of(design, split, terms, shared, weights) if has_levels else None
+        ),
     )

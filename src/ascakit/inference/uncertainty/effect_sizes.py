@@ -1,7 +1,7 @@
 """Each term's percent of the variation, without what noise adds to it, and with an interval."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,10 +15,12 @@ from ascakit._structured import Matrix
 from ascakit._tolerances import ZERO_SS
 from ascakit._types import Floats
 from ascakit.design import Design
+from ascakit.design.whitened import WhitenedDesign
 from ascakit.factorize.decomposition import Decomposition
-from ascakit.factorize.effect_model import EffectModel, check_model, refuse_weights
+from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.table import ss_directions
+from ascakit.factorize.whitening import to_weighted_sds, whitened_data
 from ascakit.inference.uncertainty.error_strata import ErrorStrata
 from ascakit.inference.uncertainty.imputed_noise import imputed_traces
 from ascakit.inference.uncertainty.noncentral import NoncentralShare
@@ -116,7 +118,11 @@ class _Variation:
         if data.missing_mask is None:
             ss = column_squares(data.coordinates[1:]) + data.residual_column_squares
         else:
-            ss = np.nanvar(data.observed(), axis=0, ddof=1) * (data.shape[0] - 1)
+            observed = ~data.missing_mask
+            values, constant = data.values() * observed, data.rows(np.eye(data.space.rank, 1))
+            of_mean = np.square(constant.T @ values) / (np.square(constant.T) @ observed)
+            variances = (column_squares(values) - of_mean[0]) / (observed.sum(axis=0) - 1)
+            ss = variances * (data.shape[0] - 1)
         return np.asarray(ss + (1 - self.power) * (self.mean_weights @ self.errors.mean_squares))
 
     def share(self, name: str) -> float:
@@ -308,9 +314,12 @@ def effect_sizes(model: EffectModel, *, confidence: float = 0.95) -> EffectSizes
     ['percent', 'unbiased_percent', 'low', 'high']
     """
     check_model("effect_sizes", model)
-    refuse_weights("effect_sizes", model)
     model.responses.check_loadable("effect_sizes")
     confidence, fit = check_share("confidence", confidence), model.least_squares.tested
+    if (weights := model.sample_weights) is not None:
+        whitened, plain = WhitenedDesign(fit.design, weights), fit.decomposition
+        data = whitened_data(plain, whitened, to_weighted_sds(plain, weights))
+        fit = replace(fit, design=whitened, decomposition=data)
     design, (data, notes) = fit.design, _with_error(fit)
     variation = _Variation(design, data, ErrorStrata.of(design, data))
     names = [name for name in design.terms if name not in model._untestable]
@@ -324,6 +333,8 @@ def effect_sizes(model: EffectModel, *, confidence: float = 0.95) -> EffectSizes
     table.insert(0, "percent", fit.table["percent"])
     if fit.pipeline is not model.pipeline:
         notes.append(f"Your preprocessing would bias the sizes, so they are of: {fit.pipeline}.")
+    if weights is not None:
+        notes.append("The percents are of the weighted variation, with the weights of the tests.")
     if not isinstance(model, ASCAModel):
         notes.append("All percents are by least squares, so they differ from the model's table.")
     if blank := table.index[table["low"].isna()].tolist():

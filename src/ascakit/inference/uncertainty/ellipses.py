@@ -13,8 +13,10 @@ from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
+from ascakit.design.whitened import WhitenedDesign
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effects import Effect, error_terms_of, error_variances
+from ascakit.factorize.whitening import whitened_data
 from ascakit.inference.uncertainty.refitting import effect_weights
 
 KINDS = ("confidence", "data")
@@ -66,11 +68,16 @@ class LevelCovariances:
         scores: Decomposition,
         terms: tuple[str, ...],
         shared: Callable[[Floats, int], Floats],
+        weights: Floats | None = None,
     ) -> Self:
         """Estimate both from the error terms of cross-validated scores.
 
         `shared` takes the variances of the samples' levels and their df, as `shared_deviations`.
+        With the samples' `weights`, a single unit is one of the mean weight.
         """
+        if weights is not None:
+            design = WhitenedDesign(design, weights)
+            scores = whitened_data(scores, design)
         level = design.levels([f for name in terms for f in design.terms[name].factors])
         rows, errors, cell = first_rows(level), error_terms_of(design, terms), design.space.cell
         pooled, ratios = _scatter(design, scores, errors)
@@ -79,6 +86,8 @@ class LevelCovariances:
         in_mean = _excess(influence @ np.bincount(cell, ratios), influence @ design.space.counts)
         in_level = _excess(np.bincount(level, ratios), np.bincount(level))
         of_means = in_mean * _pooled_covariances(design, scores, terms, rows)
+        if weights is not None:  # the whitened effect has the root of each row's weight in it
+            of_means /= weights[rows, None, None]
         df = min(design.df[name] for name in errors)
         deviations = shared(np.einsum("lcc->lc", of_means)[level], df)[rows]
         of_means += deviations[:, :, None] * deviations[:, None]
