@@ -156,7 +156,8 @@ def test_it_says_when_the_tests_used_another_scaling(tmp_path):
     values = np.random.default_rng(0).normal(size=(5, 3))
     model = ak.asca(values, "A", {"A": list("aabbc")}, scale="range")
     page = Page(ak.report(model, tmp_path / "r.html", ak.permutation_test(model)))
-    assert page.text.count(model.pipeline.test_notes[0]) == 2
+    assert model.pipeline.test_notes[0] in page.text
+    assert "For the tests, the data were instead mean-centred, with auto scaling." in page.text
 
 
 def test_among_many_terms_only_those_with_an_effect_get_every_figure(tmp_path):

@@ -2,51 +2,45 @@
 
 from typing import Any
 
-import numpy as np
-
-from ascakit import viz
 from ascakit._checks import counted
-from ascakit._progress import Progress, ProgressOption
-from ascakit.design.summary import balance_note, printed_variables
-from ascakit.factorize import EffectModel
-from ascakit.inference.diagnostics.diagnose import NO_RUN_ORDER, ROW_ORDER, Diagnosis
-from ascakit.inference.permutation import PermutationTest
+from ascakit.inference.diagnostics.diagnose import NO_RUN_ORDER, ROW_ORDER
 from ascakit.reporting import sections
-from ascakit.reporting.figures import picture
-from ascakit.reporting.methods import methods_paragraph
+from ascakit.reporting.analysis import Analysis
+from ascakit.reporting.methods import methods_sentences
+from ascakit.reporting.parts import Part
+from ascakit.reporting.quality import QualityControls, quality_part
+from ascakit.reporting.references import cited_in
+from ascakit.reporting.term_sections import term_section
 
 
-def page_content(
-    model: EffectModel, test: PermutationTest | None, diagnosis: Diagnosis, progress: ProgressOption
-) -> dict[str, Any]:
-    """Write the sentences and tables, and draw the figures."""
-    design, terms = model.design, []
-    with Progress(len(design.terms), "Terms", progress) as bar:
-        for name in design.terms:
-            terms.append(sections.term_section(model, test, name))
-            bar.advance()
-    checks, p_values = diagnosis.table, test.p_values if test else {}
-    checks["result"] = np.where(checks["flagged"], "see above", "nothing found")
+def _diagnostics(analysis: Analysis) -> dict[str, Any]:
+    if isinstance(diagnosis := analysis.diagnosis, str):
+        return {"findings": [], "drift_notes": [], "checks": Part(sentences=[diagnosis])}
+    checks = diagnosis.table
     return {
+        "findings": checks.loc[checks["flagged"], ["check", "finding"]].to_numpy().tolist(),
+        "drift_notes": [NO_RUN_ORDER] if diagnosis.order == ROW_ORDER else [],
+        "checks": sections.diagnostics_part(diagnosis, analysis.model.responses.notes),
+    }
+
+
+def page_content(analysis: Analysis, controls: QualityControls | None) -> dict[str, Any]:
+    """Write the sentences and tables, and draw the figures."""
+    model, design = analysis.model, analysis.model.design
+    diagnostics = _diagnostics(analysis)  # first, as it may refuse the run order
+    methods = " ".join(methods_sentences(analysis))
+    if controls and controls.corrected:
+        methods = f"Drift was corrected with {len(controls):,} pooled QC samples. {methods}"
+    return diagnostics | {
         "formula": model.formula,
         "size": f"{counted(len(design), 'sample')}, {counted(len(model.variables), 'variable')}",
-        "tested": bool(p_values),
-        "effects": [name for name, p_value in p_values.items() if p_value <= sections.ALPHA],
-        "balance": balance_note(design.cell_counts, design.balanced),
-        "factors": sections.table(printed_variables(design.factors), "Column"),
-        "design_notes": design.notes,
-        "design_pictures": sections.design_pictures(design),
-        "preprocessing": str(model.pipeline),
-        "data_notes": [*model.responses.notes, *model._how_fitted[1], *model.test_notes],
-        "anova": sections.table((test or model).table, "Term"),
-        "percent": picture("Each term's share of the variation.", viz.percent, test or model),
-        "terms": terms,
-        "findings": checks.loc[checks["flagged"], ["check", "finding"]].to_numpy().tolist(),
-        "unchecked": [note for note in diagnosis.notes if note not in model.responses.notes],
-        "drift_notes": [NO_RUN_ORDER] if diagnosis.order == ROW_ORDER else [],
-        "checks": sections.table(
-            checks.set_index("check")[["level", "p_value", "result"]], "Check"
-        ),
-        "diagnostic_pictures": sections.diagnostic_pictures(diagnosis),
-        "methods": methods_paragraph(model, test, [term.name for term in terms if term.pictures]),
+        "tested": bool(analysis.test),
+        "effects": [found.term.name for found in analysis.terms if found.has_effect],
+        "summary": sections.summary_table(analysis),
+        "design": [*sections.design_parts(design)],
+        "data": [sections.data_part(model), *([quality_part(controls)] if controls else [])],
+        "tests": [*sections.test_parts(analysis)],
+        "terms": [term_section(analysis, found, controls) for found in analysis.terms],
+        "methods": methods,
+        "references": cited_in(methods),
     }

@@ -5,15 +5,15 @@ import shutil
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from ascakit._extras import require
 from ascakit._progress import ProgressOption
 from ascakit._types import Seed
 from ascakit.factorize import EffectModel
-from ascakit.factorize.effect_model import check_model
-from ascakit.inference.diagnostics.diagnose import diagnose
-from ascakit.inference.permutation import PermutationTest, check_test_of, permutation_test
+from ascakit.inference.permutation import PermutationTest
+from ascakit.reporting.analysis import Analysis, Curves, Moderate
 
 
 def _target(path: str | os.PathLike[str]) -> Path:
@@ -61,26 +61,44 @@ def report(
     *,
     title: str = "ASCA report",
     order: str | None = None,
+    moderate: Moderate = "auto",
+    curves: Curves = "auto",
+    qc: Any = None,
+    qc_before: Any = None,
     progress: ProgressOption = "auto",
 ) -> Path:
-    """Write a model's design, tests, figures, diagnostics and methods to one HTML file.
+    """Write a model's design, tests, follow-up, figures and methods to one HTML file.
 
     The file needs no network and runs no script. It needs the extra ``ascakit[report]``.
 
     Parameters
     ----------
     model : EffectModel
+        Of any kind. What does not suit it is left out.
     path : str or path
         The file to write. An earlier one is replaced only when the new one is complete, and hands
         on its permissions.
     test : PermutationTest, optional
-        A test of this same model. The default is ``permutation_test(model, rng=rng)``.
+        A test of this same model. The default is ``permutation_test(model, rng=rng)``. Follow-up
+        tests take its seed and its terms, but not its `method` or `blocks`.
     rng : int or Generator, default 0
         The source of randomness of that default test.
     title : str
         The heading of the page.
     order : str, optional
         The design column that holds the run order; see :func:`ascakit.diagnose`.
+    moderate : {"auto", False, True, "trend"}
+        For the tests of each variable; see :func:`ascakit.anova`. ``"auto"`` moderates for voom and
+        for non-detects, and with a trend for other log counts per million.
+    curves : {"auto", False, True}
+        Whether the variables are the points of a curve, in order, which then gets
+        :func:`ascakit.regions`. ``"auto"`` says so if they are labelled by evenly spaced places, or
+        had a step that is meant for spectra, such as ``"savgol"``.
+    qc : table, optional
+        Pooled QC samples x variables in their run order, treated as the responses were before the
+        fit. They are drawn on the fitted scores.
+    qc_before : table, optional
+        The same samples before the drift was corrected, to show what that gained.
     progress : {"auto", True, False}
         ``"auto"`` shows a bar after two seconds, in a terminal or a notebook.
 
@@ -89,10 +107,15 @@ def report(
     pathlib.Path
         The file that was written.
 
+    See Also
+    --------
+    tables : The same results for all variables, for a supplement.
+
     Notes
     -----
     A term's scores are shown only with its p-value and its cross-validated scores. Where either
-    cannot be had, the report says why and shows none.
+    cannot be had, the report says why and shows none. A :func:`glm_asca` model has no
+    cross-validation, so its scores are shown only for terms with an effect.
 
     References
     ----------
@@ -111,19 +134,18 @@ def report(
     """
     # Imported here, because drawing loads matplotlib.
     from ascakit.reporting.content import page_content
+    from ascakit.reporting.quality import QualityControls
 
     jinja2 = require("jinja2", package="jinja2", extra="report")
-    check_model("report", model)
     target = _target(path)
-    if test is not None:
-        check_test_of(model, test)
-    diagnosis = diagnose(model, order=order)
-    if test is None and any(model.design.error_terms.values()):
-        test = permutation_test(model, rng=rng, progress=progress)
+    controls = QualityControls.read(model, qc, qc_before)
+    analysis = Analysis.of(
+        model, test, rng, order=order, moderate=moderate, curves=curves, progress=progress
+    )
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     source = files("ascakit.reporting").joinpath("report.html.jinja").read_text(encoding="utf-8")
-    content = page_content(model, test, diagnosis, progress)
+    content = page_content(analysis, controls)
     _write_whole(target, environment.from_string(source).render(title=title, **content))
     return target

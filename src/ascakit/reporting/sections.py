@@ -1,143 +1,138 @@
-"""The parts of a report: its tables, and what it shows of the design, the terms and the checks."""
+"""What the report shows of the whole model: its design, data, tests and checks."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ascakit import viz
-from ascakit._result import written
 from ascakit.design import Design
+from ascakit.design.summary import balance_note, printed_variables
 from ascakit.factorize import EffectModel
+from ascakit.factorize.glm.model import GLMModel
+from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.inference.diagnostics.diagnose import ROW_ORDER, Diagnosis
-from ascakit.inference.permutation import PermutationTest
-from ascakit.inference.uncertainty.cross_validated_scores import cross_validated_scores
-from ascakit.reporting.figures import Picture, picture
+from ascakit.reporting.analysis import Analysis
+from ascakit.reporting.figures import picture
+from ascakit.reporting.methods import in_words
+from ascakit.reporting.parts import Part, Table, number, table
 
-ALPHA = 0.05
-# Three crossed factors. With more terms, figures of null terms would bury those of the effects.
-_FEW_TERMS = 7
-_HEADINGS = {
+_PERCENT = "% of variation"
+_ANOVA = {
     "ss": "Sum of squares",
-    "percent": "% of total",
+    "deviance": "Deviance",
+    "percent": _PERCENT,
     "df": "df",
-    "ms": "Mean square",
     "f": "F",
     "p_value": "p",
-    "error_term": "Tested against",
+    "units": "Tested against",
+    "method": "Test",
     "n_permutations": "Draws",
-    "n levels": "Number of levels",
 }
 
 
-@dataclass(frozen=True)
-class Table:
-    """A table as text. Each row starts with its name."""
-
-    headings: list[str]
-    numeric: list[bool]
-    rows: list[list[str]]
-
-
-def table(frame: pd.DataFrame, corner: str) -> Table:
-    """Write out a whole table, with blanks where nothing applies."""
-    names = [_HEADINGS.get(name, name.replace("_", " ").capitalize()) for name in frame.columns]
-    rows = [
-        ["" if pd.isna(c) else written(c) if isinstance(c, float) else str(c) for c in row]
-        for row in frame.astype(object).itertuples()
-    ]
-    return Table([corner, *names], [False, *(kind.kind in "iuf" for kind in frame.dtypes)], rows)
+def summary_table(analysis: Analysis) -> Table:
+    """Give each tested term its percent, its p-value and its number of responding variables."""
+    percent = (analysis.test or analysis.model).table["percent"]
+    rows = {
+        found.term.name: (
+            percent[found.term.name],
+            found.p_value,
+            None if found.variables is None else len(found.responding),
+        )
+        for found in analysis.terms
+        if not found.untested
+    }
+    frame = pd.DataFrame([*rows.values()], [*rows], ["percent", "p_value", "count"])
+    headings = {"percent": _PERCENT, "p_value": "p", "count": "Responding variables"}
+    return table(frame.astype({"count": "Int64"}).dropna(axis=1, how="all"), "Term", headings)
 
 
-@dataclass(frozen=True)
-class _TermSection:
-    """What is said and shown of one term."""
-
-    name: str
-    sentences: list[str]
-    pictures: list[Picture] = field(default_factory=list)
-
-
-def _verdict(test: PermutationTest, name: str) -> str:
-    p_value, at_minimum = test.p_values[name], test.details.loc[name, "at_minimum"]
-    floor = ", the smallest that its draws allow" if at_minimum else ""
-    judgement = (
-        "The data show an effect at the 5% level."
-        if p_value <= ALPHA
-        else "The data do not show an effect at the 5% level."
-    )
-    percent = test.table["percent"].loc[name]
-    return f"{percent:.3g}% of the variation, p = {p_value:.3g}{floor}. {judgement}"
-
-
-def term_section(model: EffectModel, test: PermutationTest | None, name: str) -> _TermSection:
-    """Show a term's separation only with its p-value and its cross-validated scores."""
-    if test is None or name not in test.p_values:
-        why = "the test left it out" if model.design.error_terms[name] else "no error df remain"
-        return _TermSection(name, [f"No scores are shown, as the term was not tested: {why}."])
-    sentences = [_verdict(test, name)]
-    if model.design.terms[name].random:
-        why = "No scores are shown: the levels of a random term cannot be cross-validated."
-        return _TermSection(name, [*sentences, why])
-    try:
-        validated = cross_validated_scores(model, name, progress=False)
-    except ValueError as error:
-        why = f"No scores are shown, because they cannot be checked against chance. {error}"
-        return _TermSection(name, [*sentences, why])
-    caption = f"Cross-validated scores, leaving out {validated.scheme}. Judge the separation here."
-    pictures = [picture(caption, viz.scores, validated, test=test)]
-    if test.p_values[name] > ALPHA and len(model.design.terms) > _FEW_TERMS:
-        why = "Its fitted scores and loadings may be only noise, and are left out."
-        return _TermSection(name, [*sentences, why], pictures)
-    pictures += _fitted_pictures(model, test, name, validated.n_components)
-    return _TermSection(name, sentences, pictures)
-
-
-def _fitted_pictures(
-    model: EffectModel, test: PermutationTest, name: str, n_components: int
-) -> list[Picture]:
-    fitted = model.sca(name, n_components)
-    caution = "" if test.p_values[name] <= ALPHA else " Without an effect, they may be only noise."
-    return [
-        picture(
-            "Fitted scores. These axes were chosen to separate the levels, and with many "
-            "variables do so even in pure noise.",
-            viz.scores,
-            fitted,
-            test=test,
-        ),
-        *(
-            picture(
-                f"Loadings: how much each variable counts in {component}.{caution}",
-                viz.loadings,
-                fitted,
-                components=component,
-            )
-            for component in fitted.explained_variance_ratio.index
-        ),
-    ]
-
-
-def design_pictures(design: Design) -> list[Picture]:
-    """Draw the terms' structure, and the cells if there are any."""
-    caption = "Each term hangs below those that it contains."
-    pictures = [picture(caption, viz.hasse, design)]
+def design_parts(design: Design) -> Iterator[Part]:
+    """Say how the columns were read, and draw the terms' structure and any cells."""
+    columns = printed_variables(design.factors)
+    headings = {name: name.replace("_", " ").capitalize() for name in columns}
+    headings |= dict.fromkeys(("n levels", "n_levels"), "Number of levels")
+    headings = {name: headings[name] for name in columns}
+    balance = f"The design is {balance_note(design.cell_counts, design.balanced)}."
+    yield Part(sentences=[balance], table=table(columns, "Column", headings))
+    pictures = []
+    if len(design.terms) > 1:
+        caption = "Each term hangs below those that it contains."
+        pictures.append(picture(caption, viz.hasse, design))
     if any(term.factors for term in design.terms.values()):
         pictures.append(picture("The number of samples in each cell.", viz.cell_counts, design))
-    return pictures
+    yield Part(sentences=design.notes, pictures=pictures)
 
 
-def diagnostic_pictures(diagnosis: Diagnosis) -> list[Picture]:
-    """Draw the residuals at each level of error."""
+def data_part(model: EffectModel) -> Part:
+    """Say what was done to the responses."""
+    done = "The model" if isinstance(model, GLMModel) else "Applied to the responses"
+    notes = [*model.responses.notes, *model._how_fitted[1]]
+    return Part(sentences=[f"{done}: {model._preparation}.", *notes])
+
+
+def test_parts(analysis: Analysis) -> Iterator[Part]:
+    """Show the ANOVA table, the effect sizes, and a mixed model's own shares."""
+    model, test = analysis.model, analysis.test
+    rows = (test or model).table
+    if test:
+        errors = test.design.error_terms
+        rows["units"] = pd.Series({name: in_words(errors[name].units) for name in test.p_values})
+    about = (
+        "Each row gives a term's share of the variation, summed over all variables. A small p says "
+        "that chance alone would seldom give so much."
+    )
+    yield Part(
+        sentences=[about, *(model.test_notes if test else [])],
+        table=table(rows, "Term", _ANOVA),
+        pictures=[picture("Each term's share of the variation.", viz.percent, test or model)],
+    )
+    if isinstance(sizes := analysis.sizes, str):
+        yield Part(sentences=[sizes] * bool(sizes))
+    else:
+        about = (
+            "Noise alone gives every term some percent of the variation. The corrected percent "
+            "takes that off, and estimates the term's share in the population."
+        )
+        rows = sizes.table
+        rows["interval"] = intervals(rows)
+        headings = {"percent": _PERCENT, "unbiased_percent": "Corrected %"}
+        headings["interval"] = "95% interval"
+        yield Part("Effect sizes", [about, *sizes.notes], table(rows, "Term", headings))
+    if isinstance(model, MixedModel) and test:
+        about = (
+            "These are the shares of the mixed models, whose effects the scores show. A random "
+            "term counts by its variance component."
+        )
+        headings = {"kind": "Kind", "percent": "% of variance"}
+        yield Part(model.method, [about], table(model.table, "Term", headings))
+
+
+def intervals(rows: pd.DataFrame) -> list[str]:
+    """Write the columns ``low`` and ``high`` as one."""
+    ends = rows[["low", "high"]].to_numpy(float)
+    return ["" if np.isnan(pair).any() else " to ".join(map(number, pair)) for pair in ends]
+
+
+def diagnostics_part(diagnosis: Diagnosis, copies: list[str]) -> Part:
+    """List the checks, and draw the residuals at each level of error."""
+    checks = diagnosis.table.set_index("check")
+    checks["result"] = np.where(checks["flagged"], "see above", "nothing to act on")
     plots: list[tuple[str, Callable[..., Any]]] = [
         ("If the residuals are normal, the points follow the line.", viz.qq),
         ("If the spread is equal, the groups lie at about the same place.", viz.spread),
     ]
     if diagnosis.order != ROW_ORDER:
         plots.append(("Drift would show as a trend or a step.", viz.drift))
-    return [
-        picture(caption, plot, diagnosis, level=level)
-        for level in diagnosis.residuals
-        for caption, plot in plots
-    ]
+    return Part(
+        sentences=[note for note in diagnosis.notes if note not in copies],
+        table=table(checks, "Check", {"level": "Of", "result": "Result"}),
+        aside="A finding needs a p below about 0.01, and a departure large enough to matter.",
+        pictures=[
+            picture(caption, plot, diagnosis, level=level)
+            for level in diagnosis.residuals
+            for caption, plot in plots
+        ],
+    )
