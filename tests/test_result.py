@@ -92,8 +92,8 @@ def test_a_model_says_what_was_done():
 def test_a_large_table_is_cut_and_says_so():
     table = factorial(2, A=30)
     text = repr(ak.asca(random_responses(table, 0, 40), "A", table).sca("A"))
-    assert "(part of 2 rows x 29 columns)" in text
-    assert "PC17" not in text
+    assert "the first 10 of 29 components" in text
+    assert "PC11" not in text
 
 
 def few(call, *arguments):

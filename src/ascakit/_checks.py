@@ -1,5 +1,6 @@
 """Checks of options, and the wording that error messages share."""
 
+import re
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -9,11 +10,38 @@ import numpy as np
 
 AS_FIXED = "name it in fixed=, and not in random= or (1|...)"
 
+MOST_CHARACTERS = 1000
+_LONGEST_LABEL = 120
+_QUOTATION_OR_WORD = re.compile(r"""(?<!\w)(['"]).*?\1|[^\s'"]+""")
+
+
+def clipped(text: str, most: int = _LONGEST_LABEL) -> str:
+    """Leave out the middle of a text that has more than `most` characters."""
+    kept = (most - 3) // 2
+    return text if len(text) <= most else f"{text[:kept]}...{text[-kept:]}"
+
+
+def shortened(message: str) -> str:
+    """Bound a message, whatever it quotes. Long labels are cut first, and then its middle.
+
+    So it keeps its start, which says what is wrong, and its end, which says what to do.
+    """
+    if len(message) > MOST_CHARACTERS:
+        message = _QUOTATION_OR_WORD.sub(lambda match: clipped(match[0]), message)
+    return clipped(message, MOST_CHARACTERS)
+
+
+class InputError(ValueError):
+    """The ValueError that this library raises. No label or value can make its message long."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(shortened(message))
+
 
 def listing(items: Iterable[Any], most: int = 5) -> str:
     """Quote the first few items, and count the rest."""
     every = list(items)
-    shown = ", ".join(repr(_plain(item)) for item in every[:most])
+    shown = ", ".join(clipped(repr(_plain(item))) for item in every[:most])
     return shown if len(every) <= most else f"{shown} and {len(every) - most} more"
 
 

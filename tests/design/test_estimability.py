@@ -153,7 +153,7 @@ def test_a_level_with_an_empty_cell_has_no_mean_and_no_point(fit):
         assert "time=T0, group=treated" in found._repr_html_()
     effect = model.sca("time")
     assert (effect.scores["PC1"].isna() == (table["time"] == "T0")).all()
-    assert "time=T0, group=treated" in repr(effect)
+    assert "time=T0, group=treated" in " ".join(repr(effect).split())
     assert "Not estimable: 'T0'" in ak.viz.scores(effect).get_title()
     assert model.sca("time + group + time:group").scores.notna().all(axis=None)
 
@@ -264,7 +264,9 @@ def test_a_factor_that_averages_over_different_levels_says_so():
     values, table = with_baseline()
     formula, message = advised(values, "time * group", table)
     assert "'time' then holds any effect of 'group' too" in message
-    assert "an effect of group shows as one of time" in repr(ak.asca(values, formula, table))
+    assert "an effect of group shows as one of time" in " ".join(
+        repr(ak.asca(values, formula, table)).split()
+    )
     later = table["time"] != "T0"
     assert not ak.Design(formula, table[later]).notes
 
@@ -300,7 +302,7 @@ def test_a_term_that_missing_values_leave_no_df_has_no_p_value():
     model = ak.asca(values, "A * B", table, missing="impute")
     assert model.table["df"].loc["A"] == 0
     assert list(ak.permutation_test(model, n_permutations=19).p_values) == ["B", "A:B"]
-    assert "miss an effect of a level with an empty cell" in repr(model)
+    assert "miss an effect of a level with an empty cell" in " ".join(repr(model).split())
 
 
 def test_a_variable_that_lacks_a_subject_holds_the_covariate_where_the_model_does():

@@ -153,5 +153,5 @@ def test_stored_data_give_the_table_of_data_in_memory(tmp_path, shape):
         ak.manova(ak.asca(y, "A * B", design), "auto", terms="A", n_permutations=19, rng=0)
         for y in (np.load(tmp_path / "y.npy", mmap_mode="r"), values)
     )
-    assert "below the robust test's" in str(stored)
+    assert "below the robust test's" in " ".join(repr(stored).split())
     pd.testing.assert_frame_equal(stored.table, in_memory.table, rtol=1e-8)

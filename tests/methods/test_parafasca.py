@@ -52,7 +52,7 @@ def test_a_centred_factor_of_two_levels_gives_the_pca_and_says_so():
     assert_allclose(result.loadings, sca.loadings, atol=1e-9)
     assert_allclose(result.augmented_scores, sca.augmented_scores, atol=1e-9)
     assert np.isnan(result.core_consistency)
-    assert "not unique" in repr(result)
+    assert "not unique" in " ".join(repr(result).split())
 
 
 def test_the_checks_of_a_solution_match_hand_calculations():

@@ -120,13 +120,13 @@ def test_results_of_distances_name_a_copy():
     distances = pd.DataFrame(squareform(pdist(table)), IDS, IDS)
     for test in (ak.permanova, ak.anosim):
         for given, metric in ((table, "cityblock"), (distances, "precomputed")):
-            assert "'s2', 's7'" in str(test(given, "g", DESIGN, metric, **draws))
+            assert "'s2', 's7'" in " ".join(repr(test(given, "g", DESIGN, metric, **draws)).split())
 
 
 def test_a_table_that_was_joined_to_itself_is_named():
     twice = ak.asca(pd.concat([Y, Y]), "g", pd.concat([DESIGN, DESIGN]))
     assert "'s0', 's0'; 's1', 's1'" in str(twice)
-    assert "and 19 more sets" in str(twice)
+    assert "and 19 more sets" in " ".join(repr(twice).split())
 
 
 def test_a_resample_has_no_copies_but_a_subset_keeps_them():
@@ -188,4 +188,4 @@ def test_a_copied_sample_is_named_wherever_it_counts(analyse):
     values = np.random.default_rng(0).normal(size=(24, 8))
     values[3] = values[0]
     (note,) = ak.asca(values, "A", table).responses.notes
-    assert note in repr(analyse(values, table))
+    assert note in " ".join(repr(analyse(values, table)).split())

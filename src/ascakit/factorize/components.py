@@ -14,6 +14,8 @@ from ascakit.design import Design
 from ascakit.factorize.svd import Axes
 from ascakit.preprocess.variable_sets import read_sets
 
+_SHOWN = 10
+
 
 def component_names(count: int) -> pd.Index:
     """Return PC1, PC2, ..."""
@@ -96,11 +98,15 @@ class Components(Result):
         percent = 100 * self.explained_variance_ratio
         yield f"{self.method} of {self.term}"
         yield from self._reading()
+        # The components of distances have no loadings.
+        variables = f", {counted(len(self.loadings), 'variable')}" if len(self.loadings) else ""
+        first = f", in the first {_SHOWN} of {len(percent):,} components" * (len(percent) > _SHOWN)
         yield (
-            f"{counted(len(self.scores), 'sample')}, {counted(len(self.loadings), 'variable')}. "
-            f"Percent of {self.explained_of}:"
+            f"{counted(len(self.scores), 'sample')}{variables}. "
+            f"Percent of {self.explained_of}{first}:"
         )
-        yield pd.DataFrame({"percent": percent, "cumulative": percent.cumsum()}).T
+        shares = pd.DataFrame({"percent": percent, "cumulative": percent.cumsum()})
+        yield shares[:_SHOWN].map("{:z.2f}".format).T
         if levels := self.not_estimable:
             cause = self.origin.design.not_estimable if self.origin else ""
             yield f"The scores of {listing(levels)} are not estimable, and are NaN: {cause}"

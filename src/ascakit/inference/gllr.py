@@ -11,7 +11,7 @@ import pandas as pd
 from ascakit._checks import as_names, check_count, counted, listing
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
-from ascakit._result import Result, Section
+from ascakit._result import Result, Section, by_term
 from ascakit._types import Floats, Seed
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.mixed.effects import engine
@@ -19,6 +19,7 @@ from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.inference.resampling.draws import batch_sizes, fixed_seed
 from ascakit.inference.resampling.engine import NullDistribution, Resampling, p_value
 from ascakit.inference.resampling.terms import FitUnderTest
+from ascakit.inference.summaries import significant_terms
 
 _BATCH_ENTRIES = 1 << 19
 # A ratio under this is the solver's tolerance, and must tie with the draws that are exactly zero.
@@ -68,12 +69,17 @@ class LikelihoodRatioTest(Result):
             f"{counted(self.by_score.shape[1], 'score')}, simulated from the model without each "
             "term."
         )
-        yield self.table
+        table = self.table
+        yield table[["gllr", "p_value", "published_p_value", "robust_p_value"]]
+        yield significant_terms(self.p_values)
         yield "The published test assumes equal variances, so no p_value is below the robust one."
+        floors = {}
         for name, p in self.p_values.items():
             null = NullDistribution(np.nan, self.null_distribution[name], exact=False)
-            if floor := null.floor_remark(p):
-                yield f"{name}: p = {p:.3g}{floor}."
+            floors[name] = f"p = {p:.3g}{floor}" if (floor := null.floor_remark(p)) else ""
+        yield from by_term(floors)
+        if discarded := int(table["n_discarded"].sum()):
+            yield f"{counted(discarded, 'draw')} could not be fitted: see table."
         if unguarded := list(self.table.index[self.table["robust_p_value"].isna()]):
             yield f"There is no robust test of {listing(unguarded, 12)}: variances must be equal."
         yield f"Repeat with rng={self.seed}."

@@ -22,9 +22,9 @@ from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.factorize.glm.model import GLMModel
 from ascakit.factorize.table import Squares, table_columns
 from ascakit.inference.glm.score_test import margin_notes, plan_scores, score_outcomes
-from ascakit.inference.resampling.corrections.scaling import VARIANCE_CAUTION, WEIGHTED
 from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
+from ascakit.inference.summaries import outcome_notes, significant_terms
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,6 +78,8 @@ class PermutationTest(Result):
     def details(self) -> pd.DataFrame:
         """For each tested term: its ``statistic``, the ``observed`` value and the ``scheme``.
 
+        The statistic is not always the table's ``f``: the robust test has its own, and units of
+        unequal size are tested by the F of their means.
         ``exact`` says whether every arrangement was drawn. ``p_minimum`` is the smallest p-value
         that the draws allow, and ``at_minimum`` marks it. ``corrections`` names those applied.
         """
@@ -88,26 +90,23 @@ class PermutationTest(Result):
         ]
         return pd.DataFrame(rows, index=list(self._outcomes), columns=[*columns, "corrections"])
 
+    def _findings(self) -> Iterator[Section]:
+        """Yield the p-values, and what bears on them."""
+        yield self.table.drop(columns=["ms", "n_permutations"], errors="ignore")
+        yield significant_terms(self.p_values)
+        yield from outcome_notes(self._outcomes)
+
     def _sections(self) -> Iterator[Section]:
-        table = self.table
-        yield f"Permutation tests: {self.design.formula}"
-        design = self.design
+        design, outcomes = self.design, self._outcomes
+        yield f"Permutation tests: {design.formula}"
         yield f"{len(design):,} samples x {self._data}; {SS_TYPES[design.ss_type]} sums of squares."
         yield design.reading
         yield from self._notes
         yield from design.notes
-        yield table
-        for name, test in self._outcomes.items():
-            tabled = table[test.statistic].loc[name] if test.statistic in table else np.nan
-            apart = not np.isclose(test.observed, tabled, rtol=1e-6)
-            value = f"; its own statistic, {test.statistic} = {test.observed:.4g}" if apart else ""
-            count = f"; all {len(test.null):,} arrangements" if test.exact else ""
-            corrected = f"; corrections: {', '.join(test.corrections)}" if test.corrections else ""
-            floor = f" {test.p_text}." if test.at_minimum else ""
-            yield f"{name}: {test.scheme}{count}{value}{corrected}.{floor}"
-        if any(WEIGHTED in test.corrections for test in self._outcomes.values()):
-            yield VARIANCE_CAUTION
-        if untested := [name for name in self.design.terms if name not in self._outcomes]:
+        yield from self._findings()
+        if any(test.method == "robust" for test in outcomes.values()):
+            yield "The robust method allows groups to differ in spread. Its p is not based on f."
+        if untested := [name for name in design.terms if name not in outcomes]:
             yield f"Not tested (not asked for, or no error df remain): {', '.join(untested)}."
         yield f"Repeat with rng={self.seed}."
 
@@ -139,10 +138,7 @@ class GLMTest(PermutationTest):
         yield f"{len(design):,} samples x {self._data}; {SS_TYPES[design.ss_type]} deviances."
         yield design.reading
         yield from design.notes
-        yield self.table
-        for name, test in self._outcomes.items():
-            count = f"; all {len(test.null):,} arrangements" if test.exact else ""
-            yield f"{name}: {test.scheme}{count}; score = {test.observed:.4g}, {test.p_text}."
+        yield from self._findings()
         yield from self._notes
         yield f"Repeat with rng={self.seed}."
 

@@ -59,7 +59,7 @@ class Anosim(Result):
         yield self._reading
         yield self._data
         floor = NullDistribution(self.statistic, self.null_distribution, self.exact).floor_remark()
-        yield f"R = {self.statistic:.4g}, p = {self.p_value:.4g}{floor}."
+        yield f"R = {self.statistic:z.3f}, p = {self.p_value:.4g}{floor}."
         yield f"{self.factor}: {self.scheme}; " + (
             f"all {count} arrangements." if self.exact else f"{count} draws."
         )

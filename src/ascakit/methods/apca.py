@@ -125,7 +125,7 @@ class APCA(Components):
     def _sections(self) -> Iterator[Section]:
         yield from Components._sections(self)
         if self.reduce:
-            yield f"The error was reduced by its first {counted(self.reduce, 'component')}."
+            yield f"The error was reduced by taking out {counted(self.reduce, 'component')}."
         if (table := self.table) is not None:
             yield f"Tested by {self.scheme}:"
             yield table

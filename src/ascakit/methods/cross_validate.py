@@ -95,9 +95,10 @@ class CrossValidation(Result):
         yield f"Left out {self.scheme}."
         yield from self.notes
         yield self.table
+        yield "q2 is the share of the variation that is predicted: 1 is perfect, and 0 is none."
         if (confusion := self.confusion) is not None:
             yield (
-                f"Naming the largest class scores {self.chance:.3g}. "
+                f"Always naming the largest class has an accuracy of {self.chance:.3g}. "
                 f"With {counted(len(self.table), 'component')}:"
             )
             yield confusion

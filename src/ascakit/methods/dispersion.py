@@ -25,6 +25,7 @@ from ascakit.inference.permutation import PermutationTest
 from ascakit.inference.resampling.choice import read_blocks
 from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.terms import FitUnderTest
+from ascakit.inference.summaries import outcome_notes
 from ascakit.preprocess.distances import (
     Distances,
     read_distances_and_design,
@@ -71,8 +72,15 @@ class Dispersion(Result):
         return next(iter(self.test.p_values.values()))
 
     def _sections(self) -> Iterator[Section]:
-        _, about, *sections = self.test._sections()
-        yield from (f"Dispersion: {self.factor}", about, self.groups, *sections)
+        test = self.test
+        yield f"Dispersion: {self.factor}"
+        yield f"{len(test.design):,} samples; {test._data}."
+        yield test.design.reading
+        yield from [*test._notes, *test.design.notes]
+        yield self.groups
+        yield f"Test that the groups have equal variances: p = {self.p_value:.4g}."
+        yield from outcome_notes(test._outcomes)
+        yield f"Repeat with rng={test.seed}."
 
 
 def _obrien(squares: Floats, group: Ints) -> Floats:

@@ -17,6 +17,7 @@ from ascakit.factorize.components import Components, component_fields
 from ascakit.factorize.effect_model import EffectModel, check_model, refuse_weights
 from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
+from ascakit.inference.summaries import outcome_notes, significant_terms
 from ascakit.methods.manova_statistics import (
     TermFit,
     criteria,
@@ -60,10 +61,14 @@ class Manova(Result):
         hypothesis = fit.scheme.hypothesis
         return f_approximations(fit.variates, hypothesis.df, hypothesis.space.residual_df)
 
+    def _decisive(self, name: str) -> Outcome | None:
+        """Return the resampling test with the larger p-value, if there is any."""
+        tests = [outcomes[name] for outcomes in (self._outcomes, self._floors) if name in outcomes]
+        return max(tests, key=lambda test: test.p_value, default=None)
+
     def _row(self, name: str) -> dict[str, Any]:
         hypothesis, variates = self._fits[name].scheme.hypothesis, self._fits[name].variates
-        tests = [outcomes[name] for outcomes in (self._outcomes, self._floors) if name in outcomes]
-        decisive = max(tests, key=lambda test: test.p_value, default=None)
+        decisive = self._decisive(name)
         p = decisive.p_value if decisive else self._approximations(name)[self.statistic]["p_value"]
         return {
             "df": hypothesis.df,
@@ -128,11 +133,10 @@ class Manova(Result):
     def _sections(self) -> Iterator[Section]:
         yield f"{'Regularised ' if self.target else ''}MANOVA: {self._model.design.formula}"
         yield from self._model.description + self._notes
-        yield self.table
-        shrunk = f", with the error shrunk to a {self.target} matrix" if self.target else ""
-        yield f"The p-values are those of {self.statistic}{shrunk}."
-        for name, test in self._outcomes.items():
-            yield f"{name}: {test.scheme}; {len(test.null):,} draws; {test.p_text}."
+        others = [name for name in CRITERIA if name != self.statistic]
+        yield self.table.drop(columns=others)
+        yield significant_terms({name: self._row(name)["p_value"] for name in self._fits})
+        yield from outcome_notes({n: test for n in self._fits if (test := self._decisive(n))})
         if self._floors:
             yield (
                 "The errors may be correlated or have unequal variances for "

@@ -295,7 +295,7 @@ class MultilevelAnova(Result):
         return arviz.from_dict({"posterior": group}, **axes)
 
     def _sections(self) -> Iterator[Section]:
-        posterior, priors = self._posterior, self.priors
+        posterior = self._posterior
         _, n_chains, n_draws, _ = posterior.sigma.shape
         thinning = int(posterior.thinning.max())
         yield f"Multilevel ANOVA of {listing(self.responses)}: {self.design.formula}"
@@ -306,10 +306,7 @@ class MultilevelAnova(Result):
         )
         yield self.summary
         yield "Medians and 95% intervals of SDs. sigma: among new levels; s: among these levels."
-        for text in dict.fromkeys(map(repr, priors.values())):
-            yield f"Prior of {', '.join(n for n in priors if repr(priors[n]) == text)}: {text}"
-        if any(getattr(prior, "scale", 1) is None for prior in priors.values()):
-            yield "A scale or location of None is taken from the response."
+        yield "The attribute priors has each term's prior."
         if not self._layout.residual_df:
             yield "Without replicates, only the priors tell the residuals from the finest term."
         if not posterior.mixed.all():

@@ -48,7 +48,7 @@ class PartialRDA(Projected):
     def _sections(self) -> Iterator[Section]:
         yield from Projected._sections(self)
         yield f"Conditioned on {', '.join(self.conditioned_on) or 'the mean alone'}."
-        yield self.inertia.to_frame().T
+        yield self.inertia.to_frame()
 
 
 @dataclass(frozen=True, eq=False)

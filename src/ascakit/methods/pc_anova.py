@@ -45,7 +45,7 @@ class PCAnova(Components):
     def _sections(self) -> Iterator[Section]:
         yield from Components._sections(self)
         yield from self.notes
-        yield self.table
+        yield self.table.drop(columns="ms")
 
 
 def pc_anova(model: ASCAModel, n_components: int = 2, *, adjust: str | None = "fdr_bh") -> PCAnova:

@@ -178,7 +178,7 @@ class PRC(Curves):
 
     def _sections(self) -> Iterator[Section]:
         yield from Curves._sections(self)
-        yield self.inertia.to_frame().T
+        yield self.inertia.to_frame()
         yield f"PC1, as the difference from {self.treatment} = {self.control}:"
         yield self._first_curves()
         if self.decided_by:

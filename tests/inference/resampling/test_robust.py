@@ -69,7 +69,7 @@ def test_a_huge_effect_in_one_groups_course_reaches_the_floor(sizes):
 def test_discrete_data_without_residuals_are_shuffled(size, expected):
     test = ak.permutation_test(ak.asca(np.repeat([0, 1], size), "A", unbalanced(size, b=1)))
     assert test.p_values["A"] == pytest.approx(expected)
-    assert "no residuals to rotate" in repr(test)
+    assert "no residuals to rotate" in " ".join(repr(test).split())
 
 
 @pytest.mark.parametrize(

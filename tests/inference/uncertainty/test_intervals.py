@@ -67,7 +67,7 @@ def test_draws_that_lose_a_cell_are_counted():
     model = ak.asca(values, "A/S + A * B", table, scale="auto")
     result = ak.bootstrap(model, "A", n_resamples=100, rng=0)
     assert 12 < result.n_discarded < 38  # a quarter draw the incomplete subject twice
-    assert f"{result.n_discarded} discarded" in repr(result)
+    assert f"{result.n_discarded} discarded" in " ".join(repr(result).split())
     assert np.isfinite(result.loadings_low).all(axis=None)
 
 

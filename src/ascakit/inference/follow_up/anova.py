@@ -29,10 +29,11 @@ from ascakit.inference.follow_up.least_squares_fits import LeastSquaresFits
 from ascakit.inference.follow_up.max_t import ADJUSTMENTS_WITH_DRAWS, max_t, variable_test
 from ascakit.inference.follow_up.mixed_fits import MixedFits
 from ascakit.inference.follow_up.moderation import Moderation
-from ascakit.inference.follow_up.variable_tests import SUMMARY_ALPHA, VariableTests
+from ascakit.inference.follow_up.variable_tests import VariableTests
 from ascakit.inference.glm.anova import GLMAnova
 from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.terms import FitUnderTest, model_under_test
+from ascakit.inference.summaries import SUMMARY_ALPHA
 from ascakit.preprocess.data_units import DataUnits, UnitsOption, wants_data_units
 
 _SIZES = "estimate", "low", "high"
@@ -61,9 +62,12 @@ class Anova(VariableTests):
         How p-values are adjusted: over the variables, for each term apart.
     moderate : bool or str
         Whether the errors are moderated, and ``"trend"`` if with a trend.
+    schemes : dict
+        For each term that was adjusted by max-T, how the null draws were made.
     """
 
     moderate: bool | str
+    schemes: dict[str, str]
     _fits: VariableFits
     _data: str
     _units: DataUnits
@@ -273,7 +277,10 @@ class Anova(VariableTests):
         if len(p) == 1:
             yield self.table().drop(columns="p_adjusted")
             return
-        yield from self._counts(error_term={str(n): self._fits.error_term(str(n)) for n in p})
+        errors = {str(name): self._fits.error_term(str(name)) for name in p}
+        yield from (
+            self._counts(error_term=errors) if len({*errors.values()}) > 1 else self._counts()
+        )
 
 
 def _without_draws(adjust: str | None) -> str | None:
@@ -297,9 +304,9 @@ def _by_max_t(
     tests: dict[str, dict[str, Floats]],
     moderation: Moderation | None,
     resampling: Resampling,
-) -> Iterator[str]:
-    """Adjust the fixed terms that have exchangeable units by max-T. Say what was drawn."""
-    by_holm = []
+) -> tuple[dict[str, str], list[str]]:
+    """Adjust the fixed terms that have exchangeable units by max-T. Return schemes and notes."""
+    schemes, by_holm = {}, []
     for name, term in model.design.terms.items():
         if name not in tests or np.isnan(p := tests[name]["p_value"]).all():
             continue
@@ -313,10 +320,9 @@ def _by_max_t(
             moderation = replace(moderation, scale=scale)
         familywise, draws = max_t(variable_test(fit, name, SUMMARY_ALPHA, moderation), resampling)
         tests[name]["p_adjusted"] = np.maximum(familywise, p)
-        yield f"{name}: {draws}."
-    if by_holm:
-        yield f"Holm's method serves what is random or has crossed errors: {listing(by_holm)}."
-    yield f"Repeat with rng={resampling.seed}."
+        schemes[name] = draws
+    holm = f"Holm's method serves what is random or has crossed errors: {listing(by_holm)}."
+    return schemes, [holm] * bool(by_holm) + [f"Repeat with rng={resampling.seed}."]
 
 
 @overload
@@ -428,11 +434,23 @@ def anova(
             test["f"] = test["f"] + (np.nan if name in untestable else 0)
             p = np.asarray(fdtrc(test["df"], test["error_df"], test["f"]), dtype=float)
             test |= {"p_value": p, "p_adjusted": adjusted(p, _without_draws(adjust))}
+    schemes: dict[str, str] = {}
     if adjust == "max_t":
         resampling = Resampling.of(n_permutations, rng, progress)
-        notes += _by_max_t(model, tests, moderation, resampling)
+        schemes, remarks = _by_max_t(model, tests, moderation, resampling)
+        notes += remarks
     data = f"{counted(len(model.variables), 'variable')}, {model.pipeline}"
     units = DataUnits(model.preprocessing, model.variables)
     return Anova(
-        design, model.variables, adjust, tests, untestable, notes, moderate, fits, data, units
+        design,
+        model.variables,
+        adjust,
+        tests,
+        untestable,
+        notes,
+        moderate,
+        schemes,
+        fits,
+        data,
+        units,
     )

@@ -1,5 +1,6 @@
 """Which levels of a term differ."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -10,7 +11,7 @@ import pandas as pd
 
 from ascakit._checks import check_choice, check_share, counted
 from ascakit._progress import Progress, ProgressOption
-from ascakit._result import Result, Section
+from ascakit._result import MOST_ROWS, Result, Section
 from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Floats, Seed
 from ascakit.factorize.effect_model import EffectModel, check_model
@@ -31,6 +32,8 @@ _CLASSICAL = {"lsd": "Least significant differences", "hsd": "Honest significant
 _METHODS = ("permutation", *_CLASSICAL, *METHODS)
 _MORE_DRAWS = "more n_permutations"
 _PAIRS_AT_ONCE = 64
+# A pair's own design numbers the columns of a covariate, as in "x[0] and x[1]".
+_COLUMN_NUMBERS = re.compile(r"\[0\]( and [^\[]+\[[1-9]\d*\])*")
 
 
 def _not_estimable(table: pd.DataFrame) -> pd.Series:
@@ -80,11 +83,22 @@ class Pairwise(Result):
         name = _CLASSICAL.get(self.method, "Pairwise permutation tests")
         yield f"{name}: {self.title}, on {self.on}"
         yield self._reading
-        yield table.drop(columns=DETAILS, errors="ignore")
+        p, alpha = table["p_adjusted"], 1 - self.confidence
+        differ, tested = int((p <= alpha + SAME_VALUE).sum()), counted(p.count(), "pair")
+        yield f"Significant at p_adjusted <= {alpha:.3g}: {differ:,} of {tested}."
+        if len(table) > MOST_ROWS:
+            table = table.sort_values(["p_adjusted", "p_value"])
+            yield "The smallest p-values come first."
+        n_labels = len(self.by) + 2  # by position, as a factor may be named "t" or "df"
+        shown = table.iloc[:, n_labels:].set_axis(
+            pd.MultiIndex.from_frame(table.iloc[:, :n_labels].map(str))
+        )
+        yield shown.drop(columns=[*DETAILS, "t"], errors="ignore")
         yield from self._notes
         if "scheme" in table:
             schemes = table["scheme"][table["p_value"].notna()].value_counts()
-            yield from (f"{counted(n, 'pair')}: {scheme}." for scheme, n in schemes.items())
+            for scheme, count in schemes.items():
+                yield f"{counted(count, 'pair')}: {_COLUMN_NUMBERS.sub('', str(scheme))}."
         if "at_minimum" in table and table["at_minimum"].any():
             yield "at_minimum: no smaller p-value was possible with these samples and draws."
         if "corrections" in table and table["corrections"].str.contains(WEIGHTED).any():
@@ -250,8 +264,8 @@ def _on_component(
         "p_minimum": floors,
     }
     notes = (
-        f"t is judged against {count:,} rotations that refit the component, "
-        "and no p-value is below the permutation test's unless that is at its minimum. "
+        f"The p-values come from {count:,} rotations that refit the component. "
+        "None is below the permutation test's, unless that is at its minimum. "
         "low and high are the difference, less and plus the least significant one.",
         "Both allow for all pairs, by Bonferroni's method." if simultaneous else options.adjustment,
         *_out_of_reach(adjusted(floors, adjust), options.confidence, _MORE_DRAWS),

@@ -78,7 +78,7 @@ class Regions(Result):
             yield "The term acts somewhere in each region. Its edges are not tested."
         if (table["p_value"] <= self._p_minimum).any():
             yield f"p = {self._p_minimum:.3g} is the smallest that these draws allow."
-        yield f"{self.scheme}. Repeat with rng={self.seed}."
+        yield f"Repeat with rng={self.seed}."
 
 
 def _runs(inside: Bools, starts: Ints) -> tuple[Ints, Ints]:

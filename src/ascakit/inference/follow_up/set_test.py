@@ -16,13 +16,13 @@ from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.inference.follow_up.adjustment import adjusted
 from ascakit.inference.follow_up.contrasts import ratio
 from ascakit.inference.follow_up.max_t import ADJUSTMENTS_WITH_DRAWS, StepDown
-from ascakit.inference.follow_up.variable_tests import SUMMARY_ALPHA
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.corrections.scaling import VARIANCE_CAUTION, WEIGHTED
 from ascakit.inference.resampling.engine import NullDistribution, Resampling
 from ascakit.inference.resampling.per_variable import VariableTest, relative_sds
 from ascakit.inference.resampling.set_forms import quick_tests
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
+from ascakit.inference.summaries import SUMMARY_ALPHA
 from ascakit.preprocess.variable_sets import read_sets
 
 _ROWS_SHOWN = 20
@@ -69,6 +69,8 @@ class SetTest(Result):
             ["p_adjusted", "p_value", "percent"], ascending=[True, True, False]
         )
         yield order.head(_ROWS_SHOWN)
+        if len(table) > _ROWS_SHOWN:
+            yield f"(the first {_ROWS_SHOWN} of {len(table):,} sets)"
         yield f"Adjusted by {ADJUSTMENTS_WITH_DRAWS[self.adjust]}."
         yield f"The test {self.scheme}. Repeat with rng={self.seed}."
 

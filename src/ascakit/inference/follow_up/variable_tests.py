@@ -11,8 +11,7 @@ from ascakit._result import Result, Section
 from ascakit._types import Floats
 from ascakit.design import Design, Term
 from ascakit.inference.follow_up.max_t import ADJUSTMENTS_WITH_DRAWS
-
-SUMMARY_ALPHA = 0.05
+from ascakit.inference.summaries import SUMMARY_ALPHA
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,6 +70,7 @@ class VariableTests(Result):
             f"p_value <= {SUMMARY_ALPHA}": (p <= SUMMARY_ALPHA).sum(),
             f"p_adjusted <= {SUMMARY_ALPHA}": (adjusted <= SUMMARY_ALPHA).sum(),
         }
+        yield "Numbers of variables:"
         yield pd.DataFrame({**first, **counts}).loc[[name for name in p if name in self._tests]]
         adjustment = ADJUSTMENTS_WITH_DRAWS[self.adjust]
-        yield f"Counts of variables. Each term is adjusted by {adjustment}."
+        yield f"Each term is adjusted by {adjustment}."

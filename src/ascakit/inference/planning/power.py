@@ -79,7 +79,8 @@ class PowerCurve(Result):
         yield self._reading
         sizes = ", ".join(f"{name} {size:.3g}" for name, size in self.effect_sizes.items())
         yield f"{self.n_repetitions:,} simulated experiments at each point. Sizes: {sizes}."
-        yield self.table
+        table = self.table.set_index(["term", "replicates"])
+        yield table.drop(columns=["effect_scale", "method"])
         for term, size in self.required.items():
             if size is None:
                 where = "at no size that was tried"
