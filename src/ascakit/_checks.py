@@ -72,7 +72,7 @@ def check_choice(name: str, value: object, allowed: Collection[Any]) -> None:
         value == choice and isinstance(value, bool) == isinstance(choice, bool)
         for choice in allowed
     ):
-        raise ValueError(f"{name}={value!r} is not allowed. Choose from {listing(allowed, 20)}.")
+        raise InputError(f"{name}={value!r} is not allowed. Choose from {listing(allowed, 20)}.")
 
 
 def is_whole(value: object) -> TypeGuard[float]:
@@ -85,7 +85,7 @@ def is_whole(value: object) -> TypeGuard[float]:
 def check_count(name: str, value: object, least: int = 1) -> int:
     """Return a whole number as an int, refusing anything else or anything too small."""
     if not is_whole(value) or (count := int(value)) < least:
-        raise ValueError(f"{name}={value!r} must be a whole number of at least {least}.")
+        raise InputError(f"{name}={value!r} must be a whole number of at least {least}.")
     return count
 
 
@@ -97,7 +97,7 @@ def component_name(choice: object) -> str:
 def check_share(name: str, value: object) -> float:
     """Return a number strictly between 0 and 1, refusing anything else."""
     if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise ValueError(f"{name}={value!r} must lie between 0 and 1, such as 0.05 or 0.95.")
+        raise InputError(f"{name}={value!r} must lie between 0 and 1, such as 0.05 or 0.95.")
     return float(value)
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 import pandas as pd
 
+from ascakit._checks import InputError
 from ascakit.datasets.dataset import Dataset
 
 _NUTRIMOUSE_BLOCKS = ("genes", "lipids")
@@ -79,7 +80,7 @@ def load_nutrimouse(block: Literal["genes", "lipids"] | None = None) -> Dataset:
     (40, 21)
     """
     if block is not None and block not in _NUTRIMOUSE_BLOCKS:
-        raise ValueError(f"block must be 'genes', 'lipids' or None (for both), not {block!r}.")
+        raise InputError(f"block must be 'genes', 'lipids' or None (for both), not {block!r}.")
     names = _NUTRIMOUSE_BLOCKS if block is None else (block,)
     tables = {name: _read_table(f"nutrimouse_{name}.csv") for name in names}
     return Dataset(

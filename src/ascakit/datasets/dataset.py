@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from ascakit._checks import counted
+from ascakit._checks import InputError, counted
 from ascakit._result import Displayed, Section
 
 
@@ -45,7 +45,7 @@ class Dataset(Displayed):
 
     def __post_init__(self) -> None:
         if not self.responses.index.equals(self.design.index):
-            raise ValueError(
+            raise InputError(
                 "responses and design must list the same samples in the same order, but their "
                 f"indexes differ ({len(self.responses)} and {len(self.design)} rows). "
                 "Align them with design.loc[responses.index]."

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, is_whole
+from ascakit._checks import InputError, check_count, is_whole
 from ascakit._linalg import squared_norm
 from ascakit._types import Floats, Seed
 from ascakit.datasets.dataset import Dataset
@@ -21,7 +21,7 @@ def _labels(name: str, levels: Any) -> list[Any]:
         return [f"{name}{i + 1}" for i in range(count)]
     labels = list(levels)
     if len(set(labels)) < len(labels):
-        raise ValueError(f"The levels of {name!r} repeat. List each once, and use replicates=.")
+        raise InputError(f"The levels of {name!r} repeat. List each once, and use replicates=.")
     return labels
 
 
@@ -55,7 +55,7 @@ def factorial(levels: Mapping[str, Any], replicates: int = 1) -> pd.DataFrame:
 def check_size(name: str, size: Any) -> float:
     """Return the size of an effect or of the errors, refusing what cannot be one."""
     if not isinstance(size, Real) or not 0 <= float(size) < np.inf:
-        raise ValueError(f"The size of {name} is a standard deviation, so it cannot be {size!r}.")
+        raise InputError(f"The size of {name} is a standard deviation, so it cannot be {size!r}.")
     return float(size)
 
 
@@ -64,7 +64,7 @@ def effect_sizes(design: Design, effects: Mapping[str, float] | None) -> dict[st
     sizes = {}
     for name, size in (effects or {}).items():
         if (term := design.term(name).name) in sizes:
-            raise ValueError(f"effects= names the term {term!r} twice. Keep one.")
+            raise InputError(f"effects= names the term {term!r} twice. Keep one.")
         sizes[term] = check_size(repr(name), size)
     return sizes
 
@@ -87,7 +87,7 @@ def draw_effect(design: Design, term: str, n_variables: int, rng: np.random.Gene
 def check_correlation(correlation: Any) -> float:
     """Return a correlation that all pairs of variables can share."""
     if not isinstance(correlation, Real) or not 0 <= float(correlation) <= 1:
-        raise ValueError(f"correlation={correlation!r} must lie between 0 and 1.")
+        raise InputError(f"correlation={correlation!r} must lie between 0 and 1.")
     return float(correlation)
 
 
@@ -168,7 +168,7 @@ def simulate(
     if counts_levels(design):
         design = factorial(design, 3 if replicates is None else replicates)
     elif replicates is not None:
-        raise ValueError("replicates= goes with numbers of levels, as in {'A': 4, 'B': 3}.")
+        raise InputError("replicates= goes with numbers of levels, as in {'A': 4, 'B': 3}.")
     model = read_design(formula, design, options, ss_type=1)
     sizes = effect_sizes(model, effects)
     generator, width = np.random.default_rng(rng), check_count("n_variables", n_variables)

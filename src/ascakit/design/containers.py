@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit.design.levels import natural_key
 from ascakit.design.limits import check_dense_size
 from ascakit.design.numeric_text import are_numbers, is_text
@@ -44,7 +44,7 @@ def _from_polars(table: Any) -> pd.DataFrame:
 
 def _from_anndata(table: Any) -> pd.DataFrame:
     if (values := table.X) is None:
-        raise ValueError(
+        raise InputError(
             "The AnnData has no X. To analyse a layer, pass adata.to_df(layer) as the responses "
             "and adata.obs as the design."
         )
@@ -82,7 +82,7 @@ def _from_xarray(table: Any) -> Any:
         labelled = table.indexes or (table.ndim == 1 and table.name is not None)
         return table.to_pandas() if table.ndim in (1, 2) and labelled else table.to_numpy()
     if len(table.sizes) != 1:
-        raise ValueError(
+        raise InputError(
             f"The Dataset has the dimensions {listing(table.sizes)}, and a table has only its "
             f"samples. Pass one of its arrays, such as dataset[{next(iter(table), '')!r}]."
         )

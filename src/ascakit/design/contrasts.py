@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ascakit._checks import check_choice, listing, suggestion
+from ascakit._checks import InputError, check_choice, listing, suggestion
 from ascakit._types import Floats
 from ascakit.design.terms import Variables
 from ascakit.design.variables import Variable
@@ -26,7 +26,7 @@ class Contrast:
         if self.kind != "reference":
             return len(factor.levels) - 1
         if self.reference not in factor.levels:
-            raise ValueError(
+            raise InputError(
                 f"No sample has the reference level {self.reference!r} of {factor.name!r}. "
                 "Choose another with reference=."
             )
@@ -51,7 +51,7 @@ def _by_factor(option: str, by_name: Mapping[Any, Any], factors: list[Variable])
     names = {key: f.name for f in factors for key in (f.column, f.name) if key is not None}
     for key in by_name:
         if str(key) not in names:
-            raise ValueError(
+            raise InputError(
                 f"{option}= names {key!r}, which is no factor of the formula. "
                 f"{suggestion(key, names)}"
             )
@@ -75,7 +75,7 @@ def _references(reference: Any, factors: list[Variable]) -> dict[str, Any]:
     if not isinstance(reference, Mapping):
         owners = [factor.name for factor in factors if find_level(factor, reference) is not None]
         if len(owners) != 1:
-            raise ValueError(
+            raise InputError(
                 f"reference={reference!r} is a level of {listing(owners) or 'no factor'}. Name "
                 "the factor: reference={'factor': 'level'}."
             )
@@ -96,12 +96,12 @@ def read_contrasts(coding: Any, reference: Any, variables: Variables) -> dict[st
         kind = kinds.get(factor.name, "sum" if per_factor else coding)
         wanted = references.get(factor.name, factor.levels[0])
         if factor.name in references and kind != "reference":
-            raise ValueError(
+            raise InputError(
                 f"reference= has no effect on {factor.name!r}, whose coding is {kind!r}. Add "
                 f"coding='reference', or coding={{{factor.name!r}: 'reference'}}."
             )
         if (level := find_level(factor, wanted)) is None:
-            raise ValueError(
+            raise InputError(
                 f"The reference {wanted!r} is no level of {factor.name!r}. "
                 f"{suggestion(wanted, factor.levels)}"
             )

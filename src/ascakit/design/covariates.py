@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ascakit._checks import InputError
 from ascakit._types import Floats, Ints
 from ascakit.design.covariate_grid import CovariateGrid
 from ascakit.design.design import Design
@@ -18,7 +19,7 @@ from ascakit.design.variables import column_labels, read_column
 _EVEN_POINTS, _QUANTILE_POINTS = 80, 40
 
 
-class NoCurveError(ValueError):
+class NoCurveError(InputError):
     """A formula cannot be evaluated between the samples."""
 
 
@@ -111,7 +112,7 @@ def _numbers(table: pd.DataFrame, name: str) -> Floats:
     if column.dtype.kind in "OSU":
         column = as_numbers(name, column)
     if column.dtype.kind not in "iufb":
-        raise ValueError(f"{name!r} holds no numbers.")
+        raise InputError(f"{name!r} holds no numbers.")
     return np.asarray(column, float)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from ascakit._checks import listing, suggestion
+from ascakit._checks import InputError, listing, suggestion
 from ascakit.design.formula import quoted, requoted, spelling
 from ascakit.design.polynomials import multiplicands, poly
 
@@ -61,23 +61,23 @@ def _unknown_column(code: str, columns: Mapping[str, Any]) -> ValueError:
     for column in columns:
         cut = re.split(r"[-+*/:]", column.replace(" ", ""))
         if squeezed in cut and quoted(column) != column:
-            return ValueError(
+            return InputError(
                 f"The design has no column {name!r}. If you mean {column!r}, write it in "
                 f"backticks: {quoted(column)}."
             )
     cure = _misread_header(columns) or suggestion(name, columns)
-    return ValueError(f"The design has no column {name!r}. {cure}")
+    return InputError(f"The design has no column {name!r}. {cure}")
 
 
 def _syntax_tree(code: str, columns: Mapping[str, Any]) -> ast.Expression:
     if "|" in code and "(" not in code:
-        raise ValueError(f"Write the random term in brackets: ({requoted(code)}).")
+        raise InputError(f"Write the random term in brackets: ({requoted(code)}).")
     try:
         tree = ast.parse(code, mode="eval")
     except SyntaxError:
         raise _unknown_column(code, columns) from None
     if isinstance(tree.body, ast.Tuple):
-        raise ValueError(f"C({spelling(code)}) takes one argument. Use coding= for contrasts.")
+        raise InputError(f"C({spelling(code)}) takes one argument. Use coding= for contrasts.")
     if not isinstance(tree.body, ast.Call):
         raise _unknown_column(code, columns)
     return tree
@@ -93,7 +93,7 @@ def _column_nodes(tree: ast.Expression, columns: Mapping[str, Any]) -> list[tupl
             continue
         if node in functions:
             if node.id not in _FUNCTIONS:
-                raise ValueError(
+                raise InputError(
                     f"A formula cannot call {spelling(node.id)!r}. It knows NumPy as np, and "
                     f"{listing(_FUNCTIONS, 20)}. Put a name with brackets in backticks."
                 )
@@ -159,4 +159,4 @@ def evaluate(
         with np.errstate(all="ignore"):
             return eval(compile(tree, "<formula>", "eval"), namespace)
     except Exception as error:
-        raise ValueError(f"Cannot evaluate {spelling(code)!r} in the formula: {error}") from error
+        raise InputError(f"Cannot evaluate {spelling(code)!r} in the formula: {error}") from error

@@ -2,6 +2,8 @@
 
 from math import prod
 
+from ascakit._checks import InputError
+
 MOST_COLUMNS = 10_000
 MOST_CODING_ENTRIES = 250_000_000
 MOST_DENSE_ENTRIES = 1_000_000_000
@@ -22,7 +24,7 @@ def model_fits(samples: int, cells: int, columns: int) -> bool:
 
 def oversized_model(rows: int, columns: int, cause: str) -> ValueError:
     """Build the error for a coding matrix that is too large."""
-    return ValueError(
+    return InputError(
         f"The model needs a coding matrix of at least {rows:,} x {columns:,} "
         f"({_gigabytes(rows * columns)}, and several times that to fit it); the limits are "
         f"{MOST_COLUMNS:,} columns and {_gigabytes(MOST_DENSE_ENTRIES)}, or "
@@ -38,7 +40,7 @@ def id_question(name: str, n_levels: int) -> str:
 def check_dense_size(shape: tuple[int, ...]) -> None:
     """Refuse to expand a sparse or stored matrix that would fill the memory."""
     if (entries := prod(map(int, shape))) > MOST_DENSE_ENTRIES:
-        raise ValueError(
+        raise InputError(
             f"The responses are {' x '.join(f'{size:,}' for size in shape)}. Centring makes them "
             f"dense: {_gigabytes(entries)}, and several times that to fit them; the limit is "
             f"{_gigabytes(MOST_DENSE_ENTRIES)}. Are the rows single cells? Sum them for each "

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit.design.formula import quoted
 
 MOST_GUESSED_LEVELS = 12
@@ -62,7 +62,7 @@ def refuse_measurements(name: str, counts: Mapping[Any, int]) -> None:
     if unrepeated or (
         uneven and any(re.search(r"[.,]\d*[1-9]", x) for x in _numbers(_without_unit(counts)))
     ):
-        raise ValueError(
+        raise InputError(
             f"The design column {name!r} is text, but its {len(counts):,} values look like "
             f"measurements: {listing(counts, 3)}. Write C({quoted(name)}) for a factor, or "
             f"covariates=[{name!r}] for a slope. {_conversion(counts)}".strip()
@@ -75,6 +75,6 @@ def as_numbers(name: str, column: pd.Series) -> pd.Series:
     try:
         return texts.astype(float)
     except (TypeError, ValueError):
-        raise ValueError(
+        raise InputError(
             f"The covariate {name!r} is not numeric. {_conversion(texts.dropna().unique())}"
         ) from None

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._linalg import without
 from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Floats
@@ -20,7 +21,7 @@ def poly(x: Any, degree: int = 1) -> Floats:
         return values  # to be refused with the samples' names
     most = len(count_numbers(values)[0]) - 1
     if np.ndim(degree) or degree not in range(1, most + 1):
-        raise ValueError(f"its {most + 1} distinct values allow a degree from 1 to {most}.")
+        raise InputError(f"its {most + 1} distinct values allow a degree from 1 to {most}.")
     centred = (values - values.mean())[:, None]
     basis = np.full_like(centred, len(values) ** -0.5)
     # Raising the last column, and not x itself, keeps high degrees well conditioned.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from math import prod
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._linalg import extension
 from ascakit.design.coding import Coder
 from ascakit.design.empty_cells import EmptyCells
@@ -12,7 +12,7 @@ from ascakit.design.space import Space
 from ascakit.design.terms import Term
 
 
-class EmptyCellError(ValueError):
+class EmptyCellError(InputError):
     """An interaction lacks a cell that the type of sums of squares needs."""
 
 
@@ -71,20 +71,20 @@ def check_terms_distinct(space: Space, terms: dict[str, Term], *, fully: bool) -
         cells = [o for o in others if len(terms[o].factors) > 1 and not terms[o].random]
         if coded_df == 0 and terms[name].random and not terms[name].covariates and cells:
             finest = max(cells, key=lambda other: len(terms[other].factors))
-            raise ValueError(
+            raise InputError(
                 f"{name!r} is confounded with {listing(others, 8)}: its levels are too few to "
                 f"replicate them all. Keep {name!r}, or the samples within its levels would count "
                 f"as independent, and leave out the interaction {finest!r}."
             )
         if df == 0:
             as_factor = terms[name].covariates and any(terms[o].factors for o in others)
-            raise ValueError(
+            raise InputError(
                 f"{name!r} is confounded with {listing(others, 8)}: it has no degrees of freedom "
                 "of its own. Remove one of them from the formula."
                 + " If a factor among them is a number, name it in covariates=."
                 * bool(as_factor)
             )
-        raise ValueError(
+        raise InputError(
             f"{name!r} is partly confounded with {listing(others, 8)}: only {df} of its {coded_df} "
             "degrees of freedom are its own, so its effect is not defined. Use ss_type=2, or "
             "remove one of them from the formula."

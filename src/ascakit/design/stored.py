@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._groups import spans
 from ascakit._types import Floats
 
@@ -28,7 +29,7 @@ _RUNS_PER_RELEASE = 64
 def check_loadable(shape: tuple[int, int], what: str = "This") -> None:
     """Refuse to bring a large stored table, or a result as large, into memory."""
     if (entries := shape[0] * shape[1]) > MOST_LOADED_ENTRIES:
-        raise ValueError(
+        raise InputError(
             f"{what} needs a whole table of {shape[0]:,} x {shape[1]:,} in memory "
             f"({8e-9 * entries:,.1f} GB), and a memmap or Dask array is loaded only up to "
             f"{8e-9 * MOST_LOADED_ENTRIES:,.1f} GB. asca, its table, model.sca and the default "
@@ -75,7 +76,7 @@ class StoredTable:
             lambda span: partial(_with_checksum, task(span), span.start), partial(_merged, merge)
         )
         if self._checksum not in (None, checksum):
-            raise ValueError(
+            raise InputError(
                 "The responses have changed since the model was fitted. A memmap or Dask array is "
                 "referenced and not copied: restore its values, or fit the model again."
             )
@@ -155,7 +156,7 @@ class _Chunked(StoredTable):
 
     def __init__(self, array: Any) -> None:
         if np.isnan(array.shape).any():
-            raise ValueError(
+            raise InputError(
                 "The Dask array's shape is unknown. Call responses.compute_chunk_sizes() first."
             )
         super().__init__(array.shape)

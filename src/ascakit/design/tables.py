@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted
+from ascakit._checks import InputError, counted
 from ascakit.design.containers import annotations, has_row_labels, native
 
 
@@ -19,10 +19,10 @@ def from_columns(columns: Mapping[Any, Any], what: str) -> pd.DataFrame:
             f"{name!r} {'is no list' if length is None else 'has ' + counted(length, 'value')}"
             for name, length in list(lengths.items())[:12]
         )
-        raise ValueError(f"Each column of the {what} needs one value for each sample: {described}.")
+        raise InputError(f"Each column of the {what} needs one value for each sample: {described}.")
     indexes = [column.index for column in columns.values() if isinstance(column, pd.Series)]
     if len(indexes) < len(columns) and not all(index.equals(indexes[0]) for index in indexes):
-        raise ValueError(
+        raise InputError(
             f"The Series of the {what} list their rows differently, so the columns without row "
             "labels cannot be matched to them. Join all the columns in one DataFrame."
         )
@@ -36,7 +36,7 @@ def as_design_table(table: Any, *, least_rows: int = 2) -> pd.DataFrame:
         frame = table
     elif isinstance(table, pd.Series):
         if table.name is None:
-            raise ValueError(
+            raise InputError(
                 "The design is a Series without a name, so the formula cannot refer to it. Name "
                 "it, as in design.rename('A')."
             )
@@ -49,7 +49,7 @@ def as_design_table(table: Any, *, least_rows: int = 2) -> pd.DataFrame:
             f"lists, not a {type(table).__name__}."
         )
     if len(frame) < least_rows:
-        raise ValueError(
+        raise InputError(
             f"The design has {counted(len(frame), 'row')}; an analysis needs several samples."
         )
     return frame

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._structured import dense
 from ascakit._types import Floats
 from ascakit.design.design import Names
@@ -85,19 +86,19 @@ def rebalanced_asca(
     """
     parse(formula)  # refuses a ready Design, whose options could not be changed
     if missing == "censored":
-        raise ValueError('Rebalanced ASCA has no censored fit. Use asca(..., missing="censored").')
+        raise InputError('Rebalanced ASCA has no censored fit. Use asca(..., missing="censored").')
     options = {"fixed": fixed, "preprocess": preprocess, "scale": scale, "missing": missing}
     try:
         model = asca(responses, formula, design, ss_type="simultaneous", **options)
     except EmptyCellError as error:
-        raise ValueError(
+        raise InputError(
             f"Rebalanced ASCA cannot pad an empty cell, so use asca. {error}"
         ) from None
     parsed = model.design
     crossed = not any(term.random or term.covariates for term in parsed.terms.values())
     cells = np.prod([len(variable.levels) for variable in parsed.variables.values()])
     if not crossed or parsed.space.rank != cells:
-        raise ValueError(
+        raise InputError(
             "Rebalanced ASCA needs fixed, crossed factors with all their interactions and no empty "
             f"cell, unlike {parsed.formula!r}. Join the factors with *, which leaves their own "
             "rebalanced effects as they are, or use asca."

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ascakit._checks import check_count, counted
+from ascakit._checks import InputError, check_count, counted
 from ascakit._interrupts import interruptibly
 from ascakit._linalg import squared_norm, symmetric_eigen
 from ascakit._types import Floats
@@ -82,7 +82,7 @@ def leading_axes(
     count = None if n_components is None else check_count("n_components", n_components)
     most, total = min(*matrix.shape, len(matrix) if most is None else most), squared_norm(matrix)
     if most == 0 or total <= rounding * most:
-        raise ValueError(f"{what} is zero in every variable, so it has no components.")
+        raise InputError(f"{what} is zero in every variable, so it has no components.")
     ss, loadings = principal_axes(matrix, min(count or default or most, most), rounding, row_gram)
     check_enough(count, len(ss), what)
     return Axes(loadings, ss, total)
@@ -91,6 +91,6 @@ def leading_axes(
 def check_enough(wanted: int | None, available: int, what: str) -> None:
     """Refuse a request for more components than there are."""
     if wanted and available < wanted:
-        raise ValueError(
+        raise InputError(
             f"n_components={wanted} is too many: {what} has only {counted(available, 'component')}."
         )

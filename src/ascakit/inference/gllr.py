@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import as_names, check_count, counted, listing
+from ascakit._checks import InputError, as_names, check_count, counted, listing
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._result import Result, Section, by_term
@@ -106,7 +106,7 @@ class _Comparison:
         self._full, self._null = engine(layout), engine(layout, without=term)
         self.observed = self.ratios(values)
         if np.isnan(self.observed).any():
-            raise ValueError(
+            raise InputError(
                 f"A score has no fit with or without {term!r}. Lower n_components, or use "
                 "permutation_test(model)."
             )
@@ -162,7 +162,7 @@ def _null_distributions(
 
 def _fitted_draws(null: Floats) -> Floats:
     if np.isnan(null).mean() > _MOST_DISCARDED:
-        raise ValueError(
+        raise InputError(
             f"{np.isnan(null).sum():,} of {len(null):,} simulated data sets could not be fitted. "
             "Simplify the random terms, or use permutation_test(model)."
         )
@@ -203,7 +203,7 @@ def _check_scores(model: MixedModel) -> None:
     levels = [int(term.codes.max()) + 1 for term in model.layout.random.values()]
     most = max(max(levels, default=len(model.samples)) // 2, _ALWAYS_FEW_SCORES)
     if model.axes.shape[1] > most:
-        raise ValueError(
+        raise InputError(
             f"{model.axes.shape[1]} scores are too many for this test: PCA sorts the later ones "
             "into those that vary between and within random levels, which no mixed model "
             f"describes. Refit with n_components={most} or fewer, or use permutation_test(model)."
@@ -275,7 +275,7 @@ def gllr_test(
     all_terms = list(design.terms)
     asked = [name for text in as_names(terms) for name in design.resolve(text)]
     if terms is not None and (not asked or RESIDUALS in asked):
-        raise ValueError(f"terms= must name some of {listing(all_terms, 12)}.")
+        raise InputError(f"terms= must name some of {listing(all_terms, 12)}.")
     comparisons = {name: _Comparison(model, name) for name in asked or all_terms}
     drawn = _null_distributions(list(comparisons.values()), count, seed, progress, executor)
     nulls, rows = dict(zip(comparisons, drawn, strict=True)), []

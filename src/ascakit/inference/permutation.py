@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted
+from ascakit._checks import InputError, counted
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Seed
@@ -229,7 +229,7 @@ def permutation_test(
     check_model("permutation_test", model)
     if isinstance(model, GLMModel):
         if method not in ("auto", "constrained") or statistic != "f":
-            raise ValueError(
+            raise InputError(
                 "A glm_asca model has one test, of scores that are shuffled within the levels of "
                 "the other terms. Leave out method= and statistic=."
             )
@@ -277,7 +277,7 @@ def check_test_of(result: EffectModel | Components, test: object) -> None:
     else:
         same = len(test.design) == len(result.scores)
     if not same:
-        raise ValueError(
+        raise InputError(
             "The test is of another model: its data, preprocessing or design differ. Pass "
             "permutation_test(model) of the same model, or leave test out."
         )

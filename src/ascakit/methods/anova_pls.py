@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, listing
+from ascakit._checks import InputError, check_count, listing
 from ascakit._groups import first_rows
 from ascakit._linalg import squared_norm
 from ascakit._result import Section
@@ -40,9 +40,9 @@ def _cells_like(design: Design, table: pd.DataFrame, terms: tuple[str, ...]) -> 
     names, variables = variables_of(design, terms), design.variables
     columns, rows = [variables[name].column for name in names], first_rows(design.levels(names))
     if computed := [name for name in names if variables[name].column is None]:
-        raise ValueError(f"The effect of {listing(computed)} is not known for new rows. {cure}")
+        raise InputError(f"The effect of {listing(computed)} is not known for new rows. {cure}")
     if absent := [column for column in columns if column not in table]:
-        raise ValueError(
+        raise InputError(
             f"design= lacks {listing(absent)}, whose effect is to be taken off. Add it."
         )
     trained, wanted = (
@@ -51,7 +51,7 @@ def _cells_like(design: Design, table: pd.DataFrame, terms: tuple[str, ...]) -> 
     )
     if ((positions := trained.get_indexer(wanted)) < 0).any():
         unseen = listing(", ".join(values) for values in wanted[positions < 0].unique())
-        raise ValueError(f"No training sample has {listing(columns)} = {unseen}. {cure}")
+        raise InputError(f"No training sample has {listing(columns)} = {unseen}. {cure}")
     return np.asarray(design.space.cell[rows[positions]])
 
 
@@ -90,7 +90,7 @@ class AnovaPLS(Components):
 
     def _lda(self) -> tuple[LDA, pd.Series]:
         if (classes := self.classes) is None:
-            raise ValueError(f"{self.term!r} has a covariate, so it has no classes. Use predict.")
+            raise InputError(f"{self.term!r} has a covariate, so it has no classes. Use predict.")
         codes = classes.cat.codes.to_numpy().astype(np.intp)
         return LDA.fit(self.scores.to_numpy().T, codes), classes
 

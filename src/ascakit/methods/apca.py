@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, counted
+from ascakit._checks import InputError, check_count, counted
 from ascakit._interrupts import interruptibly
 from ascakit._linalg import transposed
 from ascakit._progress import ProgressOption
@@ -119,7 +119,7 @@ class APCA(Components):
     def smallest_reduction(self) -> int | None:
         """The first reduction whose adjusted p-value is at most 0.05; None if there is none."""
         if (table := self.table) is None:
-            raise ValueError("No test was run. Pass n_permutations= to apca.")
+            raise InputError("No test was run. Pass n_permutations= to apca.")
         return next(iter(table.index[table["p_adjusted"] <= _ALPHA].tolist()), None)
 
     def _sections(self) -> Iterator[Section]:
@@ -200,7 +200,7 @@ def apca(
     if reduce:
         loadings = principal_axes(matrix, reduce, rounding)[1]
         if (available := loadings.shape[1]) < reduce:
-            raise ValueError(
+            raise InputError(
                 f"reduce={reduce} is too many: the error has {counted(available, 'component')}."
             )
         matrix -= (matrix @ loadings) @ loadings.T

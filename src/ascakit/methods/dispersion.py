@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._groups import constant_within, first_rows, group_means
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
@@ -99,7 +99,7 @@ def _squares(partition: Partition) -> Floats:
 
 def _check_sizes(groups: Variable, noun: str) -> None:
     if len(small := np.flatnonzero(np.bincount(groups.codes) < _LEAST_SIZE)):
-        raise ValueError(
+        raise InputError(
             f"A test of dispersion needs {_LEAST_SIZE} {noun} in each group: two are always "
             "equally far from their centroid. Drop or merge "
             f"{listing(groups.levels[i] for i in small)}."
@@ -113,7 +113,7 @@ def _read_with_subjects(
     parsed = parse(formula)
     fixed = [term for term in parsed.terms if frozenset(term) not in parsed.barred]
     if len(parsed.terms) != 2 or [len(term) for term in fixed] != [1]:
-        raise ValueError(
+        raise InputError(
             f"dispersion takes one factor and its subjects, as in 'group + (1|subject)', not "
             f"{formula!r}. Test one factor at a time."
         )
@@ -123,7 +123,7 @@ def _read_with_subjects(
         responses, formula, design, metric, preprocess, **options
     )
     if parsed_design.df[name] < len(parsed_design.variables[name].levels) - 1:
-        raise ValueError(
+        raise InputError(
             f"Some levels of {name!r} share subjects and others do not, so no one test compares "
             "them all. If it joins several factors, test one at a time."
         )
@@ -157,7 +157,7 @@ def _by_subject(parsed_design: Design, name: str, partition: Partition, blocks: 
     between = _obrien(_squares(partition.of_residuals(centroids, plain.space)), groups.codes)
     strata = read_blocks(parsed_design, blocks).codes
     if not constant_within(strata, cell):
-        raise ValueError("blocks= would cut a subject's samples of one group apart. Leave it out.")
+        raise InputError("blocks= would cut a subject's samples of one group apart. Leave it out.")
     variances = between + np.bincount(cell, within) / np.bincount(cell)
     return _Replicates(design, groups, variances, None if blocks is None else strata[rows])
 
@@ -256,7 +256,7 @@ def dispersion(
     values, resampling = tested.variances, Resampling.of(n_permutations, rng, progress)
     # Groups with the same pattern of distances must tie, whatever rounding did to them.
     if np.ptp(values) <= SAME_VALUE * np.abs(values).max():
-        raise ValueError("Every sample is equally far from its centroid, so nothing can be tested.")
+        raise InputError("Every sample is equally far from its centroid, so nothing can be tested.")
     if not 1 / _LARGEST_VARIANCE < (unit := np.abs(values).max()) < _LARGEST_VARIANCE:
         values = values / unit
         notes.append(f"It was divided by {unit:.6g}, so that its squares can be stored.")

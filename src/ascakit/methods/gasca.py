@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ascakit._checks import check_count, counted, listing
+from ascakit._checks import InputError, check_count, counted, listing
 from ascakit._linalg import column_squares, squared_norm, without
 from ascakit._progress import Progress, ProgressOption
 from ascakit._result import Section
@@ -41,7 +41,7 @@ _NEVER = np.iinfo(np.int32).max
 
 
 def _too_many_links(threshold: float) -> ValueError:
-    return ValueError(
+    return InputError(
         f"So many variables are correlated at threshold={threshold:g} that finding their groups "
         "would take very long. Raise the threshold, bin neighbouring variables, or pass groups=."
     )
@@ -59,7 +59,7 @@ def _linked_pairs(columns: Floats, threshold: float) -> Ints:
         if sum(map(len, sizes)) > _MOST_PAIRS:
             raise _too_many_links(threshold)
     if strongest < threshold:
-        raise ValueError(
+        raise InputError(
             f"No two variables are correlated at threshold={threshold:g}: the strongest pair has "
             f"{strongest:.3f}. Lower the threshold."
         )
@@ -190,9 +190,9 @@ def _correlated_groups(
     model: ASCAModel, with_errors: Effect, threshold: float, progress: ProgressOption
 ) -> list[Ints]:
     if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 <= threshold <= 1:
-        raise ValueError(f"threshold={threshold!r} is a correlation: it must lie from 0 to 1.")
+        raise InputError(f"threshold={threshold!r} is a correlation: it must lie from 0 to 1.")
     if (count := len(model.variables)) > MOST_VARIABLES:
-        raise ValueError(
+        raise InputError(
             f"gasca maps the association of every two variables, and {count:,} x {count:,} is too "
             f"large: the limit is {MOST_VARIABLES:,} variables. Keep fewer, or pass groups=."
         )
@@ -213,7 +213,7 @@ def _given_groups(groups: Iterable[Any], variables: pd.Index) -> list[Ints]:
             raise TypeError(f"groups= is a list of lists of variables, but it holds {group!r}.")
         names = list(group)
         if unknown := [name for name in names if name not in variables]:
-            raise ValueError(f"groups= names {listing(unknown)}, which the responses lack.")
+            raise InputError(f"groups= names {listing(unknown)}, which the responses lack.")
         positions.append(np.flatnonzero(variables.isin(names)))
     return positions
 
@@ -285,7 +285,7 @@ def gasca(
         least, candidates = 1, _given_groups(groups, variables)
     if not (candidates := [group for group in candidates if len(group) >= least]):
         cure = "Lower threshold or min_size." if groups is None else "Name some in groups=."
-        raise ValueError(f"No group has {counted(least, 'variable')} or more. {cure}")
+        raise InputError(f"No group has {counted(least, 'variable')} or more. {cure}")
 
     effect, labels = Effect.of(model.design, model.decomposition, terms), term_fields(model, terms)
     df = sum(model.design.df[name] for name in terms)
@@ -293,7 +293,7 @@ def gasca(
         _groupwise_components(effect.core, candidates, count or df, rounding_ss(model))
     )
     if not components:
-        raise ValueError(f"{labels['term']!r} is zero in every group, so it has no components.")
+        raise InputError(f"{labels['term']!r} is zero in every group, so it has no components.")
     check_enough(count, len(components), repr(labels["term"]))
     ss, chosen, loadings, weights = zip(*components, strict=True)
     scores, augmented = (part.times(np.column_stack(weights)) for part in (effect, with_errors))

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from ascakit._checks import check_choice
+from ascakit._checks import InputError, check_choice
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Seed
@@ -98,7 +98,7 @@ class Manova(Result):
         Roy's F is an upper bound, so its p-value is a lower bound and no test.
         """
         if self.target:
-            raise ValueError("No F approximation holds under shrinkage. Use the table's p-values.")
+            raise InputError("No F approximation holds under shrinkage. Use the table's p-values.")
         rows = {(n, key): row for n in self._fits for key, row in self._approximations(n).items()}
         return pd.DataFrame(list(rows.values()), index=pd.MultiIndex.from_tuples(list(rows)))
 
@@ -117,7 +117,7 @@ class Manova(Result):
         model, wanted = self._model, self._model.design.term(term)
         if wanted.name not in self._fits:
             why = self._refused.get(wanted.name, "it was not asked for, or no error df remain")
-            raise ValueError(f"{wanted.name!r} has no canonical variates: {why}.")
+            raise InputError(f"{wanted.name!r} has no canonical variates: {why}.")
         fit = self._fits[wanted.name]
         hypothesis, values = fit.scheme.hypothesis, fit.variates.eigenvalues
         scores = fit.units.data.table.reduced(hypothesis.basis) @ fit.variates.weights
@@ -152,7 +152,7 @@ def _read_shrinkage(shrinkage: Any) -> float | None:
         return None
     number = isinstance(shrinkage, Real) and not isinstance(shrinkage, bool)
     if not (number and 0 <= float(shrinkage) <= 1):
-        raise ValueError(f"shrinkage={shrinkage!r} must be 'auto', or a number from 0 to 1.")
+        raise InputError(f"shrinkage={shrinkage!r} must be 'auto', or a number from 0 to 1.")
     return float(shrinkage)
 
 
@@ -161,7 +161,7 @@ def _read_method(method: str, statistic: str, weight: float | None, blocks: Any)
     check_choice("statistic", statistic, CRITERIA)
     classical = weight == 0 and blocks is None
     if method == "f" and not (classical and statistic != "roy"):
-        raise ValueError(
+        raise InputError(
             "No F approximation holds under shrinkage, with blocks= or for Roy's root. Use "
             "method='auto'."
         )
@@ -250,7 +250,7 @@ def manova(
     schemes = fit.plan("rotation" if method == "f" else method, terms, blocks)
     fits, refused = fit_terms(fit, schemes, weight, target)
     if refused and (terms is not None or not fits):
-        raise ValueError("MANOVA cannot test {!r}: {}.".format(*next(iter(refused.items()))))
+        raise InputError("MANOVA cannot test {!r}: {}.".format(*next(iter(refused.items()))))
     outcomes, floors = {}, {}
     if method != "f":
         outcomes = resample_terms(fits, statistic, weight, target, resampling)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, counted
+from ascakit._checks import InputError, check_count, counted
 from ascakit._linalg import row_squares
 from ascakit._result import Section
 from ascakit.design.formula import quoted
@@ -123,11 +123,11 @@ def msca(
     # Type I measures the subjects from the mean of the samples, so the two parts are orthogonal.
     model = asca(responses, quoted(name), design, fixed=[name], ss_type=1, **options)
     if len(model.design.terms) > 1:
-        raise ValueError(
+        raise InputError(
             "msca has only two levels, so it cannot also centre within another factor."
         )
     if not model.design.space.residual_df:
-        raise ValueError(f"Each level of {name!r} has one sample, so nothing varies within it.")
+        raise InputError(f"Each level of {name!r} has one sample, so nothing varies within it.")
     factor = model.design.factor(name)
     between = _part_components(model, factor.name, n_between, "between", name)
     within = _part_components(model, RESIDUALS, n_within, "within", name)

@@ -8,7 +8,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import as_names, check_count, check_share, counted, listing, suggestion
+from ascakit._checks import (
+    InputError,
+    as_names,
+    check_count,
+    check_share,
+    counted,
+    listing,
+    suggestion,
+)
 from ascakit._extras import require
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
@@ -44,10 +52,10 @@ def _contrast_weights(weights: Mapping[Any, float], cells: pd.Index) -> Floats:
     vector = np.zeros((len(cells), 1))
     for cell, weight in weights.items():
         if cell not in places:
-            raise ValueError(f"There is no level {cell!r}. Choose from {listing(cells, 12)}.")
+            raise InputError(f"There is no level {cell!r}. Choose from {listing(cells, 12)}.")
         vector[places[cell]] = weight
     if not (np.isfinite(vector).all() and vector.any()):
-        raise ValueError(f"weights={weights!r} must be finite numbers, and not all zero.")
+        raise InputError(f"weights={weights!r} must be finite numbers, and not all zero.")
     return vector
 
 
@@ -91,9 +99,9 @@ class MultilevelAnova(Result):
         """Return the result for one response."""
         names = self.responses.tolist()
         if name not in names:
-            raise ValueError(f"There is no response {name!r}. {suggestion(name, names)}")
+            raise InputError(f"There is no response {name!r}. {suggestion(name, names)}")
         if names.count(name) > 1:
-            raise ValueError(f"Several responses are called {name!r}. Rename them, and fit again.")
+            raise InputError(f"Several responses are called {name!r}. Rename them, and fit again.")
         rows = slice(names.index(name), names.index(name) + 1)
         return replace(
             self,
@@ -171,7 +179,7 @@ class MultilevelAnova(Result):
             chosen = [design.factor(name).name for name in chosen]
         for name in chosen:
             if name not in all_factors:
-                raise ValueError(
+                raise InputError(
                     f"{name!r} is no factor of the formula. {suggestion(name, all_factors)}"
                 )
         return mean_map(design, self._layout.batches, list(dict.fromkeys(chosen)))
@@ -202,7 +210,7 @@ class MultilevelAnova(Result):
         With both `below` and `above`, it is the probability of lying between them.
         """
         if not above < below or (np.isinf(above) and np.isinf(below)):
-            raise ValueError("Give a limit as below= or above=, or both with above < below.")
+            raise InputError("Give a limit as below= or above=, or both with above < below.")
         means = self.means(factors)
         return ((means < below) & (means > above)).mean().rename("probability")
 
@@ -323,11 +331,11 @@ def _projected(responses: Responses, layout: Layout, intercept: StudentT) -> Pro
     responses.refuse_missing("Drop those samples: the design need not be balanced.")
     names = responses.variables
     if (constant := np.ptp(responses.values, axis=0) == 0).any():
-        raise ValueError(f"The responses {listing(names[constant])} do not vary. Drop them.")
+        raise InputError(f"The responses {listing(names[constant])} do not vary. Drop them.")
     data = Projections.of(responses.values, layout, intercept.location)
     exact = data.residual_ss < OUTSIDE_SPAN * len(responses.samples)
     if layout.residual_df and exact.any():
-        raise ValueError(
+        raise InputError(
             f"The model fits {listing(names[exact])} exactly, so there is no error to estimate. "
             "Remove copied rows; of an SCA, pass augmented_scores instead of scores."
         )
@@ -336,7 +344,7 @@ def _projected(responses: Responses, layout: Layout, intercept: StudentT) -> Pro
 
 def _check_storage(n_responses: int, per_response: int) -> None:
     if (numbers := n_responses * per_response) > _MOST_STORED:
-        raise ValueError(
+        raise InputError(
             f"The draws for {counted(n_responses, 'response')} would take {numbers / 2**27:.0f} "
             "GiB. Pass fewer responses at a time or their component scores, or lower n_draws."
         )

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, counted, listing
+from ascakit._checks import InputError, check_count, counted, listing
 from ascakit._extras import require
 from ascakit._groups import group_means
 from ascakit._linalg import column_squares, squared_norm
@@ -212,13 +212,13 @@ def _grid(model: ASCAModel, terms: tuple[str, ...]) -> tuple[list[Variable], Int
     used = {variable for term in terms for variable in design.terms[term].variables}
     factors = [variable for variable in design.variables.values() if variable.name in used]
     if len(factors) < 2 or not all(factor.is_factor for factor in factors):
-        raise ValueError(
+        raise InputError(
             "parafasca needs two crossed factors or more and no covariate, as in 'A:B' or "
             f"'A + A:B'. For {name!r}, use model.sca."
         )
     shape = [len(factor.levels) for factor in factors]
     if (empty := prod(shape) - int(design.levels(sorted(used)).max()) - 1) > 0:
-        raise ValueError(
+        raise InputError(
             f"parafasca needs every combination of {listing(f.name for f in factors)}, but "
             f"{empty:,} of {prod(shape):,} have no sample. Drop levels until all are crossed."
         )
@@ -299,7 +299,7 @@ def parafasca(
     effect, labels = Effect.of(model.design, model.decomposition, terms), term_fields(model, terms)
     cells = group_means(dense(effect.basis), cell) @ effect.core
     if (total := squared_norm(cells)) <= rounding_ss(model) * len(cells):
-        raise ValueError(f"{labels['term']!r} is zero in every variable, so it has no components.")
+        raise InputError(f"{labels['term']!r} is zero in every variable, so it has no components.")
     array = cells.reshape(*(len(factor.levels) for factor in factors), -1)
     small, seed = _Compressed.of(array), fixed_seed(rng)
     check_enough(count, small.most_components, repr(labels["term"]))

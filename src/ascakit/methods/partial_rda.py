@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count
+from ascakit._checks import InputError, check_count
 from ascakit._linalg import complement, extension, row_squares, symmetric_eigen
 from ascakit._result import Section
 from ascakit._structured import Matrix, dense
@@ -86,7 +86,7 @@ def _of_distances(
     values, vectors = symmetric_eigen(data.fit_gram(constrained))
     positive = np.flatnonzero(values > SAME_VALUE * abs(data.total_ss))[::-1]
     if not len(positive):
-        raise ValueError(f"{name!r} explains none of the distances, so it has no axes.")
+        raise InputError(f"{name!r} explains none of the distances, so it has no axes.")
     check_enough(count, len(positive), repr(name))
     ss, axes = values[positive[:count]], dense(constrained @ vectors[:, positive[:count]])
     rows = data.space.row_basis
@@ -151,7 +151,7 @@ def partial_rda(
     if isinstance(model, Permanova):
         design, data, ss = model.design, model.decomposition, model._squares.ss
         if RESIDUALS in (terms := design.resolve(term)):
-            raise ValueError("partial_rda describes terms of the formula. For all else, use pcoa.")
+            raise InputError("partial_rda describes terms of the formula. For all else, use pcoa.")
     else:
         terms = model_terms("partial_rda", model, term)
         design, data, ss = model.design, model.decomposition, model.ss

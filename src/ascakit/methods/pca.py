@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import pandas as pd
 
-from ascakit._checks import counted
+from ascakit._checks import InputError, counted
 from ascakit._linalg import squared_norm
 from ascakit._tolerances import ZERO_SS
 from ascakit.design import Design
@@ -83,7 +83,7 @@ def pca(
     """
     pipeline = Pipeline(preprocess, scale)
     if pipeline.centrings or any(isinstance(s, ResidualSD) for s in pipeline.scalings):
-        raise ValueError(
+        raise InputError(
             "pca fits no model, so it has no residuals and no levels to centre within. Fit one "
             "with asca, and pass model.preprocessed or model.without('batch')."
         )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice, check_count, check_share, listing
+from ascakit._checks import InputError, check_choice, check_count, check_share, listing
 from ascakit._groups import group_means
 from ascakit._linalg import column_squares, symmetric_eigen
 from ascakit._result import Section
@@ -49,7 +49,7 @@ class PrincipalCoordinates(Components):
         The units are the samples, or else the levels of the coarsest random term.
         """
         if (design := self._design) is None or not self.factors:
-            raise ValueError(
+            raise InputError(
                 "Centroids and ellipses need groups: give pcoa a formula and a design."
             )
         scores, group = self.scores.to_numpy(), design.levels(self.factors)
@@ -99,7 +99,7 @@ class PrincipalCoordinates(Components):
         for level, (rows, means) in zip(self.centroids.index, self._groups(), strict=True):
             units, n = means[:, columns], len(means)
             if n <= k:
-                raise ValueError(
+                raise InputError(
                     f"An ellipse on {k} axes needs {k + 1} independent samples or subjects, and "
                     f"{listing([level])} has {n}. Give pcoa fewer factors, or leave out ellipses."
                 )

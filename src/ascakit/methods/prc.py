@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice, check_count, listing
+from ascakit._checks import InputError, check_choice, check_count, listing
 from ascakit._groups import combine, constant_within, first_rows, group_means
 from ascakit._linalg import compressed, row_squares, squared_norm
 from ascakit._progress import ProgressOption
@@ -67,9 +67,9 @@ class _FirstAxis:
 def _check_testable(courses: TimeCourses) -> None:
     model, cure = courses.model, "Pass n_permutations=0 for the curves alone."
     if not model.design.space.residual_df:
-        raise ValueError(f"No treatment has replicates, so there is no error to test by. {cure}")
+        raise InputError(f"No treatment has replicates, so there is no error to test by. {cure}")
     if model.n_imputed or model.pipeline.centrings:
-        raise ValueError(
+        raise InputError(
             "Imputing missing values, or centring within levels, ties the samples to their "
             f"groups, so shuffling them would give a wrong p-value. {cure}"
         )
@@ -78,14 +78,14 @@ def _check_testable(courses: TimeCourses) -> None:
 def _arrangements(courses: TimeCourses, unit: Ints, blocks: Any, *, by_time: bool) -> Arrangements:
     strata = read_blocks(courses.model.design, blocks).codes
     if not constant_within(strata, unit):
-        raise ValueError(
+        raise InputError(
             "blocks= would cut the subjects' series apart. Each must lie in one block."
         )
     first = first_rows(unit)
     parts = [strata[first], courses.time.codes[first]] if by_time else [strata[first]]
     arrangements = Arrangements(courses.treatment.codes[first], combine(parts, len(first)))
     if arrangements.count == 1:
-        raise ValueError(
+        raise InputError(
             f"{courses.treatment.name!r} is the same throughout each block, so no shuffle within "
             "blocks can test it. Leave out blocks=."
         )
@@ -196,7 +196,7 @@ class PRC(Curves):
 def _control(courses: TimeCourses, wanted: Any) -> int:
     control = level_number("control", courses.treatment, wanted)
     if absent := [courses.time.levels[i] for i in np.flatnonzero(courses.counts[control] == 0)]:
-        raise ValueError(
+        raise InputError(
             f"The control {courses.treatment.levels[control]!r} has no sample at "
             f"{courses.time.name} {listing(absent)}. Drop those times, or pass another control=."
         )
@@ -337,7 +337,7 @@ def prc(
     check_choice("independent", independent, (True, False))
     wanted = check_count("n_permutations", n_permutations, least=0)
     if independent and subject is not None:
-        raise ValueError("subject= says that samples are repeated, and independent=True denies it.")
+        raise InputError("subject= says that samples are repeated, and independent=True denies it.")
     courses = TimeCourses.fit(
         responses, design, treatment, time, preprocess=preprocess, scale=scale, missing=missing
     )

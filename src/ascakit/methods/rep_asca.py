@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ascakit._checks import check_count, counted
+from ascakit._checks import InputError, check_count, counted
 from ascakit._groups import group_means
 from ascakit._linalg import squared_norm
 from ascakit._result import Section
@@ -78,19 +78,19 @@ class RepASCA(Components):
 def _sample_codes(sample: Any, repeats: Responses) -> tuple[Ints, pd.Index]:
     if isinstance(sample, pd.Series) and not sample.index.equals(repeats.samples):
         if not (sample.index.is_unique and repeats.samples.isin(sample.index).all()):
-            raise ValueError(
+            raise InputError(
                 "The index of sample= does not match the rows of repeats=. To match by position, "
                 "pass sample.to_numpy()."
             )
         sample = sample.loc[repeats.samples]
     ids = repeats.samples if sample is None else sample
     if not pd.api.types.is_list_like(ids) or len(ids) != len(repeats.samples):
-        raise ValueError(f"sample= needs an id for each of the {len(repeats.samples)} repeats.")
+        raise InputError(f"sample= needs an id for each of the {len(repeats.samples)} repeats.")
     codes, names = pd.Index(ids).to_flat_index().factorize()
     if (codes < 0).any():
-        raise ValueError("sample= has missing ids. Drop those rows of repeats=.")
+        raise InputError("sample= has missing ids. Drop those rows of repeats=.")
     if len(names) == len(codes):
-        raise ValueError(
+        raise InputError(
             "No sample occurs twice in repeats=. Say which sample each row measures with sample=."
         )
     return codes, names
@@ -160,7 +160,7 @@ def rep_asca(
     most = min(max(reduce, _SHOWN_COMPONENTS), len(plain.variables) - 1, len(codes) - len(names))
     ss, axes = principal_axes(errors, max(most, 1), ZERO_SS * squared_norm(again.values))
     if (most := min(most, len(ss))) < max(reduce, 1):
-        raise ValueError(
+        raise InputError(
             f"reduce={reduce} cannot be met: the repeats have {counted(most, 'component')} to "
             "take out. Lower it, or measure more repeats."
         )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ascakit._checks import InputError
 from ascakit._tolerances import ZERO_SS
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Origin
@@ -28,7 +29,7 @@ def model_terms(caller: str, model: ASCAModel, term: str) -> tuple[str, ...]:
     check_least_squares(caller, model)
     terms = model.design.resolve(term)
     if RESIDUALS in terms:
-        raise ValueError(
+        raise InputError(
             f"{caller} describes terms of the formula. For the residuals, use "
             "model.sca('Residuals')."
         )
@@ -65,7 +66,7 @@ def with_error(model: ASCAModel, terms: tuple[str, ...]) -> tuple[Effect, dict[s
 def check_estimable(caller: str, model: ASCAModel, terms: tuple[str, ...]) -> None:
     """Refuse an effect that is not estimable at every level."""
     if not model.design.comparable(terms).all():
-        raise ValueError(
+        raise InputError(
             f"{caller} needs the effect of {' + '.join(terms)!r} at every level, and some are not "
             f"estimable: {model.design.not_estimable} Leave that interaction out of the formula, "
             "or use model.sca, which shows the levels that are."

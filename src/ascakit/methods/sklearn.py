@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ascakit._checks import InputError
 from ascakit._extras import require
 from ascakit._types import Floats
 from ascakit.design.containers import has_row_labels, native
@@ -50,7 +51,7 @@ def _paired(responses: Any, y: Any) -> pd.DataFrame:
         and not (numbered(ours) or ours.equals(theirs))
         and ours.isin(theirs).all()
     ):
-        raise ValueError(
+        raise InputError(
             "X and y have the same row numbers in different orders. To pair them by number, pass "
             "y.loc[X.index]; to pair them by position, y.set_axis(X.index)."
         )
@@ -61,7 +62,7 @@ def _one_way_formula(design: Any) -> str:
     """Read a lone target as scikit-learn does: as classes, unless it holds fractions."""
     table = pd.DataFrame(design).infer_objects()
     if table.shape[1] != 1:
-        raise ValueError("y has several columns, so a formula is needed, such as formula='A * B'.")
+        raise InputError("y has several columns, so a formula is needed, such as formula='A * B'.")
     name, column = quoted(str(table.columns[0])), table.iloc[:, 0]
     continuous = column.dtype.kind == "f" and (column.dropna() % 1).any()
     return f"I({name})" if continuous else f"C({name})"
@@ -156,7 +157,7 @@ class ASCATransformer(
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the model to the responses `X` and the design `y`."""
         if y is None:
-            raise ValueError("ASCA requires y to be passed, but the target y is None.")
+            raise InputError("ASCA requires y to be passed, but the target y is None.")
         responses = self._checked(X, ensure_min_samples=2)
         design = _paired(responses, y)
         options = self.get_params(deep=False)
@@ -164,7 +165,7 @@ class ASCATransformer(
         model = asca(responses, formula or _one_way_formula(design), design, **options)
         fixed = " + ".join(name for name, each in model.design.terms.items() if not each.random)
         if not (term or fixed):
-            raise ValueError("The formula has no fixed term. Name the one to use with term=.")
+            raise InputError("The formula has no fixed term. Name the one to use with term=.")
         components = model.sca(term or fixed, count)
         self.model_, self.term_ = model, term or fixed
         self.components_ = components.loadings.to_numpy().T

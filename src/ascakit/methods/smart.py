@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice, listing
+from ascakit._checks import InputError, check_choice, listing
 from ascakit._groups import group_means
 from ascakit._linalg import row_squares
 from ascakit._result import Section
@@ -69,7 +69,7 @@ def _aligned(courses: TimeCourses, owner: Ints, name: str, start: int) -> Floats
     if lacking.any():
         factor = courses.model.design.factor(name)
         absent = [factor.levels[code] for code in np.unique(factor.codes[lacking])]
-        raise ValueError(
+        raise InputError(
             f"{name} {listing(absent)} has no sample at the baseline, {courses.time.name} = "
             f"{courses.time.levels[start]!r}. Drop it, or pass another baseline=."
         )

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._groups import first_rows
 from ascakit._linalg import transposed
 from ascakit._structured import Matrix, dense, low_rank_product
@@ -122,7 +122,7 @@ class Training:
         """Derive the maps from the design of the training rows alone."""
         trained = design.take(rows)
         if lost := [name for name in terms if trained.df[name] < design.df[name]]:
-            raise ValueError(f"A level of {listing(lost)} is left with no sample.")
+            raise InputError(f"A level of {listing(lost)} is left with no sample.")
         space, effect = trained.space, trained.effect_map(terms)
         cells, shares = design.space.cell[rows[first_rows(space.cell)]], space.counts / len(rows)
 

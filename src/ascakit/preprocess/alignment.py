@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted, listing
+from ascakit._checks import InputError, counted, listing
 from ascakit._types import Bools
 from ascakit.design.levels import composed
 from ascakit.preprocess.mismatch import Tables, cure, transposition
@@ -42,7 +42,7 @@ def _mismatch(tables: Tables, y_ids: pd.Index, x_ids: pd.Index) -> ValueError:
     ]
     if y_ids.nlevels != x_ids.nlevels:
         sides = [f"indexes of {counted(y_ids.nlevels, 'level')} and of {x_ids.nlevels}"]
-    return ValueError(
+    return InputError(
         f"The row labels do not match. {tables.shapes}, with "
         f"{' and '.join(sides) or 'the labels in different orders'}. {cure(tables)}"
     )
@@ -71,11 +71,11 @@ def _by_label(tables: Tables) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def _unequal_lengths(tables: Tables) -> ValueError:
     if not tables.square and tables.responses.shape[1] == len(tables.design):
-        return ValueError(
+        return InputError(
             f"{tables.shapes}: the samples seem to be in the columns of the responses. Pass "
             f"{transposition(tables.responses)[0]}."
         )
-    return ValueError(
+    return InputError(
         f"{tables.shapes}. Rows are matched by position here, so both need one row for each sample."
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing, suggestion
+from ascakit._checks import InputError, listing, suggestion
 from ascakit._groups import first_rows, group_sums, indicator
 from ascakit._linalg import squared_norm
 from ascakit._tolerances import CANCELLATION, NEGLIGIBLE
@@ -24,7 +24,7 @@ def column_levels(table: pd.DataFrame, name: str) -> tuple[Ints, Labels]:
     """Read a design column as a factor: each sample's level number, and the levels."""
     labels = column_labels(table)
     if (column := find_column(quoted(name), labels)) is None:
-        raise ValueError(f"The design has no column {name!r}. {suggestion(name, labels)}")
+        raise InputError(f"The design has no column {name!r}. {suggestion(name, labels)}")
     return read_levels(name, read_column(table, labels[column]))
 
 
@@ -57,7 +57,7 @@ class WithinLevels(Step):
             name for name in terms if design.levels(design.terms[name].factors).max() == codes.max()
         ]
         if not terms:
-            raise ValueError(
+            raise InputError(
                 f"Centring within {self.factor!r} spends degrees of freedom that the model must "
                 f"know of. Put {self.factor!r} first in the formula, as a factor."
             )
@@ -68,7 +68,7 @@ class WithinLevels(Step):
             if name != terms[0] and squared_norm(basis.T @ means) > NEGLIGIBLE
         ]
         if affected:
-            raise ValueError(
+            raise InputError(
                 f"Centring within {self.factor!r} would remove some or all of {listing(affected)}. "
                 f"Every term must vary within its levels, and under ss_type=1 come after it."
             )
@@ -93,13 +93,13 @@ class WithinLevels(Step):
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the values less the training means of their levels."""
         if table is None:
-            raise ValueError(
+            raise InputError(
                 f"The training samples were centred within {self.factor!r}. Pass the new samples' "
                 "rows of the design as design=."
             )
         (known, means), (codes, levels) = learned, column_levels(table, self.factor)
         if unknown := [level for level in levels if level not in known]:
-            raise ValueError(
+            raise InputError(
                 f"No training sample had {self.factor} = {listing(unknown)}, so there is no mean "
                 "to centre on. Fit the model with samples of that level."
             )

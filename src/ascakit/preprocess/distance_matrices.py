@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted, listing
+from ascakit._checks import InputError, counted, listing
 from ascakit._groups import spans
 from ascakit._interrupts import interruptibly
 from ascakit._types import Bools, Floats
@@ -31,7 +31,7 @@ _OF_PRESENCE = (
 def check_size(n_samples: int) -> None:
     """Refuse more samples than a matrix of their distances is formed for."""
     if n_samples > MOST_SAMPLES:
-        raise ValueError(
+        raise InputError(
             f"The distances between {n_samples:,} samples take {8e-9 * n_samples**2:,.1f} GB, and "
             f"several times that to analyse; the limit is {MOST_SAMPLES:,} samples. Pass fewer, or "
             "give permanova, dispersion or pcoa the table with metric='euclidean', which forms no "
@@ -50,12 +50,12 @@ def _refuse_undefined(distances: Floats, samples: pd.Index, cure: str) -> None:
     if not np.isfinite(distances).all():
         marks = np.isnan(distances)
         kind, marks = ("NaN", marks) if marks.any() else ("inf", np.isinf(distances))
-        raise ValueError(f"The distance between samples {_pair(marks, samples)} is {kind}. {cure}")
+        raise InputError(f"The distance between samples {_pair(marks, samples)} is {kind}. {cure}")
 
 
 def _check_amounts(table: Responses, metric: str) -> None:
     if (negative := table.values < 0).any():
-        raise ValueError(
+        raise InputError(
             f"metric={metric!r} is for amounts, but the responses have "
             f"{counted(int(negative.sum()), 'negative value')}, "
             f"{describe_cells(negative, table.samples, table.variables)}. Use data that were not "
@@ -63,7 +63,7 @@ def _check_amounts(table: Responses, metric: str) -> None:
         )
     empty = table.samples[np.flatnonzero(~table.values.any(axis=1))]
     if metric in _OF_AMOUNTS and len(empty) > (metric == "braycurtis"):
-        raise ValueError(
+        raise InputError(
             f"metric={metric!r} is undefined for samples that are all zero: {listing(empty)}. "
             "Drop them, or add a variable with the same small amount in every sample."
         )
@@ -85,7 +85,7 @@ def measure(table: Responses, metric: Any) -> Floats:
     try:
         distances = interruptibly(work, len(values) * values.size)
     except (ValueError, TypeError) as error:
-        raise ValueError(
+        raise InputError(
             f"metric={metric!r} cannot be used: {error}. Give a metric of SciPy's pdist, such as "
             "'braycurtis', 'cityblock' or 'jaccard', a function of two rows, or 'precomputed'."
         ) from error
@@ -102,7 +102,7 @@ def read_square(distances: Any) -> tuple[pd.DataFrame, bool]:
     if len(shape) == 1:
         n_samples = (1 + np.sqrt(1 + 8 * len(distances))) / 2
         if not n_samples.is_integer():
-            raise ValueError(
+            raise InputError(
                 "Condensed distances have n (n - 1) / 2 values for n samples, and "
                 f"{len(distances):,} is no such number. Pass the result of SciPy's pdist, or a "
                 "square matrix."
@@ -116,7 +116,7 @@ def read_square(distances: Any) -> tuple[pd.DataFrame, bool]:
         distances = distances.to_data_frame()
     frame = as_frame(np.asarray(distances) if isinstance(distances, np.memmap) else distances)
     if frame.shape[0] != frame.shape[1]:
-        raise ValueError(
+        raise InputError(
             f"A distance matrix is square, and this one is {len(frame):,} x {frame.shape[1]:,}. "
             "For a table of variables, name a metric; for ids in a column, use set_index. A subset "
             "of samples needs the same rows and columns."
@@ -164,18 +164,18 @@ def checked(matrix: Floats, samples: pd.Index) -> Floats:
         _refuse_undefined(half, samples, "Every pair needs a distance: drop one of these samples.")
     slack = _SINGLE_PRECISION * max(upper.max(initial=0), -upper.min(initial=0))
     if (nonzero := np.abs(matrix.diagonal()) > slack).any():
-        raise ValueError(
+        raise InputError(
             f"The diagonal of the distance matrix is not zero, for {listing(samples[nonzero])}. If "
             "it holds similarities, turn them into distances; if it is a table, name a metric."
         )
     lower -= upper
     if (marks := (lower > slack) | (lower < -slack)).any():
-        raise ValueError(
+        raise InputError(
             f"The distance matrix is not symmetric, as for samples {_pair(marks, samples)}. Its "
             "rows and columns need the same order."
         )
     if (marks := upper < -slack).any():
-        raise ValueError(f"The distance between samples {_pair(marks, samples)} is negative.")
+        raise InputError(f"The distance between samples {_pair(marks, samples)} is negative.")
     lower /= 2
     upper += lower
     return np.asarray(np.abs(upper, out=upper))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted
+from ascakit._checks import InputError, counted
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.containers import has_row_labels
@@ -116,7 +116,7 @@ def _measured(table: Responses, design: Design | None, metric: Any, steps: Any) 
     table.refuse_missing("A distance needs every value: drop those samples or variables.")
     pipeline, notes = Pipeline(steps), table.notes
     if pipeline.centrings or (pipeline.steps and design is None):
-        raise ValueError(
+        raise InputError(
             "preprocess= needs a formula here, and cannot centre within levels: put that factor "
             "in the formula."
         )
@@ -144,7 +144,7 @@ def read_distances_and_design(
     metric = metric.lower() if isinstance(metric, str) else metric
     if metric == PRECOMPUTED or hasattr(type(responses), "condensed_form"):
         if metric not in (PRECOMPUTED, "euclidean") or Pipeline(preprocess).steps:
-            raise ValueError(
+            raise InputError(
                 "These are distances already. Pass metric='precomputed', and no preprocess=."
             )
         distances, matched_design = _precomputed(responses, formula, design, options)
@@ -152,7 +152,7 @@ def read_distances_and_design(
         table, matched_design = _with_design(responses, formula, design, options)
         distances = _measured(table, matched_design, metric, preprocess)
     if distances.all_zero:
-        raise ValueError("The samples do not differ: every distance is zero.")
+        raise InputError("The samples do not differ: every distance is zero.")
     return distances, matched_design
 
 

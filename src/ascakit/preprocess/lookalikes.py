@@ -5,7 +5,7 @@ from math import lgamma, log
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._types import Floats, Ints
 
 # Each check starts with this many rows, so that it seldom reads more.
@@ -64,7 +64,7 @@ def refuse_counters(values: Floats, variables: pd.Index) -> None:
         call = f"responses.drop(columns={names!r})"
         if isinstance(variables, pd.RangeIndex):
             call = f"{call}, or of an array numpy.delete(responses, {names!r}, axis=1)"
-        raise ValueError(
+        raise InputError(
             f"The responses hold a row counter or a run order, not a measurement: {listing(names)} "
             f"has the whole numbers from {column.min():.0f} to {column.max():.0f}, none twice. "
             f"Pass {call}. If it was measured, add 0.5 to it, which centring takes off again."
@@ -103,12 +103,12 @@ def refuse_distances(values: Floats, shape: tuple[int, int]) -> None:
     corner, square = values[:_HEAD, :_HEAD], shape[0] == shape[1]
     whole = square and _is_pairwise(corner)
     if whole and corner[0, 0] > 0.5 * np.nanmax(corner):
-        raise ValueError(
+        raise InputError(
             "The responses are similarities between the samples, not variables. As distances, "
             f"give {corner[0, 0]:g} - responses to permanova or pcoa with metric='precomputed'."
         )
     if whole or _rows_of_distances(values) or _rows_of_distances(values.T):
-        raise ValueError(
+        raise InputError(
             "The responses are distances between the samples, not variables. Give "
             f"{'them' if square else 'the whole square matrix'} to permanova or pcoa with "
             "metric='precomputed'."

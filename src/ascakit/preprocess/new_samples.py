@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._types import Floats
 from ascakit.design.containers import has_row_labels
 from ascakit.design.tables import as_design_table
@@ -31,7 +31,7 @@ def projected(values: Floats, loadings: Floats, samples: pd.Index) -> Floats:
     for row in np.flatnonzero(np.isnan(values).any(axis=1)):
         seen = ~np.isnan(values[row])
         if np.linalg.eigvalsh(gram := loadings[seen].T @ loadings[seen])[0] < _LEAST_SEEN:
-            raise ValueError(
+            raise InputError(
                 f"The sample {listing(samples[[int(row)]])} lacks nearly all of the variables "
                 "of a component, so it cannot be projected. Drop it, or ask for fewer components."
             )

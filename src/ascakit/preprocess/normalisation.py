@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, counted, listing
+from ascakit._checks import InputError, check_count, counted, listing
 from ascakit._linalg import column_squares
 from ascakit._tolerances import CANCELLATION, FEW_ULPS
 from ascakit._types import Bools, Floats
@@ -28,7 +28,7 @@ def _divided(block: Responses, sizes: Floats, what: str, out: Floats | None = No
     bad = ~(sizes > 0)
     bad[bad] = ~np.isnan(block.values[bad]).all(axis=1)
     if bad.any():
-        raise ValueError(
+        raise InputError(
             f"The {what} is zero, negative or missing in {counted(int(bad.sum()), 'sample')} "
             f"({listing(block.samples[bad])}), so it cannot be divided by. Normalise before a "
             "logarithm or a derivative, choose another normalisation, or drop those samples."
@@ -161,7 +161,7 @@ class PQN(Step):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.reference is not None and np.asarray(self.reference).dtype.kind in "bU":
-            raise ValueError("reference takes the samples themselves, as in PQN(responses[qc]).")
+            raise InputError("reference takes the samples themselves, as in PQN(responses[qc]).")
         object.__setattr__(self, "reference", deepcopy(self.reference))
 
     def _words(self) -> str:
@@ -202,7 +202,7 @@ class InternalStandard(Step):
         """Return the ratios to the standard."""
         column, *others = find_variables((self.standard,), block.variables)
         if others:
-            raise ValueError(f"Several variables are called {self.standard!r}. Rename them.")
+            raise InputError(f"Several variables are called {self.standard!r}. Rename them.")
         return _divided(block, block.values[:, column], "internal standard")
 
 
@@ -264,7 +264,7 @@ class SNV(Step):
     def apply(self, block: Responses, learned: Any, table: pd.DataFrame | None) -> Floats:
         """Return the standard normal variates."""
         if len(block.variables) < 2:
-            raise ValueError("SNV needs a spectrum, and has 1 variable. Leave the step out.")
+            raise InputError("SNV needs a spectrum, and has 1 variable. Leave the step out.")
         centred, mean, count = centre(block.values.T, None)
         sd = np.sqrt(column_squares(centred) / (count - 1))
         sd[sd <= FEW_ULPS * np.abs(mean)] = 0
@@ -304,7 +304,7 @@ class Baseline(Step):
         """Return the spectra less their baselines."""
         degree, width = check_count("degree", self.degree, 0), len(block.variables)
         if width <= degree + 1:
-            raise ValueError(
+            raise InputError(
                 f"A baseline of degree {degree} leaves nothing of {counted(width, 'variable')}."
             )
         basis = polynomials(block.variables, degree)
@@ -354,14 +354,14 @@ class SavitzkyGolay(Step):
         degree = check_count("degree", self.degree, check_count("derivative", self.derivative, 0))
         window, width = check_count("window", self.window, degree + 1), len(block.variables)
         if window > width or window % 2 == 0:
-            raise ValueError(
+            raise InputError(
                 f"SavitzkyGolay(window={window}) needs an odd window of at most the "
                 f"{counted(width, 'variable')} that it filters."
             )
         filtered = np.empty_like(block.values)
         for band in bands(block.variables):
             if len(names := block.variables[band]) < window:
-                raise ValueError(
+                raise InputError(
                     f"By its labels the spectrum has a band of only "
                     f"{counted(len(names), 'variable')} ({listing(names)}), and "
                     f"SavitzkyGolay(window={window}) cannot filter across a gap. Drop that band, "

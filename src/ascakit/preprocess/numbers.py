@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted, listing
+from ascakit._checks import InputError, counted, listing
 from ascakit._linalg import squared_norm
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.containers import native
@@ -40,7 +40,7 @@ def as_frame(responses: Any) -> pd.DataFrame:
     array = np.asarray(responses)
     if array.ndim not in (1, 2):
         got = f"{array.ndim} dimensions" if array.ndim else f"a {type(responses).__name__}"
-        raise ValueError(
+        raise InputError(
             "The responses must be a table with a row for each sample and a column for each "
             f"variable; got {got}."
         )
@@ -85,19 +85,19 @@ def _text_error(frame: pd.DataFrame, unreadable: Bools, readable: Bools) -> Valu
     labels = np.flatnonzero((words.sum(axis=0) > (len(frame) > 1)) & ~numbers.any(axis=0))
     if len(labels):
         value, names = cells[words[:, labels[0]], labels[0]][0], frame.columns[labels]
-        return ValueError(
+        return InputError(
             f"The responses hold columns of labels, not numbers: {listing(names)} (such as "
             f"{value!r}). Move ids to the index with set_index, and drop annotations or put them "
             "in the design. If this is a long table, with a row for each value, pivot it."
         )
     if len(labels := np.flatnonzero((words.sum(axis=1) > 1) & ~numbers.any(axis=1))):
         value = cells[labels[0], words[labels[0]]][0]
-        return ValueError(
+        return InputError(
             f"The responses hold rows of labels, not numbers: {listing(frame.index[labels])} "
             f"(such as {value!r}). Drop them from both tables, or read the file with skiprows=."
         )
     columns, (row, column) = _places(unreadable)[1], np.argwhere(unreadable)[0]
-    return ValueError(
+    return InputError(
         f"The responses hold text in {counted(len(columns), 'column')}: "
         f"{listing(frame.columns[columns])}. For example, {listing([frame.columns[column]])} of "
         f"sample {listing([frame.index[row]])} is {cells[row, column]!r}. "
@@ -119,7 +119,7 @@ def _parse_objects(frame: pd.DataFrame) -> Floats:
 def as_numbers(frame: pd.DataFrame, *, copy: bool = True) -> Floats:
     """Return a table in double precision. Without `copy`, that may be the table's own array."""
     if frame.shape[1] == 0:
-        raise ValueError(
+        raise InputError(
             "The responses have no columns. If they came from a file, check its separator (sep=)."
         )
     dtypes = set(frame.dtypes.to_numpy())
@@ -129,7 +129,7 @@ def as_numbers(frame: pd.DataFrame, *, copy: bool = True) -> Floats:
         return frame.to_numpy(dtype=float, na_value=np.nan, copy=True)
     odd = [dtype.kind in "mMc" or dtype == "category" for dtype in frame.dtypes]
     if any(odd):
-        raise ValueError(
+        raise InputError(
             "The responses hold dates, categories or complex numbers: "
             f"{listing(frame.columns[odd])}. Drop these columns, or put them in the design."
         )
@@ -147,7 +147,7 @@ def refuse_id_columns(values: Floats, variables: pd.Index) -> None:
         if _ID_NAME.fullmatch(str(name).strip()) and (values[:, i] == np.round(values[:, i])).all()
     ]
     if suspects:
-        raise ValueError(
+        raise InputError(
             f"The responses hold columns that look like ids, not measurements: {listing(suspects)}."
             f" Pass responses.drop(columns={suspects!r}), or make ids the index of both tables "
             "with set_index. If one is a measurement, rename it."
@@ -171,11 +171,11 @@ def has_missing(values: Floats, samples: pd.Index, variables: pd.Index) -> bool:
     largest = max(np.fmax.reduce(values, axis=None), -np.fmin.reduce(values, axis=None))
     if largest == np.inf:
         infinite = np.isinf(values)
-        raise ValueError(
+        raise InputError(
             f"The responses have {counted(int(infinite.sum()), 'infinite value')}, "
             f"{describe_cells(infinite, samples, variables)}. Was a logarithm taken of zero? "
             "Replace them, or drop those variables."
         )
     if largest > 1e150:
-        raise ValueError("The responses exceed 1e150, so their squares overflow. Change the units.")
+        raise InputError("The responses exceed 1e150, so their squares overflow. Change the units.")
     return bool(np.isnan(values).any())

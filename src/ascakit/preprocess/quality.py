@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._types import Bools, Floats
 from ascakit.design.containers import has_row_labels, native
 from ascakit.design.tables import as_design_table
@@ -37,19 +37,19 @@ def marked_rows(option: str, mask: Any, samples: pd.Index, responses: Any) -> Bo
     mask = native(mask) if has_row_labels(mask) else mask
     if isinstance(mask, pd.Series) and has_row_labels(responses) and not mask.index.equals(samples):
         if not (mask.index.is_unique and samples.isin(mask.index).all()):
-            raise ValueError(
+            raise InputError(
                 f"The index of {option} does not match the samples' labels, such as "
                 f"{listing(samples[:2])}. To match by position, pass {option}.to_numpy()."
             )
         mask = mask.loc[samples]
     marks = np.asarray(mask)
     if marks.dtype.kind != "b" or marks.shape != (len(samples),):
-        raise ValueError(
+        raise InputError(
             f"{option} must be True or False for each of the {len(samples):,} samples, such as "
             f"{option}=design['type'] == '{option}'."
         )
     if not marks.any():
-        raise ValueError(f"{option} marks no sample.")
+        raise InputError(f"{option} marks no sample.")
     return marks
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from ascakit._checks import as_names
+from ascakit._checks import InputError, as_names
 from ascakit._groups import combine, constant_within, first_rows
 from ascakit.design.containers import has_row_labels
 from ascakit.design.levels import composed
@@ -47,7 +47,7 @@ def average_replicates(
     ([1.5, 5.5], ['mouse'])
     """
     if not (names := as_names(by)):
-        raise ValueError("by= must name the design columns that identify a sample.")
+        raise InputError("by= must name the design columns that identify a sample.")
     by_label = has_row_labels(responses) and has_row_labels(design)
     frame, table = align(as_frame(responses), as_design_table(design), by_label=by_label)
     measured = Responses.from_frame(frame)

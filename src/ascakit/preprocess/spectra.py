@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count, counted, listing
+from ascakit._checks import InputError, check_count, counted, listing
 from ascakit._linalg import squared_norm
 from ascakit._tolerances import CANCELLATION, ZERO_SS
 from ascakit._types import Floats, Ints
@@ -48,14 +48,14 @@ class EMSC(Step):
         """Return the corrected spectra."""
         degree, name = check_count("degree", self.degree, 0), type(self).__name__
         if (width := len(block.variables)) <= degree + 2:
-            raise ValueError(f"{name} leaves nothing of {counted(width, 'variable')}.")
+            raise InputError(f"{name} leaves nothing of {counted(width, 'variable')}.")
         basis = polynomials(block.variables, degree)
         shape = learned - basis @ (basis.T @ learned)
         if squared_norm(shape) <= ZERO_SS * squared_norm(block.values) / len(block.values):
-            raise ValueError(f"{name} needs a mean spectrum with peaks. Were the data centred?")
+            raise InputError(f"{name} needs a mean spectrum with peaks. Were the data centred?")
         slopes = block.values @ shape / squared_norm(shape)
         if (unlike := slopes <= CANCELLATION).any():
-            raise ValueError(
+            raise InputError(
                 f"{name} cannot correct {listing(block.samples[unlike])}, which do not rise with "
                 "the mean spectrum. Drop those samples, or use 'snv'."
             )
@@ -116,7 +116,7 @@ class Ranges(Step):
         except (TypeError, ValueError):
             ends = np.empty((0, 0))
         if ends.shape[1:] != (2,) or not ends.size or np.isnan(ends).any():
-            raise ValueError(
+            raise InputError(
                 "Ranges takes pairs of numbers, as in Ranges([(1100, 1350), (1650, 1800)]), not "
                 f"{self.ranges!r}."
             )
@@ -128,14 +128,14 @@ class Ranges(Step):
     def kept(self, variables: pd.Index) -> Ints:
         """Find the variables within the ranges."""
         if (places := positions(variables)) is None:
-            raise ValueError(
+            raise InputError(
                 "Ranges needs column labels that are places on an axis, such as 1100 or "
                 f"'1100 nm', and these are {listing(variables[:3])}."
             )
         inside = np.array([(low <= places) & (places <= high) for low, high in self.ranges])
         for (low, high), own in zip(self.ranges, inside, strict=True):
             if not own.any():
-                raise ValueError(
+                raise InputError(
                     f"No variable lies between {low:g} and {high:g}. They run from "
                     f"{places.min():g} to {places.max():g}."
                 )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted, listing
+from ascakit._checks import InputError, counted, listing
 from ascakit._linalg import squared_norm
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
@@ -29,9 +29,9 @@ def after_adding(offset: float) -> str:
 def find_variables(wanted: Labels, known: pd.Index) -> Ints:
     """Return the positions of some variables, in the order of the table."""
     if not wanted or any(isinstance(label, bool | np.bool_) for label in wanted):
-        raise ValueError("Name one variable or more. For a mask, pass responses.columns[mask].")
+        raise InputError("Name one variable or more. For a mask, pass responses.columns[mask].")
     if absent := [label for label in wanted if label not in known]:
-        raise ValueError(
+        raise InputError(
             f"Preprocessing names {counted(len(absent), 'variable')} that the responses lack: "
             f"{listing(absent)}. Use column labels, such as {listing(known[:2])}."
         )
@@ -69,7 +69,7 @@ def read_operations(
     items = () if value is None else value if isinstance(value, list | tuple) else (value,)
     for item in items:
         if not (item in named if isinstance(item, str) else isinstance(item, kind)):
-            raise ValueError(
+            raise InputError(
                 f"{option}={item!r} names no known {noun}. Choose from {listing(named, 20)}, or "
                 f"pass an instance of a {noun} in ascakit.preprocess, or a list of them."
                 + " A function or a scikit-learn transformer is a step too."
@@ -137,7 +137,7 @@ class Step(Operation):
         """Raise if any value is marked, naming the variables."""
         if bad.any():
             names = block.variables[np.flatnonzero(bad.any(axis=0))]
-            raise ValueError(
+            raise InputError(
                 f"{type(self).__name__} {problem}: {counted(int(bad.sum()), 'value')} in "
                 f"{counted(len(names), 'variable')} ({listing(names)}). {cure}"
             )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ascakit._checks import InputError
 from ascakit._linalg import column_squares
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
@@ -27,7 +28,7 @@ _SMALLEST_SS = np.finfo(float).tiny
 def log_of_base(option: str, base: Any) -> float:
     """Check the base of a logarithm, and return its natural logarithm."""
     if not (isinstance(base, Real) and 1 < float(base) < np.inf):
-        raise ValueError(f"{option} must be a number above 1, such as 2 or 10, not {base!r}.")
+        raise InputError(f"{option} must be a number above 1, such as 2 or 10, not {base!r}.")
     return float(np.log(float(base)))
 
 
@@ -104,7 +105,7 @@ class GLog(Step):
         super().__post_init__()
         c = self.transition
         if c is not None and not (isinstance(c, Real) and 0 < float(c) < np.inf):
-            raise ValueError(f"transition must be a positive number, not {c!r}.")
+            raise InputError(f"transition must be a positive number, not {c!r}.")
 
     def _words(self) -> str:
         return "glog-transformed" + (f" with c = {self.transition:g}" if self.transition else "")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._types import Ints
 from ascakit.preprocess.step import as_labels
 
@@ -26,7 +26,7 @@ def read_sets(sets: Any, variables: pd.Index) -> dict[Hashable, Ints]:
     if not isinstance(sets, Mapping | pd.Series) or not len(sets):
         raise TypeError(f"sets must map names to lists of variables. {_FROM_CLASSES}")
     if variables.empty:
-        raise ValueError("A result that was made from distances has no variables to put in sets.")
+        raise InputError("A result that was made from distances has no variables to put in sets.")
     places = defaultdict[str, list[int]](list)
     for place, label in enumerate(variables.tolist()):
         places[_text(label)].append(place)
@@ -35,7 +35,7 @@ def read_sets(sets: Any, variables: pd.Index) -> dict[Hashable, Ints]:
         listed = labels.tolist() if hasattr(labels, "tolist") else labels
         members[name].update(p for label in as_labels(listed) for p in places.get(_text(label), ()))
     if not any(members.values()):
-        raise ValueError(
+        raise InputError(
             "No set names a variable of the data. Use column labels, such as "
             f"{listing(variables[:3])}. {_FROM_CLASSES}"
         )

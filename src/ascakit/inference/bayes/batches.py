@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._groups import constant_within
 from ascakit._linalg import orthonormal
 from ascakit._types import Floats, Ints
@@ -135,7 +135,7 @@ def _averaging(design: Design, batch: Batch, rows: Ints, settled: set[str]) -> F
     counts = agree.sum(axis=1, keepdims=True)
     averaged = [name for name in term.factors if name not in settled]
     if not term.nested and (counts < prod(len(variables[f].levels) for f in averaged)).any():
-        raise ValueError(
+        raise InputError(
             f"{term.name!r} has empty cells, so there is no average over {listing(averaged)}. "
             f"Ask for the means of the factors {list(term.factors)!r} together."
         )

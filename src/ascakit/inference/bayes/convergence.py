@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ascakit._checks import InputError
 from ascakit._types import Floats
 
 LEAST_DRAWS = 20
@@ -13,7 +14,7 @@ LEAST_DRAWS = 20
 def _chains(draws: Any) -> Floats:
     chains = np.asarray(draws, dtype=float)
     if chains.ndim < 2 or chains.shape[-1] < LEAST_DRAWS or not np.isfinite(chains).all():
-        raise ValueError(
+        raise InputError(
             f"draws must be finite, with chains and at least {LEAST_DRAWS} draws as its last two "
             f"axes; its shape is {chains.shape}."
         )

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ascakit._checks import check_choice
+from ascakit._checks import InputError, check_choice
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
@@ -20,7 +20,7 @@ _INTERCEPT_SCALE = 10.0  # in SDs of the response
 
 def _check_positive(name: str, value: object, *, finite: bool = True) -> None:
     if not (isinstance(value, Real) and float(value) > 0 and (isfinite(value) or not finite)):
-        raise ValueError(f"{name}={value!r} must be a positive number, or the prior is improper.")
+        raise InputError(f"{name}={value!r} must be a positive number, or the prior is improper.")
 
 
 class Prior(ABC):
@@ -154,7 +154,7 @@ class StudentT:
             _check_positive("scale", self.scale)
         location: object = self.location
         if location is not None and not (isinstance(location, Real) and isfinite(location)):
-            raise ValueError(f"location={location!r} must be a finite number.")
+            raise InputError(f"location={location!r} must be a finite number.")
 
     def relative_scale(self, unit: Floats) -> Floats:
         """Return the scale, in standard deviations of each response."""
@@ -185,7 +185,7 @@ def read_priors(
             )
         for name in design.resolve(terms):
             if isinstance(prior, Flat) and df[name] < 2:
-                raise ValueError(
+                raise InputError(
                     f"{name!r} has {df[name]} df, too few for a flat prior: the data would set no "
                     "upper limit to its SD. Give it a proper prior, such as HalfT()."
                 )

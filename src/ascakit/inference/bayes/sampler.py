@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._groups import group_sums
 from ascakit._linalg import column_squares, row_squares
 from ascakit._types import Bools, Floats, Ints
@@ -58,7 +59,7 @@ def _slice_step(
     """Move independent numbers by slice sampling in a window (Neal 2003, Ann. Statist. 31:705)."""
     height = log_density(start) - rng.standard_exponential(start.shape)
     if not np.isfinite(height).all():
-        raise ValueError("A prior has no density where the sampler is. Check its scale and units.")
+        raise InputError("A prior has no density where the sampler is. Check its scale and units.")
     low = start - width * rng.random(start.shape)
     high = low + width
     while True:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted, listing, suggestion
+from ascakit._checks import InputError, counted, listing, suggestion
 from ascakit._interrupts import interruptibly
 from ascakit._result import Result, Section
 from ascakit._types import Floats
@@ -175,15 +175,15 @@ def _run_order(design: Design, order: Any) -> Floats:
     table = design.table
     labels = column_labels(table)
     if order not in labels:
-        raise ValueError(f"The design has no column {order!r}. {suggestion(order, labels)}")
+        raise InputError(f"The design has no column {order!r}. {suggestion(order, labels)}")
     numbers = as_numbers(read_column(table, labels[order]))
     if numbers is None:
-        raise ValueError(
+        raise InputError(
             f"order={order!r} must hold numbers or dates. Convert it with pd.to_numeric or "
             "pd.to_datetime."
         )
     if (missing := np.isnan(numbers)).any():
-        raise ValueError(
+        raise InputError(
             f"order={order!r} is missing for {listing(table.index[missing])}. Fill it in."
         )
     return np.asarray(pd.Series(numbers).rank(), dtype=float)

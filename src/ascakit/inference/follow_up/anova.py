@@ -8,7 +8,7 @@ from typing import Any, Literal, overload
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice, check_share, counted, listing
+from ascakit._checks import InputError, check_choice, check_share, counted, listing
 from ascakit._progress import ProgressOption
 from ascakit._result import Section, noted
 from ascakit._types import Floats, Ints, Seed
@@ -158,7 +158,7 @@ class Anova(VariableTests):
         """
         confidence, wanted = check_share("confidence", confidence), self._tested_term(term)
         if wanted.random:
-            raise ValueError(
+            raise InputError(
                 f"{wanted.name!r} is random, so its size is a variance. See variance_components "
                 "and variance_shares."
             )
@@ -245,7 +245,7 @@ class Anova(VariableTests):
         confidence, in_data_units = check_share("confidence", confidence), wants_data_units(units)
         planned = PlannedContrasts.of(self.design, self._tested_term(term).name, weights, by)
         if planned.weights.shape[1] > 1:
-            raise ValueError("Give one contrast at a time. contrast_test tests several jointly.")
+            raise InputError("Give one contrast at a time. contrast_test tests several jointly.")
         rows, tables = planned.weights[:, 0], []
         every, (factors, measures) = (
             self._fits.estimate(planned.levels, rows),
@@ -293,7 +293,7 @@ def variable_position(variables: pd.Index, variable: Any) -> int:
     if variable is not None:
         return label_position(variables, variable, "variable")
     if len(variables) > 1:
-        raise ValueError(
+        raise InputError(
             f"Name one of the {len(variables):,} variables: variable={variables.tolist()[0]!r}."
         )
     return 0
@@ -415,14 +415,14 @@ def anova(
     check_choice("adjust", adjust, ADJUSTMENTS_WITH_DRAWS)
     if isinstance(model, GLMModel):
         if moderate:
-            raise ValueError(
+            raise InputError(
                 "The tests of a glm_asca model shuffle, and have no variance to moderate. For "
                 'RNA-seq, fit asca with preprocess=["tmm", "logcpm"], weights="voom".'
             )
         return GLMAnova.of(model, adjust, Resampling.of(n_permutations, rng, progress))
     design = model.design
     if not any(design.error_terms.values()):
-        raise ValueError(
+        raise InputError(
             "No error degrees of freedom remain for an F-test. Add replicates, or leave the "
             "highest interaction out of the formula."
         )

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import as_names, check_choice, listing
+from ascakit._checks import InputError, as_names, check_choice, listing
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats
 from ascakit.design import Design, Term
@@ -33,7 +33,7 @@ def read_by(design: Design, term: str, by: Any) -> tuple[str, ...]:
     for name in within:
         if name in factors or name not in fixed:
             why = f"part of {term!r}" if name in factors else "random"
-            raise ValueError(f"by={name!r} is {why}. Name another fixed factor of the formula.")
+            raise InputError(f"by={name!r} is {why}. Name another fixed factor of the formula.")
     return within
 
 
@@ -46,12 +46,12 @@ def _vector(weights: Any, levels: pd.Index) -> Floats:
     else:
         vector = np.asarray(weights, dtype=float)
     if vector.shape != (len(levels),):
-        raise ValueError(
+        raise InputError(
             f"weights needs a number for each of the {len(levels)} levels ({listing(levels, 12)}), "
             "or a mapping from levels to numbers."
         )
     if not abs(vector.sum()) < NEGLIGIBLE * np.abs(vector).sum():
-        raise ValueError(
+        raise InputError(
             "The weights of a contrast must add up to zero, and not all be zero; these add up to "
             f"{vector.sum():g}. For one level against the mean of three, use 1, -1/3, -1/3, -1/3."
         )
@@ -63,7 +63,7 @@ def _trend(kind: str, levels: pd.Index) -> Floats:
     check_choice("contrast", kind, _DEGREES)
     x, degree = positions(levels) if levels.nlevels == 1 else None, _DEGREES[kind]
     if x is None or len(np.unique(x)) <= degree:
-        raise ValueError(
+        raise InputError(
             f"A {kind} trend needs {degree + 1} or more levels of one factor that are numbers in "
             f"the same unit, such as 0, 2, 8 or 'day 0', 'day 2', 'day 8'; got {listing(levels)}. "
             "Give a weight for each level instead."
@@ -71,7 +71,7 @@ def _trend(kind: str, levels: pd.Index) -> Floats:
     if unclear := [
         level for level in levels if isinstance(level, str) and _AMBIGUOUS.search(level)
     ]:
-        raise ValueError(
+        raise InputError(
             f"The number in {listing(unclear, 2)} is ambiguous. Write levels such as 'day 1', "
             "'day -1' or '0.5', or give a weight for each level."
         )
@@ -134,7 +134,7 @@ class PlannedContrasts:
         spread = rows.take(own.get_indexer(levels.droplevel([*range(len(outer))])), axis=1)
         blocks = spread * (family == np.arange(len(within))[:, None])[:, None]
         if (lacking := (np.count_nonzero(blocks, axis=2) < np.count_nonzero(rows, axis=1))).any():
-            raise ValueError(
+            raise InputError(
                 f"The contrast needs levels of {term!r} that have no samples at "
                 f"{listing(within[lacking.any(axis=1)])}. Compare the cells of the interaction "
                 "that do have samples, without by=."

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ascakit._checks import component_name, listing
+from ascakit._checks import InputError, component_name, listing
 from ascakit._linalg import column_squares, row_squares, without
 from ascakit._structured import Matrix, Structured, dense
 from ascakit._tolerances import RANK_TOLERANCE, ROUNDING
@@ -108,7 +108,7 @@ def _find_component(
     loadings = model.sca(effect).loadings
     name = component_name(choice)
     if name not in loadings:
-        raise ValueError(
+        raise InputError(
             f"component={choice!r} is not available: {effect!r} has {listing(loadings)}. "
             "Numbers count from 1."
         )
@@ -178,7 +178,7 @@ def _one_pair(
     units = design.units(replicates)
     on_units = unit_contrast(design, units, contrast)
     if others or on_units is None or not units.space.residual_df:
-        raise ValueError(
+        raise InputError(
             "A test on a component needs one set of replicate units, and these levels of "
             f"{':'.join(pairs.factors)!r} have none, or differ by more than one error term. {_CURE}"
         )
@@ -213,13 +213,13 @@ def component_pairs(
 ) -> tuple[Iterator[ComponentPair], str]:
     """Set up each estimable pair's test, and name the component."""
     if not isinstance(model, ASCAModel):
-        raise ValueError(f"A test on a component cannot refit a mixed model in each draw. {_CURE}")
+        raise InputError(f"A test on a component cannot refit a mixed model in each draw. {_CURE}")
     refuse_weights("A test on a component", model, _CURE)
     if model.responses.incomplete:
-        raise ValueError(f"Imputed values would distort a test on a component. {_CURE}")
+        raise InputError(f"Imputed values would distort a test on a component. {_CURE}")
     pooled = model.pipeline.test_notes or model.decomposition.rank_step is not None
     if pooled or isinstance(model, RebalancedModel):
-        raise ValueError(
+        raise InputError(
             "A test on a component cannot allow for rebalancing, ranks, centring within levels, or "
             f"scaling by anything but the standard deviation. {_CURE}"
         )

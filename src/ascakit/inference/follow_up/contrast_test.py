@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import AS_FIXED, check_choice, counted
+from ascakit._checks import AS_FIXED, InputError, check_choice, counted
 from ascakit._linalg import extension, joined, orthonormal
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
@@ -91,7 +91,7 @@ def _planned(
     for weights in planned.weights:
         functions = planned.means.combined(weights / np.abs(weights).max(axis=1, keepdims=True))
         if not functions.estimable.all():
-            raise ValueError(f"The contrast is not estimable: {functions.cause}")
+            raise InputError(f"The contrast is not estimable: {functions.cause}")
         hypotheses.append(orthonormal(dense(functions.estimator).T).T)
     return planned, hypotheses
 
@@ -99,7 +99,7 @@ def _planned(
 def _schemes(fit: FitUnderTest, term: Term | None, contrast: Floats) -> list[Scheme]:
     design = fit.design
     if term is None:
-        raise ValueError("The model makes this contrast zero. Add the interaction to the formula.")
+        raise InputError("The model makes this contrast zero. Add the interaction to the formula.")
     hypotheses, unblocked = contrast_hypotheses(design, term, contrast), Strata.none(len(design))
     schemes = choose_each(hypotheses, "auto", unblocked, fit.data.exchangeable)
     schemes = schemes or across_strata(design, term, contrast)
@@ -174,9 +174,9 @@ def contrast_test(
     index = pd.Index([name])
     for tested in terms:
         if tested.name in fit.untestable:
-            raise ValueError(fit.untestable[tested.name])
+            raise InputError(fit.untestable[tested.name])
         if tested.random:
-            raise ValueError(
+            raise InputError(
                 f"{tested.name!r} is random. Test it with permutation_test, or make it fixed: "
                 f"{AS_FIXED}."
             )
@@ -193,7 +193,7 @@ def contrast_test(
         index = index if planned.within is None else planned.within
         weights = None if contrast is None else planned.written
     if not any(plans):
-        raise ValueError(
+        raise InputError(
             "This hypothesis has too few independent replicates for a test of its own. Test its "
             "terms one by one with permutation_test, or pairs of levels with pairwise(by=...)."
         )

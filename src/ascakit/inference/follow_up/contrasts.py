@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import AS_FIXED, suggestion
+from ascakit._checks import AS_FIXED, InputError, suggestion
 from ascakit._linalg import row_squares
 from ascakit._types import Floats
 from ascakit.design import Design
@@ -66,12 +66,12 @@ def compared_factors(design: Design, terms: str) -> tuple[str, ...]:
     resolved = [design.term(name) for name in design.resolve(terms)]
     for term in resolved:
         if term.covariates:
-            raise ValueError(
+            raise InputError(
                 f"{term.name!r} has a covariate, so it has slopes and no levels to compare. "
                 "Name a factor, or an interaction of factors."
             )
         if term.random:
-            raise ValueError(
+            raise InputError(
                 f"{term.name!r} is random: its levels stand for a population, and are not compared "
                 f"one by one. To compare them, make that factor fixed: {AS_FIXED}."
             )
@@ -89,9 +89,9 @@ def label_position(labels: pd.Index, wanted: Any, what: str) -> int:
         i for i, label in enumerate(names) if _spelled(label) == _spelled(wanted)
     ]
     if not matches:
-        raise ValueError(f"There is no {what} {wanted!r}. {suggestion(wanted, names)}")
+        raise InputError(f"There is no {what} {wanted!r}. {suggestion(wanted, names)}")
     if len(matches) > 1:
-        raise ValueError(f"More than one {what} is called {wanted!r}. Give them different names.")
+        raise InputError(f"More than one {what} is called {wanted!r}. Give them different names.")
     return matches[0]
 
 

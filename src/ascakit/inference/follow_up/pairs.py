@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ascakit._checks import InputError
 from ascakit._groups import combine
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
@@ -55,7 +56,7 @@ class Pairs:
         differences = Differences(combine(cells.T[: len(within)], len(cells)))
         first, second = differences.ends
         if not len(first):
-            raise ValueError(f"No level of by={by!r} holds two levels of {term!r}. Leave out by=.")
+            raise InputError(f"No level of by={by!r} holds two levels of {term!r}. Leave out by=.")
         return cls(factors, within, levels, means, of_sample.ravel(), differences, first, second)
 
     def __len__(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice, check_share, counted
+from ascakit._checks import InputError, check_choice, check_share, counted
 from ascakit._progress import Progress, ProgressOption
 from ascakit._result import MOST_ROWS, Result, Section
 from ascakit._tolerances import SAME_VALUE
@@ -239,7 +239,7 @@ def _on_component(
     count = options.resampling.n_permutations
     p_minimum = 1 / (count + 1)
     if simultaneous and len(pairs) > count:
-        raise ValueError(
+        raise InputError(
             f"With {len(pairs):,} pairs and {counted(count, 'rotation')}, every "
             "adjusted p-value on a component would be 1. Use variable= in place of component=, "
             f"or n_permutations={int(np.ceil(1 / alpha))}."
@@ -279,25 +279,25 @@ def _check_combination(
     named = [name for name in ("variable", "component") if arguments[name] is not None]
     if isinstance(model, Permanova):
         if named or method in _CLASSICAL:
-            raise ValueError(
+            raise InputError(
                 "An LSD or HSD needs variables, and distances have none. Leave out method=, "
                 "variable= and component=."
             )
         return
     if method not in _CLASSICAL and named:
-        raise ValueError(
+        raise InputError(
             f"{named[0]}= needs method='lsd' or 'hsd'; the permutation test uses all variables."
         )
     if method not in _CLASSICAL:
         return
     if len(named) == 2 or (not named and len(model.variables) > 1):
-        raise ValueError(f"method={method!r} takes either variable= or component=. Give one.")
+        raise InputError(f"method={method!r} takes either variable= or component=. Give one.")
     if arguments["blocks"] is not None:
-        raise ValueError(
+        raise InputError(
             f"method={method!r} shuffles nothing, so it takes no blocks=. Put them in the formula."
         )
     if method == "hsd" and adjust != "holm":
-        raise ValueError("method='hsd' has its own adjustment. Leave out adjust=, or use 'lsd'.")
+        raise InputError("method='hsd' has its own adjustment. Leave out adjust=, or use 'lsd'.")
 
 
 def pairwise(
@@ -395,7 +395,7 @@ def pairwise(
         untestable = {} if by and not model.pipeline.centrings else model._untestable
     pairs, name = Pairs.of(design, term, by), " + ".join(design.resolve(term))
     if name in untestable:
-        raise ValueError(untestable[name])
+        raise InputError(untestable[name])
     if method not in _CLASSICAL or isinstance(model, Permanova):
         columns, on, notes = _by_permutation(model, pairs, blocks, options)
     elif component is None:
@@ -408,7 +408,7 @@ def pairwise(
         why = pairs.means.note(~pairs.estimable, not_estimable)
         notes = (why.replace("NaN", "A blank pair"), *notes)
     if table["p_value"].isna().all() and not not_estimable.all():
-        raise ValueError(
+        raise InputError(
             f"No error degrees of freedom remain to compare the levels of {name!r}, or no one set "
             "of units replicates them. Add replicates, or leave the highest interaction out of the "
             "formula."

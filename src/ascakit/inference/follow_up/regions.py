@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice, check_share, counted
+from ascakit._checks import InputError, check_choice, check_share, counted
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._tolerances import RANK_TOLERANCE
@@ -235,7 +235,7 @@ def regions(
     check_model("regions", model)
     check_choice("method", method, _METHODS)
     if threshold is not None and not (method == "cluster" and 0 < threshold < np.inf):
-        raise ValueError(f"threshold is a positive F, for method='cluster'; got {threshold!r}.")
+        raise InputError(f"threshold is a positive F, for method='cluster'; got {threshold!r}.")
     alpha, resampling = check_share("alpha", alpha), Resampling.of(n_permutations, rng, progress)
     test, variables = variable_test(FitUnderTest.of(model, [term]), term, alpha), model.variables
     starts, shares = np.array([band.start for band in bands(variables)]), test.shares

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice, counted
+from ascakit._checks import InputError, check_choice, counted
 from ascakit._progress import Progress, ProgressOption
 from ascakit._result import Result, Section
 from ascakit._types import Floats, Ints, Seed
@@ -213,7 +213,7 @@ def set_test(
     outcomes = list(_tests(fit, schemes, estimable, resampling))
     tests, has_test = [test for test in outcomes if test], [bool(test) for test in outcomes]
     if not tests:
-        raise ValueError("Too many values are missing in every set to leave an error for a test.")
+        raise InputError("Too many values are missing in every set to leave an error for a test.")
     tested = np.flatnonzero(~np.isnan(percent))[has_test]
     p[tested] = [test.p_value for test in tests]
     p_adjusted[tested] = _adjusted(fit, schemes, tests, adjust, resampling.seed)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_count
+from ascakit._checks import InputError, check_count
 from ascakit._result import Result, Section
 from ascakit._types import Floats
 from ascakit.design import Design, Term
@@ -51,7 +51,7 @@ class VariableTests(Result):
 
     def _tested_term(self, term: str) -> Term:
         if (wanted := self.design.term(term)).name in self._untestable:
-            raise ValueError(self._untestable[wanted.name])
+            raise InputError(self._untestable[wanted.name])
         return wanted
 
     def _ranked(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._types import Ints
 from ascakit.design import Design
 from ascakit.factorize import asca
@@ -63,7 +64,7 @@ def plan_point(
         design, rows = resized(base, unit, count)
         return design, rows, plan_tests(design, method, terms, exchangeable=exchangeable)
     except ValueError as error:
-        raise ValueError(f"With replicates={count}: {error}") from error
+        raise InputError(f"With replicates={count}: {error}") from error
 
 
 def experiment(points: Sequence[Point], seed: int, number: int) -> list[float]:

@@ -5,6 +5,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._interrupts import interruptibly
 from ascakit._linalg import column_squares, row_products, squared_norm, symmetric_eigen
 from ascakit._structured import Matrix
@@ -98,12 +99,12 @@ class Pilot:
         """Estimate everything from a fit."""
         design, data = model.design, model.decomposition
         if data.missing_mask is not None:
-            raise ValueError(
+            raise InputError(
                 "A pilot with imputed values would understate the residual variance. Fit its "
                 "complete variables or samples, or state the sizes with effects=."
             )
         if not data.residual_ss:
-            raise ValueError("The pilot leaves no residuals, so its error variance is unknown.")
+            raise InputError("The pilot leaves no residuals, so its error variance is unknown.")
         ms, variances = mean_squares(design, model.ss), variance_components(design, data)
         totals, effects, covariances = {}, {}, {}
         for name, term in design.terms.items():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import as_names, check_count, check_share, listing
+from ascakit._checks import InputError, as_names, check_count, check_share, listing
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._result import Result, Section
@@ -136,7 +136,7 @@ def _grid(replicates: Any, effect_scales: Any) -> tuple[Sequence[int | None], li
         {simulation.check_size("an effect's scale", s) for s in _several(effect_scales)}
     )
     if not scales or (replicates is not None and not sizes) or min(len(sizes), len(scales)) > 1:
-        raise ValueError(
+        raise InputError(
             "A curve varies either replicates= or effect_scales=. Give one of them some values, "
             "and the other one value or none."
         )
@@ -147,11 +147,11 @@ def _stated(
     design: Design, effects: Any, n_variables: Any, noise: Any, correlation: Any
 ) -> Population:
     if not effects or not isinstance(effects, Mapping):
-        raise ValueError(
+        raise InputError(
             "State the sizes of some terms, as in effects={'A': 0.3}, or pass a pilot's model."
         )
     if simulation.check_size("the noise", 1.0 if noise is None else noise) == 0:
-        raise ValueError("noise=0 leaves nothing to test against. Give the residuals' SD.")
+        raise InputError("noise=0 leaves nothing to test against. Give the residuals' SD.")
     return Stated(
         simulation.effect_sizes(design, effects) | {RESIDUALS: float(noise or 1)},
         check_count("n_variables", 50 if n_variables is None else n_variables),
@@ -171,7 +171,7 @@ def _source(
     if extra := [name for name, value in arguments.items() if value is not None]:
         raise TypeError(f"A pilot's model settles {listing(extra)}. Leave that out.")
     if formula._hidden_slopes:
-        raise ValueError(
+        raise InputError(
             "A simulation of this pilot would lack its random slopes, and overstate the power. If "
             "a slope is of one numeric column, name that in covariates= and fit again."
         )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._groups import combine, constant_within, first_rows
 from ascakit._types import Ints
 from ascakit.design import Design
@@ -23,7 +23,7 @@ def replicated_unit(design: Design, unit: str | None) -> str:
     if unit is not None:
         name = unit if unit == RESIDUALS else design.term(unit).name
         if name not in (*candidates, RESIDUALS):
-            raise ValueError(
+            raise InputError(
                 f"unit={unit!r} is no random factor, so it cannot be replicated. Choose from "
                 f"{listing([*candidates, RESIDUALS], 12)}."
             )
@@ -34,7 +34,7 @@ def replicated_unit(design: Design, unit: str | None) -> str:
         if not (term.covariates or term.contains & set(candidates))
     ]
     if len(outermost) > 1:
-        raise ValueError(
+        raise InputError(
             f"The random terms {listing(outermost)} cross. Say with unit= which of them "
             "replicates= counts."
         )

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import as_names, check_choice, check_share, counted, listing
+from ascakit._checks import InputError, as_names, check_choice, check_share, counted, listing
 from ascakit._progress import ProgressOption
 from ascakit._result import Section
 from ascakit.design.terms import RESIDUALS
@@ -89,14 +89,14 @@ class CrossValidatedScores(Projected):
         """
         check_choice("kind", kind, KINDS)
         if self._covariances is None:
-            raise ValueError(
+            raise InputError(
                 f"{self.term!r} has a covariate, so it has no levels to draw ellipses around. "
                 "bootstrap(model, term) gives intervals for its scores."
             )
         scores, labels = self.scores, self.labels
         names = scores.columns if components is None else pd.Index(as_names(components))
         if not names.isin(scores.columns).all():
-            raise ValueError(f"components={components!r} must be among {listing(scores.columns)}.")
+            raise InputError(f"components={components!r} must be among {listing(scores.columns)}.")
         chosen, centers = scores.columns.get_indexer(names), scores[names].to_numpy()
         shapes = self._covariances.shapes(kind, check_share("confidence", confidence))
         return {
@@ -176,7 +176,7 @@ def cross_validated_scores(
     """
     terms, design = fixed_terms("cross_validated_scores", model, term), model.design
     if not all(design.error_terms[name] for name in terms):
-        raise ValueError(
+        raise InputError(
             f"{term!r} has no error term, so nothing replicates it and nothing can be left out. "
             "Remove the highest interaction from the formula."
         )

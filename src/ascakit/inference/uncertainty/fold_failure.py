@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._linalg import row_squares
 from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Ints
@@ -31,7 +31,7 @@ def fold_failure(design: Design, term: str, out: Ints, error: ValueError) -> Val
     unit = SamplingUnits.of(design, design.resolve(term)).of_sample
     smaller = "Use folds='loo', which leaves out less. " * (len(np.unique(unit[out])) > 1)
     cure = unreplicated(design, term) or f"{smaller}The refit said: {error}"
-    return ValueError(
+    return InputError(
         f"{term!r} cannot be cross-validated: the model does not fit without the samples "
         f"{listing(design.table.index[out])}. {cure}"
     )

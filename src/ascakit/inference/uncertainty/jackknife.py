@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ascakit._checks import check_count, check_share, counted, listing
+from ascakit._checks import InputError, check_count, check_share, counted, listing
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._result import Section
@@ -49,7 +49,7 @@ def _deletion_groups(units: SamplingUnits, most: int) -> tuple[Ints, Ints]:
     """Deal each stratum's units into groups. Return each sample's, and each stratum's count."""
     units.check_replicated()
     if units.sizes.min() < 2:
-        raise ValueError(
+        raise InputError(
             f"The jackknife leaves out {units}, so it needs two or more in each cell. Use "
             "bootstrap(model, term)."
         )
@@ -65,7 +65,7 @@ def _refit_without(refits: Refits, group: Ints, number: int) -> Floats:
     except ValueError as error:
         absent = listing(refits.model.responses.samples[group == number])
         cure = unreplicated(refits.model.design, refits.term) or f"The refit said: {error}"
-        raise ValueError(f"The model does not fit without the samples {absent}. {cure}") from error
+        raise InputError(f"The model does not fit without the samples {absent}. {cure}") from error
 
 
 def jackknife(

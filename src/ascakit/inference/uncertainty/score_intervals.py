@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._groups import group_sums, spans
 from ascakit._linalg import column_squares, row_squares, without
 from ascakit._progress import ProgressOption
@@ -118,7 +118,7 @@ class AxisByAxis(CrossFitting):
         try:
             preprocessing = model.pipeline.fit(model.responses.take(rows), model.design)[0]
         except ValueError as cause:
-            raise ValueError(
+            raise InputError(
                 "Scores rest on samples that are left out, and without the samples "
                 f"{listing(model.samples[out])} too few remain to scale by. Use scale='auto'. "
                 f"The preprocessing said: {cause}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._linalg import transposed
 from ascakit._tolerances import CANCELLATION
 from ascakit._types import Floats, Ints
@@ -88,7 +89,7 @@ def read_result(result: object) -> tuple[ASCAModel, tuple[str, ...], Recipe]:
             f"apca(model, term), not {type(result).__name__}."
         )
     if (model := result._model) is None:
-        raise ValueError(
+        raise InputError(
             "cross_validate refits the model of these components, which is not kept for data that "
             "are read in chunks. Fit a table that is in memory."
         )
