@@ -8,7 +8,7 @@ import pytest
 
 import ascakit as ak
 from ascakit.inference.resampling.draws import Signs
-from ascakit.inference.resampling.robust import sign_flips, tiles
+from ascakit.inference.resampling.robust import column_sums, sign_flips, signed_sums, tiles
 from ascakit.inference.resampling.robust.rows import Rows
 from ascakit.inference.resampling.robust.unit_rows import UnitRows
 from ascakit.inference.resampling.terms import plan_tests
@@ -104,6 +104,38 @@ def test_a_huge_effect_is_flipped_only_as_far_as_errors_could_give_it(formula, c
     assert_same(run(model, "A"), by_definition(model, values, "A", damping=damping))
 
 
+@pytest.mark.parametrize("most_terms", [2, 8])
+@pytest.mark.parametrize("route", ["column_kernel"])
+@pytest.mark.usefixtures("only_route")
+def test_terms_that_share_a_pass_over_rows_sorted_by_their_signs(most_terms, monkeypatch):
+    monkeypatch.setattr(column_sums, "terms_and_draws_per_pass", lambda *_: (most_terms, 13))
+    monkeypatch.setattr(column_sums, "_LONGEST_RUN", 50)
+    monkeypatch.setattr(signed_sums, "_LEAST_ROWS_PER_PATTERN", 5)
+    monkeypatch.setattr(signed_sums, "_LEAST_STEPS_PER_PATTERN", 1)
+    table = unbalanced([60, 64, 70, 62, 65, 68])
+    values = np.random.default_rng(0).normal(size=(len(table), 2))
+    model = ak.asca(values, "A * B + x", table)
+    test = ak.permutation_test(model, n_permutations=DRAWS, rng=3)
+    for term in ["A", "B", "A:B", "x"]:
+        unit = model.table.loc[term, "df"] * model.table.loc["Residuals", "ms"]
+        found = unit * test.details.loc[term, "observed"], unit * test.null_distribution[term]
+        assert_same(found, by_definition(model, values, term))
+
+
+@pytest.mark.parametrize(("n_rows", "n_draws"), [(1, 1), (300, 200), (130, 7), (1100, 13)])
+@pytest.mark.parametrize("width", [1, 400])
+def test_signed_products_by_every_route(n_rows, n_draws, width):
+    rng = np.random.default_rng(0)
+    signs = rng.choice([-1.0, 1.0], size=(n_rows, n_draws))
+    signs[:, 1:2] = signs[:, :1]  # so that half of the patterns have no row
+    weights, values = rng.normal(size=(n_rows, 6)), rng.normal(size=(n_rows, width))
+    rows = rng.permutation(n_rows)
+    expected = [weights.T @ (column[:, None] * values[rows]) for column in signs.T]
+    for table in (values, rows), (np.asfortranarray(values), rows), (values[rows],):
+        found = signed_sums.signed_products(signs, weights, *table)
+        np.testing.assert_allclose(found.swapaxes(0, 1), expected, atol=1e-10)
+
+
 def test_no_effect_is_too_concentrated_to_reach_the_floor(monkeypatch):
     table = unbalanced([8, 8, 200], a=3, b=1)
     values = np.random.default_rng(0).normal(size=(216, 5))
@@ -184,7 +216,7 @@ def test_in_a_balanced_design_the_statistic_rises_with_f():
     expected = (terms["f"] - 1) * 42 / (42 + terms["df"])
     np.testing.assert_allclose(test.details["observed"], expected)
     assert set(test.details["statistic"]) == {"cross-products"}
-    assert "its own statistic" in repr(test)
+    assert "not based on f" in repr(test)
 
 
 def test_tall_data_form_no_square_matrix():

@@ -14,20 +14,20 @@ from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.passes import SignBits, SignFlipKernel
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.signed_sums import GroupedRows, draws_per_pass
+from ascakit.inference.resampling.robust.signed_sums import GroupedRows, cached_rows, draws_per_pass
 from ascakit.inference.resampling.robust.unit_rows import UnitRows
 from ascakit.inference.resampling.shuffling import Shared
 
 
-def _by_cell(rows: GroupedRows, residuals: Floats) -> Floats:
+def _by_cell(rows: GroupedRows, residuals: Floats) -> list[Floats]:
     width, n_draws = residuals.shape[1], rows.signs.n_draws
     sums = np.zeros((len(rows.edges) - 1, n_draws, width + 1 + len(rows.columns)))
-    for cell, runs in rows.groups(max(width, n_draws)):
+    for cell, runs in rows.groups(cached_rows(max(width, n_draws))):
         for run in runs:
             values = residuals[rows.selection[run]]
             extra_columns = np.ones(len(values)), *(column[run] for column in rows.columns)
             sums[cell] += rows.signs.expanded(run).T @ np.column_stack([values, *extra_columns])
-    return sums
+    return [sums[..., :width], sums[..., width:]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +61,7 @@ class _Pass:
 
     def __call__(self, signs: SignBits) -> _Sums:
         rows = GroupedRows(self.selection, self.edges, signs, self.variances)
-        sums, width = rows.summed(self.data, _by_cell), self.data.shape[1]
-        return _Sums(sums[..., :width], sums[..., width:])
+        return _Sums(*rows.summed(self.data, _by_cell))
 
 
 def cell_kernel(

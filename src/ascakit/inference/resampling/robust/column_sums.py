@@ -3,10 +3,12 @@
 A quicker route to the T* of `studentised.py`. With the B, N and L of `rows.py`, A is
 ``B B' + N L' + L N'`` off its diagonal, so a draw needs only the sums of signed rows, weighted by
 each column of these. Within a group of rows that share their factor levels, all those columns are
-linear combinations of a few.
+linear combinations of a few. Several terms share a pass over the rows.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -18,10 +20,16 @@ from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.passes import SignBits, SignFlipKernel
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
-from ascakit.inference.resampling.robust.signed_sums import GroupedRows, draws_per_pass
+from ascakit.inference.resampling.robust.signed_sums import (
+    GroupedRows,
+    row_outer,
+    signed_products,
+    terms_and_draws_per_pass,
+)
 from ascakit.inference.resampling.robust.unit_rows import UnitRows
+from ascakit.inference.resampling.shuffling import Shared
 
-_LEAST_ROWS_PER_GROUP = 64
+_LEAST_ROWS_PER_GROUP, _LONGEST_RUN = 64, 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,70 +84,109 @@ class LocalBases:
 
 
 @dataclass(frozen=True, eq=False)
-class _WeightedSums:
-    """Gives columns x draws x features: the weighted sums of some rows. It travels to workers.
-
-    The features are a row's residual plus fit, its N, and the L of V. Their products give W.
+class _Factors:
+    """A term's B, N and L in local terms. They travel to workers.
 
     Attributes
     ----------
     term, nuisance : ndarray
-        Groups x local rank x columns: B and N in local terms.
+        Groups x local rank x columns: B and N.
+    halves : ndarray
+        ``C = N' D N / 2``, for which ``L = D N - N C``; and below it the same for V.
     effect : ndarray
         The fit's coordinates along B.
-    of_d, of_v : ndarray
-        ``C = N' D N / 2``, for which ``L = D N - N C``; and the same for V.
     """
 
     term: Floats
     nuisance: Floats
+    halves: Floats
     effect: Floats
-    of_d: Floats
-    of_v: Floats
 
-    def _features(self, group: int, residuals: Floats, local: Floats, variances: Floats) -> Floats:
-        residuals += (local @ self.term[group]) @ self.effect
-        nuisance = local @ self.nuisance[group]
-        return np.hstack(
-            [residuals, nuisance, variances[:, None] * nuisance - nuisance @ self.of_v]
+    @property
+    def width(self) -> int:
+        return len(self.effect) + 2 * len(self.halves[0])
+
+    def mixtures(self, group: int) -> Floats:
+        """Return what turns the local columns, and those times D or V, into B, N and L."""
+        term, nuisance = self.term[group], self.nuisance[group]
+        (rank, df), width = term.shape, nuisance.shape[1]
+        mixtures = np.zeros((2, 2 * rank, df + 2 * width))
+        mixtures[:, :rank, :df], mixtures[:, :rank, df : df + width] = term, nuisance
+        mixtures[:, :rank, df + width :] = -nuisance @ self.halves
+        mixtures[:, rank:, df + width :] = nuisance
+        return mixtures
+
+    def products(self, values: Floats, factors: Floats) -> Floats:
+        """Return each draw's sum over all pairs, given this term's `_weighted_sums`."""
+        df, width = len(self.effect), len(self.halves[0])
+        B, N, L = slice(df), slice(df, df + width), slice(df + width, None)
+        values += factors[..., B] @ self.effect
+        # A pairs B with B, and N with the L of D. W pairs the values, and N with the L of V.
+        of_w = (
+            [values, values],
+            [factors[..., N], factors[..., L]],
+            [factors[..., L], factors[..., N]],
+        )
+        return np.asarray(
+            sum(
+                count * np.einsum("ijk,ijk->j", left[down], right[across])
+                for count, down, across in [(1, B, B), (2, N, L)]
+                for left, right in of_w
+            )
         )
 
-    def _mixtures(self, group: int) -> Floats:
-        """Return what turns the local columns, and those times D, into B, N and L."""
-        term, nuisance = self.term[group], self.nuisance[group]
-        plain = np.hstack([term, nuisance, -nuisance @ self.of_d])
-        return np.vstack([plain, np.hstack([0 * term, 0 * nuisance, nuisance])])
 
-    def __call__(self, rows: GroupedRows, residuals: Floats) -> Floats:
-        local, scale, entries, variances = rows.columns
-        n_draws, twice = rows.signs.n_draws, 2 * len(self.of_d)
-        n_weights, width = 2 * local.shape[1], residuals.shape[1] + twice
-        sums = np.zeros((len(self.effect) + twice, n_draws, width))
-        for group, runs in rows.groups(max(width, n_weights * n_draws)):
-            part = np.zeros((n_weights * n_draws, width))
-            for run in runs:
-                weights = scale[run, None] * np.hstack(
-                    [local[run], entries[run, None] * local[run]]
-                )
-                signed = np.einsum("ij,ik->ijk", weights, rows.signs.expanded(run))
-                values = residuals[rows.selection[run]]
-                features = self._features(group, values, local[run], variances[run])
-                part += signed.reshape(len(signed), -1).T @ features
-            flat = sums.reshape(len(sums), -1)
-            subtract_product(flat, -self._mixtures(group).T, part.reshape(n_weights, -1))
-        return sums
+def _weighted_sums(terms: Sequence[_Factors], rows: GroupedRows, residuals: Floats) -> list[Floats]:
+    """Add up signed rows, weighted by each term's B, N and L, as weights x draws x features.
+
+    A term has two such sums: of the residuals, and of its B, N and L of V. Their products give W.
+    """
+    n_draws, n_variables = rows.signs.n_draws, residuals.shape[1]
+    values = [np.zeros((term.width, n_draws, n_variables)) for term in terms]
+    factors = [np.zeros((term.width, n_draws, term.width)) for term in terms]
+
+    def add(group: int, run: slice) -> None:
+        local, scales, *variances = (column[run] for column in rows.columns)
+        signs, weights, twice = (
+            rows.signs.expanded(run),
+            row_outer(scales, local),
+            2 * local.shape[1],
+        )
+        of_residuals = signed_products(signs, weights, residuals, rows.selection[run])
+        for k, term in enumerate(terms):
+            (of_d, of_v), own = term.mixtures(group), slice(k * twice, (k + 1) * twice)
+            times_v = np.vstack([local.T, variances[k] * local.T]).T
+            of_factors = signed_products(signs, weights[:, own], times_v) @ of_v
+            for total, part in (values[k], of_residuals[own]), (factors[k], of_factors):
+                subtract_product(total.reshape(term.width, -1), -of_d.T, part.reshape(twice, -1))
+
+    for group, runs in rows.groups(_LONGEST_RUN):
+        for run in runs:
+            add(group, run)
+    return values + factors
 
 
-def _products(left: Floats, right: Floats, width: int) -> Floats:
-    """Add up each draw's products of two sets of sums, pairing N with the L of V."""
-    plain = left.shape[-1] - 2 * width
-    values, nuisance, low_rank = (
-        slice(plain),
-        slice(plain, plain + width),
-        slice(plain + width, None),
-    )
-    pairs = (values, values), (nuisance, low_rank), (low_rank, nuisance)
-    return np.asarray(sum(np.einsum("ijk,ijk->j", left[..., a], right[..., b]) for a, b in pairs))
+@dataclass(frozen=True, eq=False)
+class _Pass:
+    """Goes over the rows once for several terms. Each adds its factors, with its form and V."""
+
+    data: Decomposition
+    bases: LocalBases
+    terms: dict[_Factors, tuple[ZeroDiagonalForm, Floats]] = field(default_factory=dict)
+
+    def _columns(self) -> list[Floats]:
+        """Return the local columns; each term's ``1 / sqrt(R_ii)`` and that times D; and each V."""
+        order, scales = self.bases.order, np.empty((2 * len(self.terms), len(self.bases.order)))
+        for k, (form, _) in enumerate(self.terms.values()):
+            scales[2 * k : 2 * k + 2] = 1 / np.sqrt(form.rows.r_diagonal[order])
+            scales[2 * k + 1] *= form.entries[order]
+        return [self.bases.local, scales.T, *(variances for _, variances in self.terms.values())]
+
+    def __call__(self, signs: SignBits) -> dict[_Factors, Floats]:
+        bases, terms = self.bases, list(self.terms)
+        rows = GroupedRows(bases.selection, bases.edges, signs.take(bases.order), self._columns())
+        sums = rows.summed(self.data, partial(_weighted_sums, terms))
+        return {term: term.products(*sums[k :: len(terms)]) for k, term in enumerate(terms)}
 
 
 def column_kernel(
@@ -149,25 +196,22 @@ def column_kernel(
     damping: float,
     g_diagonal: Floats,
     bases: LocalBases,
+    shared: Shared,
 ) -> SignFlipKernel:
     """Prepare the flips, given the diagonal of G. A draw costs a few steps for each value."""
     basis, entries, variances = rows.hypothesis.basis, form.entries, rows.solve(g_diagonal)
     nuisance = rows.in_cells(dense(rows.nuisance_coordinates))
-    df, width = basis.shape[1], nuisance.shape[1]
-    halves = (
+    halves = [
         0.5 * nuisance.T @ (rows.cell_sums(v)[:, None] * nuisance) for v in (entries, variances)
-    )
+    ]
     local = bases.axes @ basis, bases.axes @ rows.nuisance_coordinates
-    work = _WeightedSums(*local, damping * basis.T @ data.coordinates, *halves)
+    term = _Factors(*local, np.array(halves), damping * basis.T @ data.coordinates)
     # The low-rank parts of A and W have the diagonals D and V, which must be taken off.
     diagonal_sum = entries @ (variances / rows.r_diagonal)
 
-    def step(signs: SignBits) -> Floats:
-        by_row = (part[bases.order] for part in (rows.r_diagonal**-0.5, form.entries, variances))
-        columns = [bases.local, *by_row]
-        grouped = GroupedRows(bases.selection, bases.edges, signs.take(bases.order), columns)
-        term, nuisance, low_rank = np.split(grouped.summed(data, work), [df, df + width])
-        return _products(term, term, width) + 2 * _products(nuisance, low_rank, width)
-
-    per_pass = draws_per_pass(data, (df + 2 * width) * (data.shape[1] + 2 * width))
-    return SignFlipKernel(g_diagonal, step, lambda products: products - diagonal_sum, per_pass)
+    widest = 2 * data.space.rank
+    n_terms, n_draws = terms_and_draws_per_pass(data, widest * (data.shape[1] + widest))
+    if (key := ("column sums", data, bases)) not in shared or len(shared[key].terms) == n_terms:
+        shared[key] = _Pass(data, bases)
+    shared[key].terms[term] = form, variances[bases.order]
+    return SignFlipKernel(g_diagonal, shared[key], lambda sums: sums[term] - diagonal_sum, n_draws)

@@ -121,7 +121,9 @@ def _kernel(
             if (key := ("local bases", data.space, rows.selection.tobytes())) not in shared:
                 shared[key] = LocalBases.of(rows)
             if min(2 * shared[key].n_weights, n_features - width + df) * n_features < n_rows:
-                return column_kernel(form, rows, data.table, damping, gram_blocks(), shared[key])
+                return column_kernel(
+                    form, rows, data.table, damping, gram_blocks(), shared[key], shared
+                )
     return tile_kernel(form, units, basis, damping, shared)
 
 
