@@ -1,6 +1,6 @@
 """Speed of leave-one-out ANOVA-PLS, and null simulations of it, of APCA and of PC-ANOVA.
 
-Run ``python benchmarks/anova_pls.py speed`` or ``python benchmarks/anova_pls.py level [sets]``.
+Run ``python benchmarks/anova_pls.py speed`` or ``python benchmarks/anova_pls.py level [runs]``.
 """
 
 import sys
@@ -13,9 +13,11 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import ascakit as ak
+from result_tables import write_table
 from timing import hardware, markdown_table, three_digits, time_median, time_once, versions
 
 COMPONENTS = 5
+LEVEL_COLUMNS = ["Accuracy test", "Q² test", "APCA", "PC-ANOVA", "Accuracy", "Chance"]
 
 
 def refit_loop(y: np.ndarray, a: np.ndarray, b: np.ndarray, *, scale: str | None) -> np.ndarray:
@@ -86,13 +88,13 @@ def scenarios() -> Iterator[tuple]:
     yield "Subjects, large A and B", mixed, panel, "A:B", ["S", "A", "B"], 1
 
 
-def level(sets: int) -> None:
+def level(runs: int) -> None:
     """Count p-values of at most 0.05 in autoscaled null data with 200 variables."""
     rows = []
     for name, formula, design, term, large, sd in scenarios():
         rng, found = np.random.default_rng(1), []
         read = ak.Design(formula, design)
-        for _ in range(sets):
+        for _ in range(runs):
             y = sd * rng.normal(size=(len(design), 200))
             y += sum(3 * rng.normal(size=(12, 200))[design[factor]] for factor in large)
             model, draws = ak.asca(y, read, scale="auto"), {"n_permutations": 39, "rng": rng}
@@ -104,15 +106,14 @@ def level(sets: int) -> None:
                 ak.pc_anova(model).anova.p_value[term]["PC1"],
             ]
             found.append([*np.less_equal(p, 0.05), checked.table["accuracy"][2], checked.chance])
-        rows.append([name, term, *(f"{share:.1%}" for share in np.mean(found, axis=0))])
-        print(*rows[-1], file=sys.stderr)
-    header = ["Data", "Term", "Accuracy test", "Q² test", "APCA", "PC-ANOVA", "Accuracy", "Chance"]
-    print(markdown_table(header, rows))
+        shares = zip(LEVEL_COLUMNS, 100 * np.mean(found, axis=0), strict=True)
+        rows.append({"Data": name, "Term": term, **dict(shares), "Runs": runs})
+    write_table("anova_pls", rows)
 
 
 if __name__ == "__main__":
     print(hardware(), versions("ascakit", "numpy", "scikit-learn"), sep="\n")
     if sys.argv[1:2] == ["level"]:
-        level(int(sys.argv[2]) if sys.argv[2:] else 500)
+        level(int(sys.argv[2]) if sys.argv[2:] else 400)
     else:
         speed()

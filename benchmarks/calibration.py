@@ -82,7 +82,7 @@ def measure(
         if found:
             shares = np.mean(found, axis=0)
             row |= {f"{kind}_{name}": share for name, share in zip(methods, shares, strict=True)}
-    return {"scenario": number} | row
+    return {"scenario": number} | row | {"runs": runs, "runs_for_power": power_runs}
 
 
 def with_verdicts(table: pd.DataFrame) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
+from result_tables import write_table
 from small_studies import p_value
 from small_study_scenarios import (
     IMPUTED,
@@ -27,7 +28,6 @@ from small_study_scenarios import (
     normal,
     subjects,
 )
-from timing import markdown_table
 
 PACKAGE = "ascakit.inference.resampling"
 
@@ -145,14 +145,15 @@ SWITCHES = {
 
 
 def main() -> None:
-    """Print the table."""
+    """Write the table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
     runs, rows = parser.parse_args().runs, []
     for name, switch in SWITCHES.items():
-        levels = (f"{100 * switch.level(runs, on=on):.1f}" for on in (True, False))
-        rows.append([name, f"{switch.study.layout.name}; {switch.study.noise}", *levels])
-    print(markdown_table(["Correction", "Scenario", "With it", "Without"], rows))
+        row = {"Correction": name, "Scenario": f"{switch.study.layout.name}; {switch.study.noise}"}
+        row["With it"], row["Without"] = (100 * switch.level(runs, on=on) for on in (True, False))
+        rows.append(row | {"Runs": runs})
+    write_table("corrections", rows)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,16 @@
 """How often diagnose raises a finding on clean data, and how often it names a planted fault.
 
-Run: python benchmarks/diagnostics.py [data sets per scenario]
+Run: python benchmarks/diagnostics.py [runs]
 """
 
 import sys
-from collections import Counter
-from itertools import product
 
 import numpy as np
 import pandas as pd
 
 import ascakit as ak
 from ascakit.factorize import ASCAModel
+from result_tables import write_table
 
 FORMULAS = {
     "balanced": "A * B",
@@ -34,6 +33,7 @@ FAULTS = {
     "loud variable": ("dominant variables", "variables: 0."),
     "skew, spread and scaling": ("skew with scaling", "skewed and were scaled"),
 }
+SIZES = {"1 variable": 1, "10": 10, "200": 200, "2,000": 2000}
 
 
 def layout(rng: np.random.Generator) -> pd.DataFrame:
@@ -117,21 +117,28 @@ def named(model: ASCAModel, fault: str) -> bool:
     return any(words in finding for finding in table.loc[table["check"] == check, "finding"])
 
 
-def main(count: int) -> None:
-    """Print both tables."""
-    rng, sizes, causes = np.random.default_rng(0), (1, 10, 200, 2000), Counter()
-    alarms = pd.DataFrame(0.0, list(FORMULAS), sizes)
-    for kind, size, correlated, _ in product(FORMULAS, sizes, (0, 1), range(count)):
-        model = clean(rng, kind, size, correlated)
-        flagged = ak.diagnose(model, order="run").table.query("flagged")
-        alarms.loc[kind, size] += 50 * bool(len(flagged)) / count
-        causes.update(flagged["check"])
-    print(alarms.round(1), f"In all: {alarms.to_numpy().mean():.1f}%", dict(causes), sep="\n")
-    found = pd.DataFrame(0.0, list(FAULTS), sizes)
-    for fault, size, _ in product(FAULTS, sizes, range(count // 2)):
-        found.loc[fault, size] += 100 * named(faulty(rng, fault, size), fault) / (count // 2)
-    print(found.round())
+def main(runs: int) -> None:
+    """Write both tables. A planted fault is nearly always found, so it gets a quarter the runs."""
+    rng, count = np.random.default_rng(0), runs // 4
+
+    def alarms(kind: str, size: int) -> float:
+        models = (clean(rng, kind, size, correlated=run % 2) for run in range(runs))
+        return 100 * np.mean([ak.diagnose(m, order="run").table["flagged"].any() for m in models])
+
+    def found(fault: str, size: int) -> float:
+        return 100 * np.mean([named(faulty(rng, fault, size), fault) for _ in range(count)])
+
+    rows = [
+        {"Clean data": kind, **{text: alarms(kind, n) for text, n in SIZES.items()}, "Runs": runs}
+        for kind in FORMULAS
+    ]
+    write_table("diagnostics_clean", rows)
+    rows = [
+        {"Fault": fault, **{text: found(fault, n) for text, n in SIZES.items()}, "Runs": count}
+        for fault in FAULTS
+    ]
+    write_table("diagnostics_faults", rows, decimals=0)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 50)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 400)

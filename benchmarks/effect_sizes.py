@@ -1,4 +1,4 @@
-"""Bias and coverage of effect_sizes: python benchmarks/effect_sizes.py [data sets a row]."""
+"""Bias and coverage of effect_sizes: python benchmarks/effect_sizes.py [runs]."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import ascakit as ak
+from result_tables import write_table
 
 
 def cells(*counts: int, columns: int = 1) -> pd.DataFrame:
@@ -74,7 +75,7 @@ CASES = {
     "The same, correlated": Case(cells(4, 12), correlated=True, noisier=2),
     "The same, as subjects": Case(FEW_AND_MANY, SUBJECTS, correlated=True, noisier=2),
 }
-SIZES = {"none": 0.0, "weak": 0.35, "strong": 1.2}
+SIZES = {"No effect": 0.0, "Weak": 0.35, "Strong": 1.2}
 
 
 def population(case: Case, size: float) -> tuple[ak.Design, Callable, float]:
@@ -132,11 +133,17 @@ def measure(case: Case, size: float, count: int) -> tuple[float, float, float]:
     return truth, estimate.mean(), 100 * np.mean((low <= truth) & (truth <= high))
 
 
+def main(runs: int) -> None:
+    """Write the true percent / the mean estimate / the coverage, for each size of effect."""
+    rows = []
+    for name, case in CASES.items():
+        cells = {
+            text: "{:.1f} / {:.1f} / {:.1f}".format(*measure(case, size, runs))
+            for text, size in SIZES.items()
+        }
+        rows.append({"Data": name, **cells, "Runs": runs})
+    write_table("effect_sizes", rows)
+
+
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 400
-    print(f"True percent / mean estimate / coverage, in {count} data sets each\n")
-    print("| Data | No effect | Weak | Strong |\n|---|---|---|---|")
-    for title, case in CASES.items():
-        results = (measure(case, size, count) for size in SIZES.values())
-        row = " | ".join("{:.1f} / {:.1f} / {:.1f}".format(*result) for result in results)
-        print(f"| {title} | {row} |", flush=True)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 400)

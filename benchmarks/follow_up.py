@@ -1,6 +1,6 @@
 """False-positive rates and timings of `anova` and `pairwise`.
 
-Run ``python benchmarks/follow_up.py --runs 1000``. In every scenario the levels a and b are the
+Run ``python benchmarks/follow_up.py [--runs N]``. In every scenario the levels a and b are the
 same, and the table gives the share of data sets in which they differ at the 5% level.
 """
 
@@ -14,6 +14,7 @@ import pandas as pd
 
 import ascakit as ak
 from ascakit.factorize import ASCAModel
+from result_tables import write_table
 
 LEVEL, DRAWS = 0.05, 199
 
@@ -90,9 +91,9 @@ def naive_p_value(model: ASCAModel, term: str) -> float:
 def false_positives(scenario: Scenario, runs: int) -> pd.Series:
     """Return each method's share of false positives, where it applies."""
     rng, rows = np.random.default_rng(0), []
-    methods = {"permutation": {}, "lsd, variable": {"method": "lsd", "variable": 0}}
+    methods = {"Permutation": {}, "LSD, variable": {"method": "lsd", "variable": 0}}
     if on_component := not scenario.missing and "by" not in scenario.question:
-        methods["lsd, PC1"] = {"method": "lsd", "component": 1}
+        methods["LSD, PC1"] = {"method": "lsd", "component": 1}
     for _ in range(runs):
         model, common = scenario.fit(rng), {"n_permutations": DRAWS, "rng": rng}
         row = {
@@ -100,19 +101,29 @@ def false_positives(scenario: Scenario, runs: int) -> pd.Series:
             for name, options in methods.items()
         }
         if on_component:
-            row["uncorrected t on PC1"] = naive_p_value(model, scenario.question["term"])
+            row["Uncorrected t on PC1"] = naive_p_value(model, scenario.question["term"])
         rows.append(row)
     return (pd.DataFrame(rows) <= LEVEL).mean()
 
 
-def anova_false_positives() -> pd.Series:
-    """Return the share of 4,000 variables in which equal groups differ, beside a large effect."""
-    rates = {}
+def pairwise_table(runs: int, only: str = "") -> None:
+    """Write the false positives of `pairwise`."""
+    rows = [
+        {"Scenario": scenario.name, **100 * false_positives(scenario, runs), "Runs": runs}
+        for scenario in SCENARIOS
+        if only in scenario.name
+    ]
+    write_table("pairwise", rows, partial=bool(only))
+
+
+def anova_table() -> None:
+    """Write the percent of independent variables in which equal groups differ."""
+    rows, width = [], 4000
     for missing in (0, 0.1):
-        scenario = Scenario("", n_variables=4000, missing=missing, **REPEATED)
+        scenario = Scenario("", n_variables=width, missing=missing, **REPEATED)
         p = ak.anova(scenario.fit(np.random.default_rng(0))).p_value[["group", "group:time"]]
-        rates |= {f"{term}, {missing:.0%} missing": (p[term] <= LEVEL).mean() for term in p}
-    return pd.Series(rates)
+        rows.append({"Missing": f"{missing:.0%}", **100 * (p <= LEVEL).mean(), "Runs": width})
+    write_table("anova", rows)
 
 
 def best_time(call: Callable[[], object]) -> float:
@@ -143,16 +154,13 @@ def timings() -> pd.Series:
 
 
 def main() -> None:
-    """Print the tables."""
+    """Write the tables, and print the times."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000, help="data sets in each scenario")
+    parser.add_argument("--runs", type=int, default=400, help="data sets in each scenario")
     parser.add_argument("--only", default="", help="part of the names of the scenarios to run")
     options = parser.parse_args()
-    chosen = [scenario for scenario in SCENARIOS if options.only in scenario.name]
-    rates = pd.DataFrame({s.name: false_positives(s, options.runs) for s in chosen}).T
-    print(f"False positives in {options.runs} data sets (%)")
-    print((100 * rates).round(1).to_string(na_rep=""))
-    print(f"\nanova, with dropout (%)\n{(100 * anova_false_positives()).round(1).to_string()}")
+    pairwise_table(options.runs, options.only)
+    anova_table()
     print(f"\nSeconds\n{timings().round(3).to_string()}")
 
 

@@ -1,6 +1,6 @@
 """False positives and power of the tests when responses are missing.
 
-Usage: python benchmarks/missing_values.py [--runs N] [--methods auto ...] [--only TEXT]
+Usage: python benchmarks/missing_values.py [level|methods|power ...] [--runs N] [--only TEXT]
 """
 
 import argparse
@@ -15,6 +15,7 @@ import ascakit as ak
 from ascakit.inference.resampling.choice import METHODS
 from ascakit.inference.resampling.engine import Resampling
 from ascakit.inference.resampling.terms import FitUnderTest, plan_tests
+from result_tables import write_table
 
 
 def factorial(*sizes: int) -> ak.Design:
@@ -60,12 +61,13 @@ class Scenario:
     def __str__(self) -> str:
         extras = {
             f"SD x {self.noise:g}": self.noise != 1,
-            f"AR {self.correlation:g}": self.correlation,
-            "whole subjects": self.whole_subjects,
+            "autocorrelated": self.correlation,
+            "whole subjects missing": self.whole_subjects,
             "scaled": self.scale,
         }
-        rates = "/".join(f"{rate:.0%}" for rate in dict.fromkeys(self.rates))
-        parts = [self.design, self.term, f"p={self.variables}", rates]
+        rates = " and ".join(f"{rate:.0%}" for rate in dict.fromkeys(self.rates))
+        counted = f"{self.variables:,} variable{'s' * (self.variables > 1)}"
+        parts = [self.design, self.term, counted, f"{rates} missing"]
         return ", ".join(parts + [text for text, shown in extras.items() if shown])
 
     def draw(self, rng: np.random.Generator, effect: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
@@ -137,6 +139,7 @@ LEVEL = [
     Scenario("cohort", "A", 60, (0.35, 0.05), noise=3),
     Scenario("cohort", "A:B", 60, (0.35, 0.05), noise=3, correlation=0.7),
 ]
+COMPARED = [LEVEL[0], LEVEL[2], Scenario("unbalanced", "A", 300, (0.4, 0.05))]
 POWER = {
     Scenario("balanced", "A", 1, (0.15, 0.15)): 1.0,
     Scenario("balanced", "A", 60, (0.05, 0.05)): 0.27,
@@ -147,27 +150,50 @@ POWER = {
 }
 
 
+def level(scenario: Scenario, runs: int) -> dict[str, float]:
+    """Return the false positives of the default test."""
+    return {"False positives": scenario.rejections(["auto"], runs)[0]}
+
+
+def methods(scenario: Scenario, runs: int) -> dict[str, float]:
+    """Return those of the tests that need equal variances."""
+    names = [name for name in METHODS if name not in ("auto", "robust")]
+    return dict(zip(names, scenario.rejections(names, runs), strict=True))
+
+
+def power(scenario: Scenario, runs: int) -> dict[str, float]:
+    """Return the default test's power, with the missing values and without them."""
+    return {
+        text: scenario.rejections(["auto"], runs, POWER[scenario], complete=complete)[0]
+        for text, complete in {"Incomplete": False, "The same data complete": True}.items()
+    }
+
+
+# Each table's columns, scenarios and usual number of runs.
+TABLES = {
+    "level": (level, LEVEL, 500),
+    "methods": (methods, COMPARED, 1000),
+    "power": (power, POWER, 500),
+}
+
+
 def main() -> None:
-    """Print the tables of docs/missing.md."""
+    """Write the tables."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2000)
-    parser.add_argument("--methods", nargs="+", default=[m for m in METHODS if m != "robust"])
+    parser.add_argument("tables", nargs="*", default=list(TABLES))
+    parser.add_argument("--runs", type=int)
     parser.add_argument("--only", default="", help="a regular expression for scenarios")
     options = parser.parse_args()
-
-    print("False positives, %", *options.methods, sep=" | ")
-    for scenario in LEVEL:
-        if re.search(options.only, f"level {scenario}"):
-            rates = scenario.rejections(options.methods, options.runs)
-            print(scenario, *(f"{rate:.1f}" for rate in rates), sep=" | ", flush=True)
-    print("Power of auto, % | with gaps | complete")
-    for scenario, effect in POWER.items():
-        if re.search(options.only, f"power {scenario}"):
-            rates = [
-                scenario.rejections(["auto"], options.runs, effect, complete=complete)[0]
-                for complete in (False, True)
-            ]
-            print(scenario, *(f"{rate:.0f}" for rate in rates), sep=" | ", flush=True)
+    for name in options.tables:
+        measure, scenarios, usual = TABLES[name]
+        runs = options.runs or usual
+        rows = [
+            {"Scenario": str(scenario), **measure(scenario, runs), "Runs": runs}
+            for scenario in scenarios
+            if re.search(options.only, str(scenario))
+        ]
+        if rows:
+            write_table(f"missing_{name}", rows, partial=bool(options.only))
 
 
 if __name__ == "__main__":

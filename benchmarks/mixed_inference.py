@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import ascakit as ak
+from result_tables import write_table
 from timing import markdown_table
 
 FORMULA = "group * week + (1|subject)"
@@ -49,16 +50,16 @@ class Study:
         return Y, pd.DataFrame({"subject": subject, "week": week, "group": group})
 
 
-def print_rates(p_values: dict[str, list[dict[str, float]]]) -> None:
-    """Print the share of p-values at or under 0.05, for each row and term."""
-    terms, rows = ["group", "week", "group:week", "subject"], []
-    for name, found in p_values.items():
-        rates = (pd.DataFrame(found) <= 0.05).mean()
-        rows.append([name, *(f"{rates[t]:.1%}" if t in rates else "" for t in terms)])
-    print(markdown_table(["Study", *terms], rows))
+def write_rates(table: str, p_values: dict[str, list[dict[str, float]]]) -> None:
+    """Write the percent of p-values at or under 0.05, for each row and term."""
+    rows = [
+        {"Study": name, **100 * (pd.DataFrame(found) <= 0.05).mean(), "Runs": len(found)}
+        for name, found in p_values.items()
+    ]
+    write_table(table, rows)
 
 
-def permutation(count: int = 300) -> None:
+def permutation(count: int = 1000) -> None:
     """Test fixed terms that have no effect."""
     slopes, sloped = "group * week + (week|subject)", Study(slope_sd=0.5)
     jobs = {
@@ -76,10 +77,10 @@ def permutation(count: int = 300) -> None:
             terms = [term for term in model.layout.fixed if term not in model.layout.absent]
             test = ak.permutation_test(model, terms=terms, n_permutations=199, rng=seed)
             found[name].append(test.p_values)
-    print_rates(found)
+    write_rates("mixed_permutation", found)
 
 
-def gllr(count: int = 300) -> None:
+def gllr(count: int = 1000) -> None:
     """Test on the default 10 scores. Only the last row's term has an effect."""
     fixed = ["group", "week", "group:week"]
     jobs = {
@@ -101,7 +102,7 @@ def gllr(count: int = 300) -> None:
             test = ak.gllr_test(model, terms=terms, n_resamples=39, rng=seed)
             found[name].append(test.p_values)
             found[f"{name}: published"].append(test.table["published_p_value"].to_dict())
-    print_rates(found)
+    write_rates("mixed_gllr", found)
 
 
 def covered(result: ak.factorize.Components, loadings: np.ndarray, scores: np.ndarray) -> list:

@@ -14,6 +14,7 @@ from scipy import stats
 
 import ascakit as ak
 from ascakit.inference.bayes import HalfT, StudentT, ess
+from result_tables import write_table
 from timing import hardware, markdown_table, three_digits, versions
 
 SPLIT_PLOT = "variety * nitrogen + (1|block/variety)"
@@ -64,14 +65,15 @@ def uniformity(ranks: pd.DataFrame) -> pd.Series:
 
 
 def calibration(count: int) -> None:
-    """Print the results of simulation-based calibration (Talts et al. 2018)."""
+    """Write the results of simulation-based calibration (Talts et al. 2018)."""
     rows = []
     for seed, (name, (formula, table)) in enumerate(designs().items()):
         ranks = calibration_ranks(formula, table, count, seed)
         covered = ((ranks >= 5) & (ranks < N_RANKS - 5)).mean()
         span = f"{covered.min():.1%} to {covered.max():.1%}"
-        rows.append([name, str(ranks.shape[1]), f"{uniformity(ranks).min():.3f}", span])
-    print(markdown_table(["Design", "Quantities", "Smallest p", "90% intervals cover"], rows))
+        row = {"Design": name, "Quantities": ranks.shape[1], "Smallest p": uniformity(ranks).min()}
+        rows.append(row | {"90% intervals cover": span, "Runs": count})
+    write_table("multilevel", rows, decimals=3)
 
 
 def pymc_sigma(y: pd.Series, design: ak.Design, n_draws: int) -> tuple[np.ndarray, float]:

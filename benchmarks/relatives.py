@@ -1,8 +1,7 @@
 """Speed and false positives of PERMANOVA, ANOSIM, the dispersion test and (r)MANOVA.
 
-Run ``python benchmarks/relatives.py speed``, or ``levels [data sets] [word in a row's name]``.
-The figures are those of docs/distances.md and docs/manova.md. Speed needs scikit-bio, and R with
-vegan.
+Run ``python benchmarks/relatives.py speed``, or ``levels [runs] [word in a row's name]``.
+Speed needs scikit-bio, and R with vegan.
 """
 
 import sys
@@ -16,6 +15,7 @@ from scipy.stats import f_oneway
 
 import ascakit as ak
 from peers import time_vegan, vegan_version
+from result_tables import write_table
 from timing import Timing, hardware, markdown_table, three_digits, time_median, versions
 
 TIMED = {"n_permutations": 999, "rng": 0}
@@ -125,30 +125,34 @@ def group_tests(table: pd.DataFrame, width: int, rng: np.random.Generator) -> di
     spread = ak.dispersion(*inputs, **options)
     pairs = ak.pairwise(ak.permanova(*inputs, **options), "A", **options).table
     return {
-        "anosim": ak.anosim(*inputs, **options).p_value,
-        "first pair": pairs["p_value"][0],
+        "ANOSIM": ak.anosim(*inputs, **options).p_value,
+        "One pair of PERMANOVA": pairs["p_value"][0],
         "dispersion": spread.p_value,
-        "ANOVA of distances": f_oneway(*(g for _, g in spread.distances.groupby(table["A"])))[1],
+        "Plain ANOVA": f_oneway(*(g for _, g in spread.distances.groupby(table["A"])))[1],
     }
 
 
-def rejections(test: Callable[[], object], count: int) -> str:
+def rejections(test: Callable[[], object], runs: int) -> pd.Series:
     """Return the percent of data sets with p <= 0.05, for each p-value of a test."""
-    rates = 100 * (pd.DataFrame([test() for _ in range(count)]) <= 0.05).mean()
-    return ", ".join(f"{name} {rate:.1f}" for name, rate in rates.items())
+    return 100 * (pd.DataFrame([test() for _ in range(runs)]) <= 0.05).mean()
 
 
-def levels(count: int = 400, word: str = "") -> None:
-    """Print the false positives, in percent."""
+def levels(runs: int = 400, word: str = "") -> None:
+    """Write the false positives, in percent."""
+    factorial, groups = [], []
     for scenario, (formula, table, noisier) in SCENARIOS.items():
-        rng = np.random.default_rng(0)
-        for name, test in factorial_tests(ak.Design(formula, table), noisier, rng).items():
-            if word in f"{name}; {scenario}":
-                print(f"{name}; {scenario}: {rejections(test, count)}", flush=True)
+        if word in scenario:
+            tests = factorial_tests(ak.Design(formula, table), noisier, np.random.default_rng(0))
+            rates = {name: rejections(test, runs) for name, test in tests.items()}
+            texts = {name: "{:.1f}, {:.1f}".format(*pair) for name, pair in rates.items()}
+            factorial.append({"Design": scenario, **texts, "Runs": runs})
     for sizes, width in ((sizes, width) for sizes in GROUPS for width in (5, 200)):
-        if word in (name := f"Groups of {sizes}; {width} variables"):
+        if word in (name := f"{sizes}; {width} variables"):
             test = partial(group_tests, cells(GROUPS[sizes], 1), width, np.random.default_rng(0))
-            print(f"{name}: {rejections(test, count)}", flush=True)
+            groups.append({"Group sizes": name, **rejections(test, runs), "Runs": runs})
+    for name, rows in {"relatives_factorial": factorial, "relatives_groups": groups}.items():
+        if rows:
+            write_table(name, rows, partial=bool(word))
 
 
 if __name__ == "__main__":

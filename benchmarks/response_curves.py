@@ -1,6 +1,6 @@
 """False positives and power of the tests behind PRC and partial RDA.
 
-Run: python benchmarks/response_curves.py [data sets per row]
+Run: python benchmarks/response_curves.py [runs]
 """
 
 import sys
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import ascakit as ak
+from result_tables import write_table
 
 SIZES, TIMES, VARIABLES, DRAWS = (6, 4, 4), 4, 30, 99
 
@@ -37,28 +38,30 @@ def courses(
     return values[kept], design[kept]
 
 
-def prc_p(rng: np.random.Generator, scale: str | None = None, **truth: Any) -> tuple[float, float]:
+def prc_p(rng: np.random.Generator, scale: str | None = None, **truth: Any) -> dict[str, float]:
     """Return the published and the reported p-value of one simulated study."""
     units = {"independent": True} if truth.get("subject_sd") == 0 else {"subject": "unit"}
     options = {"scale": scale, "n_permutations": DRAWS, "rng": rng, **units}
     result = ak.prc(*courses(rng, **truth), treatment="dose", time="week", **options)
-    return result.published_p_value, result.p_value
+    return {"p_value": result.p_value, "published_p_value": result.published_p_value}
 
 
-def asca_p(rng: np.random.Generator, **truth: Any) -> float:
+def asca_p(rng: np.random.Generator, **truth: Any) -> dict[str, float]:
     """Test the treatment of such a study against its subjects."""
     values, design = courses(rng, **truth)
     model = ak.asca(values, "dose * week + (1|unit)", design)
-    return ak.permutation_test(model, terms="dose", n_permutations=DRAWS, rng=rng).p_values["dose"]
+    test = ak.permutation_test(model, terms="dose", n_permutations=DRAWS, rng=rng)
+    return {"p_value": test.p_values["dose"]}
 
 
-def rda_p(rng: np.random.Generator) -> float:
+def rda_p(rng: np.random.Generator) -> dict[str, float]:
     """Test a factor with no effect, beside a covariate that has one and is related to it."""
     group = np.repeat([0, 1, 2, 3], [3, 5, 6, 6])
     x = rng.normal(size=len(group)) + group
     values = rng.exponential(size=(len(group), VARIABLES)) + np.outer(x, rng.normal(size=VARIABLES))
     model = ak.asca(values, "x + g", {"x": x, "g": group}, covariates="x")
-    return ak.permutation_test(model, terms="g", n_permutations=DRAWS, rng=rng).p_values["g"]
+    test = ak.permutation_test(model, terms="g", n_permutations=DRAWS, rng=rng)
+    return {"p_value": test.p_values["g"]}
 
 
 SCENARIOS = {
@@ -74,15 +77,22 @@ SCENARIOS = {
     "PRC, the same with 30% dropout": lambda rng: prc_p(
         rng, dropout=(0.3, 0.3, 0.3), noise=(1, 1, 1.6)
     ),
-    "permutation_test, the same": lambda rng: asca_p(rng, noise=(1, 1, 1.6)),
+    "permutation_test, one treatment 1.6 times noisier": lambda rng: asca_p(rng, noise=(1, 1, 1.6)),
     "Partial RDA, beside a correlated covariate": rda_p,
     "Power, whole series": lambda rng: prc_p(rng, effect=0.25),
     "Power, independent samples": lambda rng: prc_p(rng, subject_sd=0, effect=0.17),
 }
 
-if __name__ == "__main__":
-    runs = int(sys.argv[1]) if len(sys.argv) > 1 else 300
-    for name, p_value in SCENARIOS.items():
+
+def main(runs: int) -> None:
+    """Write the percent of data sets with p <= 0.05."""
+    rows = []
+    for name, p_values in SCENARIOS.items():
         rng = np.random.default_rng(0)
-        rates = np.mean([np.atleast_1d(p_value(rng)) <= 0.05 for _ in range(runs)], axis=0)
-        print(f"{name}:", *(f"{rate:.1%}" for rate in rates), flush=True)
+        rates = 100 * (pd.DataFrame([p_values(rng) for _ in range(runs)]) <= 0.05).mean()
+        rows.append({"Scenario": name, **rates, "Runs": runs})
+    write_table("response_curves", rows)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)

@@ -10,7 +10,7 @@ In a page, this line then becomes the table, with its number of runs::
 
     <!-- results: weights -->
 
-`docs/_extensions/simulation_results.py` does that, and can pick rows and columns.
+`docs/_extensions/simulation_results.py` does that.
 """
 
 from collections.abc import Iterable, Mapping
@@ -42,6 +42,7 @@ def write_table(
     if partial and path.exists():
         both = pd.concat([pd.read_csv(path, dtype=str, keep_default_na=False), table])
         table = both.groupby(table.columns[0], sort=False, as_index=False).last()
+    table = table[[*table.columns.drop("Runs"), "Runs"]]
     table.to_csv(path, index=False)
 
 

@@ -1,4 +1,4 @@
-"""Simulations and timings of vasca and power_curve, as quoted in the docs.
+"""Simulations and timings of vasca and power_curve.
 
 Run ``python benchmarks/selection.py [null|markers|power|speed ...] [--runs N]``.
 """
@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import stats
 
 import ascakit as ak
+from result_tables import write_table
 
 
 def crossed(*counts: int) -> pd.DataFrame:
@@ -87,48 +88,63 @@ def null_data(
     return values + signal.responses.to_numpy()
 
 
-def null(runs: int) -> None:
+def null(runs: int = 1000) -> None:
     """Count selections where no variable responds."""
-    print("Null data | Selects anything | Any p_familywise <= 0.05")
+    rows = []
     for name, (table, formula, term, options) in NULLS.items():
         design, rng, hits = ak.Design(formula, table), np.random.default_rng(0), []
         for _ in range(runs):
             model = ak.asca(null_data(design, rng, **options), design, scale=options.get("scale"))
             found = ak.vasca(model, term, n_permutations=199, rng=rng)
             hits.append([bool(found.selected), found.table["p_familywise"].min() <= 0.05])
-        print(name, *(f"{share:.1%}" for share in np.mean(hits, axis=0)), sep=" | ", flush=True)
+        row = {"No variable responds": name}
+        row["Selects anything"], row["Any p_familywise passes"] = 100 * np.mean(hits, axis=0)
+        rows.append(row | {"Runs": runs})
+    write_table("vasca_null", rows)
 
 
-def markers(runs: int) -> None:
+def markers(runs: int = 400) -> None:
     """Count right and wrong selections among planted markers."""
-    print("Markers | True selected | False selected | Too many | True by p_familywise")
-    design = ak.Design("A * B", crossed(8, 8, 8, 8))
+    design, rows = ak.Design("A * B", crossed(8, 8, 8, 8)), []
     for count, shift in [(5, 3.0), (20, 1.2), (100, 0.8), (250, 0.6)]:
-        rng, rows = np.random.default_rng(0), []
+        rng, found = np.random.default_rng(0), []
         for _ in range(runs):
             values = null_data(design, rng, width=500, large=["B"])
             values[design.table["A"] == "A1", :count] += shift
             table = ak.vasca(ak.asca(values, design), "A", n_permutations=399, rng=rng).table
             true, chosen = table.index < count, table["selected"]
             alone = true & (table["p_familywise"] <= 0.05)
-            counts = (true & chosen).sum(), (~true & chosen).sum()
-            rows.append([*counts, chosen.sum() > count, alone.sum()])
-        means = (f"{mean:.2f}" for mean in np.mean(rows, axis=0))
-        print(f"{count} of 500, {shift} SD", *means, sep=" | ", flush=True)
+            found.append(
+                {
+                    "Selected, true": (true & chosen).sum(),
+                    "Selected, false": (~true & chosen).sum(),
+                    "More than respond, %": 100 * (chosen.sum() > count),
+                    "True by p_familywise": alone.sum(),
+                }
+            )
+        means = pd.DataFrame(found).mean()
+        rows.append({"Markers": count, "Shift": f"{shift:g} SD", **means, "Runs": runs})
+    write_table("vasca_markers", rows)
 
 
-def power(runs: int) -> None:
+def power(runs: int = 2000) -> None:
     """Compare simulated power with the noncentral F."""
-    print("Variables | Size | Simulated | Noncentral F")
+    rows = []
     for width, size in [(1, 0.6), (50, 0.18)]:
-        options = {"n_variables": width, "n_repetitions": 5 * runs, "effect_scales": [1], "rng": 0}
+        options = {"n_variables": width, "n_repetitions": runs, "effect_scales": [1], "rng": 0}
         curve = ak.power_curve("A", {"A": 3}, effects={"A": size}, replicates=8, **options)
         df = 2 * width, 21 * width
-        exact = stats.ncf.sf(stats.f.isf(0.05, *df), *df, 24 * width * size**2)
-        print(width, size, f"{curve.table['power'].iloc[0]:.3f}", f"{exact:.3f}", sep=" | ")
+        row = {
+            "Variables": width,
+            "Size": str(size),
+            "Simulated": 100 * curve.table["power"].iloc[0],
+        }
+        row["Noncentral F"] = 100 * stats.ncf.sf(stats.f.isf(0.05, *df), *df, 24 * width * size**2)
+        rows.append(row | {"Runs": runs})
+    write_table("power_curve", rows)
 
 
-def speed(_: int) -> None:
+def speed(_: int = 0) -> None:
     """Time the defaults."""
     mice = ak.datasets.load_nutrimouse()
     small = ak.asca(mice.responses, "genotype * diet", mice.design, scale="auto")
@@ -152,7 +168,7 @@ if __name__ == "__main__":
     studies = {study.__name__: study for study in (null, markers, power, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=list(studies))
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, nargs=1, default=[])
     arguments = parser.parse_args()
     for study in arguments.studies:
-        studies[study](arguments.runs)
+        studies[study](*arguments.runs)

@@ -22,6 +22,7 @@ from ascakit.inference.uncertainty.ellipses import Ellipse
 from ascakit.inference.uncertainty.refitting import procrustes
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.inference.uncertainty.score_intervals import AxisByAxis
+from result_tables import write_table
 
 
 def crossed(replicates: int | list[int], **levels: int) -> pd.DataFrame:
@@ -131,7 +132,7 @@ def on_folds(model: ASCAModel, honest: CrossValidatedScores, *tables: np.ndarray
     return np.array(projected)
 
 
-def ellipse_run(scenario: Scenario, rng: np.random.Generator) -> dict[str, float]:
+def ellipse_run(scenario: Scenario, rng: np.random.Generator, _: int) -> dict[str, float]:
     """Return the shares that 95% ellipses hold, and the share of pairs that part."""
     model, truth, again = scenario.draw(rng)
     honest, table = ak.cross_validated_scores(model, "A"), scenario.table
@@ -141,9 +142,11 @@ def ellipse_run(scenario: Scenario, rng: np.random.Generator) -> dict[str, float
     new = new.groupby(table.get("S", table.index)).transform("mean").to_numpy()
     regions, data = honest.ellipses().values(), honest.ellipses("data")
     return {
-        "levels held": np.mean([holds(e, true[e.row]) for e in regions]),
-        "pairs apart": np.mean([apart(*pair) for pair in combinations(regions, 2)]),
-        "new units held": np.mean([holds(data[a,], new[i]) for i, a in table["A"].items()]),
+        "Confidence region holds the truth": np.mean([holds(e, true[e.row]) for e in regions]),
+        "Pairs of them apart": np.mean([apart(*pair) for pair in combinations(regions, 2)]),
+        "Data region holds a new unit": np.mean(
+            [holds(data[a,], new[i]) for i, a in table["A"].items()]
+        ),
     }
 
 
@@ -156,7 +159,7 @@ def plain_percentiles(model: ASCAModel, target: np.ndarray, rng: np.random.Gener
     return np.quantile(draws, [0.025, 0.975], axis=0, method="weibull")
 
 
-def bootstrap_run(scenario: Scenario, rng: np.random.Generator) -> dict[str, float]:
+def bootstrap_run(scenario: Scenario, rng: np.random.Generator, run: int) -> dict[str, float]:
     """Return the shares of true loadings, rotated to match the estimate, in 95% intervals."""
     model, truth, _ = scenario.draw(rng)
     result = ak.bootstrap(model, "A", n_resamples=100, rng=rng)
@@ -168,11 +171,11 @@ def bootstrap_run(scenario: Scenario, rng: np.random.Generator) -> dict[str, flo
         return (np.asarray(low) <= values) & (values <= np.asarray(high))
 
     loadings = held(true, result.loadings_low, result.loadings_high)
-    return {
-        "real loadings": loadings[:10].mean(),
-        "zero loadings": loadings[10:].mean(),
-        "real, percentiles": held(true, *plain_percentiles(model, target, rng))[:10].mean(),
-    }
+    shares = {"Real loadings": loadings[:10].mean(), "Zero loadings": loadings[10:].mean()}
+    if run % 4 == 0:  # They are slow, and miss by far.
+        plain = held(true, *plain_percentiles(model, target, rng))
+        shares["Real loadings, by plain percentiles"] = plain[:10].mean()
+    return shares
 
 
 @dataclass(frozen=True)
@@ -276,7 +279,8 @@ def score_run(scenario: Trial | Scenario, rng: np.random.Generator) -> pd.DataFr
 
 
 def scores(runs: int) -> None:
-    """Print the lowest and highest coverage of any level, and the power for the largest score."""
+    """Write the lowest and highest coverage of any level, and the power for the largest score."""
+    rows = []
     for name, scenario in SCORES.items():
         rng, found = np.random.default_rng(0), []
         for _ in range(runs):
@@ -284,20 +288,20 @@ def scores(runs: int) -> None:
                 found.append(score_run(scenario, rng))
         shares = 100 * sum(found) / len(found)
         clear, held = shares.pop("clear").mean(), shares.to_numpy()
-        print(
-            f"| {name} | {np.nanmin(held):.1f}% to {np.nanmax(held):.1f}% |",
-            "|" if np.isnan(clear) else f"{clear:.0f}% |",
-            f"{runs - len(found)} refused",
-            flush=True,
-        )
+        row = {"Design": name, "Lowest coverage": np.nanmin(held), "Highest": np.nanmax(held)}
+        row["Largest real score clear of zero"] = "" if np.isnan(clear) else round(clear)
+        rows.append(row | {"Runs": len(found)})
+    write_table("score_intervals", rows)
 
 
-def simulate(run: Callable, scenarios: dict[str, Scenario], runs: int) -> None:
-    """Print the mean of each figure in each scenario, in percent."""
+def simulate(table: str, measure: Callable, scenarios: dict[str, Scenario], runs: int) -> None:
+    """Write the mean of each share in each scenario, in percent."""
+    rows = []
     for name, scenario in scenarios.items():
         rng = np.random.default_rng(0)
-        means = 100 * pd.DataFrame([run(scenario, rng) for _ in range(runs)]).mean()
-        print(f"{name:40}", *(f"{key} {mean:5.1f} " for key, mean in means.items()), flush=True)
+        means = 100 * pd.DataFrame([measure(scenario, rng, run) for run in range(runs)]).mean()
+        rows.append({"Levels x replicates": name, **means, "Runs": runs})
+    write_table(table, rows)
 
 
 def speed() -> None:
@@ -318,7 +322,10 @@ if __name__ == "__main__":
     if job == "speed":
         speed()
     elif job == "scores":
-        scores(int(count[0]) if count else 500)
+        scores(int(count[0]) if count else 300)
     else:
-        jobs = {"ellipses": (ellipse_run, ELLIPSES), "bootstrap": (bootstrap_run, BOOTSTRAP)}
-        simulate(*jobs[job], int(count[0]) if count else 200)
+        jobs = {
+            "ellipses": ("ellipses", ellipse_run, ELLIPSES),
+            "bootstrap": ("loading_intervals", bootstrap_run, BOOTSTRAP),
+        }
+        simulate(*jobs[job], int(count[0]) if count else 400)

@@ -1,8 +1,8 @@
 """False positives of the tests that say which variables, regions, sets and contrasts respond.
 
-    python benchmarks/which_variables.py [--runs 400] [--only SCENARIO] [--tests TEST]
+    python benchmarks/which_variables.py [--runs 400] [--only SCENARIO]
 
-Both filters are regular expressions. Each data set has 120 variables along a curve, with a
+The filter is a regular expression. Each data set has 120 variables along a curve, with a
 correlation of 0.8 between neighbours and variances that differ between them.
 """
 
@@ -17,6 +17,7 @@ from scipy.signal import lfilter
 
 import ascakit as ak
 from ascakit.factorize import EffectModel
+from result_tables import write_table
 
 WIDTH, DRAWS, ALPHA = 120, 199, 0.05
 SETS = {start: range(start, start + size) for size in (3, 20) for start in range(size, 100, 25)}
@@ -145,15 +146,13 @@ TESTS = {
 
 
 def main() -> None:
-    """Print the percent of data sets with a false positive."""
+    """Write the percent of data sets with a false positive."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=400)
     parser.add_argument("--only", default="")
-    parser.add_argument("--tests", default="")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    tests = {name: test for name, test in TESTS.items() if re.search(options.tests, name)}
-    print(f"| Scenario | {' | '.join(tests)} |\n|{'---|' * (len(tests) + 1)}")
+    rows = []
     for name, scenario in SCENARIOS.items():
         if not re.search(options.only, name):
             continue
@@ -163,9 +162,10 @@ def main() -> None:
                 scenario.model(rng),
                 {"n_permutations": DRAWS, "rng": run, "progress": False},
             )
-            rejected.append([test(model, scenario.term, draws) for test in tests.values()])
-        rates = " | ".join(f"{100 * rate:.1f}" for rate in np.mean(rejected, axis=0))
-        print(f"| {name} | {rates} |", flush=True)
+            rejected.append([test(model, scenario.term, draws) for test in TESTS.values()])
+        rates = zip(TESTS, 100 * np.mean(rejected, axis=0), strict=True)
+        rows.append({"Scenario": name, **dict(rates), "Runs": options.runs})
+    write_table("which_variables", rows, partial=bool(options.only))
 
 
 if __name__ == "__main__":

@@ -12,12 +12,11 @@ project_copyright = author
 release = metadata.version("ascakit")
 
 extensions = [
-    "calibration_results",
     "myst_parser",
     "numpydoc",
     "page_figures",
     "public_api",
-    "small_study_results",
+    "simulation_results",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
 ]

@@ -1,28 +1,24 @@
-"""A Sphinx extension that shows the calibration study's table and draws its figure."""
-
-from pathlib import Path
+"""The figure and the tables that summarise ``benchmarks/calibration.py``."""
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from page_figures import current_figure
-from sphinx.application import Sphinx
 
-MARKER = "<!-- calibration -->"
-RESULTS = Path(__file__).parents[2] / "benchmarks" / "results" / "calibration.csv"
 METHODS = ["auto", "robust", "unconstrained", "constrained", "residual", "marginalized", "rotation"]
 HIGHEST_LEVEL = 0.07
 LEAST_POWER_SHARE = 0.9
 MET, MISSED = "#0072B2", "#D55E00"
 
 
-def draw(results: pd.DataFrame) -> None:
+def figure(results: pd.DataFrame) -> str:
     """Plot each method's level, and its share of the best power where it holds its level."""
     level = results[[f"level_{name}" for name in METHODS]].to_numpy()
     power = results[[f"power_{name}" for name in METHODS]].to_numpy()
     held = level <= HIGHEST_LEVEL
     share = power / np.where(held, power, 1e-9).max(axis=1, keepdims=True)
     height = np.arange(len(METHODS)) + np.random.default_rng(0).uniform(-0.28, 0.28, level.shape)
+    plt.switch_backend("agg")
     _, (left, right) = plt.subplots(1, 2, figsize=(9, 3.8), sharey=True, layout="constrained")
     panels = [
         (left, level, np.ones_like(held), held, HIGHEST_LEVEL),
@@ -41,15 +37,22 @@ def draw(results: pd.DataFrame) -> None:
     left.invert_yaxis()
     left.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
     right.set_xlabel("Power where the level is held (% of the best)")
+    image = current_figure("The level and the power of each method in each scenario.")
+    plt.close("all")
+    return image
 
 
-def markdown(head: list[str], rows: list[list[object]]) -> str:
-    """Write a table."""
-    lines = [head, ["---"] * len(head), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+def methods(results: pd.DataFrame) -> pd.DataFrame:
+    """Write a row for each method."""
+    levels = {f"`{name}`": results[f"level_{name}"] for name in METHODS}
+    rows = [
+        [name, (level > HIGHEST_LEVEL).sum(), f"{level.median():.1%}", f"{level.max():.1%}"]
+        for name, level in levels.items()
+    ]
+    return pd.DataFrame(rows, columns=["Method", "Scenarios above 7%", "Median level", "Highest"])
 
 
-def table(results: pd.DataFrame) -> str:
+def scenarios(results: pd.DataFrame) -> pd.DataFrame:
     """Write a row for each scenario, with each method's level and power."""
     head = ["", "Design", "Term", "Type", "Noise", "Variables", "Other terms", *METHODS]
     lines = []
@@ -62,21 +65,7 @@ def table(results: pd.DataFrame) -> str:
             mark = "**" * (level > HIGHEST_LEVEL)
             cells.append(f"{mark}{100 * level:.1f}{mark}&nbsp;/&nbsp;{100 * power:.0f}")
         lines.append(cells)
-    return markdown(head, lines)
+    return pd.DataFrame(lines, columns=head)
 
 
-def expand_marker(app: Sphinx, docname: str, source: list[str]) -> None:
-    """Put the figure at the marker, and the table at the end of the page."""
-    if MARKER in source[0]:
-        results = pd.read_csv(RESULTS, keep_default_na=False)
-        plt.switch_backend("agg")
-        draw(results)
-        figure = current_figure("The level and the power of each method in each scenario.")
-        plt.close("all")
-        source[0] = f"{source[0].replace(MARKER, figure)}\n{table(results)}\n"
-
-
-def setup(app: Sphinx) -> dict[str, bool]:
-    """Register the extension."""
-    app.connect("source-read", expand_marker)
-    return {"parallel_read_safe": True}
+VIEWS = {"figure": figure, "methods": methods, "scenarios": scenarios}

@@ -1,13 +1,10 @@
-"""A Sphinx extension that shows the results of ``benchmarks/small_studies.py``."""
+"""The tables that summarise ``benchmarks/small_studies.py``."""
 
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from calibration_results import markdown
-from sphinx.application import Sphinx
 
-RESULTS = Path(__file__).parents[2] / "benchmarks" / "results" / "small_studies.csv"
 # What each kind of scenario holds, and its most false positives at a nominal 5% and 1%.
 TARGETS = {
     "normal": ("Normal errors of equal variance", 0.05, 0.01),
@@ -31,7 +28,7 @@ def missed(results: pd.DataFrame) -> pd.Series:
     return (results[["level_5", "level_1"]] > limits).any(axis=1)
 
 
-def summary(results: pd.DataFrame) -> str:
+def summary(results: pd.DataFrame) -> pd.DataFrame:
     """Write a row for each kind of scenario."""
     head = ["Kind", "Scenarios", "Target at 5%", "Median", "Most", "Target at 1%", "Median", "Most"]
     rows = []
@@ -41,37 +38,25 @@ def summary(results: pd.DataFrame) -> str:
         for target, levels in zip(targets, (own["level_5"], own["level_1"]), strict=True):
             cells += map(percent, [target, levels.median(), levels.max()])
         rows.append([*cells, missed(own).sum()])
-    return markdown([*head, "Missed"], rows)
+    return pd.DataFrame(rows, columns=[*head, "Missed"])
 
 
-def scenarios(results: pd.DataFrame) -> str:
+def scenarios(results: pd.DataFrame) -> pd.DataFrame:
     """Write a row for each scenario."""
     rows = [
         [row.design, row.term, row.noise, *map(percent, [row.level_5, row.level_1, row.power])]
         for row in results.itertuples()
     ]
-    return markdown(["Design", "Term", "Data", "At 5%", "At 1%", "Power"], rows)
+    return pd.DataFrame(rows, columns=["Design", "Term", "Data", "At 5%", "At 1%", "Power"])
 
 
-def expand_markers(app: Sphinx, docname: str, source: list[str]) -> None:
-    """Put each table at its marker."""
-    if "<!-- small studies" not in source[0]:
-        return
-    results = pd.read_csv(RESULTS)
-    by_kind = (
-        f"### {words}\n\n{scenarios(results[results['target'] == name])}"
-        for name, (words, *_) in TARGETS.items()
-    )
-    tables = {
-        "summary": summary(results),
-        "misses": scenarios(results[missed(results)]),
-        "all": "\n\n".join(by_kind),
-    }
-    for name, table in tables.items():
-        source[0] = source[0].replace(f"<!-- small studies: {name} -->", table)
+def of_kind(kind: str, results: pd.DataFrame) -> pd.DataFrame:
+    """Write a row for each scenario of one kind."""
+    return scenarios(results[results["target"] == kind])
 
 
-def setup(app: Sphinx) -> dict[str, bool]:
-    """Register the extension."""
-    app.connect("source-read", expand_markers)
-    return {"parallel_read_safe": True}
+VIEWS = {
+    "summary": summary,
+    "misses": lambda results: scenarios(results[missed(results)]),
+    **{kind: partial(of_kind, kind) for kind in TARGETS},
+}
