@@ -20,6 +20,7 @@ WIDTH = 100
 MOST_ROWS = 60
 _MOST_COLUMNS = 16
 _MOST_NOTES = 30
+_MOST_TABLE_LINES = 200
 _MOST_LABEL_COLUMNS = 3
 # A long cell is folded to the first of these widths at which its table fits.
 _CELL_WIDTHS = WIDTH, 60, 50, 40, 32, 24
@@ -119,10 +120,11 @@ def _label_columns(index: pd.Index) -> list[list[str]]:
 
 
 def _folded(cell: str, width: int) -> list[str]:
-    """Break a cell into lines, at a space or between the factors of a term if it can."""
+    """Break a cell into lines, at a space or a colon if it can, or else within a name."""
     lines, rest = [], clipped(re.sub(r"\s", " ", cell), 2 * WIDTH)
     while len(rest) > width:
-        end = max(rest.rfind(mark, 1, width) for mark in " :") + 1 or width
+        ends = (max(rest.rfind(mark, 1, width) for mark in marks) + 1 for marks in (" :", "_-"))
+        end = next(filter(None, ends), width)
         lines.append(rest[:end].rstrip())
         rest = rest[end:]
     return [*lines, rest]
@@ -181,6 +183,19 @@ def _block_text(columns: list[_Column]) -> str:
     return "\n" + "\n".join(lines) + "\n"
 
 
+def _visible_part(table: pd.DataFrame) -> Iterator[str | list[_Column]]:
+    """Yield the blocks of a table's first rows and columns, and count what is left out."""
+    shown = table.iloc[:MOST_ROWS, :_MOST_COLUMNS]
+    blocks = _blocks(shown)
+    while len(shown) > 1 and "".join(map(_block_text, blocks)).count("\n") > _MOST_TABLE_LINES:
+        shown = shown.iloc[: len(shown) // 2]
+        blocks = _blocks(shown)
+    yield from blocks
+    for part, whole, noun in zip(shown.shape, table.shape, ("rows", "columns"), strict=True):
+        if part < whole:
+            yield f"(the first {part} of {whole:,} {noun})"
+
+
 def _block_html(columns: list[_Column]) -> str:
     rows = []
     for i, row in enumerate(zip(*(column.cells for column in columns), strict=True)):
@@ -236,14 +251,8 @@ class Displayed:
             for section in sections:
                 if isinstance(section, str):
                     yield shortened(section)
-                    continue
-                shown = section.iloc[:MOST_ROWS, :_MOST_COLUMNS]
-                yield from _blocks(shown)
-                for part, whole, noun in zip(
-                    shown.shape, section.shape, ("rows", "columns"), strict=True
-                ):
-                    if part < whole:
-                        yield f"(the first {part} of {whole:,} {noun})"
+                else:
+                    yield from _visible_part(section)
 
     def __repr__(self) -> str:
         texts = (

@@ -210,7 +210,9 @@ def _given_groups(groups: Iterable[Any], variables: pd.Index) -> list[Ints]:
     positions = []
     for group in groups:
         if isinstance(group, str) or not isinstance(group, Iterable):
-            raise TypeError(f"groups= is a list of lists of variables, but it holds {group!r}.")
+            raise TypeError(
+                f"groups= is a list of lists of variables, but it holds {listing([group])}."
+            )
         names = list(group)
         if unknown := [name for name in names if name not in variables]:
             raise InputError(f"groups= names {listing(unknown)}, which the responses lack.")

@@ -8,7 +8,7 @@ from itertools import takewhile
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import listing, shortened
 from ascakit._groups import spans
 from ascakit._types import Floats, Ints
 
@@ -86,8 +86,9 @@ def copy_notes(groups: list[Ints], samples: pd.Index) -> list[str]:
     named = "; ".join(listing(samples[rows]) for rows in groups[:_MOST_NAMED])
     if len(groups) > _MOST_NAMED:
         named += f"; and {len(groups) - _MOST_NAMED:,} more sets"
-    return [
+    note = (
         f"These samples are identical: {named}. A sample that is entered twice counts as two "
         "independent ones, which can make any effect significant. If they are copies, keep one of "
         "each."
-    ]
+    )
+    return [shortened(note)]

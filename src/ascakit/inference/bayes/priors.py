@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ascakit._checks import InputError, check_choice
+from ascakit._checks import InputError, check_choice, listing
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
@@ -169,19 +169,22 @@ def read_priors(
         priors = dict.fromkeys(design.terms, priors)
     if not isinstance(priors, Mapping | None):
         raise TypeError(
-            f"priors={priors!r} is not understood. Pass one prior of ascakit.inference.bayes for "
-            "all terms, or a dict by term, such as {'A': HalfT(3, 2.5)}."
+            f"priors={listing([priors])} is not understood. Pass one prior of "
+            "ascakit.inference.bayes for all terms, or a dict by term, such as "
+            "{'A': HalfT(3, 2.5)}."
         )
     by_term = dict(priors or {})
     intercept = by_term.pop(INTERCEPT, StudentT())
     if not isinstance(intercept, StudentT):
-        raise TypeError(f"The prior of {INTERCEPT!r} must be a StudentT, not {intercept!r}.")
+        raise TypeError(
+            f"The prior of {INTERCEPT!r} must be a StudentT, not {listing([intercept])}."
+        )
     chosen: dict[str, Prior] = dict.fromkeys([*design.terms, RESIDUALS], HalfT())
     for terms, prior in by_term.items():
         if not isinstance(prior, Prior):
             raise TypeError(
-                f"The prior of {terms!r} must be a HalfT, InvChiSquare, Gamma or Flat from "
-                f"ascakit.inference.bayes, not {prior!r}."
+                f"The prior of {listing([terms])} must be a HalfT, InvChiSquare, Gamma or Flat "
+                f"from ascakit.inference.bayes, not {listing([prior])}."
             )
         for name in design.resolve(terms):
             if isinstance(prior, Flat) and df[name] < 2:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import InputError, counted, listing, suggestion
+from ascakit._checks import InputError, counted, listing, shortened, suggestion
 from ascakit._interrupts import interruptibly
 from ascakit._result import Result, Section
 from ascakit._types import Floats
@@ -190,7 +190,10 @@ def _run_order(design: Design, order: Any) -> Floats:
 
 
 def _table(verdicts: list[tuple[str, Verdict]]) -> pd.DataFrame:
-    rows = [(v.check, stratum, v.p_value, bool(v.finding), v.finding) for stratum, v in verdicts]
+    rows = [
+        (v.check, stratum, v.p_value, bool(v.finding), shortened(v.finding))
+        for stratum, v in verdicts
+    ]
     return pd.DataFrame(rows, columns=["check", "level", "p_value", "flagged", "finding"])
 
 
