@@ -314,3 +314,17 @@ def test_effect_sizes_are_shares_of_the_weighted_table(formula):
     model = ak.asca(values, formula, table, weights=1 + np.arange(36) % 5, scale="auto")
     sizes = ak.effect_sizes(model).table
     assert_close(sizes["percent"], model.table["percent"][sizes.index])
+
+
+def test_a_cell_of_two_subjects_leaves_the_test_between_subjects_unweighted_and_says_so():
+    (values, table), kept = subjects(), np.delete(np.arange(36), [2, 5, 8, 11])
+    weights = 1 + np.arange(32) % 5
+    plain, weighted = (
+        ak.permutation_test(
+            ak.asca(values[kept], "A * B + (1|S)", table.iloc[kept], weights=w), **DRAWS
+        )
+        for w in (None, weights / weights.mean())
+    )
+    assert_close(weighted.null_distribution["A"], plain.null_distribution["A"])
+    assert weighted.details.loc["B", "observed"] != plain.details.loc["B", "observed"]
+    assert "only two subjects" in weighted.details.loc["A", "scheme"]

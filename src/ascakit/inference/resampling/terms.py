@@ -47,10 +47,11 @@ from ascakit.inference.resampling.shuffling import (
     shuffle_residuals,
 )
 from ascakit.inference.resampling.unit_data import UnitData
-from ascakit.inference.resampling.whitening import whitened_scheme
+from ascakit.inference.resampling.whitening import has_pair_of_units, whitened_scheme
 
 # The most that one pass over stored rows takes: places in permutations, and columns of bases.
 _PLACES_PER_PASS, _COLUMNS_PER_PASS = 1 << 24, 512
+_UNWEIGHTED = "without the weights, as a cell has only two subjects"
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,9 +238,12 @@ class FitUnderTest:
     def whitened(self, scheme: Scheme) -> "tuple[FitUnderTest, Scheme]":
         """Take the weights into the data, the design and the scheme, which then need none."""
         fit = self._whitened
-        if isinstance(fit.design, WhitenedDesign):
-            scheme = whitened_scheme(scheme, fit.design)
-        return fit, scheme
+        if not isinstance(fit.design, WhitenedDesign):
+            return fit, scheme
+        if has_pair_of_units(self.design, scheme.hypothesis.units):
+            remark = "; ".join(filter(None, [scheme.remark, _UNWEIGHTED]))
+            return replace(self, weights=None), replace(scheme, remark=remark)
+        return fit, whitened_scheme(scheme, fit.design)
 
     def plan(self, method: str, terms: Any = None, blocks: Any = None) -> list[Scheme]:
         """Choose the schemes of some terms or all, whatever the values of the data."""
@@ -310,7 +314,8 @@ class FitUnderTest:
     def _prepared(self, schemes: Sequence[Scheme]) -> Iterator[tuple[Scheme, TermProblem]]:
         """Yield each problem with the scheme that suits it: weighted, or without residuals."""
         if self.weights is not None:
-            yield from self._whitened._prepared([self.whitened(scheme)[1] for scheme in schemes])
+            for fit, scheme in map(self.whitened, schemes):
+                yield from fit._prepared([scheme])
             return
         for scheme, problem in zip(schemes, self.problems(schemes), strict=True):
             if (shuffles := scheme.without_residuals) and not problem.units.data.residual_ss:

@@ -8,8 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ascakit._groups import combine, first_rows
 from ascakit._linalg import extension, without
 from ascakit._types import Floats
+from ascakit.design import Design, Units
 from ascakit.design.whitened import WhitenedDesign, whitened_space
 from ascakit.factorize.decomposition import Decomposition, InMemory
 from ascakit.factorize.weighted import weighted_split
@@ -26,6 +28,20 @@ def _whitened_hypothesis(hypothesis: Hypothesis, design: WhitenedDesign) -> Hypo
         space = whitened_space(hypothesis.space, design.weights, {})
     basis = extension(space.span(hypothesis.adjusted_for), space.spans[hypothesis.term.name])
     return replace(hypothesis, space=space, basis=basis, directions=basis)
+
+
+def has_pair_of_units(design: Design, units: Units) -> bool:
+    """Tell whether some cell of the fixed factors has its samples from just two subjects.
+
+    Their residuals show the variance of their difference. That gives the variance of their plain
+    mean, but not of a weighted one, so a test between subjects would be biased by wrong weights.
+    """
+    if units.means is None:
+        return False
+    fixed = (term for term in design.terms.values() if not term.random)
+    cell = design.levels([*dict.fromkeys(name for term in fixed for name in term.factors)])
+    visits = first_rows(combine([cell, units.of_sample], len(cell)))
+    return bool((np.bincount(cell[visits]) == 2).any())
 
 
 def whitened_scheme(scheme: Scheme, design: WhitenedDesign) -> Scheme:
