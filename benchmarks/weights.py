@@ -1,6 +1,6 @@
 """False positives and power with weights and with voom.
 
-    python benchmarks/weights.py [--runs 300] [--only SCENARIO]
+    python benchmarks/weights.py [--runs 1000] [--only SCENARIO]
 
 Each data set has 300 variables, and a large effect of B. Power is from a quarter as many runs.
 """
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 import ascakit as ak
+from result_tables import write_table
 
 WIDTH, ALPHA = 300, 0.05
 
@@ -29,6 +30,8 @@ class Scenario:
     subjects: bool = False
     term: str = "A"
     scale: str | None = None
+    dropout: int = 0
+    """How many subjects of each group miss the last visit."""
 
     def draw(
         self, rng: np.random.Generator, effect: float
@@ -42,13 +45,15 @@ class Scenario:
         subject = (
             rng.normal(size=(n // self.times, WIDTH)).repeat(self.times, axis=0) * self.subjects
         )
+        place, visit = np.divmod(np.arange(n) % (self.replicates * self.times), self.times)
+        kept = (place >= self.dropout) | (visit < self.times - 1)
         if self.weights == "voom":
             depth = np.exp(0.6 * rng.normal(size=(n, 1)) + rng.uniform(2, 7, WIDTH))
             rate = depth * np.exp(0.3 * (mean + subject)) * rng.gamma(20, 1 / 20, (n, WIDTH))
-            return rng.poisson(rate), table, "voom"
+            return rng.poisson(rate)[kept], table[kept].reset_index(drop=True), "voom"
         weights = np.exp(rng.normal(size=(n, WIDTH if self.weights == "values" else 1)))
         errors = rng.normal(size=(n, WIDTH)) / (1 if self.weights == "wrong" else np.sqrt(weights))
-        return mean + subject + errors, table, weights
+        return (mean + subject + errors)[kept], table[kept].reset_index(drop=True), weights[kept]
 
     def run(self, rng: np.random.Generator, effect: float, *, weighted: bool = True) -> list[float]:
         """Tell whether the term is significant, and whether any variable is at that FDR."""
@@ -78,6 +83,9 @@ SCENARIOS = {
     "4 + 4 subjects, sample weights": Scenario(4, "samples", 1.2, 3, subjects=True),
     "The same, A:B": Scenario(4, "samples", 1.5, 3, subjects=True, term="A:B"),
     "4 + 4 subjects, wrong weights": Scenario(4, "wrong", 1.2, 3, subjects=True),
+    "6 + 6 subjects, dropout": Scenario(6, "samples", 1, 3, subjects=True, dropout=2),
+    "The same, wrong weights": Scenario(6, "wrong", 1, 3, subjects=True, dropout=2),
+    "The same, two completers": Scenario(6, "wrong", 1, 3, subjects=True, dropout=4),
     "3 + 3, voom": Scenario(3, "voom", 2, times=1),
     "2 x 2 x 2, voom, A:B": Scenario(2, "voom", 3, term="A:B"),
     "4 + 4 subjects, voom": Scenario(4, "voom", 2.5, 3, subjects=True),
@@ -86,32 +94,33 @@ SCENARIOS = {
 
 
 def main() -> None:
-    """Print percents. Those in brackets are of the unweighted analysis."""
+    """Write percents. Those in brackets are of the unweighted analysis."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--only", default="")
     options = parser.parse_args()
-    print("| Scenario | Term: false | Term: power | Any false discovery | Variables found |")
-    print("|---|---|---|---|---|")
+    rows = []
     for name, scenario in SCENARIOS.items():
-        if re.search(options.only, name):
-            rng = np.random.default_rng([*name.encode()])
-            null = 100 * np.mean([scenario.run(rng, 0) for _ in range(options.runs)], axis=0)
-            own, plain = (
-                100
-                * np.mean(
-                    [
-                        scenario.run(rng, scenario.effect, weighted=w)
-                        for _ in range(options.runs // 4)
-                    ],
-                    axis=0,
-                )
-                for w in (True, False)
-            )
-            power = f"{own[0]:.0f} ({plain[0]:.0f})", f"{own[2]:.0f} ({plain[2]:.0f})"
-            print(
-                f"| {name} | {null[0]:.1f} | {power[0]} | {null[1]:.1f} | {power[1]} |", flush=True
-            )
+        if not re.search(options.only, name):
+            continue
+        rng, effect = np.random.default_rng([1, *name.encode()]), scenario.effect
+        null = 100 * np.mean([scenario.run(rng, 0) for _ in range(options.runs)], axis=0)
+        own, plain = (
+            100
+            * np.mean([scenario.run(rng, effect, weighted=w) for _ in range(options.runs // 4)], 0)
+            for w in (True, False)
+        )
+        rows.append(
+            {
+                "Scenario": name,
+                "Term: false": null[0],
+                "Term: power": f"{own[0]:.0f} ({plain[0]:.0f})",
+                "Any false discovery": null[1],
+                "Variables found": f"{own[2]:.0f} ({plain[2]:.0f})",
+                "Runs": options.runs,
+            }
+        )
+    write_table("weights", rows, partial=bool(options.only))
 
 
 if __name__ == "__main__":

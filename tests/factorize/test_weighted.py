@@ -328,3 +328,15 @@ def test_a_cell_of_two_subjects_leaves_the_test_between_subjects_unweighted_and_
     assert_close(weighted.null_distribution["A"], plain.null_distribution["A"])
     assert weighted.details.loc["B", "observed"] != plain.details.loc["B", "observed"]
     assert "only two subjects" in weighted.details.loc["A", "scheme"]
+
+
+def test_a_single_table_gives_its_column_of_weights():
+    responses, weights = pd.DataFrame(VALUES, columns=[*"wxyz"]), WEIGHTS["samples"]
+    model = ak.asca(responses.assign(A=TABLE["A"], n=weights), "A", weights="n")
+    assert model.variables.tolist() == [*"wxyz"]
+    assert_close(model.table["ss"], ak.asca(VALUES, "A", TABLE, weights=weights).table["ss"])
+
+
+def test_a_weight_of_zero_is_named_where_a_step_needs_complete_data():
+    with pytest.raises(ValueError, match="A weight of zero makes a value missing, and SNV"):
+        ak.asca(VALUES, "A", TABLE, weights=np.r_[0, np.ones(24)], preprocess="snv")

@@ -140,7 +140,14 @@ class WeightedModel(ASCAModel):
         """Fit with the option ``weights`` as a user gave it."""
         if isinstance(weights, str) and weights == "voom":
             return cls._fitted(responses, design, pipeline, None)
+        complete = not responses.incomplete
         responses, given = read_weights(weights, responses, design, labelled=labelled)
+        strict = [type(step).__name__ for step in pipeline.steps if not step.takes_gaps]
+        if strict and complete and responses.incomplete:
+            raise ValueError(
+                f"A weight of zero makes a value missing, and {strict[0]} needs complete data. "
+                "Drop the samples of weight zero, or give them a small weight."
+            )
         responses.refuse_empty_variables()
         return cls._fitted(responses, design, pipeline, given)
 

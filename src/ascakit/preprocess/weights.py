@@ -47,6 +47,18 @@ def _matched(weights: Any, responses: Responses, labelled: bool) -> pd.DataFrame
     return frame[variables]
 
 
+def _named(name: str, responses: Responses, design: Design) -> tuple[Responses, Any]:
+    """Find a column in the design, or else take it out of the responses, as of a single table."""
+    if name in (labels := column_labels(design.table)):
+        return responses, design.table[labels[name]].to_numpy()
+    named = np.array([variable == name for variable in responses.variables.tolist()])
+    if named.sum() != 1 or named.all():
+        raise ValueError(f"{_SHAPES}; got {name!r}.")
+    values, variables = responses.values[:, ~named], responses.variables[~named]
+    rest = Responses(values, responses.samples, variables, bool(np.isnan(values).any()))
+    return rest, responses.values[:, named]
+
+
 def read_weights(
     weights: Any, responses: Responses, design: Design, *, labelled: bool
 ) -> tuple[Responses, Floats]:
@@ -56,9 +68,7 @@ def read_weights(
     `labelled` says that the responses came with row labels, be they only 0, 1, 2 and so on.
     """
     if isinstance(weights, str):
-        if weights not in (labels := column_labels(design.table)):
-            raise ValueError(f"{_SHAPES}; got {weights!r}.")
-        weights = design.table[labels[weights]].to_numpy()
+        responses, weights = _named(weights, responses, design)
     values = as_numbers(_matched(weights, responses, labelled))
     missing = np.isnan(responses.values)
     unused = missing.all(axis=1, keepdims=True) if values.shape[1] == 1 else missing
