@@ -91,7 +91,7 @@ def written_cells(table: pd.DataFrame) -> list[list[str]]:
     columns = []
     for name, column in table.items():
         peers = table.filter(_INTERVAL) if name in _INTERVAL else column.to_frame()
-        sizes = np.abs(peers.select_dtypes("floating").to_numpy(dtype=float, na_value=np.nan))
+        sizes = np.abs(peers.select_dtypes(float).to_numpy(dtype=float, na_value=np.nan))
         least = 100 if _WITHOUT_UNITS.fullmatch(str(name)) else 0
         scale = sizes[np.isfinite(sizes)].max(initial=least)
         columns.append([_written_cell(cell, str(name), scale) for cell in column])
