@@ -181,3 +181,90 @@ def test_long_names_are_not_cut_off_at_the_edge_of_a_picture():
         pixels = np.asarray(Image.open(BytesIO(b64decode(encoded))).convert("L"))
         assert pixels.min() < 30
         assert pixels[[0, -1]].min() == pixels[:, [0, -1]].min() == 255
+
+
+def quick_page(model, folder, **options):
+    test = ak.permutation_test(model, n_permutations=99, rng=0)
+    return Page(ak.report(model, folder / "r.html", test, **options))
+
+
+def test_pairs_and_variables_are_listed_with_their_labels_as_text(tmp_path):
+    design = pd.DataFrame({"method": np.repeat([f"<i>{level}" for level in "abcdef"], 4)})
+    values = pd.DataFrame(np.random.default_rng(0).normal(size=(24, 12))).add_prefix("<u>$")
+    values.iloc[:4, :3] += 9
+    model = ak.asca(values, "method", design)
+    page = quick_page(model, tmp_path)
+    assert not page.tags & {"i", "u"}
+    top = ak.anova(model).top("method")
+    assert f"of 5%: {(top['p_adjusted'] <= 0.05).sum()} of 12 variables" in page.text
+    assert f"{top.index[0]}{top['comparison'].iloc[0]}{top['estimate'].iloc[0]:.3g}" in page.text
+    pairs = ak.pairwise(model, "method", n_permutations=1999, rng=0).table
+    last = pairs.loc[pairs["level_2"] == "<i>f", "p_adjusted"]
+    assert "<i>f" + "".join(f"{p:.3g}" for p in last) in page.text
+
+
+def test_curves_get_their_regions_in_place_of_a_list_of_points(tmp_path):
+    values = pd.DataFrame(
+        np.random.default_rng(0).normal(size=(16, 30)), columns=range(400, 460, 2)
+    )
+    values.iloc[:8, 10:15] += 9
+    page = quick_page(ak.asca(values, "A", {"A": ["a"] * 8 + ["b"] * 8}), tmp_path)
+    assert "420 to 428" in page.text
+    assert "Maris E" in page.text
+    assert "Comparison" not in page.text
+
+
+def test_a_glm_gets_what_suits_counts_and_says_what_does_not(tmp_path):
+    design = ak.datasets.factorial({"A": 2, "B": 2}, 4)
+    means = np.where((design["A"] == design["A"].iloc[0]).to_numpy()[:, None], [2, 9, 9], 9)
+    model = ak.glm_asca(np.random.default_rng(0).poisson(means), "A * B", design, family="poisson")
+    page = quick_page(model, tmp_path)
+    effect, noise, interaction = page.terms
+    assert "A GLM has no cross-validated scores" in effect
+    assert "<img" not in noise + interaction
+    assert "not tested" in interaction
+    assert "The residuals were not checked" in page.text
+    assert "Effect sizes" not in page.text
+    for options in ({"qc": np.ones((3, 3))}, {"order": "A"}, {"curves": True}):
+        with pytest.raises((TypeError, ValueError), match="glm_asca"):
+            ak.report(model, tmp_path / "r.html", **options)
+
+
+def test_the_scatter_of_the_qcs_is_that_of_their_preprocessed_values(tmp_path):
+    rng = np.random.default_rng(0)
+    samples, qc = rng.normal(size=(8, 5)), rng.normal(0, 0.1, (6, 5))
+    before = qc + np.linspace(0, 1, 6)[:, None]
+    samples[0, 0] = qc[1, 2] = np.nan
+    design = {"A": list("ab") * 4}
+    model = ak.asca(np.exp(samples), "A", design, preprocess="log", scale="auto", missing="impute")
+    page = quick_page(model, tmp_path, qc=np.exp(qc), qc_before=np.exp(before))
+    new, old = (
+        np.median(np.nanstd(logs, axis=0, ddof=1) / np.nanstd(samples, axis=0, ddof=1))
+        for logs in (qc, before)
+    )
+    assert f"6 QC samples is {new:.0%} of that" in page.text
+    assert f"correction it was {old:.0%}" in page.text
+    assert "The QC samples had no part in the fit" in page.terms[0]
+    assert "Drift was corrected with 6 pooled QC samples" in page.text
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"qc": np.arange(12) < 4}, "table of 3 or more QC samples"),
+        ({"qc_before": np.ones((3, 3))}, "needs qc="),
+        ({"qc": np.ones((3, 3)), "qc_before": np.ones((4, 3))}, "same order"),
+        ({"qc": np.ones((3, 2))}, "3 variables"),
+        ({"moderate": "yes"}, "moderate"),
+    ],
+)
+def test_bad_options_are_named(model, tmp_path, options, words):
+    with pytest.raises(ValueError, match=words):
+        ak.report(model, tmp_path / "r.html", **options)
+
+
+def test_an_effect_of_exactly_zero_has_no_scores(tmp_path):
+    model = ak.asca([[1.0, 2], [3, 5]] * 2, "A", {"A": list("aabb")})
+    (term,) = quick_page(model, tmp_path).terms
+    assert "<img" not in term
+    assert "zero in every variable" in term

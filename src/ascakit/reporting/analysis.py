@@ -8,7 +8,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice
+from ascakit._checks import InputError, check_choice
 from ascakit._progress import Progress, ProgressOption
 from ascakit._types import Seed
 from ascakit.design import Term
@@ -27,6 +27,7 @@ from ascakit.inference.glm.score_test import ScoreDesign
 from ascakit.inference.permutation import PermutationTest, check_test_of, permutation_test
 from ascakit.inference.resampling.hypothesis import Strata
 from ascakit.inference.resampling.terms import FitUnderTest
+from ascakit.inference.summaries import SUMMARY_ALPHA
 from ascakit.inference.uncertainty.cross_validated_scores import (
     CrossValidatedScores,
     cross_validated_scores,
@@ -40,7 +41,6 @@ from ascakit.preprocess.spectra import EMSC, Ranges
 Moderate: TypeAlias = bool | Literal["auto", "trend"]
 Curves: TypeAlias = bool | Literal["auto"]
 
-ALPHA = 0.05
 FOLLOW_UP_DRAWS = 1999
 # Ten levels. With those draws, Holm's method can still give them p = 0.0225.
 _MOST_PAIRS = 45
@@ -102,10 +102,8 @@ def _cross_validated(model: EffectModel, name: str) -> CrossValidatedScores | st
         return str(crossed)
     try:
         return cross_validated_scores(model, name, progress=False)
-    except ValueError as error:
-        if error.__cause__ is None:  # only a fold that cannot be fitted has a cause
-            raise
-        return str(error)
+    except InputError as refusal:
+        return str(refusal)
 
 
 @dataclass(eq=False)
@@ -126,13 +124,18 @@ class TermResults:
     @property
     def has_effect(self) -> bool:
         """Whether the test of all variables together rejects."""
-        return self.p_value is not None and self.p_value <= ALPHA
+        return self.p_value is not None and self.p_value <= SUMMARY_ALPHA
+
+    @property
+    def pair_tests(self) -> pd.DataFrame:
+        """The pairs' columns without their labels, since a factor may be named ``method``."""
+        return self.pairs.table.iloc[:, len(self.pairs.by) + 2 :] if self.pairs else pd.DataFrame()
 
     @property
     def responding(self) -> pd.DataFrame:
         """The variables that are significant at that false discovery rate, strongest first."""
         table = self.variables
-        return pd.DataFrame() if table is None else table[table["p_adjusted"] <= ALPHA]
+        return pd.DataFrame() if table is None else table[table["p_adjusted"] <= SUMMARY_ALPHA]
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,7 +177,7 @@ class Analysis:
         check_choice("moderate", moderate, ("auto", False, True, "trend"))
         check_choice("curves", curves, ("auto", False, True))
         if isinstance(model, GLMModel) and (order is not None or curves is True):
-            raise ValueError(
+            raise InputError(
                 "A glm_asca model has no check of drift and no regions. Leave out order= and "
                 "curves=."
             )
@@ -220,8 +223,6 @@ class Analysis:
         if isinstance(self.model, GLMModel | CensoredModel):
             data = "a GLM" if isinstance(self.model, GLMModel) else "a table with non-detects"
             return f"For {data}, the percents cannot be corrected for what noise adds to them."
-        if isinstance(self.model, WeightedModel):
-            return "With weights, the percents cannot be corrected for what noise adds to them."
         return effect_sizes(self.model)
 
     def _is_followed(self, term: Term) -> bool:
@@ -237,8 +238,13 @@ class Analysis:
         """The tests of each variable."""
         if not any(map(self._is_followed, self.model.design.terms.values())):
             return None
-        options = {"n_permutations": FOLLOW_UP_DRAWS, "rng": self.test.seed if self.test else 0}
-        return anova(self.model, moderate=self.moderate, progress=self.progress, **options)
+        return anova(
+            self.model,
+            moderate=self.moderate,
+            n_permutations=FOLLOW_UP_DRAWS,
+            rng=self.test.seed if self.test else None,
+            progress=self.progress,
+        )
 
     @cached_property
     def terms(self) -> list[TermResults]:
@@ -258,7 +264,11 @@ class Analysis:
             found.variables = self.variables.top(name)
         if self.test is None or untested or term.random:
             return found
-        found.fitted = model.sca(name)
+        try:
+            found.fitted = model.sca(name)
+        except InputError as refusal:  # the effect is zero
+            found.not_validated = str(refusal)
+            return found
         if not self.loadable:
             found.not_validated = _TOO_LARGE
         elif isinstance(model, GLMModel):

@@ -16,6 +16,7 @@ from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.factorize.rebalanced import RebalancedModel
 from ascakit.factorize.weighted import WeightedModel
 from ascakit.inference.permutation import PermutationTest
+from ascakit.inference.resampling.terms import Outcome
 from ascakit.methods.limm_pca import LiMMPCA
 from ascakit.preprocess import normalisation, spectra, transforms
 from ascakit.preprocess.counts import TMM, LogCPM
@@ -142,6 +143,8 @@ def _least_squares(model: EffectModel) -> Iterator[str]:
             f"taken to lie below {model.limits}. Each variable was fitted by censored-normal "
             "regression (Tobin, 1958), and non-detects were replaced by their expectations."
         )
+        if model.estimates.undetermined.any():
+            yield "Where nothing was detected in a cell or subject, a weak prior set its mean."
     elif (missing := model.least_squares.decomposition.missing_mask) is not None:
         yield (
             f"Missing values ({int(missing.sum()):,}, or {100 * missing.mean():.3g}%) were imputed "
@@ -196,25 +199,26 @@ def _tested_data(model: EffectModel, design: Design) -> Iterator[str]:
     if isinstance(model, WeightedModel):
         by_value = model._given is None or model._given.shape[1] > 1
         product = ", taking each as the product of a sample's and a variable's" * by_value
-        yield f"The tests used the weights{product}, except where stated."
+        yield f"The tests, components and any scaling used the weights{product}."
+
+
+def _how_tested(outcome: Outcome, units: tuple[str, ...]) -> str:
+    error = "the residuals" if units == (RESIDUALS,) else in_words(units)
+    kind = _TESTS[outcome.method].replace(" test", f" test{_STATISTICS.get(outcome.statistic, '')}")
+    if outcome.statistic == "score":
+        kind = "a permutation score test"
+    count = len(outcome.null)
+    draws = f"all {count:,} possible arrangements" if outcome.exact else f"{count:,} draws"
+    how = f"against {error} by {kind}, in which {draws} {outcome.scheme}"
+    if outcome.corrections:
+        how += f", with ascakit's own corrections ({', '.join(outcome.corrections)})"
+    return how + ", keeping the largest of their p-values" * (len(units) > 1)
 
 
 def _tests(model: EffectModel, test: PermutationTest) -> Iterator[str]:
     alike: dict[str, list[str]] = {}
     for name, outcome in test._outcomes.items():
-        units = test.design.error_terms[name].units
-        error = "the residuals" if units == (RESIDUALS,) else in_words(units)
-        kind = _TESTS[outcome.method].replace(
-            " test", " test" + _STATISTICS.get(outcome.statistic, ""), 1
-        )
-        if isinstance(model, GLMModel):
-            kind = "a permutation score test"
-        count = len(outcome.null)
-        draws = f"all {count:,} possible arrangements" if outcome.exact else f"{count:,} draws"
-        details = [f"{draws}, which {outcome.scheme}"]
-        if outcome.corrections:
-            details.append(f"ascakit's corrections: {', '.join(outcome.corrections)}")
-        alike.setdefault(f"against {error} by {kind}, with {'; '.join(details)}", []).append(name)
+        alike.setdefault(_how_tested(outcome, test.design.error_terms[name].units), []).append(name)
     for how, names in alike.items():
         yield f"We tested {in_words(names)} {how}."
     if isinstance(model, GLMModel):
@@ -257,7 +261,7 @@ def _follow_up(analysis: Analysis) -> Iterator[str]:
     if analysis.variables:
         yield from _each_variable(analysis)
     if pairs := [found.pairs for found in terms if found.pairs]:
-        methods = sorted({method for each in pairs for method in each.table["method"]} - {""})
+        methods = sorted(_pair_methods(analysis))
         yield (
             f"For terms with p ≤ 0.05, levels were compared in pairs "
             f"({'; '.join(each.title for each in pairs)}) on all variables together, by "
@@ -281,22 +285,21 @@ def _follow_up(analysis: Analysis) -> Iterator[str]:
         )
 
 
-def _uses_robust_test(analysis: Analysis) -> bool:
-    tables = [found.pairs.table for found in analysis.terms if found.pairs]
-    tables += [analysis.test.table] if analysis.test else []
-    return any((table["method"] == "robust").any() for table in tables)
+def _pair_methods(analysis: Analysis) -> set[str]:
+    return {name for found in analysis.terms for name in found.pair_tests.get("method", ()) if name}
 
 
 def methods_sentences(analysis: Analysis) -> list[str]:
     """Say what was done, with the versions and the seed that repeat it."""
     model, test = analysis.model, analysis.test
+    used = _pair_methods(analysis) | ({*test.table["method"]} if test else set())
     libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     seed = f", and the random seed was {test.seed}" if test else ""
     return [
         *_fit(model),
         *(_tests(model, test) if test else ["No term could be tested on all variables together."]),
         *_follow_up(analysis),
-        *[_ROBUST] * _uses_robust_test(analysis),
+        *[_ROBUST] * ("robust" in used),
         f"Computations used ascakit {version('ascakit')} (Python {platform.python_version()}, "
         f"{libraries}){seed}.",
     ]

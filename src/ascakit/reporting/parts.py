@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from ascakit._result import written
 from ascakit.reporting.figures import Picture
 from ascakit.viz.style import label_text
 
@@ -31,12 +30,12 @@ class Part:
     pictures: list[Picture] = field(default_factory=list)
 
 
-def _cell(value: Any, column: str) -> str:
+def _cell(value: Any) -> str:
     if not isinstance(value, tuple) and pd.isna(value):
         return ""
     if isinstance(value, float):
-        return written(value) if column in ("ss", "deviance", "df") else number(value)
-    return label_text(value)
+        return number(value)
+    return f"{value:,}" if isinstance(value, int) else label_text(value)
 
 
 def number(value: float) -> str:
@@ -48,7 +47,7 @@ def table(frame: pd.DataFrame, corner: str, headings: Mapping[str, str]) -> Tabl
     """Write out those columns of `headings` that a table has, with blanks where nothing applies."""
     frame = frame[[name for name in headings if name in frame]]
     rows = [
-        [label_text(name), *map(_cell, row, frame.columns)]
+        [label_text(name), *map(_cell, row)]
         for name, *row in frame.astype(object).itertuples(name=None)
     ]
     numeric = [kind.kind in "iuf" for kind in frame.dtypes]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ascakit._checks import counted
+from ascakit._checks import InputError, counted
 from ascakit._types import Floats
 from ascakit.factorize import EffectModel
 from ascakit.factorize.effect_model import check_model
@@ -46,23 +46,23 @@ class QualityControls:
         """Read the options of ``report``."""
         if qc is None:
             if qc_before is not None:
-                raise ValueError("qc_before= needs qc=, the same samples after their correction.")
+                raise InputError("qc_before= needs qc=, the same samples after their correction.")
             return None
         check_model("report with qc=", model)
         if model.pipeline.centrings:
-            raise ValueError(
+            raise InputError(
                 "QC samples have no level to be centred within. Leave out qc=, or fit the model "
                 "without WithinLevels."
             )
         if np.ndim(qc) != 2 or np.shape(qc)[0] < FEWEST_FOR_RSD:
-            raise ValueError(
+            raise InputError(
                 f"qc= takes a table of {FEWEST_FOR_RSD} or more QC samples x variables, such as "
                 "peaks[is_qc]."
             )
         given = {"QC": qc} if qc_before is None else {_BEFORE: qc_before, _AFTER: qc}
         read = {name: read_new_samples(t, model.responses.variables) for name, t in given.items()}
         if qc_before is not None and not read[_BEFORE].samples.equals(read[_AFTER].samples):
-            raise ValueError("qc_before= must hold the samples of qc=, in the same order.")
+            raise InputError("qc_before= must hold the samples of qc=, in the same order.")
         if not model.responses.incomplete:
             read[[*read][-1]].refuse_missing("QC samples need all values, as the model's had.")
         stages = {name: _preprocessed(model, responses) for name, responses in read.items()}
@@ -103,7 +103,7 @@ def _draw_ratios(ratios: pd.DataFrame, *, ax: Axes) -> Axes:
     panel, shares = Panel(ax), 100 * np.arange(len(ratios) + 1) / len(ratios)
     curves = {name: (np.r_[0, np.sort(ratios[name])], shares) for name in ratios.columns}
     _draw_stages(panel, curves, drawstyle="steps-post")
-    ax.set(xlim=(0, min(ratios.max(axis=None), _MOST_SHOWN)), ylim=(0, 101))
+    ax.set(xlim=(0, min(float(ratios.to_numpy().max()), _MOST_SHOWN)), ylim=(0, 101))
     return panel.finish(
         "Scatter of the QCs", "SD of the QCs, in % of the samples' SD", "% of variables below that"
     )

@@ -13,6 +13,7 @@ from ascakit.factorize import EffectModel
 from ascakit.factorize.glm.model import GLMModel
 from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.inference.diagnostics.diagnose import ROW_ORDER, Diagnosis
+from ascakit.inference.resampling.corrections.scaling import VARIANCE_CAUTION, WEIGHTED
 from ascakit.reporting.analysis import Analysis
 from ascakit.reporting.figures import picture
 from ascakit.reporting.methods import in_words
@@ -27,41 +28,40 @@ _ANOVA = {
     "f": "F",
     "p_value": "p",
     "units": "Tested against",
-    "method": "Test",
     "n_permutations": "Draws",
 }
 
 
 def summary_table(analysis: Analysis) -> Table:
-    """Give each tested term its percent, its p-value and its number of responding variables."""
+    """Give each term its percent, its p-value and its number of responding variables."""
     percent = (analysis.test or analysis.model).table["percent"]
     rows = {
-        found.term.name: (
+        found.term.name + " (random)" * found.term.random: (
             percent[found.term.name],
             found.p_value,
             None if found.variables is None else len(found.responding),
+            "not tested" if found.untested else None,
         )
         for found in analysis.terms
-        if not found.untested
     }
-    frame = pd.DataFrame([*rows.values()], [*rows], ["percent", "p_value", "count"])
-    headings = {"percent": _PERCENT, "p_value": "p", "count": "Responding variables"}
-    return table(frame.astype({"count": "Int64"}).dropna(axis=1, how="all"), "Term", headings)
+    headings = {"percent": _PERCENT, "p_value": "p", "count": "Variables at a 5% FDR", "note": ""}
+    frame = pd.DataFrame([*rows.values()], [*rows], [*headings]).astype({"count": "Int64"})
+    return table(frame.dropna(axis=1, how="all"), "Term", headings)
 
 
 def design_parts(design: Design) -> Iterator[Part]:
-    """Say how the columns were read, and draw the terms' structure and any cells."""
+    """Say how the columns were read, and draw the terms' structure and cells of unequal size."""
     columns = printed_variables(design.factors)
-    headings = {name: name.replace("_", " ").capitalize() for name in columns}
-    headings |= dict.fromkeys(("n levels", "n_levels"), "Number of levels")
-    headings = {name: headings[name] for name in columns}
+    headings = {
+        name: name.replace("n levels", "number of levels").capitalize() for name in columns.columns
+    }
     balance = f"The design is {balance_note(design.cell_counts, design.balanced)}."
     yield Part(sentences=[balance], table=table(columns, "Column", headings))
     pictures = []
     if len(design.terms) > 1:
         caption = "Each term hangs below those that it contains."
         pictures.append(picture(caption, viz.hasse, design))
-    if any(term.factors for term in design.terms.values()):
+    if design.cell_counts.nunique() > 1:
         pictures.append(picture("The number of samples in each cell.", viz.cell_counts, design))
     yield Part(sentences=design.notes, pictures=pictures)
 
@@ -77,16 +77,23 @@ def test_parts(analysis: Analysis) -> Iterator[Part]:
     """Show the ANOVA table, the effect sizes, and a mixed model's own shares."""
     model, test = analysis.model, analysis.test
     rows = (test or model).table
+    notes = []
     if test:
         errors = test.design.error_terms
+        notes = [*model.test_notes]
+        if any(WEIGHTED in outcome.corrections for outcome in test._outcomes.values()):
+            notes.append(VARIANCE_CAUTION)
+        if isinstance(model, GLMModel):
+            notes += [note for note in test._notes if note not in model.responses.notes]
         rows["units"] = pd.Series({name: in_words(errors[name].units) for name in test.p_values})
     about = (
         "Each row gives a term's share of the variation, summed over all variables. A small p says "
         "that chance alone would seldom give so much."
     )
     yield Part(
-        sentences=[about, *(model.test_notes if test else [])],
+        sentences=[about, *notes],
         table=table(rows, "Term", _ANOVA),
+        aside="The p-values come from resampling, as the methods describe." * bool(test),
         pictures=[picture("Each term's share of the variation.", viz.percent, test or model)],
     )
     if isinstance(sizes := analysis.sizes, str):
@@ -97,6 +104,8 @@ def test_parts(analysis: Analysis) -> Iterator[Part]:
             "takes that off, and estimates the term's share in the population."
         )
         rows = sizes.table
+        if (rows["unbiased_percent"] < 0).any():
+            about += " Below zero, a term explains less than noise usually does."
         rows["interval"] = intervals(rows)
         headings = {"percent": _PERCENT, "unbiased_percent": "Corrected %"}
         headings["interval"] = "95% interval"

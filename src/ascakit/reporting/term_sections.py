@@ -3,23 +3,33 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from ascakit import viz
 from ascakit._checks import counted
+from ascakit.design import Term
+from ascakit.design.summary import levels_of
+from ascakit.factorize import EffectModel
+from ascakit.factorize.mixed.fitted import MixedModel
+from ascakit.inference.follow_up.anova import Anova
 from ascakit.inference.follow_up.pairwise import Pairwise
 from ascakit.inference.follow_up.regions import Regions
 from ascakit.inference.permutation import PermutationTest
-from ascakit.reporting.analysis import ALPHA, Analysis, TermResults
+from ascakit.inference.summaries import SUMMARY_ALPHA
+from ascakit.preprocess.spectral_axis import positions
+from ascakit.reporting.analysis import Analysis, TermResults
 from ascakit.reporting.figures import Picture, picture
-from ascakit.reporting.parts import Part, table
+from ascakit.reporting.parts import Part, Table, table
 from ascakit.reporting.quality import QualityControls
 from ascakit.reporting.sections import intervals
 from ascakit.viz.style import label_text
 
 # Three crossed factors. With more terms, figures of null terms would bury those of the effects.
 _FEW_TERMS = 7
-_COMPONENTS, _ROWS = 2, 10
+_COMPONENTS, _ROWS, _NAMED_POINTS = 2, 10, 5
+_CROSSED = "Each entry is the adjusted p-value of the levels in its row and column."
+_DISTANCE = "Distance is that between the two means, over all preprocessed variables."
 
 
 @dataclass(frozen=True)
@@ -41,11 +51,11 @@ def term_section(
         sentences = [_verdict(test, found), *found.remarks]
         parts += [Part(sentences=sentences), _scores(analysis, test, found, controls)]
     if found.pairs:
-        parts.append(_pairs(found.pairs))
+        parts.append(_pairs(found.pairs, found.pair_tests))
     if found.regions:
         parts.append(_regions(found.regions))
     if found.variables is not None:
-        parts += _variables(analysis, found, found.variables)
+        parts.append(_variables(analysis, found, found.variables))
     return TermSection(found.term.name, parts)
 
 
@@ -54,7 +64,7 @@ def _verdict(test: PermutationTest, found: TermResults) -> str:
     details = test.details.loc[name]
     floor = ", the smallest that its draws allow" if details["at_minimum"] else ""
     judgement = f"The data {'' if found.has_effect else 'do not '}show an effect at the 5% level."
-    if details["p_minimum"] > ALPHA:
+    if details["p_minimum"] > SUMMARY_ALPHA:
         judgement = "With these samples and draws, no effect could reach the 5% level."
     percent = test.table["percent"].loc[name]
     return f"{percent:.3g}% of the variation, p = {found.p_value:.3g}{floor}. {judgement}"
@@ -81,6 +91,20 @@ def _scores(
     return Part(pictures=[*pictures, *_fitted_pictures(analysis, test, found, controls)])
 
 
+def _course(model: EffectModel, term: Term) -> str | None:
+    """Find the numbered levels, such as visits, along which to follow an effect's scores.
+
+    Those of a main effect may be mere batches, unless the model is one for repeated measures.
+    """
+    if term.covariates or term.has_units:
+        return None
+    if len(term.factors) != 2 and not (len(term.factors) == 1 and isinstance(model, MixedModel)):
+        return None
+    levels = {name: levels_of(model.design.variables[name]) for name in term.factors}
+    numbered = [name for name, own in levels.items() if len(own) > 2 and positions(own) is not None]
+    return max(numbered, key=lambda name: len(levels[name]), default=None)
+
+
 def _fitted_pictures(
     analysis: Analysis, test: PermutationTest, found: TermResults, controls: QualityControls | None
 ) -> Iterator[Picture]:
@@ -97,39 +121,51 @@ def _fitted_pictures(
         projected = {
             "QC": analysis.model.transform(controls.given, found.term.name, len(components))
         }
-        caption += " The QC samples had no part in the fit, and show the analytical scatter."
+        caption += " The QC samples had no part in the fit. Their spread is the analytical noise."
     yield picture(caption, viz.scores, found.fitted, test=test, projected=projected)
+    if found.has_effect and (along := _course(analysis.model, found.term)):
+        for component in components:
+            caption = f"The levels' fitted scores on {component}, along {along}."
+            options = {"along": along, "components": component, "augmented": False}
+            yield picture(caption, viz.score_profile, found.fitted, **options)
     caution = "" if found.has_effect else " Without an effect, they may be only noise."
     for component in components:
         caption = f"Loadings: how much each variable counts in {component}.{caution}"
         yield picture(caption, viz.loadings, found.fitted, components=component)
 
 
-def _pairs(pairs: Pairwise) -> Part:
-    rows, n_by = pairs.table, len(pairs.by)
-    labels = rows.iloc[:, : n_by + 2].itertuples(index=False, name=None)
-    results = rows.iloc[:, n_by + 2 :].set_axis(
-        [
-            f"{label_text(tuple(within))}: " * bool(n_by) + f"{first} vs {second}"
-            for *within, first, second in labels
-        ]
-    )
-    differ, tested = int((results["p_adjusted"] <= ALPHA).sum()), int(results["p_value"].count())
+def _pair_table(pairs: Pairwise, tests: pd.DataFrame) -> tuple[Table, str]:
+    """List the pairs, or if they are many, cross the levels. Also say what the numbers are."""
+    labels = [*pairs.table.iloc[:, : len(pairs.by) + 2].itertuples(index=False, name=None)]
+    if not pairs.by and len(labels) > _ROWS:
+        firsts, seconds = (dict.fromkeys(map(str, side)) for side in zip(*labels, strict=True))
+        crossed = pd.DataFrame(np.nan, [*seconds], [*firsts])
+        for (first, second), p in zip(labels, tests["p_adjusted"], strict=True):
+            crossed.loc[str(second), str(first)] = p
+        return table(crossed, pairs.term, {name: name for name in firsts}), _CROSSED
+    names = [
+        f"{label_text(tuple(within))}: " * bool(within) + f"{first} vs {second}"
+        for *within, first, second in labels
+    ]
     headings = {"distance": "Distance", "p_value": "p", "p_adjusted": "Adjusted p"}
-    aside = "Distance is that between the two means, over all preprocessed variables."
-    if results["at_minimum"].any():
-        aside += f" The draws allow no p below {results['p_minimum'].min():.2g}."
-    return Part(
-        "Which levels differ",
-        [f"Levels of {pairs.title}: {differ} of {counted(tested, 'pair')} differ at the 5% level."],
-        table(results, "Pair", headings),
-        " ".join([aside, *pairs._notes]),
+    return table(tests.set_axis(names), "Pair", headings), _DISTANCE
+
+
+def _pairs(pairs: Pairwise, tests: pd.DataFrame) -> Part:
+    differ, tested = (tests["p_adjusted"] <= SUMMARY_ALPHA).sum(), int(tests["p_value"].count())
+    about = (
+        f"Levels of {pairs.title}, on all variables together. Different at the 5% level: "
+        f"{differ} of {counted(tested, 'pair')}."
     )
+    shown, aside = _pair_table(pairs, tests)
+    if tests["at_minimum"].any():
+        aside += " The smallest p-values are as small as the draws allow."
+    return Part("Which levels differ", [about], shown, " ".join([aside, *pairs._notes]))
 
 
 def _regions(regions: Regions) -> Part:
     rows = regions.table
-    rows = rows[rows["p_value"] <= ALPHA]
+    rows = rows[rows["p_value"] <= SUMMARY_ALPHA]
     if rows.empty:
         return Part("Where it acts", ["No region is significant at the 5% level."])
     about = (
@@ -151,34 +187,35 @@ def _regions(regions: Regions) -> Part:
     return Part("Where it acts", [about], table(rows, "Region", headings), pictures=pictures)
 
 
-def _variables(analysis: Analysis, found: TermResults, every: pd.DataFrame) -> Iterator[Part]:
-    rows, tested = found.responding, int(every["p_value"].count())
+def _variables(analysis: Analysis, found: TermResults, every: pd.DataFrame) -> Part:
+    heading, rows, tested = "Which variables respond", found.responding, every["p_value"].count()
     about = (
-        f"Tested one by one, {len(rows):,} of {counted(tested, 'variable')} respond at a false "
-        "discovery rate of 5%."
+        f"Tested one by one, at a false discovery rate (FDR) of 5%: {len(rows):,} of "
+        f"{counted(int(tested), 'variable')}."
     )
     if untested := len(every) - tested:
         about += f" Another {untested:,} could not be tested."
     if rows.empty or found.regions:  # a list of neighbouring points would add nothing
-        yield Part("Which variables respond", [about])
-        return
+        return Part(heading, [about])
     about += f" The {_ROWS} strongest are listed." * (len(rows) > _ROWS)
-    rows, pictures = rows.head(_ROWS), []
+    rows, pictures, asides = rows.head(_ROWS), [], []
     headings = {"p_value": "p", "p_adjusted": "Adjusted p"}
-    aside = ""
     if rows["estimate"].notna().any():
-        measures = rows["measure"].unique()
-        size = {"estimate": measures[0][0].upper() + measures[0][1:]}
-        if len(measures) > 1:
+        measure, *others = rows["measure"].unique()
+        size = {"estimate": measure[0].upper() + measure[1:]}
+        if others:
             size = {"estimate": "Estimate", "measure": "Measure"}
         if "low" in rows:
             rows = rows.assign(interval=intervals(rows))
         headings = {"comparison": "Comparison", **size, "interval": "95% interval"} | headings
-        if every["comparison"].replace("", None).nunique() > 1:
-            aside = "The p-value is of the whole term. Each variable shows its largest comparison."
+        if found.term.factors:
+            asides.append("A comparison is the first level less the second.")
+        if len({*every["comparison"]} - {""}) > 1:
+            asides.append("Each variable shows its largest, and the p-value of the whole term.")
         if len(every) > _ROWS:
             caption = "Each variable's p-value against the size of its effect."
-            pictures.append(picture(caption, viz.volcano, analysis.variables, term=found.term.name))
-    yield Part(
-        "Which variables respond", [about], table(rows, "Variable", headings), aside, pictures
-    )
+            options = {"term": found.term.name, "top": _NAMED_POINTS}
+            pictures.append(picture(caption, viz.volcano, analysis.variables, **options))
+    if isinstance(analysis.variables, Anova):
+        asides.append("These tests assume normal errors of equal spread; see the diagnostics.")
+    return Part(heading, [about], table(rows, "Variable", headings), " ".join(asides), pictures)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ascakit._checks import check_count, check_share, counted
+from ascakit._checks import InputError, check_count, check_share, counted
 from ascakit._types import Floats
 from ascakit.inference.follow_up.anova import Anova
 from ascakit.inference.glm.anova import GLMAnova
@@ -18,6 +18,7 @@ from ascakit.viz.panel import Panel
 from ascakit.viz.point_names import name_points
 from ascakit.viz.variable_axis import (
     DEFAULT_BARS,
+    MOST_NAMED,
     axis_title,
     break_at_gaps,
     is_peak_list,
@@ -26,7 +27,6 @@ from ascakit.viz.variable_axis import (
 )
 
 _TITLE = "ANOVA of each variable"
-_MOST_NAMED = 40
 
 
 def anova(
@@ -83,7 +83,7 @@ def anova(
         terms = [design.term(name).name for name in design.resolve(term)]
     p = result.p_adjusted[terms].to_numpy()
     axis, p_title = numeric_axis(variables), "Adjusted p-value" if result.adjust else "p-value"
-    if top is None and axis is not None and len(axis) > _MOST_NAMED:
+    if top is None and axis is not None and len(axis) > MOST_NAMED:
         panel = Panel(ax)
         _draw_along(panel, axis, p, terms, alpha)
         return panel.finish(_TITLE, axis_title(variables, axis), p_title)
@@ -175,7 +175,7 @@ def volcano(
         result.design.term(term).name,
     )
     if table.empty:
-        raise ValueError(
+        raise InputError(
             f"{name!r} has no single estimate to draw, as for a spline. Use viz.anova."
         )
     x, y = table["estimate"].to_numpy(), p_places(table["p_value"].to_numpy())
@@ -234,7 +234,7 @@ def variance_shares(result: Anova, *, ax: Axes | None = None) -> Axes:
     check_result("variance_shares", result, Anova, "anova of a linear model")
     shares = 100 * result.variance_shares.dropna()
     if shares.empty:
-        raise ValueError("No variable has an estimate of every variance component.")
+        raise InputError("No variable has an estimate of every variance component.")
     terms = pd.Categorical(shares.columns.repeat(len(shares)), shares.columns)
     panel = Panel(ax)
     places, box = draw_boxes(panel, shares.to_numpy().T.ravel(), terms)

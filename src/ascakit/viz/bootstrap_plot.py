@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from ascakit._checks import check_choice
+from ascakit._checks import InputError, check_choice
 from ascakit._groups import first_rows
 from ascakit.inference.uncertainty.intervals import Intervals
 from ascakit.viz import style
@@ -68,7 +68,7 @@ def bootstrap(
         bounds = result.loadings_low, result.loadings_high
         return draw_loadings(result, top, components, kind, ax, bounds, note)
     if top is not None:
-        raise ValueError("top chooses variables, and kind='scores' draws levels. Drop one.")
+        raise InputError("top chooses variables, and kind='scores' draws levels. Drop one.")
     names = chosen_components(result, components, most=len(style.LINE_STYLES))
     return _level_scores(result, names, ax)
 
@@ -77,7 +77,7 @@ def _level_scores(result: Intervals, names: list[str], ax: Axes | None) -> Axes:
     labels = result.labels
     factors = [labels[name] for name in labels]
     if not all(map(is_factor, factors)):
-        raise ValueError(
+        raise InputError(
             f"{result.term!r} has a covariate, so it has no levels to draw. Its intervals are in "
             "scores_low and scores_high."
         )

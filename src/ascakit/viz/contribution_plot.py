@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from ascakit import inference
-from ascakit._checks import check_choice, check_count, counted
+from ascakit._checks import InputError, check_choice, check_count, counted
 from ascakit._types import Floats
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize import EffectModel
@@ -73,7 +73,7 @@ def contributions(
     source = f"SCA of {found.term}, {counted(found.n_components, 'component')}"
     if not parts.any():
         cure = " Use statistic='d', or fewer components." if statistic == "q" else ""
-        raise ValueError(f"{letter} is zero for {found.name} ({source}).{cure}")
+        raise InputError(f"{letter} is zero for {found.name} ({source}).{cure}")
     title = f"{letter} = {parts.sum():.3g} for {found.name}\n{source}"
     value_title = f"Contribution to {letter}"
 

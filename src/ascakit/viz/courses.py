@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ascakit._checks import check_choice
+from ascakit._checks import InputError, check_choice
 from ascakit._groups import first_rows
 from ascakit._types import Floats, Ints
 from ascakit.viz import style
@@ -31,7 +31,7 @@ def chosen_along(labels: pd.DataFrame, along: Channel) -> pd.Series:
         return wished(labels, "along", along)
     columns: list[pd.Series] = [labels[name] for name in labels]
     if not columns:
-        raise ValueError("This result has no variable to follow. Pass one: along=design['time'].")
+        raise InputError("This result has no variable to follow. Pass one: along=design['time'].")
     factors = [column for column in columns if is_factor(column)]
 
     def likeness(column: pd.Series) -> tuple[bool, bool, bool, int]:
@@ -72,7 +72,7 @@ class Abscissa:
             numbers = levels.to_numpy(float)
             names, own_title = [f"{number:.10g}" for number in numbers], title
         elif spacing == "numeric":
-            raise ValueError(f"spacing='numeric' needs numbers, and {title!r} has text levels.")
+            raise InputError(f"spacing='numeric' needs numbers, and {title!r} has text levels.")
         else:
             return cls(column, codes.astype(float), title, list(map(style.label_text, levels)))
         steps = np.diff(np.sort(numbers))

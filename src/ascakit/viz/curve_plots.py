@@ -2,6 +2,7 @@
 
 from matplotlib.axes import Axes
 
+from ascakit._checks import InputError
 from ascakit.methods.prc import PRC
 from ascakit.methods.smart import SMART
 from ascakit.viz import style
@@ -65,7 +66,7 @@ def response_curves(
     names, labels = chosen_components(result, components, 2, usual), result.labels
     if len(names) == 2:
         if samples:
-            raise ValueError("samples=True draws one component against time. Choose one.")
+            raise InputError("samples=True draws one component against time. Choose one.")
         return trajectories(result, result.time, components=names, spacing=spacing, ax=ax)
     axis = Abscissa.of(labels[result.time], spacing)
     encoding = Encoding.choose(labels[[result.treatment]], color=result.treatment)

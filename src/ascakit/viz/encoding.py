@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.ticker import MaxNLocator
 
-from ascakit._checks import listing, suggestion
+from ascakit._checks import InputError, listing, suggestion
 from ascakit._groups import combine, constant_within
 from ascakit._types import Floats, Ints
 from ascakit.viz import style
@@ -194,14 +194,14 @@ def wished(labels: pd.DataFrame, channel: str, wish: object) -> pd.Series:
     else:
         hint = suggestion(wish, labels) if isinstance(wish, str) and labels.shape[1] else ""
         shown = repr(wish) if isinstance(wish, str) else f"<{type(wish).__name__}>"
-        raise ValueError(
+        raise InputError(
             f"{channel}={shown} is not a variable of this result. {hint} For any other "
             f"variable, pass its column: {channel}=design['batch']."
         )
     if channel in _CAPACITY:
         column = column.astype("category")
         if _n_levels(column) > _CAPACITY[channel]:
-            raise ValueError(
+            raise InputError(
                 f"{channel} can tell {_CAPACITY[channel]} levels apart, and {column.name!r} has "
                 f"{_n_levels(column)}. Give it to color instead."
             )
@@ -217,7 +217,7 @@ def annotation_labels(table: pd.DataFrame, *wishes: object) -> pd.DataFrame:
     for name in (wish for wish in wishes if isinstance(wish, str)):
         if name not in table:
             hint = suggestion(name, table) if table.shape[1] else "Pass a design that has it."
-            raise ValueError(f"The design has no column {name!r}. {hint}")
+            raise InputError(f"The design has no column {name!r}. {hint}")
         column = table[name]
         if column.hasnans and not _is_graded(column):
             column = column.astype("category").cat.add_categories(_NO_LEVEL).fillna(_NO_LEVEL)
@@ -233,10 +233,10 @@ def _matched(samples: pd.Index, channel: str, column: pd.Series) -> pd.Series:
     """Put an outside column in the order of the samples."""
     if not column.index.equals(samples):
         if not column.index.is_unique:
-            raise ValueError(f"The index of {channel} repeats labels, so it cannot be matched.")
+            raise InputError(f"The index of {channel} repeats labels, so it cannot be matched.")
         column = column.reindex(samples)
     if column.isna().any():
-        raise ValueError(
+        raise InputError(
             f"{channel} has no value for the samples {listing(samples[column.isna()])}. "
             "It is matched to them by its index."
         )

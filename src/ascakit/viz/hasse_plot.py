@@ -25,7 +25,7 @@ def hasse(design: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the Hasse diagram of a design: each term hangs below those that it contains.
 
     A box gives the term's levels and degrees of freedom. Where any term is tested against
-    something other than the residuals, the boxes also name their error terms.
+    something other than the residuals, the boxes also name the units that replicate them.
 
     Parameters
     ----------
@@ -133,7 +133,7 @@ def _box_text(design: Design, name: str) -> str:
     count = int(design.levels(term.factors).max()) + 1
     lines = [name, f"{counted(count, 'slope' if term.covariates else 'level')}, {df}"]
     if any(str(error) != RESIDUALS for error in errors.values()):
-        lines.append(f"error: {errors[name] or 'none'}")
+        lines.append(f"error: {' and '.join(errors[name].units) if errors[name] else 'none'}")
     return "\n".join(fill(line, _LINE_LENGTH) for line in lines)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit.design.covariates import covariates_of
 from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.inference.follow_up.mean_intervals import mean_intervals
@@ -87,7 +87,7 @@ def interaction(
     """
     several, chosen = are_several(variables), chosen_variables(variables, _MOST_VARIABLES)
     if several and ax is not None:
-        raise ValueError("ax holds one variable. Pass a single label, or leave out ax.")
+        raise InputError("ax holds one variable. Pass a single label, or leave out ax.")
     tables = _mean_tables(model, term, chosen, along, confidence=confidence, units=units)
     labels = _level_labels(model, tables[0].index)
     if not is_factor(labels.iloc[:, -1]):
@@ -133,10 +133,10 @@ def _mean_tables(
     if not covariates:
         return [mean_intervals(model, term, name, **options) for name in variables]
     if random := [own.name for own in terms if own.random]:
-        raise ValueError(f"{listing(random)} is random, so it has no means. Name fixed terms.")
+        raise InputError(f"{listing(random)} is random, so it has no means. Name fixed terms.")
     wanted = [own for own in covariates if along in (None, own.name, *own.codes)]
     if not wanted:
-        raise ValueError(
+        raise InputError(
             f"along={along!r} must be a covariate of {term!r}: "
             f"{listing(own.name for own in covariates)}."
         )

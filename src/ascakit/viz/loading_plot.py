@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ascakit._checks import check_choice, check_count
+from ascakit._checks import InputError, check_choice, check_count
 from ascakit.factorize.components import Components
 from ascakit.viz import style
 from ascakit.viz.options import (
@@ -90,14 +90,14 @@ def draw_loadings(
     if top is not None:
         top = check_count("top", top)
         if kind in ("line", "sticks"):
-            raise ValueError(f"top chooses bars, and kind={kind!r} draws every variable. Drop one.")
+            raise InputError(f"top chooses bars, and kind={kind!r} draws every variable. Drop one.")
     titles = [component_title(result, name) for name in names]
     title = result_title(result)
     value_title = f"Loading on {titles[0]}" if len(names) == 1 else "Loading"
     table, members = result.loadings[names].set_axis(titles, axis=1), None
     if sets is not None:
         if len(names) > 1:
-            raise ValueError(
+            raise InputError(
                 "Colour shows either sets or several components. Choose one component."
             )
         members = memberships(sets, table.index, drawn_variables(table, top, kind))

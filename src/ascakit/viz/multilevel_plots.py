@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from matplotlib.axes import Axes
 
-from ascakit._checks import as_names, check_choice, listing
+from ascakit._checks import InputError, as_names, check_choice, listing
 from ascakit.methods.multilevel_anova import MultilevelAnova
 from ascakit.viz import style
 from ascakit.viz.legend import Key
@@ -22,7 +22,7 @@ def _one_response(plot: str, result: MultilevelAnova, response: Hashable) -> Mul
     if response is not None:
         return result.response(response)
     if len(result.responses) > 1:
-        raise ValueError(f"Choose one of {listing(result.responses)} with response=.")
+        raise InputError(f"Choose one of {listing(result.responses)} with response=.")
     return result
 
 
@@ -128,7 +128,7 @@ def shrinkage(
     tables = {term: fit.effects(term) for term in as_names(terms) or fit.design.terms}
     lacking = [term for term, table in tables.items() if table["classical"].isna().any()]
     if lacking and (terms or len(lacking) == len(tables)):
-        raise ValueError(
+        raise InputError(
             f"Least squares cannot tell {listing(lacking)} from other terms, so there is nothing "
             "to compare with. See result.effects(term)."
         )

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit.inference.permutation import PermutationTest
 from ascakit.viz import style
 from ascakit.viz.options import check_result
@@ -24,10 +24,10 @@ _FAR = 3
 def _tested_term(test: PermutationTest, term: str | None) -> str:
     tested = list(test.p_values)
     if term is None and len(tested) > 1:
-        raise ValueError(f"The test has several terms. Choose term= from {listing(tested, 12)}.")
+        raise InputError(f"The test has several terms. Choose term= from {listing(tested, 12)}.")
     name = tested[0] if term is None else test.design.term(term).name
     if name not in tested:
-        raise ValueError(f"{name!r} was not tested. Choose term= from {listing(tested, 12)}.")
+        raise InputError(f"{name!r} was not tested. Choose term= from {listing(tested, 12)}.")
     return name
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import component_name, counted, listing
+from ascakit._checks import InputError, component_name, counted, listing
 from ascakit.design import Design
 from ascakit.design.covariates import covariates_of
 from ascakit.design.terms import RESIDUALS
@@ -46,7 +46,7 @@ def design_of(plot: str, given: object) -> Design:
 def require_loadings(plot: str, result: Components) -> None:
     """Refuse a result that has no variables."""
     if result.loadings.empty:
-        raise ValueError(
+        raise InputError(
             f"viz.{plot} needs variables, and this {result.method} was made from distances alone. "
             "Draw viz.scores or, for loadings, pass pcoa the table and a metric."
         )
@@ -55,7 +55,7 @@ def require_loadings(plot: str, result: Components) -> None:
 def check_switch(name: str, value: object) -> None:
     """Refuse anything but True or False."""
     if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name}={value!r} must be True or False.")
+        raise InputError(f"{name}={value!r} must be True or False.")
 
 
 def chosen_components(
@@ -73,12 +73,12 @@ def chosen_components(
     as_shown = {_shown_name(result, name): name for name in known}
     names = [as_shown.get(name, name) for name in map(component_name, given)]
     if any(name not in known for name in names):
-        raise ValueError(
+        raise InputError(
             f"components={choice!r} is not available: {result.term!r} has "
             f"{counted(len(known), 'component')} ({listing(known)}). Numbers count from 1."
         )
     if not 1 <= len(names) <= most or len(set(names)) < len(names):
-        raise ValueError(f"components={choice!r} must name from 1 to {most} different components.")
+        raise InputError(f"components={choice!r} must name from 1 to {most} different components.")
     return names
 
 
@@ -91,7 +91,7 @@ def chosen_variables(variables: Any, most: int, noun: str = "variables") -> list
     """Read one label or several as a list."""
     chosen = list(variables) if are_several(variables) else [variables]
     if not 1 <= len(chosen) <= most:
-        raise ValueError(f"Choose from 1 to {most} {noun}, not {len(chosen):,}.")
+        raise InputError(f"Choose from 1 to {most} {noun}, not {len(chosen):,}.")
     return chosen
 
 
@@ -162,7 +162,7 @@ def top_title(count: int, total: int, noun: str = "variables") -> str:
 def require_two(plot: str, result: Components, names: list[str]) -> None:
     """Refuse a single component, for a plot that draws one against another."""
     if len(names) < 2:
-        raise ValueError(
+        raise InputError(
             f"viz.{plot} needs two components, and got only {names[0]} of {result.term!r}. "
             "viz.scores and viz.loadings draw a single one."
         )

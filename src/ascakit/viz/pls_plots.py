@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ascakit._checks import check_choice, check_count, counted
+from ascakit._checks import InputError, check_choice, check_count, counted
 from ascakit.methods.anova_pls import AnovaPLS
 from ascakit.methods.cross_validate import CrossValidation
 from ascakit.viz import style
@@ -59,7 +59,7 @@ def _comparable(results: list[Any]) -> list[CrossValidation]:
     for one in results:
         check_result("validation", one, CrossValidation, "cross_validate")
         if one.term != results[0].term or not one.folds.index.equals(results[0].folds.index):
-            raise ValueError(
+            raise InputError(
                 "Lines in one plot must predict the same term in the same samples. Draw these "
                 "results apart, each with its own ax=."
             )
@@ -159,7 +159,7 @@ def confusion(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
     """
     check_result("confusion", result, CrossValidation, "cross_validate")
     if (table := result.confusion) is None:
-        raise ValueError(f"{result.term!r} has a covariate, so no classes. Use viz.validation.")
+        raise InputError(f"{result.term!r} has a covariate, so no classes. Use viz.validation.")
     counts, names = table.to_numpy(), [style.label_text(name) for name in table.index]
     panel, largest = Panel(ax), counts.max()
     panel.ax.imshow(counts, cmap="Blues", vmin=0, aspect="auto")

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_share
+from ascakit._checks import InputError, check_share
 from ascakit._types import Floats, Ints
 from ascakit.design.covariates import Covariate
 from ascakit.factorize.components import Components, Projected
@@ -143,7 +143,7 @@ def _intervals(
     own = result.confidence if isinstance(result, Intervals) else None
     if confidence is not None and confidence != own:
         instead = f", or plot bootstrap(model, {result.term!r}, confidence={confidence!r}) instead"
-        raise ValueError(
+        raise InputError(
             f"confidence={confidence!r} cannot be drawn from this result. Leave it out"
             f"{instead * (own is not None or has_fixed_levels(result))}."
         )
@@ -158,13 +158,13 @@ def subject_courses(view: ProfileView, subject: pd.Series) -> Courses:
     size = np.abs(view.fitted).max()
     shared = np.allclose(view.fitted, view.groups.at_stops(view.fitted), rtol=0, atol=1e-9 * size)
     if view.observed is None and shared:
-        raise ValueError(
+        raise InputError(
             "This result has scores for the groups only, so it cannot show subjects. Plot "
             "model.sca(term), or leave out subject=."
         )
     courses = Courses.of([*_factors(view.labels), subject], view.axis.places)
     if len(courses.paths) == len(courses.rows):
-        raise ValueError(
+        raise InputError(
             f"No level of {subject.name!r} was measured at two places along "
             f"{view.axis.title!r}, so there is nothing to join. Check subject= and along=."
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._types import Floats
 from ascakit.viz import style
 from ascakit.viz.panel import Panel
@@ -25,12 +25,12 @@ def projected_sets(
     if len(sets) > len(_SHAPES) or not all(
         isinstance(scores, pd.DataFrame) and {*names} <= {*scores} for scores in sets.values()
     ):
-        raise ValueError(
+        raise InputError(
             f"projected takes scores on {listing(names)}, from model.transform(samples, term), "
             "or a mapping of up to three names to such scores."
         )
     if against_covariate:
-        raise ValueError("Projected samples have no place on the axis of a covariate.")
+        raise InputError("Projected samples have no place on the axis of a covariate.")
     return {style.label_text(name): scores[names].to_numpy(float) for name, scores in sets.items()}
 
 

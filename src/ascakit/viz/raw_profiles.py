@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
-from ascakit._checks import counted
+from ascakit._checks import InputError, counted
 from ascakit._types import Floats
 from ascakit.preprocess.quality import read_table
 from ascakit.viz import style
@@ -61,9 +61,9 @@ def profiles(
     data, table = read_table(responses, design)
     values, variables = data.values, data.variables
     if len(variables) < 2:
-        raise ValueError("viz.profiles draws a line through the variables, and needs two or more.")
+        raise InputError("viz.profiles draws a line through the variables, and needs two or more.")
     if log and np.isnan(values := np.where(values > 0, values, np.nan)).all():
-        raise ValueError("log=True needs positive values, and the table has none.")
+        raise InputError("log=True needs positive values, and the table has none.")
     column = None if color is None else wished(annotation_labels(table, color), "color", color)
     encoding = Encoding({} if column is None else {"color": column}, [])
     places = numeric_axis(variables)

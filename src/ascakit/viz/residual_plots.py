@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ascakit._checks import check_choice
+from ascakit._checks import InputError, check_choice
 from ascakit._types import Floats
 from ascakit.design.terms import RESIDUALS
 from ascakit.inference.diagnostics.diagnose import ROW_ORDER, Diagnosis, ResidualSummary
@@ -21,7 +21,7 @@ def _summary(plot: str, diagnosis: Diagnosis, level: str) -> ResidualSummary:
     check_result(plot, diagnosis, Diagnosis, "diagnose(model)")
     summaries = diagnosis.residuals
     if not summaries:
-        raise ValueError(f"There are no residuals to draw. {' '.join(diagnosis.notes)}")
+        raise InputError(f"There are no residuals to draw. {' '.join(diagnosis.notes)}")
     check_choice("level", level, summaries)
     return summaries[level]
 

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
 
-from ascakit._checks import check_choice, check_share, listing
+from ascakit._checks import InputError, check_choice, check_share, listing
 from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats
 from ascakit.design.terms import TOTAL
@@ -42,7 +42,7 @@ def chosen_ellipses(
         return []
     if not isinstance(result, CrossValidatedScores | PrincipalCoordinates):
         instead = f", or plot ascakit.cross_validated_scores(model, {result.term!r}) instead"
-        raise ValueError(
+        raise InputError(
             "Ellipses need the samples' cross-validated scores: components are chosen to separate "
             "the levels, and do so even in pure noise. Leave out ellipses="
             f"{instead * has_fixed_levels(result)}."
@@ -80,7 +80,7 @@ def p_value_line(result: Components, test: PermutationTest) -> str:
         return _permanova_lines(result, test)
     terms, p_values = test.design.resolve(result.term), test.p_values
     if untested := [name for name in terms if name not in p_values]:
-        raise ValueError(
+        raise InputError(
             f"The test has no p-value for {listing(untested)}: only {listing(p_values)}."
         )
     if len(terms) == 1:
@@ -92,7 +92,7 @@ def _permanova_lines(result: PrincipalCoordinates, test: PermutationTest) -> str
     """Write the p-values of the fixed terms, from a test of the same distances."""
     total = test.table["ss"][TOTAL]
     if not np.isclose(total, result.eigenvalues.sum(), rtol=RANK_TOLERANCE, atol=0):
-        raise ValueError(
+        raise InputError(
             "The test is of other distances: its samples, metric or preprocessing differ. Pass "
             "permanova of the same distances, or leave test out."
         )

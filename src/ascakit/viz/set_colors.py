@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.patches import Patch
 
+from ascakit._checks import InputError
 from ascakit._types import Bools, Floats, Ints
 from ascakit.preprocess.variable_sets import read_sets
 from ascakit.viz import style
@@ -24,7 +25,7 @@ def memberships(sets: Sets, variables: pd.Index, drawn: Ints) -> pd.DataFrame:
         if (found := np.isin(drawn, members)).any():
             marks[style.label_text(name)] = found
         if len(marks) > _MOST_SETS:
-            raise ValueError(
+            raise InputError(
                 f"Colours tell at most {_MOST_SETS} sets apart. Pass fewer sets, or a smaller top."
             )
     return pd.DataFrame(marks, variables[drawn], dtype=bool)

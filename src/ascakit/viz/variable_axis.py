@@ -14,6 +14,8 @@ from ascakit.viz.panel import Panel
 from ascakit.viz.set_colors import set_keys, stripes
 
 DEFAULT_BARS = 20
+# More variables than this are drawn without their names.
+MOST_NAMED = 40
 _MOST_DOTTED = 40
 _GAP_IN_STEPS = 5
 _FEWEST_PEAKS = 8

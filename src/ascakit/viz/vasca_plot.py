@@ -11,9 +11,8 @@ from ascakit.viz import style
 from ascakit.viz.legend import Key
 from ascakit.viz.options import check_result, top_title
 from ascakit.viz.panel import Panel
-from ascakit.viz.variable_axis import axis_title, is_peak_list, lay_out_axis
+from ascakit.viz.variable_axis import MOST_NAMED, axis_title, is_peak_list, lay_out_axis
 
-_MOST_NAMED = 40
 _LEAST_NAMED = 15
 _RUNNERS_UP = 5
 
@@ -53,7 +52,7 @@ def vasca(result: VASCA, top: int | None = None, *, ax: Axes | None = None) -> A
     total, count = len(table), int(table["selected"].sum())
     usual = max(count + _RUNNERS_UP, _LEAST_NAMED)
     axis = _places(table.index) if top is None else None
-    named = axis is None and (top is not None or usual <= _MOST_NAMED)
+    named = axis is None and (top is not None or usual <= MOST_NAMED)
     if named:
         table = table.head(usual if top is None else check_count("top", top))
     f, places = table["f"].to_numpy(), np.arange(len(table))
@@ -96,6 +95,6 @@ def _places(ranked: pd.Index) -> Floats | None:
     """Read many labels as places on an axis. Scattered whole numbers are identifiers."""
     numbers = pd.to_numeric(pd.Series([str(label) for label in ranked]), errors="coerce")
     places = numbers.to_numpy(float)
-    if len(places) <= _MOST_NAMED or not np.isfinite(places).all():
+    if len(places) <= MOST_NAMED or not np.isfinite(places).all():
         return None
     return None if (places == places.round()).all() and is_peak_list(np.sort(places)) else places
