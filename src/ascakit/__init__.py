@@ -47,7 +47,8 @@ from ascakit.methods import (
     rm_asca,
     smart,
 )
-from ascakit.reporting import report
+from ascakit.reporting import report, tables
+from ascakit.storage import load, save
 
 __all__ = [
     "Design",
@@ -73,6 +74,7 @@ __all__ = [
     "inference",
     "jackknife",
     "limm_pca",
+    "load",
     "manova",
     "mean_intervals",
     "msca",
@@ -93,8 +95,10 @@ __all__ = [
     "rep_asca",
     "report",
     "rm_asca",
+    "save",
     "set_test",
     "smart",
+    "tables",
     "vasca",
     "viz",
 ]

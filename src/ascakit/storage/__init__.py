@@ -1,0 +1,5 @@
+"""Saving models and results in a file that later releases can read."""
+
+from ascakit.storage.saving import load, save
+
+__all__ = ["load", "save"]
