@@ -90,7 +90,6 @@ RELATIVES = ["apca", "anova_pls", "pc_anova", "partial_rda", "gasca", "parafasca
 WEIGHTED = ["weighted", "weighted values"]
 UNWEIGHTED = [
     *RELATIVES,
-    "vasca",
     "manova",
     "power_curve",
     "component",
@@ -102,7 +101,7 @@ REFUSED = {
     **{(call, kind): "model.least_squares" for call in RELATIVES for kind in MIXED},
     **{("cross_validate", kind): "model.least_squares" for kind in MIXED},
     **{("component", kind): "variable=" for kind in [*MIXED, "rebalanced", "imputed"]},
-    **{("vasca", kind): r"anova\(model\)" for kind in MISSING},
+    **{("vasca", kind): r"anova\(model\)" for kind in [*MISSING, "weighted values"]},
     **{("manova", kind): "permutation_test" for kind in [*MISSING, "rm_asca, slopes"]},
     **{("power_curve", kind): "effects=" for kind in MISSING},
     **{(call, kind): "no weighted form" for call in UNWEIGHTED for kind in WEIGHTED},

@@ -340,3 +340,15 @@ def test_a_single_table_gives_its_column_of_weights():
 def test_a_weight_of_zero_is_named_where_a_step_needs_complete_data():
     with pytest.raises(ValueError, match="A weight of zero makes a value missing, and SNV"):
         ak.asca(VALUES, "A", TABLE, weights=np.r_[0, np.ones(24)], preprocess="snv")
+
+
+@pytest.mark.parametrize("formula", ["A * B", "A * B + (1|S)"])
+def test_diagnose_judges_each_residual_by_its_weight(formula):
+    values, table = subjects()
+    noisy = values.copy()
+    noisy[4] += 20 * np.random.default_rng(3).normal(size=30)
+    weights = np.where(np.arange(36) == 4, 1 / 400, 1)
+    assert 4 in ak.diagnose(ak.asca(noisy, formula, table)).outliers
+    assert ak.diagnose(ak.asca(noisy, formula, table, weights=weights)).outliers.empty
+    overrated = ak.asca(values, formula, table, weights=np.where(table["S"] == "a0s0", 50, 1))
+    assert len(ak.diagnose(overrated).findings)

@@ -14,6 +14,7 @@ from ascakit._types import Floats, Ints
 from ascakit.design import Design, Term
 from ascakit.design.design import SS_TYPES
 from ascakit.design.terms import RESIDUALS
+from ascakit.design.whitened import WhitenedDesign
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effect_model import EffectModel, row_positions
 from ascakit.factorize.effects import Effect, error_terms_of
@@ -23,6 +24,7 @@ from ascakit.factorize.sca import AugmentedEffect, effect_axes
 from ascakit.factorize.streamed import decompose
 from ascakit.factorize.svd import Axes
 from ascakit.factorize.table import Squares, anova_table, mean_squares, ss_directions
+from ascakit.factorize.whitening import to_weighted_sds, whitened_data
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.pipeline import Pipeline
 
@@ -78,10 +80,16 @@ class ASCAModel(EffectModel):
             self if pipeline is self.pipeline else self.fit(self.responses, self.design, pipeline)
         )
 
-    @property
-    def whitened(self) -> "ASCAModel":
-        """A fit whose errors have equal variances if the weights are right: without any, itself."""
-        return self
+    def whitened(self, weights: Floats | None, *, rescale: bool = True) -> "ASCAModel":
+        """Return the ordinary fit of the data and design times the roots of the samples' weights.
+
+        With `rescale`, variables that were scaled by their plain SD get their weighted one.
+        """
+        if weights is None:
+            return self
+        design, data = WhitenedDesign(self.design, weights), self.decomposition
+        data = whitened_data(data, design, to_weighted_sds(data, weights) if rescale else 1.0)
+        return ASCAModel(design, self.responses, self.pipeline, self.preprocessing, data)
 
     @property
     def n_imputed(self) -> int:

@@ -26,7 +26,7 @@ from ascakit.factorize.sca import AugmentedEffect
 from ascakit.factorize.table import Squares
 from ascakit.factorize.voom import voom_weights
 from ascakit.factorize.weighted_least_squares import WeightedLeastSquares
-from ascakit.factorize.whitening import to_weighted_sds, whitened_data
+from ascakit.factorize.whitening import to_weighted_sds
 from ascakit.preprocess.intake import Responses
 from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
 from ascakit.preprocess.weights import read_weights
@@ -241,13 +241,6 @@ class WeightedModel(ASCAModel):
     def _whitened_design(self) -> WhitenedDesign:
         return WhitenedDesign(self.design, self.sample_weights)
 
-    @property
-    def whitened(self) -> ASCAModel:
-        """The unweighted fit of the data and design times the roots of the samples' weights."""
-        design = self._whitened_design
-        data = whitened_data(self.decomposition, design)
-        return ASCAModel(design, self.responses, self.pipeline, self.preprocessing, data)
-
     def _loading_core(self, terms: tuple[str, ...]) -> Floats:
         """Return a C with ``C'C = M'WM``: a sample counts in the loadings as its weight says."""
         roots = np.sqrt(self.sample_weights)[:, None]
@@ -267,7 +260,8 @@ class WeightedModel(ASCAModel):
 
     def _augmented_row(self, terms: tuple[str, ...], row: int) -> Floats:
         excess = (np.sqrt(self.sample_weights[row]) - 1) * self._judges_residuals(terms)
-        return super()._augmented_row(terms, row) + excess * self.decomposition.residuals[row]
+        plain = super()._augmented_row(terms, row)
+        return np.asarray(plain + excess * self.decomposition.residuals[row])
 
     @cached_property
     def _factors(self) -> tuple[Floats, Floats]:

@@ -50,6 +50,7 @@ class Cures:
             with suppress(ValueError):
                 longer = Pipeline([*first, _STEPS[step], *pipeline.centrings], pipeline.scale)
                 refit = ASCAModel.fit(model.responses, model.design, longer)
+                refit = refit.whitened(model.sample_weights)
                 self._refits[step] = {stratum.name: stratum for stratum in strata(refit)}
         return self._refits[step]
 

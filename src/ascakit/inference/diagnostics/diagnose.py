@@ -247,7 +247,7 @@ def diagnose(model: EffectModel, *, order: str | None = None) -> Diagnosis:
             "The residuals are those of least squares, which does not shrink random effects."
         )
     if model.sample_weights is not None:
-        notes.append("The residuals are not weighted, so weights may already allow for a finding.")
+        notes.append("Each sample's residuals were multiplied by the root of its weight.")
     if isinstance(model, CensoredModel):
         model = with_drawn_non_detects(model)
         notes.append("For these checks, non-detects were drawn from their fitted distributions.")
@@ -255,7 +255,7 @@ def diagnose(model: EffectModel, *, order: str | None = None) -> Diagnosis:
     design = model.design
     ranks, order_name = _run_order(design, order), order or ROW_ORDER
     omitted, compared = candidates(design, order), groupings(design)
-    error_strata = list(strata(model))
+    error_strata = list(strata(model.whitened(model.sample_weights, rescale=False)))
     verdicts = [
         ("design", check_balance(design)),
         ("design", check_confounding(design, omitted)),

@@ -1,7 +1,7 @@
 """Each term's percent of the variation, without what noise adds to it, and with an interval."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -15,12 +15,10 @@ from ascakit._structured import Matrix
 from ascakit._tolerances import ZERO_SS
 from ascakit._types import Floats
 from ascakit.design import Design
-from ascakit.design.whitened import WhitenedDesign
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.factorize.model import ASCAModel
 from ascakit.factorize.table import ss_directions
-from ascakit.factorize.whitening import to_weighted_sds, whitened_data
 from ascakit.inference.uncertainty.error_strata import ErrorStrata
 from ascakit.inference.uncertainty.imputed_noise import imputed_traces
 from ascakit.inference.uncertainty.noncentral import NoncentralShare
@@ -316,10 +314,7 @@ def effect_sizes(model: EffectModel, *, confidence: float = 0.95) -> EffectSizes
     check_model("effect_sizes", model)
     model.responses.check_loadable("effect_sizes")
     confidence, fit = check_share("confidence", confidence), model.least_squares.tested
-    if (weights := model.sample_weights) is not None:
-        whitened, plain = WhitenedDesign(fit.design, weights), fit.decomposition
-        data = whitened_data(plain, whitened, to_weighted_sds(plain, weights))
-        fit = replace(fit, design=whitened, decomposition=data)
+    fit = fit.whitened(model.sample_weights)
     design, (data, notes) = fit.design, _with_error(fit)
     variation = _Variation(design, data, ErrorStrata.of(design, data))
     names = [name for name in design.terms if name not in model._untestable]
@@ -333,7 +328,7 @@ def effect_sizes(model: EffectModel, *, confidence: float = 0.95) -> EffectSizes
     table.insert(0, "percent", fit.table["percent"])
     if fit.pipeline is not model.pipeline:
         notes.append(f"Your preprocessing would bias the sizes, so they are of: {fit.pipeline}.")
-    if weights is not None:
+    if model.sample_weights is not None:
         notes.append("The percents are of the weighted variation, with the weights of the tests.")
     if not isinstance(model, ASCAModel):
         notes.append("All percents are by least squares, so they differ from the model's table.")
