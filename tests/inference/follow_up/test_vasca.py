@@ -126,8 +126,10 @@ def test_draws_equal_a_refit(width):
         np.testing.assert_allclose(drawn[0], observed_shares(hypothesis, data))
 
 
-def test_top_sums_equal_a_full_sort():
-    shares, sizes = np.random.default_rng(0).integers(9000, size=(20, 1111)), 2 ** np.arange(4)
+@pytest.mark.parametrize(("width", "values"), [(1111, 9000), (9001, 9000), (9001, 3)])
+def test_top_sums_equal_a_full_sort(width, values):
+    shares, sizes = np.random.default_rng(0).integers(values, size=(20, width)), 2 ** np.arange(4)
+    shares[0, -1] = values
     expected = np.sort(shares)[:, ::-1].cumsum(axis=1)[:, sizes - 1]
     np.testing.assert_array_equal(top_sums(shares, sizes), expected)
 
@@ -143,12 +145,13 @@ def test_variables_that_one_sample_holds_do_not_hide_the_markers(noise):
     assert found.table["p_familywise"][:5].max() <= 0.05
 
 
-def test_a_noisy_lognormal_group_is_no_marker():
+@pytest.mark.parametrize("weights", [None, np.repeat([1, 9], [5, 20])])
+def test_a_noisy_lognormal_group_is_no_marker(weights):
     rng, design, hits = np.random.default_rng(0), ak.Design("A", two_groups(5, 20)), 0
     for _ in range(60):
         values = rng.lognormal(size=(25, 200)) - np.exp(0.5)
         values[:5] *= 3
-        model = ak.asca(values, design, scale="auto")
+        model = ak.asca(values, design, scale="auto", weights=weights)
         hits += bool(ak.vasca(model, "A", n_permutations=79, rng=rng).selected)
     assert hits <= 6
 
@@ -177,6 +180,22 @@ def test_null_data_rarely_give_a_selection(case):
             values[:5] *= 2
         hits += bool(ak.vasca(ak.asca(values, design), "A", n_permutations=79, rng=rng).selected)
     assert hits <= 9
+
+
+def test_weights_give_the_f_of_weighted_least_squares():
+    rng, weights = np.random.default_rng(0), np.tile([1.0, 4, 9, 0.25], 5)
+    values, first = rng.normal(size=(20, 40)) / np.sqrt(weights)[:, None], np.arange(20) < 10
+    values[first, :2] += 6
+    model = ak.asca(values, "A", two_groups(10, 10), weights=weights)
+    found = ak.vasca(model, "A", n_permutations=199, rng=0)
+    # The square of the t of weighted least squares, with the HC2 variance.
+    X, y = (np.sqrt(weights)[:, None] * part for part in (np.c_[np.ones(20), first], values))
+    estimator = np.linalg.pinv(X)
+    squares = np.square(y - X @ estimator @ y) / (1 - np.diag(X @ estimator))[:, None]
+    expected = np.square(estimator[1] @ y) / (np.square(estimator[1]) @ squares)
+    np.testing.assert_allclose(found.table["f"].sort_index(), expected)
+    assert sorted(found.selected) == [0, 1]
+    assert "199 rotations, 199 rescaled shuffles" in found.scheme
 
 
 def test_constant_noiseless_and_repeated_variables():

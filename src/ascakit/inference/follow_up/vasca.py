@@ -13,7 +13,7 @@ from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._tolerances import GRAM_RESOLUTION
 from ascakit._types import Floats, Ints, Seed
-from ascakit.factorize.effect_model import EffectModel, check_model, refuse_weights
+from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.draws import Arrangements
 from ascakit.inference.resampling.engine import NullDistribution, Resampling, min_p, p_value
@@ -28,7 +28,7 @@ from ascakit.inference.resampling.terms import FitUnderTest
 # With fewer arrangements, p-values are too coarse to split alpha between several tests.
 _ENOUGH_FOR_SETS = 200
 _ROWS_SHOWN = 20
-_GROUP_SIZE, _VARIABLES_AT_ONCE = 16, 2048
+_GROUPS_PER_VALUE, _LEAST_THINNED = 8, 8192
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,24 +84,24 @@ class VASCA(Result):
         yield f"{self.scheme}. Repeat with rng={self.seed}."
 
 
-def _contenders(shares: Floats, count: int) -> Floats:
-    """Thin out the last axis, but keep its largest values: they lie in the best groups."""
-    n_groups = shares.shape[-1] // _GROUP_SIZE
-    if n_groups < 4 * count:
-        return shares
-    rows, end = shares.shape[:-1], n_groups * _GROUP_SIZE
-    groups = shares[..., :end].reshape(*rows, _GROUP_SIZE, n_groups)
-    best = np.argpartition(groups.max(axis=-2), -count)[..., None, -count:]
-    contenders = np.take_along_axis(groups, best, axis=-1).reshape(*rows, -1)
-    return np.concatenate([contenders, shares[..., end:]], axis=-1)
+def _largest(shares: Floats, count: int) -> Floats:
+    """Return the largest values in each row, in no order."""
+    n_groups = _GROUPS_PER_VALUE * count
+    group_size = shares.shape[1] // n_groups
+    if shares.shape[1] < max(_LEAST_THINNED, n_groups):
+        return np.partition(shares, -count)[:, -count:]
+    # At least `count` values reach the count-th largest of the groups' maxima, and few more do.
+    maxima = shares[:, : n_groups * group_size].reshape(len(shares), group_size, -1).max(axis=1)
+    floors = np.partition(maxima, -count)[:, -count]
+    contenders = (row.compress(row >= floor) for row, floor in zip(shares, floors, strict=True))
+    return np.array([np.partition(row, -count)[-count:] for row in contenders])
 
 
 def top_sums(shares: Floats, sizes: Ints) -> Floats:
-    """Add up the largest values along the last axis, for each size of set."""
-    shares = _contenders(shares, int(sizes[-1]))
-    first = max(shares.shape[-1] - int(sizes[-1]), 0)
-    top = np.sort(np.partition(shares, first)[..., first:])[..., ::-1]
-    return top.cumsum(axis=-1)[..., np.minimum(sizes, top.shape[-1]) - 1]
+    """Add up the largest values in each row, for each size of set."""
+    count = min(int(sizes[-1]), shares.shape[1])
+    top = np.sort(_largest(shares, count))[:, ::-1]
+    return top.cumsum(axis=1)[:, np.minimum(sizes, count) - 1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +121,7 @@ class TopSetNull:
 
     def familywise(self, shares: Floats) -> Floats:
         """Return single-step max-T p-values: each share against the draws' largest."""
-        chunks = np.array_split(shares - GRAM_RESOLUTION, -(-len(shares) // _VARIABLES_AT_ONCE))
-        return np.concatenate([p_value(c, self.sums[:, :1], exact=self.exact) for c in chunks])
+        return p_value(shares - GRAM_RESOLUTION, self.sums[:, 0], exact=self.exact)
 
 
 class _Ranking:
@@ -131,10 +130,10 @@ class _Ranking:
     def __init__(
         self, fit: FitUnderTest, scheme: Scheme, alpha: float, resampling: Resampling
     ) -> None:
-        self.fit, self.scheme, self.resampling = fit, scheme, resampling
-        hypothesis = scheme.hypothesis
         strata, self.reaches_alpha = permutation_strata(scheme, alpha)
-        test = VariableTest.of(fit, hypothesis, strata)
+        (self.fit, self.scheme), self.resampling = fit.whitened(scheme), resampling
+        hypothesis = scheme.hypothesis
+        test = VariableTest.of(self.fit, self.scheme.hypothesis, strata)
         self.factors, self.shares = test.factors, test.shares
         self.order = np.lexsort([self.factors == 0, -self.shares])
         self.varying = int(np.count_nonzero(self.factors))
@@ -156,7 +155,7 @@ class _Ranking:
         }
 
     def _top_sums_and_mean(self, shares: Floats) -> Floats:
-        means = shares.sum(axis=1) / max(self.varying, 1)
+        means = shares @ np.ones(shares.shape[1]) / max(self.varying, 1)
         return np.column_stack([top_sums(shares, self.sizes), means])
 
     def _term_test(self, columns: Ints, factors: Floats | None = None) -> float:
@@ -184,7 +183,7 @@ class _Ranking:
         rest = np.sort(self.order[count : self.varying])  # columns are gathered faster in order
         if not len(rest):
             return 1.0
-        sums = top_sums(self.shares[rest], self.sizes)
+        sums = top_sums(self.shares[None, rest], self.sizes)[0]
         p_top, p_all = max(null.p_value(sums) for null in self.nulls.values()), 0.0
         if not self.reaches_alpha:
             return max(self._tests_of_all(rest))
@@ -241,7 +240,8 @@ def vasca(
     Parameters
     ----------
     model : EffectModel
-        A fit to complete data. A mixed model is tested by least squares.
+        A fit to complete data. A mixed model is tested by least squares, and a weighted model with
+        its samples' weights.
     term : str
     alpha : float
         The chance of selecting more variables than really respond, and so of selecting any
@@ -287,7 +287,6 @@ def vasca(
     ['y7']
     """
     check_model("vasca", model)
-    refuse_weights("vasca", model, "Use anova(model, moderate=True), or its adjust='max_t'.")
     fit, alpha = FitUnderTest.of(model, [term]), check_share("alpha", alpha)
     scheme = plan_variables(fit, term)
     if fit.data.missing_mask is not None:

@@ -111,12 +111,17 @@ def p_value(observed: float | Floats, null: Floats, *, exact: bool = False) -> F
 
     For K random draws ``p = (1 + #{null >= observed}) / (1 + K)``, which is never zero. `exact`
     draws include the observed one, and add no 1. Values that differ by rounding alone are ties.
+    A vector of draws serves any number of statistics.
     """
     if np.isnan(observed).any() or np.isnan(null).any():
         raise FloatingPointError("The test statistic is not a number, so there is no p-value.")
     threshold = observed * (1 - SAME_STATISTIC * np.sign(observed))
     added = 0 if exact else 1
-    return np.asarray(((null >= threshold).sum(axis=0) + added) / (len(null) + added))
+    if null.ndim == 1 and np.ndim(observed):
+        reached = len(null) - np.sort(null).searchsorted(threshold)
+    else:
+        reached = (null >= threshold).sum(axis=0)
+    return np.asarray((reached + added) / (len(null) + added))
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,5 +172,5 @@ def min_p(observed: Floats, null: Floats, *, exact: bool, tie: float = 0) -> Flo
     reference = np.sort(null if exact else statistics, axis=0)
     columns = zip(reference.T, statistics.T, strict=True)
     ranks = np.column_stack([np.searchsorted(ordered, column - tie) for ordered, column in columns])
-    max_rank = ranks.max(axis=1, keepdims=True).astype(float)
+    max_rank = ranks.max(axis=1).astype(float)
     return p_value(ranks[0].astype(float), max_rank[1:] if exact else max_rank, exact=True)

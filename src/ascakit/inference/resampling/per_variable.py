@@ -12,6 +12,9 @@ Rescaled shuffles
     rotations take the place of these and of the sign flips.
 Bootstraps
     keep the ties of variables that are tied at a value of each level's own.
+
+Weighted samples are not exchangeable, but their whitened residuals nearly are. So they are rotated
+in place of shuffled, and rescaled shuffles keep the skew.
 """
 
 from collections.abc import Callable
@@ -27,6 +30,7 @@ from ascakit._linalg import column_squares, complement, orthonormal, row_squares
 from ascakit._structured import dense
 from ascakit._tolerances import NEGLIGIBLE, SAME_VALUE, ZERO_SS_AFTER_STEPS
 from ascakit._types import Bools, Floats, Ints
+from ascakit.design.whitened import WhitenedDesign
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.corrections.imputation import reimputed
 from ascakit.inference.resampling.corrections.ties import rounding_variances, tie_tolerance
@@ -149,13 +153,15 @@ class VariableTest:
     ----------
     hypothesis : Hypothesis
     strata : Strata or None
-        The permutation strata; None for rotations.
+        The permutation strata; None if the design is too small for shuffles.
     values : ndarray
         Units x variables: adjusted for the other terms, and scaled to columns of length 1.
     factors : ndarray
         Those scale factors, which are 0 for constant variables.
     measured : ndarray
         The units' means, not adjusted.
+    whitened : bool
+        Whether the samples were weighted, and so are not exchangeable.
     prior_ss : ndarray or float
         What moderation adds to each error SS, in the units of `values`.
     prior_df : float
@@ -166,6 +172,7 @@ class VariableTest:
     values: Floats
     factors: Floats
     measured: Floats
+    whitened: bool = False
     prior_ss: Floats | float = 0.0
     prior_df: float = 0.0
 
@@ -183,13 +190,15 @@ class VariableTest:
         varies = squares > ZERO_SS_AFTER_STEPS * (squares + column_squares(data.coordinates))
         factors = np.where(varies, squares, np.inf) ** -0.5
         values *= factors
-        return cls(hypothesis, strata, values, factors, units.values())
+        whitened = isinstance(fit.design, WhitenedDesign)
+        return cls(hypothesis, strata, values, factors, units.values(), whitened)
 
     @property
     def shares(self) -> Floats:
         """Each variable's observed share."""
         # Shuffles keep ties, and rotations do not.
-        least = rounding_variances(self.measured) * self.factors**2 if self.strata is None else 0
+        rotated = self.strata is None or self.whitened
+        least = rounding_variances(self.measured) * self.factors**2 if rotated else 0
         return observed_shares(self.hypothesis, self.values, least, self.prior_ss)
 
     @property
@@ -274,16 +283,21 @@ class VariableTest:
     def _kinds(self, n_draws: int, seed: int) -> dict[str, ResampledStatistic]:
         hypothesis, strata, kinds = self.hypothesis, self.strata, {}
         replicated = hypothesis.space.residual_df >= _LEAST_ERROR_DF
-        if strata is None:
+        if strata is None or self.whitened:
             kinds[ROTATIONS] = self._rotated(n_draws, seed)
         else:
             within = f" within {' and '.join(strata.names)}" if strata.names else ""
             kinds[f"shuffles{within}"] = self._shuffled(strata, n_draws, seed)
         sds = relative_sds(hypothesis, self.values)
         unequal = sds.max() >= _UNEQUAL_SDS * sds.min()
+        rescaled = replicated and unequal
+        if (
+            (rescaled or self.whitened)
+            and strata is not None
+            and not hypothesis.random_strata.names
+        ):
+            kinds[RESCALED] = self._rescaled_shuffles(n_draws, seed, sds if rescaled else sds**0)
         if replicated:
-            if unequal and strata is not None and not hypothesis.random_strata.names:
-                kinds[RESCALED] = self._rescaled_shuffles(n_draws, seed, sds)
             kinds["sign flips"] = self._sign_flipped(n_draws, seed)
         elif unequal and not _is_robust(hypothesis):
             kinds["rescaled rotations"] = self._rotated(n_draws, seed, sds)
