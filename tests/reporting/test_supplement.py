@@ -138,6 +138,15 @@ def test_slopes_that_resampling_cannot_allow_for_leave_the_tests_of_each_variabl
     assert "Scores B" not in found
 
 
+def test_many_subjects_are_left_untested_without_changing_another_p_value(monkeypatch):
+    monkeypatch.setattr(analysis, "_MANY_UNITS", 11)
+    model = ak.asca(VALUES, "A + (1|S)", DESIGN)
+    found, p_values = tables(model), ak.permutation_test(model, rng=0).p_values
+    assert found["Terms"]["p_value"].dropna().to_dict() == {"A": p_values["A"]}
+    assert "in 5 folds" in methods(found)
+    assert quick(model)["Terms"]["p_value"].count() == 2
+
+
 def test_a_fault_is_not_passed_off_as_a_part_that_does_not_apply(monkeypatch):
     monkeypatch.setattr(
         analysis, "cross_validated_scores", lambda *_, **__: np.ones(2) + np.ones(3)

@@ -44,6 +44,7 @@ Curves: TypeAlias = bool | Literal["auto"]
 FOLLOW_UP_DRAWS = 1999
 # Ten levels. With those draws, Holm's method can still give them p = 0.0225.
 _MOST_PAIRS = 45
+_MANY_UNITS, _FEW_FOLDS = 1000, 5
 _FEWEST_POINTS, _LAST_FIRST_COLUMN = 20, 100
 _NO_ERROR = "No degrees of freedom remain for its error."
 _TOO_LARGE = "The table is too large to load, so it has only its tests and their components."
@@ -94,14 +95,29 @@ def _why_untestable(model: EffectModel, term: Term) -> str:
     return ""
 
 
+def _not_worth_testing(model: EffectModel, untestable: dict[str, str]) -> dict[str, str]:
+    """Find the random terms whose test would take longer than all else, and tell nothing new."""
+    design = model.design
+    if all(term.random or name in untestable for name, term in design.terms.items()):
+        return {}
+    why = (
+        f"Over {_MANY_UNITS:,} levels of a random term are slow to test, and all but sure to "
+        "differ. For its p-value, give test=permutation_test(model)."
+    )
+    random = (term for term in design.terms.values() if term.random)
+    return {t.name: why for t in random if design.levels(t.factors).max() >= _MANY_UNITS}
+
+
 def _cross_validated(model: EffectModel, name: str) -> CrossValidatedScores | str:
     """Return the scores, or the reason why no unit of this design can be left out."""
     try:
-        SamplingUnits.of(model.design, (name,))
+        units = SamplingUnits.of(model.design, (name,))
     except ValueError as crossed:
         return str(crossed)
+    # Four fifths of so many units give much the same loadings as all of them.
+    folds: int | str = _FEW_FOLDS if len(units) > _MANY_UNITS else "auto"
     try:
-        return cross_validated_scores(model, name, progress=False)
+        return cross_validated_scores(model, name, folds=folds, progress=False)
     except InputError as refusal:
         return str(refusal)
 
@@ -145,7 +161,7 @@ class Analysis:
     Attributes
     ----------
     untestable : dict
-        The terms that the design gives no test, each with the reason.
+        The terms that have no test, or that the default test leaves out, each with the reason.
     """
 
     model: EffectModel
@@ -186,8 +202,9 @@ class Analysis:
         terms = model.design.terms
         others = (term for name, term in terms.items() if not test or name not in test.p_values)
         untestable = {t.name: why for t in others if (why := _why_untestable(model, t))}
-        if test is None and (testable := [name for name in terms if name not in untestable]):
-            asked = testable if model._hidden_slopes else None
+        if test is None and len(untestable) < len(terms):
+            untestable |= _not_worth_testing(model, untestable)
+            asked = [name for name in terms if name not in untestable] if untestable else None
             test = permutation_test(model, terms=asked, rng=rng, progress=progress)
         if curves == "auto":
             curves = not isinstance(model, GLMModel) and _are_curves(model)

@@ -79,8 +79,9 @@ def report(
         The file to write. An earlier one is replaced only when the new one is complete, and hands
         on its permissions.
     test : PermutationTest, optional
-        A test of this same model. The default is ``permutation_test(model, rng=rng)``. Follow-up
-        tests take its seed and its terms, but not its `method` or `blocks`.
+        A test of this same model. The default is ``permutation_test(model, rng=rng)``, but for
+        random terms of over 1,000 levels. Follow-up tests take its seed and its terms, but not
+        its `method` or `blocks`.
     rng : int or Generator, default 0
         The source of randomness of that default test.
     title : str

@@ -199,7 +199,7 @@ def _tested_data(model: EffectModel, design: Design) -> Iterator[str]:
     if isinstance(model, WeightedModel):
         by_value = model._given is None or model._given.shape[1] > 1
         product = ", taking each as the product of a sample's and a variable's" * by_value
-        yield f"The tests, components and any scaling used the weights{product}."
+        yield f"The tests, components and any scaling used the weights{product}, unless stated."
 
 
 def _how_tested(outcome: Outcome, units: tuple[str, ...]) -> str:

@@ -139,7 +139,7 @@ def tables(
     >>> import ascakit as ak
     >>> data = ak.datasets.load_nutrimouse()
     >>> model = ak.asca(data.responses, "genotype * diet", data.design, scale="auto")
-    >>> ak.reporting.tables(model)["Variables genotype x diet"].shape
+    >>> ak.tables(model)["Variables genotype x diet"].shape
     (141, 8)
     """
     analysis = Analysis.of(
