@@ -14,7 +14,7 @@ from storage_cases import assert_identical
 DAYS = pd.date_range("2024-10-26", periods=3)
 COLUMNS = {
     "numbers and text": np.array([1, "1", 1.5], dtype=object),
-    "awkward text": np.array(["µ\0", "\ud800 😀", ""], dtype=object),
+    "awkward text": np.array(["µ\0", "😀", ""], dtype=object),
     "not finite": np.array([np.nan, np.inf, -0.0]),
     "not finite objects": np.array([np.nan, -np.inf, None], dtype=object),
     "large": np.array([2**70, -(2**63), 2**53 + 1], dtype=object),
@@ -35,6 +35,7 @@ COLUMNS = {
     "Python's dates": [dt.date(2024, 1, 2), dt.time(3, 4), dt.datetime(2024, 1, 2, 3, 4, 5, 6)],
     "pandas' times": [pd.Timestamp("2024-01-02 03:04:05.123456789"), pd.Timedelta(5), pd.NaT],
     "others": [Decimal("1.10"), b"\xff", dt.timedelta(3, 2, 1)],
+    "undecoded": ["\udcb5", 1, None],
     "nullable": pd.array([1, None, 2**60 + 1], "Int64"),
     "nullable truth": pd.array([True, None, False], "boolean"),
     "strings": pd.array(["a", None, "1"], "string"),
@@ -105,9 +106,10 @@ def test_a_model_keeps_its_levels_and_labels(levels, tmp_path):
 
 
 def test_loaded_tables_share_nothing(tmp_path):
-    table = pd.DataFrame({"a": [1.0, 2.0], "b": pd.Categorical(["x", "y"])})
+    table = pd.DataFrame({"a": [1.0, 2.0], "b": pd.Categorical(["x", "y"]), "c": ["u", "v"]})
+    table["d"] = pd.array([1, 2], "Int64")
     first, second = reloaded([table, table.copy()], tmp_path)
-    first.loc[0], first.index.name = [9, "y"], "row"
+    first.loc[0], first.index.name = [9, "y", "w", 9], "row"
     assert_identical(table, second)
 
 

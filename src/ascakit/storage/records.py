@@ -11,7 +11,6 @@ from math import isfinite
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ascakit.preprocess import Function, Transformer
 from ascakit.preprocess.step import Operation
@@ -23,6 +22,7 @@ from ascakit.storage.tables import TABLE_READERS, UnstorableError, table_parts
 _BY_CLASS = {kind.cls: kind for kind in KINDS}
 _BY_NAME = {kind.name: kind for kind in KINDS}
 _PLAIN = {type(None), bool, int, str}
+_SHARED_IF_EQUAL = {"index", "range", "multi-index", "objects", "column"}
 _PLAIN_DTYPES = "biufcmMSU"
 _READERS: dict[str, Any] = TABLE_READERS | {
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
@@ -100,7 +100,7 @@ class Writer:
             return self._array(np.asarray(value))
         name, fields = table_parts(value) or self._parts(value)
         encoded = {"type": name, **self._each(fields)}
-        if not isinstance(value, pd.Index):
+        if name not in _SHARED_IF_EQUAL:
             return encoded
         if (text := json.dumps(encoded)) not in self._by_content:
             self._by_content[text] = self._record(encoded)

@@ -55,7 +55,9 @@ def _column_parts(column: ExtensionArray) -> Parts:
 
 
 def _read_objects(shape: list[int], values: list[Any]) -> np.ndarray:
-    return np.fromiter(values, object, len(values)).reshape(shape)
+    array = np.fromiter(values, object, len(values)).reshape(shape)
+    array.flags.writeable = False  # results share equal arrays
+    return array
 
 
 def _index_parts(index: pd.Index) -> Parts:
@@ -71,7 +73,7 @@ def _index_parts(index: pd.Index) -> Parts:
 
 
 def _read_index(values: Any, name: Any, frequency: str | None) -> Any:
-    index: Any = pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
+    index: Any = pd.Index(values, dtype=values.dtype, copy=True, name=name, tupleize_cols=False)
     if frequency is not None:
         with suppress(ValueError):  # pandas renames frequencies, and the labels are right without
             index.freq = frequency
