@@ -1,7 +1,9 @@
 """Levels, power, bias, speed and memory of missing="censored", beside a half-minimum fill.
 
-python benchmarks/non_detects.py levels --runs 200
+python benchmarks/non_detects.py levels --runs 400 [--scenarios 4 5]
 python benchmarks/non_detects.py calls --runs 200
+python benchmarks/non_detects.py contrasts --runs 400
+python benchmarks/non_detects.py intervals --runs 60
 python benchmarks/non_detects.py bias
 python benchmarks/non_detects.py speed   # the comparison with survreg needs R
 """
@@ -12,9 +14,12 @@ import subprocess
 import tempfile
 import timeit
 import tracemalloc
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
+from time import process_time
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +27,10 @@ import pandas as pd
 
 import ascakit as ak
 from ascakit.factorize import ASCAModel
+from ascakit.inference.uncertainty.score_intervals import AxisByAxis
+from result_tables import write_table
+
+LIMITS = {"variable": "variables' limits", "sample": "samples' limits", "soft": "soft limits"}
 
 
 class Scenario(NamedTuple):
@@ -35,18 +44,28 @@ class Scenario(NamedTuple):
     limit: str = "variable"
     shift: float = 1.5
 
+    def __str__(self) -> str:
+        kind, _, by_group = self.limit.partition(", ")
+        return (
+            f"{self.term}{' beside ' * bool(self.others)}{self.others.replace(' ', ' and ')}, "
+            f"{self.replicates} {'subjects' if '|' in self.formula else 'replicates'}, "
+            f"{LIMITS[kind]} {by_group}"
+        ).strip()
+
     def design(self) -> pd.DataFrame:
         """Cross A with B; a subject S has every level of B."""
         levels = ["b0", "b1", "b2"] if "B" in self.formula else ["b0"]
         rows = product(["a0", "a1"], range(self.replicates), levels)
         return pd.DataFrame([(a, f"{a}s{s}", b) for a, s, b in rows], columns=["A", "S", "B"])
 
-    def draw(self, rng: np.random.Generator, share: float = 0) -> tuple[np.ndarray, np.ndarray]:
+    def draw(
+        self, rng: np.random.Generator, share: float = 0, added: np.ndarray | float = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the censored and the complete table; a `share` of variables has the effect."""
         design, width = self.design(), self.n_variables
         a, b = (design["A"] == "a1") - 0.5, design["B"].map({"b0": -0.5, "b1": 0, "b2": 0.5})
         codes = {"A": a, "B": b, "A:B": 2 * a * b}
-        values = rng.normal(size=(len(design), width))
+        values = rng.normal(size=(len(design), width)) + added
         if "|S" in self.formula:
             values += rng.normal(size=(2 * self.replicates, width))[pd.factorize(design["S"])[0]]
         for term in self.others.split():
@@ -80,6 +99,29 @@ SCENARIOS = [
     Scenario("A", "A", 6, 300, limit="sample, by group"),
     Scenario("A", "A", 6, 300, limit="soft, by group"),
 ]
+CONTRASTS = [
+    ("Two levels of three", Scenario("A * B", "B", 4, 100, "A"), ("B", [-1, 0, 1])),
+    (
+        "The same, with samples' limits",
+        Scenario("A * B", "B", 4, 100, "A", "sample"),
+        ("B", [-1, 0, 1]),
+    ),
+    ("An interaction", Scenario("A * B", "A:B", 4, 100, "A B"), ("A:B", [1, 0, -1, -1, 0, 1])),
+    ("Within subjects", Scenario(SUBJECTS, "B", 6, 100, "A"), ("B", [-1, 0, 1])),
+    (
+        "Between subjects, at one visit",
+        Scenario(SUBJECTS, "A", 6, 100, "B", shift=2.5),
+        ("A", [-1, 1], "B"),
+    ),
+]
+INTERVALS = [
+    Scenario("A", "A", 6, 40, shift=2),
+    Scenario("A", "A", 6, 40, limit="sample", shift=2),
+    Scenario("A", "A", 15, 40, shift=2),
+    Scenario("A", "A", 6, 40, limit="sample", shift=5),
+    Scenario(SUBJECTS, "A", 6, 40, shift=2),
+]
+POWER_RUNS = 40
 
 
 def half_minimum(values: np.ndarray) -> np.ndarray:
@@ -95,35 +137,90 @@ def rejections(
     term = scenario.term
     test = ak.permutation_test(model, terms=term, n_permutations=99, rng=rng)
     found = {"table": test.p_values[term] <= 0.05}
-    for name, moderate in (("plain", False), ("moderated", True)):
+    for name, moderate in (("variable", False), ("variable, moderated", True)):
         tests = ak.anova(model, moderate=moderate)
         found[name] = (tests.p_value[term].iloc[chosen] <= 0.05).mean()
-        found[f"{name} FDR"] = (tests.p_adjusted[term] <= 0.05).any()
-    weights = {"A": [-1, 1], "B": [-1, 0, 1], "A:B": [1, 0, -1, -1, 0, 1]}[term]
-    contrast = tests.contrast(term, weights)
-    found["contrast"] = (contrast["p_value"].iloc[chosen] <= 0.05).mean()
-    return found | {"contrast FDR": (contrast["p_adjusted"] <= 0.05).any()}
+        found[name.replace("variable", "any by FDR")] = (tests.p_adjusted[term] <= 0.05).any()
+    return found
 
 
 def levels(runs: int, seed: int, chosen: list[int] | None) -> None:
-    """Print the false positives, and the power if a tenth of the variables have the effect."""
+    """Write the false positives, and the power if a tenth of the variables have the effect."""
     for number in chosen or range(len(SCENARIOS)):
         scenario, rng = SCENARIOS[number], np.random.default_rng([seed, number])
-        design, rows = ak.Design(scenario.formula, scenario.design()), []
-        for share, count in ((0, runs), (0.1, runs // 5)):
-            affected = slice(int(share * scenario.n_variables) or None)
-            for run in range(count):
-                values = scenario.draw(rng, share)[0]
-                models = {"censored": ak.asca(values, design, missing="censored")}
-                if run < runs // 5:
-                    models["half-minimum"] = ak.asca(half_minimum(values), design)
-                rows += [
-                    {"": "power" if share else "level", "fit": name}
-                    | rejections(scenario, model, rng, affected)
-                    for name, model in models.items()
-                ]
-        table = 100 * pd.DataFrame(rows).groupby(["", "fit"]).mean()
-        print(number, scenario, table.round(1).to_string(), sep="\n", flush=True)
+        design, null, few = ak.Design(scenario.formula, scenario.design()), [], []
+        test = partial(rejections, scenario, rng=rng, chosen=slice(None))
+        for _ in range(runs):
+            null.append(test(ak.asca(scenario.draw(rng)[0], design, missing="censored")))
+        for _ in range(POWER_RUNS):
+            values, affected = scenario.draw(rng, 0.1)[0], slice(scenario.n_variables // 10)
+            ours = test(ak.asca(values, design, missing="censored"), chosen=affected)
+            filled = test(ak.asca(half_minimum(values), design), chosen=affected)
+            without_effect = test(ak.asca(half_minimum(scenario.draw(rng)[0]), design))
+            few.append(
+                {f"Power: {key}": ours[key] for key in ours if "FDR" not in key}
+                | {f"Half-minimum: {key}": filled[key] for key in filled if "variable" in key}
+                | {"Half-minimum: false tables": without_effect["table"]}
+            )
+        for name, found, decimals in (("level", null, 1), ("power", few, 0)):
+            rates = (100 * pd.DataFrame(found).mean()).rename(str.capitalize)
+            row = {"Scenario": str(scenario), **rates, "Runs": len(found)}
+            row = {key.replace("fdr", "FDR"): cell for key, cell in row.items()}
+            write_table(f"non_detects_{name}", [row], decimals=decimals, partial=True)
+
+
+def contrasts(runs: int, seed: int, chosen: list[int] | None) -> None:
+    """Write the false positives of `contrast_test`, and its power beside them."""
+    for number in chosen or range(len(CONTRASTS)):
+        name, scenario, arguments = CONTRASTS[number]
+        rng, rates = np.random.default_rng([seed, number]), []
+        design = ak.Design(scenario.formula, scenario.design())
+        middle = scenario.design()["B"] == "b1"  # lies far off, which no contrast here sees
+        for share, count in ((0, runs), (0.1, POWER_RUNS)):
+            p_values = []
+            for _ in range(count):
+                values = scenario.draw(rng, share, np.outer(middle, rng.normal(0, 3, 100)))[0]
+                model = ak.asca(values, design, missing="censored", limit=scenario.limit)
+                test = ak.contrast_test(model, *arguments, n_permutations=99, rng=rng)
+                p_values.append(test.table["p_value"].iloc[0])
+            rates.append(100 * np.mean(np.array(p_values) <= 0.05))
+        row = {"Contrast": name, "False positives": rates[0], "Power": rates[1], "Runs": runs}
+        write_table("non_detects_contrasts", [row], partial=True)
+
+
+def covered(model: ASCAModel, effect: np.ndarray, rng: np.random.Generator) -> dict[str, float]:
+    """Return the shares of true values in the intervals, for two levels at ± `effect`."""
+    drawn = ak.bootstrap(model, "A", n_resamples=30, rng=rng)
+    truth = effect / np.linalg.norm(effect) * np.sign(drawn.loadings["PC1"] @ effect)
+    loadings = (drawn.loadings_low["PC1"] <= truth) & (truth <= drawn.loadings_high["PC1"])
+    fitting = AxisByAxis.of(model, model.sca("A"))
+    folds = fitting.estimator.units.balanced_folds()
+    score = np.mean([effect @ fitting.trained_without(out)[1] for out in folds])
+    return {
+        "Real loadings": loadings[effect != 0].mean(),
+        "Zero loadings": loadings[effect == 0].mean(),
+        "Score": drawn.scores_low.iloc[-1, 0] <= score <= drawn.scores_high.iloc[-1, 0],
+    }
+
+
+def intervals(runs: int, seed: int, chosen: list[int] | None) -> None:
+    """Write the coverage of 95% intervals, if half of 40 variables have shifts of some SD."""
+    for number in chosen or range(len(INTERVALS)):
+        scenario, rng = INTERVALS[number], np.random.default_rng([seed, number])
+        design, found = ak.Design(scenario.formula, scenario.design()), []
+        signs = np.where(scenario.design()["A"] == "a1", 1.0, -1.0)
+        for _ in range(runs):
+            effect = np.append(rng.normal(0, scenario.shift / 2, 20), np.zeros(20))
+            values = scenario.draw(rng, added=np.outer(signs, effect))[0]
+            hard = np.nanmin(values, axis=1)  # given, to spare each refit the search for a soft one
+            limits = "variable" if scenario.limit == "variable" else hard
+            model = ak.asca(values, design, missing="censored", limit=limits)
+            with suppress(ValueError):  # too much lies in variables that a group lacks
+                found.append(covered(model, effect, rng))
+        name = f"{scenario}, shifts of SD {scenario.shift:g}"
+        row = {"Scenario": name, "Refused": 100 - 100 * len(found) / runs}
+        row |= {**100 * pd.DataFrame(found).mean(), "Runs": runs}
+        write_table("non_detects_intervals", [row], decimals=0, partial=True)
 
 
 def calls(runs: int, seed: int, chosen: list[int] | None) -> None:
@@ -146,7 +243,8 @@ def calls(runs: int, seed: int, chosen: list[int] | None) -> None:
 
 
 def bias(seed: int) -> None:
-    """Print the mean estimate of a shift of 1.5, in variables that are 10 to 50% censored."""
+    """Write the mean estimate of a shift of 1.5, in variables that are 10 to 50% censored."""
+    rows = []
     for replicates, limit in product((5, 20), ("variable", "sample", "soft")):
         scenario = Scenario("A", "A", replicates, 5000, limit=limit)
         (values, complete), design = (
@@ -157,60 +255,90 @@ def bias(seed: int) -> None:
         chosen = (np.arange(5000) < 2500) & (lacking >= 0.1) & (lacking <= 0.5)
         seen = values[:, lacking < 1]
         tables = {
-            "complete": (complete, {}),
-            "censored": (values, {"missing": "censored"}),
-            "hard limits": (values, {"missing": "censored", "limit": np.nanmin(values, axis=1)}),
-            "half-minimum": (half_minimum(values), {}),
+            "Complete data": (complete, {}),
+            "Censored": (values, {"missing": "censored"}),
+            "Each sample's lowest value as a hard limit": (
+                values,
+                {"missing": "censored", "limit": np.nanmin(values, axis=1)},
+            ),
+            "Half-minimum": (half_minimum(values), {}),
         }
         shifts = {
             name: np.diff(ak.asca(table, "A", design, **options).marginal_means("A"), axis=0)[0]
             for name, (table, options) in tables.items()
         }
-        means = {name: round(float(shift[chosen].mean()), 2) for name, shift in shifts.items()}
         imputed = np.diff(ak.asca(seen, "A", design, missing="impute").marginal_means("A"), axis=0)
-        print(
-            replicates, limit, means, "impute", np.nanmean(imputed[0, chosen[lacking < 1]]).round(2)
+        rows.append(
+            {"Scenario": str(scenario)}
+            | {name: shift[chosen].mean() for name, shift in shifts.items()}
+            | {"Imputed": np.nanmean(imputed[0, chosen[lacking < 1]]), "Runs": 1}
         )
+    write_table("non_detects_bias", rows, decimals=2)
 
 
 SURVREG = """library(survival); y <- as.matrix(read.csv("y.csv")); d <- read.csv("d.csv")
 cat(system.time(for (j in seq_len(ncol(y))) {
   seen <- !is.na(y[, j]); v <- ifelse(seen, y[, j], min(y[seen, j]))
   survreg(Surv(v, seen, type = "left") ~ A * B, d, dist = "gaussian")
-})[["elapsed"]] / ncol(y))"""
+})[["user.self"]] / ncol(y))"""
+
+
+def peak_memory(call: Callable[[], object]) -> int:
+    """Return the most bytes that a call holds at once."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def with_tests(fit: Callable[[], ASCAModel]) -> None:
+    """Fit, and test all variables together and each."""
+    model = fit()
+    ak.permutation_test(model, n_permutations=999, rng=0)
+    ak.anova(model)
 
 
 def speed(seed: int) -> None:
-    """Time the whole call, and a loop of survreg over 300 of the variables."""
+    """Time the whole call, and a loop of survreg over 300 of the variables.
+
+    survreg is told that each variable's limit is its lowest value. Our call is timed both with
+    that and with the choice of limits left to it.
+    """
     for replicates, width in ((4, 300), (4, 20_000), (10, 20_000), (100, 5000)):
         scenario = Scenario("A * B", "A", replicates, width)
         values, design = scenario.draw(np.random.default_rng(seed))[0], scenario.design()
         fit = partial(ak.asca, values, "A * B", design, missing="censored")
-        seconds = min(timeit.repeat(fit, number=1, repeat=4))
-        tracemalloc.start()
-        fit()
-        peak = tracemalloc.get_traced_memory()[1] / values.nbytes
-        tracemalloc.stop()
-        line = f"{len(design)} x {width}: {seconds:.3f} s, peak memory {peak:.1f} times the data"
+        calls = partial(fit, limit="variable"), fit
+        told, chosen = (
+            min(timeit.repeat(c, timer=process_time, number=1, repeat=4)) for c in calls
+        )
+        peaks = [peak_memory(call) / values.nbytes for call in (fit, partial(with_tests, fit))]
+        line = (
+            f"{len(design)} x {width}: {told:.4f} s, or {chosen:.4f} s choosing the limits; peak "
+            f"memory {peaks[0]:.1f} times the data, {peaks[1]:.1f} with the tests"
+        )
         if shutil.which("Rscript"):
             with tempfile.TemporaryDirectory() as folder:
                 pd.DataFrame(values[:, :300]).to_csv(Path(folder, "y.csv"), index=False)
                 design.to_csv(Path(folder, "d.csv"))
                 each = float(subprocess.check_output(["Rscript", "-e", SURVREG], cwd=folder))
-            line += f"; survreg {each * width:.1f} s, {each * width / seconds:.0f} times as long"
+            loop = each * width
+            line += (
+                f"; survreg {loop:.1f} s, {loop / told:.0f} and {loop / chosen:.0f} times as long"
+            )
         print(line)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["levels", "calls", "bias", "speed"])
+    simulations = {f.__name__: f for f in (levels, calls, contrasts, intervals)}
+    parser.add_argument("what", choices=[*simulations, "bias", "speed"])
     parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=1601)
     parser.add_argument("--scenarios", type=int, nargs="*")
     arguments = parser.parse_args()
-    if arguments.what in ("levels", "calls"):
-        {"levels": levels, "calls": calls}[arguments.what](
-            arguments.runs, arguments.seed, arguments.scenarios
-        )
+    if arguments.what in simulations:
+        simulations[arguments.what](arguments.runs, arguments.seed, arguments.scenarios)
     else:
         {"bias": bias, "speed": speed}[arguments.what](arguments.seed)

@@ -53,6 +53,16 @@ def test_each_rule_drops_its_own(rule, dropped):
     assert f"Kept {6 - len(dropped)} of 6 variables" in repr(kept)
 
 
+@pytest.mark.parametrize("unit", [0.5, 1000])
+def test_the_zeros_of_intensities_come_back_missing_and_those_of_counts_do_not(unit):
+    peaks = unit * PEAKS
+    kept = filter_variables(peaks, min_detected=0.1)
+    pd.testing.assert_frame_equal(pd.DataFrame(kept), peaks.mask(peaks == 0))
+    assert 'missing="censored"' in kept.attrs["note"]
+    counts = filter_variables(COUNTS, min_detected=0.1)
+    np.testing.assert_array_equal(counts, COUNTS[:, counts.columns])
+
+
 def test_logarithms_are_judged_as_intensities():
     logs = np.log2(PEAKS.where(PEAKS > 0))
     kept = filter_variables(logs, qc=QC, max_rsd=30, log_base=2)

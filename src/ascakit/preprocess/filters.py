@@ -51,6 +51,11 @@ def _above_blanks(study: Floats, blanks: Floats, ratio: float, size: int) -> Boo
     return np.asarray((np.nan_to_num(study) >= ratio * background).sum(axis=0) >= size / 2)
 
 
+def _are_counts(values: Floats) -> bool:
+    """Tell counts from peak areas, which may be whole numbers too but are never as low as 1."""
+    return bool((values == 1).any() and not (values % 1 > 0).any())
+
+
 def filter_variables(
     responses: Any,
     design: Any = None,
@@ -97,7 +102,9 @@ def filter_variables(
     Returns
     -------
     DataFrame
-        All rows, and the columns that pass. Printed, it says how many failed each rule.
+        All rows, and the columns that pass. Printed, it says how many failed each rule. In a table
+        of intensities, zeros come back as NaN: they are peaks that were not found, and taken as
+        measurements they give false discoveries. Counts keep their zeros.
 
     References
     ----------
@@ -149,4 +156,8 @@ def filter_variables(
     note = f"Kept {keep.sum():,} of {counted(len(keep), 'variable')}. Failed: {failures}."
     if not keep.any():
         raise ValueError(f"{note} Loosen the limits; max_rsd is in percent.")
-    return noted(pd.DataFrame(data.values[:, keep], data.samples, data.variables[keep]), note)
+    kept, of_intensities = data.values[:, keep], min_count is None and log_base is None
+    if of_intensities and (n_zeros := int((kept == 0).sum())) and not _are_counts(values):
+        kept = detected(kept)
+        note += f' Made missing: {counted(n_zeros, "zero")}. Give asca missing="censored".'
+    return noted(pd.DataFrame(kept, data.samples, data.variables[keep]), note)

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import ascakit as ak
+from ascakit.factorize.censored.evidence import low_values_are_missing
 from ascakit.inference.follow_up.censored_df import error_df
 from small_models import factorial
 
@@ -13,6 +14,7 @@ ROWS = np.arange(24)
 DESIGN = pd.DataFrame({"A": [f"a{i // 12}" for i in ROWS], "B": [f"b{i % 3}" for i in ROWS]})
 Y = np.round(2 * np.sin(7 * ROWS**2) + (ROWS >= 12) + 0.5 * (ROWS % 3 == 2), 2)
 ONE = pd.DataFrame({"y": np.where(Y < -0.5, np.nan, Y)})
+SUBJECTS = DESIGN.assign(S=[f"s{i // 3}" for i in ROWS])
 DRAWS = {"n_permutations": 99, "rng": 0}
 
 
@@ -183,10 +185,95 @@ def test_rm_asca_and_diagnose_recognise_non_detects(kind):
 
 
 def test_dropout_does_not_pass_for_non_detects():
-    design = DESIGN.assign(S=[f"s{i // 3}" for i in ROWS])
     values = np.random.default_rng(0).normal(size=(24, 40)) - ROWS[:, None] % 3
     values[[2, 5, 14]] = np.nan
-    assert ak.rm_asca(values, "B + (1|S)", design).responses.incomplete
+    assert ak.rm_asca(values, "B + (1|S)", SUBJECTS).responses.incomplete
+
+
+@pytest.mark.parametrize("lost", [0, 0.03])
+@pytest.mark.parametrize("block", [slice(8), slice(20, 50), slice(10, 60)])
+def test_a_block_that_some_samples_lack_does_not_pass_for_non_detects(block, lost):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(24, 60)) - 2 * (ROWS[:, None] % 3)
+    values[:, block] -= 10
+    values[[2, 5, 14, 20], block] = np.nan
+    values[rng.random(values.shape) < lost] = np.nan
+    assert ak.rm_asca(values, "B + (1|S)", SUBJECTS).responses.incomplete
+
+
+@pytest.mark.parametrize("width", [40, 1000])
+@pytest.mark.parametrize("kind", ["hard", "soft"])
+def test_non_detects_show_in_a_table_that_is_sorted_by_intensity(kind, width):
+    values = table(kind, width)
+    values = values[:, np.argsort(np.fmax.reduce(values))]
+    assert "the lower a variable is" in low_values_are_missing(values, ak.Design("B", DESIGN))[1]
+
+
+def test_a_trend_must_be_both_significant_and_large():
+    rng, design = np.random.default_rng(0), ak.Design("A", DESIGN)
+    means = np.linspace(-3, 3, 5000)
+    values = rng.normal(size=(24, 5000)) + means
+    slight = np.where(rng.random(values.shape) < 0.2 - 0.005 * means, np.nan, values)
+    p_value, evidence = low_values_are_missing(slight, design)
+    assert p_value < 1e-6
+    assert not evidence
+    few = means[::500] + 0 * ROWS[:, None]
+    few[ROWS[:, None] < [5, 7, 3, 6, 4, 1, 5, 2, 3, 0]] = np.nan
+    p_value, evidence = low_values_are_missing(few, design)
+    assert 0.002 < p_value < 0.05
+    assert not evidence
+
+
+def test_least_values_do_not_pass_for_limits():
+    rng = np.random.default_rng(0)
+    tall = rng.normal(size=(300, 20))
+    tall = censored(np.where(tall < -0.5, np.nan, tall), "A", {"A": ["a", "b"] * 150})
+    assert "variable's lowest" in str(tall.limits)
+    few = censored(table("soft")[9:15], "A", DESIGN[9:15])
+    assert "soft limit" in str(few.limits)
+
+
+def test_the_fill_of_a_main_effect_keeps_only_a_clear_interaction():
+    crossing = np.where(ROWS < 12, 1, -1) * (ROWS % 3 - 1)
+    values = np.column_stack([Y + 0.8 * crossing, Y + 4 * crossing])
+    values[[0, 3, 14, 17]] = np.nan
+    model = censored(values)
+    assert 0.002 < ak.anova(model).p_value["A:B"][0] < 0.05
+    fills = [model.without_effect(["A"], margins=m).preprocessed for m in (True, False)]
+    assert ((fills[0] - fills[1]).abs().max() > 1e-9).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("moderate", [False, True])
+def test_an_interval_between_subjects_agrees_with_the_test(moderate):
+    rng = np.random.default_rng(0)
+    effect = rng.normal(size=(8, 200))[ROWS // 3] + 2.5 * (ROWS[:, None] >= 12)
+    model = censored(table("variable", 200, effect=effect), "A * B + (1|S)", SUBJECTS)
+    tests = ak.anova(model, moderate=moderate)
+    p, contrast = tests.p_value["A"], tests.contrast("A", [-1, 1])
+    np.testing.assert_allclose(contrast["p_value"][p < 0.9], p[p < 0.9], rtol=1e-5)
+    for sizes in (contrast, tests.top("A").sort_index()):
+        np.testing.assert_array_equal(sizes["low"] * sizes["high"] > 0, p < 0.05)
+    assert 0.3 < (p < 0.05).mean() < 0.9
+    assert ((contrast["low"] < 2.5) & (contrast["high"] > 2.5)).mean() > 0.92
+
+
+@pytest.mark.parametrize("call", [ak.bootstrap, ak.jackknife])
+def test_loadings_get_no_intervals_if_the_effects_are_mostly_bounds(call):
+    values = table("variable", 6, effect=np.outer(ROWS >= 12, np.ones(6)))
+    values[:, 0] = np.where(ROWS < 12, np.nan, Y + 5)
+    with pytest.raises(ValueError, match="some group lacks altogether: 0"):
+        call(censored(values, "A"), "A")
+
+
+def test_a_small_effect_that_is_a_bound_leaves_the_intervals():
+    values = table("variable", 6, effect=np.outer(ROWS >= 12, np.ones(6)))
+    values[:, 0] = np.where(ROWS < 12, np.nan, Y / 10)
+    assert ak.jackknife(censored(values, "A"), "A").loadings_low.notna().all(axis=None)
+
+
+def test_a_limit_of_zero_has_no_logarithm():
+    with pytest.raises(ValueError, match=r"not the limit, which is as low as 0\..*leave limit out"):
+        censored(np.exp(ONE), limit=0, preprocess="log")
 
 
 def test_limits_with_default_labels_go_to_the_axis_of_their_length():

@@ -20,7 +20,9 @@ _LOW_QUANTILE = 0.05
 _MOST_ENTRIES, _ENOUGH, _LEAST_VARIABLES, _LEAST_DETECTED = 1 << 15, 500, 20, 2
 # Bounds on a soft limit's distance from that, and on the log of its SD, in SDs of the table.
 _FARTHEST, _LOG_SOFTNESS = 3, (-3, 2)
-# A least value always fits as a limit. These gains in log-likelihood are more than that gives.
+# The gain in log-likelihood that each limit must bring. Even a false limit gains 1 to 3 by being
+# put at the least value, and these costs are choices above that. BIC's log(n) is too little for a
+# variable: in tables of 6 and of 12 samples, it took a soft limit for limits of the variables.
 _COST_OF_SAMPLE_LIMIT, _COST_OF_VARIABLE_LIMIT = 2, 4
 _DIVIDE_SAMPLES = normalisation.Median, normalisation.PQN, normalisation.InternalStandard
 # Limits that were copied from a report are rounded.
@@ -107,7 +109,14 @@ def _preprocessed(
             detected = ~np.isnan(after.values)
             values = np.where(np.isnan(responses.values), limits, responses.values)
             whole = replace(responses, source=values, incomplete=False)
-            limits = step.run(whole, learned, table).values
+            try:
+                limits = step.run(whole, learned, table).values
+            except ValueError as error:
+                raise ValueError(
+                    f"{type(step).__name__} takes the detected values, but not the limit, which is "
+                    f"as low as {np.nanmin(limits):g}. A limit is the least value that can be "
+                    "detected, not what stands for a non-detect. Give that, or leave limit out."
+                ) from error
             if not np.allclose(limits[detected], after.values[detected], rtol=1e-9, atol=0):
                 raise ValueError(
                     f"The limits cannot be taken through {type(step).__name__}, which mixes "

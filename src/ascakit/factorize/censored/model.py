@@ -8,8 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted
+from ascakit._checks import counted, listing
+from ascakit._groups import group_sums
+from ascakit._linalg import column_squares, orthonormal
 from ascakit._structured import dense
+from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats, Ints
 from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
@@ -26,7 +29,11 @@ from ascakit.preprocess.pipeline import FittedPipeline, Pipeline
 from ascakit.preprocess.ranks import Rank
 
 # A test's fill keeps a variable's interactions with the tested term if they are this significant.
+# The level is a choice: 1 in 1,000 variables is filled with an interaction that it does not have.
 _CLEAR_INTERACTION = 0.001
+# Of the fixed effects' SS, in variables whose effects are only bounds. It was chosen by simulation:
+# 95% intervals of loadings covered 93% below it, 88% up to a half and 79% beyond.
+_MOST_UNBOUNDED = 0.3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,14 +52,18 @@ class FillingPipeline(FittedPipeline):
             if self.limits.of_variables is None and np.isnan(stepped.values).all():
                 raise ValueError("Nothing was detected in these samples, so they show no limit.")
             data = self.limits.censored(responses, stepped.values, self.steps, design)
-            stepped = replace(stepped, source=data.completed(self.center, self.sd)[0])
+            constant = np.ones((len(data.values), 1))
+            values = data.completed(constant, self.center[None], self.sd)[0]
+            stepped = replace(stepped, source=values)
         return FittedPipeline(self.center, self.divisor).apply(stepped)
 
 
-def _completed(data: Censored, means: Floats, sd: Floats) -> tuple[Floats, Floats]:
+def _completed(
+    data: Censored, basis: Floats, coordinates: Floats, sd: Floats
+) -> tuple[Floats, Floats]:
     """Fill a table. A variable that was never detected is constant, whatever the limits."""
-    values, variances = data.completed(means, sd)
-    never = np.flatnonzero(np.isnan(data.values).all(axis=0))
+    values, variances = data.completed(basis, coordinates, sd)
+    never = np.flatnonzero(np.isnan(np.fmax.reduce(data.values, axis=0)))
     values[:, never], variances[never] = values[:1, never], 0
     return values, variances
 
@@ -62,9 +73,13 @@ def _of_completed(values: Floats, variables: pd.Index, design: Design, scale: An
     return ASCAModel.fit(completed, design, Pipeline((), scale))
 
 
-def _basis(design: Design, terms: Iterable[str]) -> Floats:
-    space = design.space
-    return dense(space.basis @ space.span(terms))[space.cell]
+def _null_span(design: Design, terms: Iterable[str], contrast: Floats | None) -> Floats:
+    """Return the coordinates that some terms span, but for those that a contrast sees."""
+    span = dense(design.space.span(terms))
+    if contrast is None:
+        return span
+    _, singular, axes = np.linalg.svd(orthonormal(contrast.T).T @ span)
+    return np.asarray(span @ axes[(singular > RANK_TOLERANCE).sum() :].T)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -103,10 +118,11 @@ class CensoredModel(ASCAModel):
         data = limits.censored(responses, stepped.values, steps, design.table)
         basis = dense(design.space.row_basis)
         fit = tobit(data, basis)
-        values, hidden = _completed(data, basis @ fit.coordinates, fit.sd)
-        sd = np.sqrt(values.var(axis=0) + hidden / len(values))
+        values, hidden = _completed(data, basis, fit.coordinates, fit.sd)
         plain = _of_completed(values, stepped.variables, design, pipeline.scale)
         center, divisor = plain.preprocessing.center, plain.preprocessing.divisor
+        values -= center
+        sd = np.sqrt((column_squares(values) + hidden) / len(values))
         preprocessing = FillingPipeline(
             center,
             divisor,
@@ -142,40 +158,66 @@ class CensoredModel(ASCAModel):
         """Refuse: the completed table holds the very effects that would be tested."""
         raise ValueError(
             "This call would take the values that stand in for non-detects as measured, although "
-            "they hold the fitted effects. Use permutation_test(model), pairwise(model, term), "
-            "anova(model) and its contrast, or bootstrap(model, term); or fit the variables that "
-            "have no non-detects."
+            "they hold the fitted effects. Use permutation_test(model), anova(model) and its "
+            "contrast, or pairwise; or fit the variables that have no non-detects."
         )
 
-    def without_effect(self, terms: Iterable[str], *, margins: bool = True) -> ASCAModel:
+    def _check_caller(self, caller: str) -> None:
+        """Refuse intervals from refits, which all repeat the prior's guess at an empty cell."""
+        if caller not in ("bootstrap", "jackknife"):
+            return
+        design = self.design
+        fixed = [term for term in design.terms.values() if not term.random]
+        cell = design.levels([factor for term in fixed for factor in term.factors])
+        empty = ~group_sums(~np.isnan(self.censored.values), cell).all(axis=0)
+        ss = np.zeros(len(empty))
+        for term in fixed:
+            ss += self.decomposition.variable_ss(design.space.hypotheses[term.name])
+        unbounded = np.flatnonzero(empty & self.estimates.undetermined & (ss > 0))
+        if ss[unbounded].sum() > _MOST_UNBOUNDED * ss.sum():
+            raise ValueError(
+                f"{ss[unbounded].sum() / ss.sum():.0%} of the effects lie in variables that some "
+                f"group lacks altogether: {listing(self.variables[unbounded])}. Their size is "
+                f"unknown, so the intervals of {caller} would be too narrow. Test them with "
+                "anova(model), and fit the other variables for the intervals."
+            )
+
+    def without_effect(
+        self, terms: Iterable[str], *, margins: bool = True, contrast: Floats | None = None
+    ) -> ASCAModel:
         """Return least squares on a table whose non-detects hold nothing of some terms.
 
         They are filled from the censored fit without these terms and those that contain them. For
         a test of `margins`, a variable keeps fixed interactions that it clearly has, since a fill
         that ignored those would bend them into a main effect.
+
+        With the rows of a `contrast`, the fixed ones among the terms stay, and the fit is
+        constrained to make the contrast zero.
         """
         from scipy.special import fdtrc
 
-        design, data, tested = (
-            self.design,
-            self.censored,
-            {n for t in terms for n in self.design.resolve(t)},
-        )
-        others = {n: term for n, term in design.terms.items() if n not in tested}
+        design, data, basis = self.design, self.censored, dense(self.design.space.row_basis)
+        tested = {name for text in terms for name in design.resolve(text)}
+        others = {
+            name: term
+            for name, term in design.terms.items()
+            if name not in tested or (contrast is not None and not term.random)
+        }
         apart = [name for name, term in others.items() if not term.contains & tested]
-        basis = _basis(design, apart)
-        fit = tobit(data, basis, FLAT_PRIOR)
-        means, sd = basis @ fit.coordinates, fit.sd
+        span = _null_span(design, apart, contrast)
+        fit = tobit(data, basis @ span, FLAT_PRIOR)
+        coordinates, sd = span @ fit.coordinates, fit.sd
         wider = [name for name, term in others.items() if name in apart or not term.random]
-        if margins and (extra := (larger := _basis(design, wider)).shape[1] - basis.shape[1]):
-            rival = tobit(data, larger, FLAT_PRIOR)
+        larger = _null_span(design, wider, contrast)
+        if margins and (extra := larger.shape[1] - span.shape[1]):
+            rival = tobit(data, basis @ larger, FLAT_PRIOR)
             gain = (rival.log_likelihood - fit.log_likelihood).clip(0)
             # For complete data this is the F-test.
             f = np.expm1(2 * gain / np.maximum((~np.isnan(data.values)).sum(axis=0), 1))
             clear = fdtrc(extra, rival.df, f * rival.df / extra) < _CLEAR_INTERACTION
-            means[:, clear] = larger @ rival.coordinates[:, clear]
+            coordinates[:, clear] = larger @ rival.coordinates[:, clear]
             sd = np.where(clear, rival.sd, sd)
-        values = _completed(data, means, sd)[0]
+        values = _completed(data, basis, coordinates, sd)[0]
         return _of_completed(values, self.variables, design, self.pipeline.for_tests.scale)
 
     @property

@@ -34,13 +34,14 @@ def with_drawn_non_detects(model: CensoredModel) -> CensoredModel:
 
     data, fit, space = model.censored, model.estimates, model.design.space
     rng, absent = np.random.default_rng(0), np.isnan(data.values)
-    means, total = dense(space.row_basis) @ fit.coordinates, np.hypot(fit.sd, data.softness)
+    basis = dense(space.row_basis)
+    means, total = basis @ fit.coordinates, np.hypot(fit.sd, data.softness)
     # A value less its limit's noise is a truncated normal, and the value is normal given that.
     log_share = log_ndtr(np.nan_to_num(data.limits - means) / total)
     truncated = ndtri_exp(log_share - rng.exponential(size=means.shape))
     noise = fit.sd * truncated + data.softness * rng.normal(size=means.shape)
     drawn = absent & ~absent.all(axis=0)
-    change = means + fit.sd / total * noise - data.completed(means, fit.sd)[0]
+    change = means + fit.sd / total * noise - data.completed(basis, fit.coordinates, fit.sd)[0]
     divisor = model.preprocessing.divisor
     values = model.decomposition.values() + drawn * change / (1 if divisor is None else divisor)
     power = model.decomposition.scale_power

@@ -8,9 +8,10 @@ and has the form of a soft limit's ``v + τ²``. The df are those at which F has
 
 import numpy as np
 
+from ascakit._groups import spans
 from ascakit._types import Floats
 
-_NODES, _HALVINGS, _MOST_DF = 40, 12, 1e6
+_NODES, _HALVINGS, _MOST_DF, _CHUNK_VARIABLES = 40, 12, 1e6, 1 << 10
 # Shares of 1 / R that go with v: the least that is believed, and one that is as good as all.
 _LEAST_SHARE, _ALL = 0.01, 1 - 1e-6
 
@@ -34,7 +35,9 @@ def error_df(ratio: Floats, at_twice: Floats, q: int, df: Floats) -> Floats:
         share = np.maximum((ratio / at_twice - 1) / 3, _LEAST_SHARE)
     chosen, found = np.flatnonzero((share < _ALL) & (df < _MOST_DF)), df.copy()
     ratio, share, low = ratio[chosen], share[chosen], df[chosen]
-    p, high = _averaged_p(ratio, share, q, low), low / share**2
+    p, high = np.empty(len(low)), low / share**2
+    for chunk in spans(len(p), _CHUNK_VARIABLES):
+        p[chunk] = _averaged_p(ratio[chunk], share[chunk], q, low[chunk])
     for _ in range(_HALVINGS):
         middle = np.sqrt(low * high)
         enough = fdtrc(q, middle, ratio / q) < p

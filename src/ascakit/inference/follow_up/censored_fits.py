@@ -7,7 +7,8 @@ complete data that is the usual F-test. Unlike a Wald test, it finds a variable 
 absent from one group.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,12 +20,13 @@ from ascakit._types import Floats, Ints
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.censored.model import CensoredModel
 from ascakit.factorize.censored.tobit import FLAT_PRIOR, tobit
+from ascakit.factorize.model import ASCAModel
 from ascakit.inference.follow_up.censored_df import error_df
 from ascakit.inference.follow_up.contrasts import Estimates, factors_of
 from ascakit.inference.follow_up.differences import Differences
 from ascakit.inference.follow_up.least_squares_fits import LeastSquaresFits
 from ascakit.inference.follow_up.moderation import Moderation
-from ascakit.inference.resampling.linear_hypothesis import fixed_span, replicating_terms
+from ascakit.inference.resampling.linear_hypothesis import leading_term, replicating_terms
 from ascakit.preprocess.data_units import DataUnits
 
 # A smaller likelihood ratio has too few digits to give a standard error.
@@ -33,6 +35,43 @@ _LEAST_RATIO = 1e-3
 
 def _null_span(row: Floats) -> Floats:
     return dense(complement(orthonormal(row[:, None])))
+
+
+def without_contrast(model: CensoredModel, terms: list[str], contrast: Floats) -> ASCAModel:
+    """Fill the non-detects from a fit in which the rows of a contrast of some terms are zero.
+
+    That fit lacks the subjects or other units that replicate them, whose effects would hold them.
+    """
+    units = [name for name in replicating_terms(model.design, contrast) if name != RESIDUALS]
+    return model.without_effect([*terms, *units], contrast=contrast)
+
+
+@dataclass(frozen=True, eq=False)
+class _TestedEstimates(Estimates):
+    """Estimates whose intervals exclude zero exactly if their tests are significant.
+
+    The standard error that gives a test's p-value holds near zero. Away from it the non-detects
+    hide more, so an interval takes the `wald_error` if that is larger. Only an end that would then
+    cross zero keeps the test's.
+    """
+
+    wald_error: Floats
+
+    def __getitem__(self, index: Any) -> "_TestedEstimates":
+        return _TestedEstimates(*(x[index] for x in vars(self).values()))
+
+    def times(self, factors: Floats | float) -> "_TestedEstimates":
+        return _TestedEstimates(
+            **vars(super().times(factors)), wald_error=self.wald_error * factors
+        )
+
+    def columns(self, name: str, critical: Floats) -> dict[str, Floats]:
+        columns = super().columns(name, critical)
+        margin = critical * np.maximum(self.standard_error, self.wald_error)
+        low, high = self.value - margin, self.value + margin
+        low = np.where((low <= 0) & (columns["low"] > 0), columns["low"], low)
+        high = np.where((high >= 0) & (columns["high"] < 0), columns["high"], high)
+        return columns | {"low": low, "high": high}
 
 
 class CensoredFits:
@@ -80,12 +119,13 @@ class CensoredFits:
         at_twice = np.where(ratios[0] > _LEAST_RATIO, ratios[1], 0)
         return ratios[0], error_df(ratios[0], at_twice, q, self._df)
 
-    def _ratio_without_subjects(self, row: Floats) -> Floats:
-        """Return a contrast's likelihood ratio if samples were independent: an upper bound."""
-        span = dense(fixed_span(self._model.design))
-        fit = tobit(self._data, self._basis @ span, FLAT_PRIOR)
-        null = tobit(self._data, self._basis @ span @ _null_span(row @ span), FLAT_PRIOR, fit.sd)
-        return np.asarray(2 * (fit.log_likelihood - null.log_likelihood))
+    def _filled_fits(self, null: ASCAModel) -> LeastSquaresFits:
+        """Return least squares on a table that was filled under a null hypothesis."""
+        moderation = self._moderation
+        if moderation is not None:
+            scale = DataUnits(null.preprocessing, null.variables).scale
+            moderation = replace(moderation, scale=scale)
+        return LeastSquaresFits(null, self._columns, moderation)
 
     @property
     def description(self) -> list[str]:
@@ -101,11 +141,7 @@ class CensoredFits:
             if not (df := space.hypotheses[name].shape[1]):
                 continue
             if str(design.error_terms[name]) != RESIDUALS:
-                null, moderation = self._model.without_effect([name]), self._moderation
-                if moderation is not None:
-                    scale = DataUnits(null.preprocessing, null.variables).scale
-                    moderation = replace(moderation, scale=scale)
-                test = LeastSquaresFits(null, self._columns, moderation).f_tests()[name]
+                test = self._filled_fits(self._model.without_effect([name])).f_tests()[name]
                 tests[name] |= {key: test[key] for key in ("f", "error_df")}
                 continue
             others = dense(space.span(space.adjusted_for[name]))
@@ -150,9 +186,10 @@ class CensoredFits:
     ) -> Estimates:
         """Estimate each row of contrasts x levels, or their `differences`, for every variable.
 
-        A contrast's standard error is the one at which t² is its likelihood ratio. A mean's is
-        Wald's. Between subjects, what the non-detects hide is added to the completed table's.
-        It is NaN if nothing was detected in any of the samples that count.
+        A contrast's standard error is the one at which t² is the F of its test: a likelihood ratio,
+        or between subjects that of the table filled without it. A mean's is Wald's; between
+        subjects, what the non-detects hide is added to the completed table's. It is NaN if nothing
+        was detected in any of the samples that count.
         """
         design = self._model.design
         plain = self._completed.estimate(levels, weights, differences, effect_of)
@@ -160,24 +197,30 @@ class CensoredFits:
         rows = dense(means.combined(weights).estimator)
         rows = rows if differences is None else differences.of(rows)
         errors, df = plain.standard_error.copy(), plain.df.copy()
+        wald_errors = errors.copy()
         for i in np.flatnonzero(~np.isnan(plain.value).all(axis=1) & rows.any(axis=1)):
             row, variance = rows[i], self._wald_variances(rows[i])
-            squares = plain.value[i] ** 2 * (self._n_detected < len(design))
             is_contrast = abs(row[0]) < RANK_TOLERANCE * np.abs(row).max()
-            if replicating_terms(design, row) != [RESIDUALS]:
+            if between := replicating_terms(design, row) != [RESIDUALS]:
                 hidden = np.nan_to_num(variance - self._variance * (row @ row)).clip(0)
                 variance = errors[i] ** 2 + hidden
-                if is_contrast:
-                    ratio = np.maximum(self._ratio_without_subjects(row), _LEAST_RATIO)
-                    variance = np.maximum(variance, squares / ratio)
-            elif is_contrast:
-                ratio, df[i] = self._ratio(_null_span(row))
+            else:
+                df[i] = self._df
+            wald_errors[i] = np.sqrt(variance)
+            if is_contrast:
+                if between:
+                    term = leading_term(design, factors_of(levels), row)
+                    terms = [effect_of] if effect_of else [term.name] if term else []
+                    null = self._filled_fits(without_contrast(self._model, terms, row[None]))
+                    test = null.estimate(levels, weights, differences, effect_of)[i]
+                    ratio, df[i] = test.t**2, test.df
+                else:
+                    ratio, df[i] = self._ratio(_null_span(row))
+                squares = plain.value[i] ** 2 * (self._n_detected < len(design))
                 by_ratio = squares / np.maximum(ratio, _LEAST_RATIO)
                 usable = (ratio > _LEAST_RATIO) & (squares > 0)
                 variance = np.where(usable, by_ratio, np.maximum(variance, by_ratio))
-            else:
-                df[i] = self._df
             weight = np.abs(self._basis @ row)
             unseen = np.isnan(self._data.values[weight > RANK_TOLERANCE * weight.max()]).all(axis=0)
             errors[i] = np.where(unseen, np.nan, np.sqrt(variance))
-        return Estimates(plain.value, errors, df)
+        return _TestedEstimates(plain.value, errors, df, wald_errors)

@@ -39,7 +39,8 @@ from ascakit.inference.resampling.terms import Outcome, read_terms
 
 # Pearson residuals this small on average are what the fit's convergence leaves of none.
 _NO_RESIDUAL = 1e-3
-# Of the term on the covariates. At 0.5, simulations gave 9.5% false positives at a nominal 5%.
+# Of the term on the covariates. No theory gives this bound, and it was chosen by simulation: at 0.5
+# there were 9.5% false positives at a nominal 5%.
 _MOST_ADJUSTED_R2 = 0.3
 _LEAST_VARIANCE_LEFT = 1e-3
 _NO_SHUFFLE = (
