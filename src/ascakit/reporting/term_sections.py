@@ -29,6 +29,7 @@ from ascakit.viz.style import label_text
 _FEW_TERMS = 7
 _COMPONENTS, _ROWS, _NAMED_POINTS = 2, 10, 5
 _CROSSED = "Each entry is the adjusted p-value of the levels in its row and column."
+_INTERACTION = "(a - b) x (c - d) is the difference a - b at c, less that at d."
 _DISTANCE = "Distance is that between the two means, over all preprocessed variables."
 
 
@@ -126,6 +127,7 @@ def _fitted_pictures(
     if found.has_effect and (along := _course(analysis.model, found.term)):
         for component in components:
             caption = f"The levels' fitted scores on {component}, along {along}."
+            caption += " The main effects are left out." * (len(found.term.contains) > 1)
             options = {"along": along, "components": component, "augmented": False}
             yield picture(caption, viz.score_profile, found.fitted, **options)
     caution = "" if found.has_effect else " Without an effect, they may be only noise."
@@ -144,7 +146,8 @@ def _pair_table(pairs: Pairwise, tests: pd.DataFrame) -> tuple[Table, str]:
             crossed.loc[str(second), str(first)] = p
         return table(crossed, pairs.term, {name: name for name in firsts}), _CROSSED
     names = [
-        f"{label_text(tuple(within))}: " * bool(within) + f"{first} vs {second}"
+        f"{first} vs {second}"
+        + "".join(f", {name} {level}" for name, level in zip(pairs.by, within, strict=True))
         for *within, first, second in labels
     ]
     headings = {"distance": "Distance", "p_value": "p", "p_adjusted": "Adjusted p"}
@@ -209,9 +212,10 @@ def _variables(analysis: Analysis, found: TermResults, every: pd.DataFrame) -> P
             rows = rows.assign(interval=intervals(rows))
         headings = {"comparison": "Comparison", **size, "interval": "95% interval"} | headings
         if found.term.factors:
-            asides.append("A comparison is the first level less the second.")
+            crossed = len(found.term.factors) > 1 and not found.term.has_units
+            asides.append(_INTERACTION if crossed else "In a - b, level a is compared with b.")
         if len({*every["comparison"]} - {""}) > 1:
-            asides.append("Each variable shows its largest, and the p-value of the whole term.")
+            asides.append("Each variable has its largest comparison, and the whole term's p-value.")
         if len(every) > _ROWS:
             caption = "Each variable's p-value against the size of its effect."
             options = {"term": found.term.name, "top": _NAMED_POINTS}
