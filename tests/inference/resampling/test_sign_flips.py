@@ -181,6 +181,16 @@ def test_a_term_adjusted_for_many_batches():
     assert_same(run(model, "A"), by_definition(model, values, "A"))
 
 
+@pytest.mark.parametrize("ss_type", [2, 3])
+def test_a_saturated_model_of_many_small_cells(ss_type):
+    table = ak.datasets.factorial({"A": 2, "B": 5, "D": 4, "E": 4}, 3).drop(index=[0, 7, 200])
+    values = np.random.default_rng(0).normal(size=(len(table), 5))
+    model = ak.asca(values, "A * B * D * E", table, ss_type=ss_type)
+    for term in ["A", "A:B"]:
+        assert plan_tests(model.design, "robust", term)[0].form.rows.wide_nuisance_projector()
+        assert_same(run(model, term), by_definition(model, values, term))
+
+
 @pytest.mark.usefixtures("small_tiles")
 @pytest.mark.parametrize("n_visits", [2, 4])
 def test_subjects_with_dropout_and_a_single_visit(n_visits):

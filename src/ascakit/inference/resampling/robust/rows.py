@@ -17,7 +17,7 @@ import numpy as np
 
 from ascakit._groups import combine, first_rows, members_by_size
 from ascakit._linalg import row_squares
-from ascakit._structured import Matrix, Structured, dense, structured
+from ascakit._structured import Matrix, Structured, dense, recompressed, structured
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Bools, Floats, Ints
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
@@ -290,6 +290,11 @@ class Rows:
         if not self.clustered:
             return entries[:, None] * matrix
         return np.asarray(self.block_matrix(entries) @ matrix)
+
+    def wide_nuisance_projector(self) -> Matrix | None:
+        """Return ``N N'`` if it has a structure that N, as a thin factor, would not use."""
+        nuisance = self.nuisance
+        return recompressed(nuisance @ nuisance.T) if isinstance(nuisance, Structured) else None
 
     def low_rank_factor(self, entries: Floats) -> Floats:
         """Return L with ``R V R = V - L N' - N L'``, for the V of these entries."""

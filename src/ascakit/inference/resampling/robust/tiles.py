@@ -142,9 +142,8 @@ def _projector_tiles(basis: Matrix) -> Callable[[_Tile], Floats]:
     return lambda tile: tile.of(projector)
 
 
-def _sandwich_change(nuisance: Matrix, entries: Floats) -> Matrix:
-    """Return ``V - R V R`` for a diagonal V, where the nuisance has a column for each subject."""
-    projector = recompressed(nuisance @ nuisance.T)
+def _sandwich_change(projector: Matrix, entries: Floats) -> Matrix:
+    """Return ``V - R V R`` for a diagonal V and the `projector` ``I - R``."""
     weighted = projector * entries
     return recompressed(weighted + weighted.T - weighted @ projector)
 
@@ -158,7 +157,7 @@ class _Term:
 
     def __init__(self, form: ZeroDiagonalForm, shared: _Products, partners: Floats | None) -> None:
         rows, self.shared, self._clustered = form.rows, shared, form.rows.clustered
-        nuisance, r_diagonal = rows.nuisance, rows.r_diagonal
+        r_diagonal = rows.r_diagonal
         self._projector = _projector_tiles(rows.term) if partners is None else None
         if partners is None:
             term = partners = np.empty((len(r_diagonal), 0))
@@ -166,13 +165,13 @@ class _Term:
             term = dense(rows.term)
         self.g_blocks = shared.g_blocks + rows.symmetric_product(term, partners)
         entries = form.entries, rows.solve(self.g_blocks)
-        # A and W each add ``P U' + U P'``, with the same P. A structured N is handled apart.
+        # A and W each add ``P U' + U P'``, with the same P. A wide N is handled apart.
         self._bases, self._of_a, self._of_w = term, 0.5 * term, partners
         self._sandwich_changes: list[Matrix] = []
-        if isinstance(nuisance, Structured):
-            self._sandwich_changes = [_sandwich_change(nuisance, part) for part in entries]
+        if (projector := rows.wide_nuisance_projector()) is not None:
+            self._sandwich_changes = [_sandwich_change(projector, part) for part in entries]
         else:
-            self._bases = np.hstack([term, nuisance])
+            self._bases = np.hstack([term, dense(rows.nuisance)])
             self._of_a = np.hstack([self._of_a, rows.low_rank_factor(entries[0])])
             self._of_w = np.hstack([partners, rows.low_rank_factor(entries[1])])
         self._weights = rows.cluster_means(r_diagonal) ** -0.5

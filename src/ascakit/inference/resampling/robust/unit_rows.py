@@ -5,7 +5,16 @@ from collections.abc import Callable
 import numpy as np
 
 from ascakit._linalg import row_squares
-from ascakit._structured import Matrix, Structured, dense, recompressed, squares_times
+from ascakit._structured import (
+    Matrix,
+    Structured,
+    dense,
+    diagonal_matrix,
+    low_rank_product,
+    recompressed,
+    squares_times,
+    structure_pays,
+)
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design.memo import once_per_design
@@ -127,8 +136,31 @@ class UnitRows(Rows):
         """Return the diagonal of ``left @ right.T + right @ left.T``."""
         return np.asarray(2 * np.einsum("ij,ij->i", dense(left), right))
 
+    def _cell_means_less_term(self) -> Matrix | None:
+        """Return ``N N'`` between cells, if the model is saturated and its cells are many."""
+        space, df = self.hypothesis.space, self.hypothesis.df
+        if not (
+            space.rank == len(space.counts)
+            and structure_pays(space.rank, df)
+            and isinstance(space.basis, np.ndarray)
+        ):
+            return None
+        term = self.in_cells(dense(self.hypothesis.basis))
+        return diagonal_matrix(1 / self.counts) - low_rank_product(term, term.T)
+
+    def wide_nuisance_projector(self) -> Matrix | None:
+        """Do as `Rows` does, also for a saturated model whose cells are small."""
+        n_cells, of_cells = len(self.counts), self._cell_means_less_term()
+        if of_cells is None or self.counts @ self.counts > self.n_clusters * n_cells:
+            return super().wide_nuisance_projector()
+        cell = np.arange(n_cells).repeat(self.counts)
+        projector: Matrix = of_cells[cell].T[cell]
+        return projector
+
     def _from_all_rows(self) -> Callable[[Floats], Floats]:
         """Return the map from V's cell sums to each cell's ``(N N' V N N')_ii``."""
+        if (of_cells := self._cell_means_less_term()) is not None:
+            return squares_times(of_cells)
         nuisance = (self.hypothesis.space.basis @ self.nuisance_coordinates)[self.cells]
         n_cells, width = nuisance.shape
         if isinstance(nuisance, Structured) or n_cells**2 < min(width**4, _MOST_OVERLAPS):
