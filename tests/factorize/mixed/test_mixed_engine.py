@@ -84,7 +84,7 @@ def test_the_two_solvers_agree_in_any_chunks(monkeypatch, reml):
     problem = random_problem(0, 200)
     Y = np.nan_to_num(problem["Y"])
     spectral = MixedDesign(problem["X"], random_terms(problem)).fit(Y, reml=reml)
-    monkeypatch.setattr(solver, "_MOST_SPECTRAL_LEVELS", 0)
+    monkeypatch.setattr(solver, "MOST_LEVELS", 0)
     monkeypatch.setattr(solver, "_CHUNK_ENTRIES", 5000)
     general = MixedDesign(problem["X"], random_terms(problem)).fit(Y, reml=reml)
     assert (spectral.variances[0] == 0).any()

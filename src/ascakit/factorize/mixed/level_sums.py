@@ -1,6 +1,6 @@
-"""The design's cross-products within the levels of the largest random term.
+"""The design's cross-products within the levels of the largest random terms.
 
-Z is that term's random-effects design matrix, and C holds all other columns.
+Z is the random-effects design matrix of their `JointTerm`, and C holds all other columns.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import numpy as np
 
 from ascakit._types import Floats, Ints
 from ascakit.factorize.mixed.layout import Term
+from ascakit.factorize.mixed.nesting import JointTerm
 from ascakit.factorize.mixed.stacks import stack_first, stack_last
 
 _MOST_TABULATED = 2**22
@@ -102,15 +103,16 @@ class ByKind(ByLevel):
 
 
 class OtherColumns:
-    """C: the columns of all terms but the largest, and where each term's lie."""
+    """C: the columns of all terms outside the joint one, and where each term's lie."""
 
     def __init__(self, basis: Floats, terms: Sequence[Term]) -> None:
         self.terms, self.n_fixed = terms, basis.shape[1]
-        self.largest = int(np.argmax([term.n_levels * term.width for term in terms]))
+        self.joint = JointTerm.cheapest(terms, self.n_fixed)
+        self.eliminated = self.joint.as_term()
         self.places: dict[int, slice] = {}
         matrices, self.n_random = [], 0
         for index, term in enumerate(terms):
-            if index != self.largest:
+            if index not in self.joint.places:
                 matrices.append(term.matrix())
                 self.places[index] = slice(self.n_random, self.n_random + matrices[-1].shape[1])
                 self.n_random = self.places[index].stop
@@ -128,4 +130,4 @@ class OtherColumns:
 
     def over(self, observed: Floats) -> ByLevel:
         """Return the sums over the samples that each row of `observed` marks."""
-        return ByLevel.of(self.terms[self.largest], self.matrix, observed)
+        return ByLevel.of(self.eliminated, self.matrix, observed)

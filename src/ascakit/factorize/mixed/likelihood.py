@@ -2,10 +2,10 @@
 
 Up to a constant, the deviance is ``log_determinant + df * log(penalized_ss)``, as in lme4.
 
-The random term with the most effects is eliminated level by level. That leaves one small dense
-system for each variable, in the other terms' effects and the fixed ones. The parameters are the
-entries of the symmetric square root of each term's covariance, relative to the residual's.
-Variables lie along the last axis.
+The random terms with the most effects are eliminated level by level (`nesting.py`). That leaves
+one small dense system for each variable, in the other terms' effects and the fixed ones. The
+parameters are the entries of the symmetric square root of each term's covariance, relative to the
+residual's. Variables lie along the last axis.
 """
 
 from functools import cached_property
@@ -20,6 +20,10 @@ from ascakit.factorize.mixed.stacks import invert, invert_definite, times
 
 def _applied(matrices: Floats, vectors: Floats) -> Floats:
     return times(matrices, vectors[:, None])[:, 0]
+
+
+def _in_order(by_term: dict[int, Floats]) -> list[Floats]:
+    return [by_term[index] for index in sorted(by_term)]
 
 
 class Point:
@@ -40,8 +44,8 @@ class Point:
         reml: bool,
     ) -> None:
         self._columns, self._sums, self._roots = columns, sums, roots
-        (self._zy, cy, yy), root, k = data, roots[columns.largest], columns.n_random
-        G = times(root, root)[:, :, None]
+        (self._zy, cy, yy), self._root, k = data, columns.joint.root(roots), columns.n_random
+        G = times(self._root, self._root)[:, :, None]
         identity = np.eye(len(G))[..., None, None]
         self._damping, level_determinants = invert(identity + times(sums.zz, G))
         self._counts = np.bincount(sums.kind).astype(float)
@@ -70,7 +74,7 @@ class Point:
         self.deviance: Floats = self.log_determinant + self._df * np.log(self.penalized_ss)
 
     def _by_level(self, index: int, rows: Floats) -> Floats:
-        """View the rows of a term other than the largest as width x levels x the other axes."""
+        """View the rows of a term outside the joint one as width x levels x the other axes."""
         of_term = rows[self._columns.places[index]]
         return of_term.reshape(-1, len(self._roots[index]), *rows.shape[1:]).swapaxes(0, 1)
 
@@ -88,41 +92,39 @@ class Point:
     @cached_property
     def traces(self) -> list[Floats]:
         """For each term, width x width x variables."""
-        sums, damping, largest = self._sums, self._damping, self._columns.largest
+        sums, damping = self._sums, self._damping
         explained = sums.explained(self._scaled_columns(self._scaled(self._inverse)))
         left = self._counts[:, None] * sums.zz - times(explained, damping.swapaxes(0, 1))
-        traces = []
+        joint = times(times(damping, left).sum(axis=2), self._root)
+        traces = self._columns.joint.diagonal_sums(joint)
         for index in self._columns.places:
             factors = (self._by_level(index, M) for M in (self._TS.swapaxes(0, 1), self._inverse))
-            traces.append(np.einsum("ilmv,jlmv->ijv", *factors))
-        traces.insert(largest, times(times(damping, left).sum(axis=2), self._roots[largest]))
-        return traces
+            traces[index] = np.einsum("ilmv,jlmv->ijv", *factors)
+        return _in_order(traces)
 
     @cached_property
-    def _scores(self) -> list[tuple[Floats, Floats]]:
-        """For each term, Z'Py and that times the root, as width x levels x variables."""
-        sums, largest = self._sums, self._columns.largest
-        left = self._zy - sums.onto_levels(self._effects)
-        first = _applied(self._damping.take(sums.kind, 2), left)
-        others = self._s - _applied(self._S, self._effects) if self._columns.places else self._s
-        scores = [
-            (self._by_level(index, others), self._by_level(index, self._solved))
-            for index in self._columns.places
-        ]
-        scores.insert(largest, (first, _applied(self._roots[largest][:, :, None], first)))
-        return scores
+    def _scores(self) -> tuple[Floats, Floats]:
+        """The joint term's Z'Py and that times the root, as width x levels x variables."""
+        left = self._zy - self._sums.onto_levels(self._effects)
+        scores = _applied(self._damping.take(self._sums.kind, 2), left)
+        return scores, _applied(self._root[:, :, None], scores)
 
     @property
     def quadratics(self) -> list[Floats]:
         """For each term, width x width x variables."""
-        precision = self._df / self.penalized_ss
-        return [precision * np.einsum("ilv,jlv->ijv", *pair) for pair in self._scores]
+        sums = self._columns.joint.diagonal_sums(np.einsum("ilv,jlv->ijv", *self._scores))
+        others = self._s - _applied(self._S, self._effects) if self._columns.places else self._s
+        for index in self._columns.places:
+            factors = (self._by_level(index, rows) for rows in (others, self._solved))
+            sums[index] = np.einsum("ilv,jlv->ijv", *factors)
+        return [self._df / self.penalized_ss * part for part in _in_order(sums)]
 
     @property
     def blups(self) -> list[Floats]:
         """For each term, width x levels x variables."""
-        pairs = zip(self._roots, self._scores, strict=True)
-        return [_applied(root[:, :, None], spherical) for root, (_, spherical) in pairs]
+        joint = self._columns.joint.split(_applied(self._root[:, :, None], self._scores[1]))
+        others = {index: self._by_level(index, self._effects) for index in self._columns.places}
+        return _in_order(joint | others)
 
 
 class Likelihood:
@@ -131,7 +133,7 @@ class Likelihood:
     def __init__(self, columns: OtherColumns, residuals: Floats, observed: Floats) -> None:
         self.columns = columns
         self._sums = columns.complete if observed.all() else columns.over(observed)
-        zy = columns.terms[columns.largest].sums(residuals.T).swapaxes(0, 1).copy()
+        zy = columns.eliminated.sums(residuals.T).swapaxes(0, 1).copy()
         self._data = zy, columns.matrix.T @ residuals.T, row_squares(residuals)
 
     def __len__(self) -> int:

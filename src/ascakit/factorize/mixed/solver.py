@@ -11,11 +11,10 @@ from ascakit.factorize.mixed.layout import Solution, Term, identified
 from ascakit.factorize.mixed.level_sums import ByKind, OtherColumns
 from ascakit.factorize.mixed.likelihood import Likelihood
 from ascakit.factorize.mixed.newton import Search
-from ascakit.factorize.mixed.spectral import Spectral
+from ascakit.factorize.mixed.spectral import MOST_LEVELS, Spectral
 from ascakit.factorize.weighted_least_squares import WeightedLeastSquares
 
 _CHUNK_ENTRIES = 2**18
-_MOST_SPECTRAL_LEVELS = 500  # the eigendecomposition is cubic in the levels
 
 
 class Solver:
@@ -26,7 +25,7 @@ class Solver:
         self.terms = [t._replace(codes=t.codes[rows], columns=t.columns[rows]) for t in terms]
         self.samples = WeightedLeastSquares(self.basis, np.ones((1, len(self.basis))))
         one_variance = len(terms) == 1 and terms[0].width == 1
-        self._is_spectral = one_variance and terms[0].n_levels <= _MOST_SPECTRAL_LEVELS
+        self._is_spectral = one_variance and terms[0].n_levels <= MOST_LEVELS
 
     @cached_property
     def identified(self) -> bool:
@@ -43,15 +42,19 @@ class Solver:
 
     def chunk_size(self, *, complete: bool) -> int:
         """Return how many variables keep the largest array about as small as the cache."""
-        n, p = len(self.basis), int(self.basis.shape[1])
-        sizes = [term.n_levels * term.width for term in self.terms]
-        m = p + sum(sizes) - max(sizes, default=0)
-        if not complete:
-            entries = m * (n + m) // 2
-        elif self._is_spectral or not self.terms or isinstance(self._columns.complete, ByKind):
-            entries = max(n, m * m)
+        n, m = map(int, self.basis.shape)
+        if not self.terms or (complete and self._is_spectral):
+            entries = max(n, m * m) if complete else m * (n + m) // 2
         else:
-            entries = max(n, m * (sum(sizes) + p))
+            columns = self._columns
+            m, term = columns.matrix.shape[1], columns.eliminated
+            effects = term.n_levels * term.width
+            if not complete:
+                entries = max(m * (n + m) // 2, effects * term.width)
+            elif isinstance(columns.complete, ByKind):
+                entries = max(n, m * m, effects * term.width // 2)
+            else:
+                entries = max(n, m * (effects + m), effects * term.width)
         return max(_CHUNK_ENTRIES // entries, 1)
 
     def solve(self, residuals: Floats, observed: Floats, reml: bool) -> Solution:

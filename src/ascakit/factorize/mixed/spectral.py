@@ -6,18 +6,20 @@ over its distinct eigenvalues. Every local optimum is bracketed on a grid and th
 
 import numpy as np
 
+from ascakit._groups import indicator
 from ascakit._linalg import row_squares
 from ascakit._types import Bools, Floats
 from ascakit.factorize.mixed.layout import LARGEST_RATIO, Solution, Term
 
+MOST_LEVELS = 500  # the eigendecomposition is cubic in the levels
 _GRID = np.append(0, np.geomspace(1e-3, 10 * LARGEST_RATIO, 91))
 _MOST_STEPS = 60
+_LEAST_DIFFERENCE = 1e-2  # a smaller share of a sum of squares is not taken as a difference
 
 
 def _distinct(values: Floats) -> tuple[Floats, Floats]:
     """Return the distinct ones of sorted values, and the values x distinct indicator."""
-    groups = np.cumsum(np.diff(values, prepend=values[0]) > 1e-12 * values)
-    members = np.eye(groups[-1] + 1)[groups]
+    members = indicator(np.append(False, values[1:] - values[:-1] > 1e-12 * values[1:]).cumsum())
     return values @ members / members.sum(axis=0), members
 
 
@@ -41,8 +43,11 @@ class Spectral:
         """Fit least-squares residuals, given as variables x samples."""
         n_fixed = len(self._overlap)
         scores = residuals @ self._directions
-        within = row_squares(residuals - scores @ self._directions.T)
-        between = scores**2 @ self._members
+        between, total = scores**2 @ self._members, row_squares(residuals)
+        within = total - row_squares(scores)
+        if (cancelled := within < _LEAST_DIFFERENCE * total).any():
+            fitted = scores[cancelled] @ self._directions.T
+            within[cancelled] = row_squares(residuals[cancelled] - fitted)
         spectrum = (self._distinct, self._members) if reml else self._sizes
         profile = _Profile(self._distinct, *spectrum, residuals.shape[1] - reml * n_fixed)
         ratio, converged = profile.minimize(between, within)
@@ -81,10 +86,14 @@ class _Profile:
         """Return each variable's best ratio, and whether the search ended."""
         weights = 1 / (1 + np.outer(self._values, _GRID))
         trace = (self._counts * self._sizes) @ (1 / (1 + np.outer(self._sizes, _GRID)))
-        quadratic = self._df * (between * self._values) @ weights**2
-        rising = trace * (within[:, None] + between @ weights) >= quadratic
-        owners, cells = np.nonzero(~rising[:, :-1] & rising[:, 1:])
-        roots, ended = self._refine(_GRID[cells], _GRID[cells + 1], between[owners], within[owners])
+        # The deviance's slope, times the penalised sum of squares, is linear in the parts of that.
+        of_between = weights * (trace - self._df * self._values[:, None] * weights)
+        slopes = np.column_stack([within, between]) @ np.vstack([trace, of_between])
+        rising = slopes >= 0
+        owners, cells = np.divmod(np.flatnonzero(~rising[:, :-1] & rising[:, 1:]), len(_GRID) - 1)
+        low, high, before = _GRID[cells], _GRID[cells + 1], slopes[owners, cells]
+        secant = low + (high - low) * before / (before - slopes[owners, cells + 1])
+        roots, ended = self._refine(secant, low, high, between[owners], within[owners])
         converged = np.ones(len(within), bool)
         converged[owners[~ended]] = False
 
@@ -97,19 +106,21 @@ class _Profile:
         return ratios[order[np.searchsorted(owners[order], np.arange(len(within)))]], converged
 
     def _refine(
-        self, low: Floats, high: Floats, between: Floats, within: Floats
+        self, ratio: Floats, low: Floats, high: Floats, between: Floats, within: Floats
     ) -> tuple[Floats, Bools]:
         """Take Newton steps, and halve the bracket where one would leave it."""
-        ratio = (low + high) / 2
+        # With the variables last, NumPy loops along them and not along a few eigenvalues.
+        values, sizes, between = self._values[:, None], self._sizes[:, None], between.T.copy()
         for _ in range(_MOST_STEPS):
-            weights = 1 / (1 + ratio[:, None] * self._values)
-            rates, summands = weights * self._values, weights * between
-            ss = within + summands.sum(axis=1)
-            summands *= rates
-            quadratic, bend = summands.sum(axis=1) / ss, np.einsum("ij,ij->i", summands, rates) / ss
-            traces = self._sizes / (1 + ratio[:, None] * self._sizes)
-            slope = traces @ self._counts - self._df * quadratic
-            curvature = self._df * (2 * bend - quadratic**2) - traces**2 @ self._counts
+            weights = 1 / (1 + ratio * values)
+            summands = weights * between
+            ss = within + summands.sum(axis=0)
+            summands *= weights
+            quadratic = self._values @ summands / ss
+            bend = self._values**2 @ (summands * weights) / ss
+            traces = sizes / (1 + ratio * sizes)
+            slope = self._counts @ traces - self._df * quadratic
+            curvature = self._df * (2 * bend - quadratic**2) - self._counts @ traces**2
             low, high = np.where(slope < 0, ratio, low), np.where(slope < 0, high, ratio)
             newton = ratio - slope / np.maximum(curvature, 1e-100)
             following = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
