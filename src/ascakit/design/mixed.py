@@ -115,6 +115,18 @@ class MixedLayout:
         owners = ["", *(name for name, coding in self.fixed.items() for _ in coding.T)]
         return np.flatnonzero([owner in terms for owner in owners])
 
+    def has_fixed_coding(self, terms: Sequence[str]) -> bool:
+        """Tell whether rows of `matrix` give some terms the effect that their own layout would.
+
+        A covariate is centred anew, which moves only the intercept unless it interacts.
+        """
+        coder = self._coder
+        return all(contrast.kind != "weighted" for contrast in self.contrasts.values()) and not any(
+            coder.by_complement(term)
+            or (term.covariates and (name in terms or len(term.variables) > 1))
+            for name, term in coder.terms.items()
+        )
+
     @property
     def column_names(self) -> list[str]:
         """The names of the columns of `matrix`."""

@@ -14,6 +14,7 @@ from ascakit.design import Design
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.components import Components
 from ascakit.factorize.effect_model import EffectModel, check_model
+from ascakit.inference.uncertainty.intercept_refits import InterceptRefits
 from ascakit.inference.uncertainty.sampling_units import MAKE_FIXED
 
 _ALL = slice(None)
@@ -57,25 +58,36 @@ def fixed_basis(design: Design) -> Floats:
 class Refits:
     """Repeats a component analysis on chosen rows, and matches it with that of all rows.
 
-    `basis` is an orthonormal basis of the fixed terms, with a row for each sample.
+    `basis` is an orthonormal basis of the fixed terms, with a row for each sample. `direct` is a
+    quicker route to the same loadings, where there is one.
     """
 
     model: EffectModel
     term: str
     loadings: Floats
     basis: Floats
+    direct: InterceptRefits | None
 
     @classmethod
     def of(cls, model: EffectModel, sca: Components) -> Self:
         """Prepare for the components of the whole model."""
-        return cls(model, sca.term, sca.loadings.to_numpy(), fixed_basis(model.design))
+        basis = fixed_basis(model.design)
+        direct = InterceptRefits.of(model, model.design.resolve(sca.term), basis)
+        return cls(model, sca.term, sca.loadings.to_numpy(), basis, direct)
 
     def aligned(self, rows: Ints, relabel: Mapping[str, Ints] | None = None) -> Floats:
         """Return a refit's loadings, after Procrustes rotation."""
+        count = self.loadings.shape[1]
+        loadings = self.direct.loadings(rows, relabel or {}, count) if self.direct else None
+        if loadings is None:
+            loadings = self._refitted_loadings(rows, relabel)
+        return loadings @ procrustes(loadings, self.loadings)
+
+    def _refitted_loadings(self, rows: Ints, relabel: Mapping[str, Ints] | None) -> Floats:
         loadings = self.model._resampled(rows, relabel)._loadings(
             self.model.design.resolve(self.term), self.loadings.shape[1]
         )
         basis = self.basis[rows]
         if np.linalg.matrix_rank(basis.T @ basis, 1e-12, hermitian=True) < basis.shape[1]:
             raise ValueError("The drawn units lack a level, or any variation in a covariate.")
-        return loadings @ procrustes(loadings, self.loadings)
+        return loadings

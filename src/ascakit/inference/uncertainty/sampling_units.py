@@ -82,9 +82,10 @@ class SamplingUnits:
         return np.argsort(self.stratum, kind="stable")
 
     @cached_property
-    def _rows(self) -> list[Ints]:
-        ends = np.bincount(self.of_sample).cumsum()
-        return np.split(np.argsort(self.of_sample, kind="stable"), ends[:-1])
+    def _rows(self) -> tuple[Ints, Ints, Ints]:
+        """The rows in the order of their units, how many each unit has, and where they end."""
+        counts = np.bincount(self.of_sample)
+        return np.argsort(self.of_sample, kind="stable"), counts, counts.cumsum()
 
     def check_replicated(self) -> None:
         """Refuse units that are all alone in their strata."""
@@ -102,9 +103,9 @@ class SamplingUnits:
         ]
         if self.name == RESIDUALS:
             return drawn, {}
-        unit_rows = [self._rows[unit] for unit in drawn]
-        rows = np.concatenate(unit_rows)
-        copy = np.repeat(np.arange(len(unit_rows)), [len(members) for members in unit_rows])
+        order, counts, ends = self._rows
+        copy = np.repeat(np.arange(len(drawn)), counts[drawn])
+        rows = order[np.arange(len(copy)) + (ends[drawn] - counts[drawn].cumsum())[copy]]
         named = self.identities.items()
         return rows, {name: combine([copy, codes[rows]], len(rows)) for name, codes in named}
 
