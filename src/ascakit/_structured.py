@@ -8,7 +8,7 @@ A `Matrix` is an array or such a `Structured` matrix. NumPy's functions refuse t
 `dense` expands one, and the type checker shows where that is needed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, cast, overload
 
@@ -20,6 +20,7 @@ from ascakit._types import Bools, Floats, Ints
 
 _LEAST_SIZE, _SIZE_PER_RANK = 150, 3
 _CHUNK_ENTRIES = 1 << 18
+_MOSTLY_CANCELLED = 1e-2
 
 _Index: TypeAlias = slice | Ints | Bools | list[int]
 
@@ -271,9 +272,27 @@ def squares_times(matrix: Matrix) -> Callable[[Floats], Floats]:
     return times
 
 
+def _expanded_rows(matrix: Matrix, rows: Ints) -> Iterator[Floats]:
+    step = max(_CHUNK_ENTRIES // max(matrix.shape[1], 1), 1)
+    return (dense(matrix[rows[chunk]]) for chunk in spans(len(rows), step))
+
+
+def exact_row_squares(matrix: Matrix) -> Floats:
+    """Return each row's sum of squares, with all its digits even where the two parts cancel."""
+    if not isinstance(matrix, Structured):
+        return np.asarray(np.einsum("ij,ij->i", matrix, matrix))
+    axes, triangle = np.linalg.qr(matrix.right.T)
+    left = matrix.left @ triangle.T
+    squares = Structured(matrix.sparse, left, axes.T).row_squares()
+    # A low-rank part can cancel the sparse one in a few rows only.
+    rows = np.flatnonzero(squares < _MOSTLY_CANCELLED * exact_row_squares(left))
+    squares[rows] = np.concatenate([[], *map(exact_row_squares, _expanded_rows(matrix, rows))])
+    return squares
+
+
 def exceeds(matrix: Matrix, bound: float) -> bool:
     """Tell whether any entry exceeds a bound in absolute value, expanding a chunk at a time."""
-    step = max(_CHUNK_ENTRIES // max(matrix.shape[1], 1), 1)
-    return any(
-        np.abs(dense(matrix[rows])).max(initial=0) > bound for rows in spans(len(matrix), step)
-    )
+    rows = np.arange(len(matrix))
+    if isinstance(matrix, Structured) and bound > 0:  # no entry is larger than its row's length
+        rows = np.flatnonzero(~(exact_row_squares(matrix / bound) <= 1))
+    return any(np.abs(chunk).max(initial=0) > bound for chunk in _expanded_rows(matrix, rows))

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ascakit._block_svd import BlockSVD, has_small_blocks
 from ascakit._linalg import joined, without
-from ascakit._structured import Matrix, Structured, dense, low_rank_product
+from ascakit._structured import Matrix, Structured, dense, low_rank_product, recompressed
 from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats
 from ascakit.design.space import Space
@@ -35,6 +36,11 @@ def coefficients_of(span: Matrix, others: Matrix) -> Matrix:
 
     Both are orthonormal. By Frisch-Waugh-Lovell it is ``pinv((I - others others') span)``.
     """
+    if isinstance(span, Structured) and isinstance(others, Structured):
+        adjusted = recompressed(without(others, span))
+        if isinstance(adjusted, Structured) and has_small_blocks(adjusted):
+            return BlockSVD(adjusted).pseudo_inverse()
+        span = dense(span)
     if isinstance(span, Structured):
         # All but a few of its directions are orthogonal to the others, and are just projected on.
         axes = np.linalg.qr(dense(span.T @ others))[0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ascakit._linalg import column_squares, squared_norm
-from ascakit._structured import Matrix, side_by_side
+from ascakit._structured import Matrix, exact_row_squares, side_by_side
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats
 from ascakit.design.space import Space
@@ -79,7 +79,7 @@ def expected_mean_squares(space: Space, Z: Mapping[str, Matrix]) -> dict[str, Co
     for name, hypothesis in space.hypotheses.items():
         row = {}
         for source, columns in coordinates.items():
-            trace = squared_norm(hypothesis.T @ columns)
+            trace = float(exact_row_squares(hypothesis.T @ columns).sum())
             negligible = trace < NEGLIGIBLE**2 * squared_norm(columns)
             row[source] = 0.0 if negligible else trace / hypothesis.shape[1]
         table[name] = row | {RESIDUALS: 1.0}

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ascakit._checks import listing
 from ascakit._linalg import column_squares, row_squares, squared_norm
-from ascakit._structured import Matrix, dense, low_rank_product, side_by_side
+from ascakit._structured import Matrix, dense, exact_row_squares, low_rank_product, side_by_side
 from ascakit._tolerances import OUTSIDE_SPAN
 from ascakit._types import Floats, Ints
 from ascakit.design import summary
@@ -53,13 +53,13 @@ class Estimation:
     def _chosen_span(self, name: str) -> Matrix:
         space, coding = self.space, self.chosen_coder.spanning(name)
         if not space.absorbs(coding):
-            outside = dense(space.basis @ space.coordinates(coding) - coding)
-            if squared_norm(outside) > OUTSIDE_SPAN * squared_norm(coding):
+            outside = space.basis @ space.coordinates(coding) - coding
+            if exact_row_squares(outside).sum() > OUTSIDE_SPAN * squared_norm(coding):
                 raise ValueError(
                     f"Reference coding of {name!r} needs its main effects in the formula. Add "
                     "them, or leave out coding= and reference=."
                 )
-        span = space.span_of(coding)
+        span = space.span_of(name, coding)
         if span.shape[1] != space.spans[name].shape[1]:
             raise ValueError(
                 f"{name!r} has an empty cell at a reference level, so its effect has nothing to "

@@ -4,7 +4,8 @@ Samples with the same design row share a *cell*, so bases have a row for each ce
 each sample. Subspaces are given in *coordinates*: multiples of the model's orthonormal basis.
 
 A term with many levels, such as the subjects, is *absorbed*: its indicators are orthogonal already,
-so only what the other terms do within its levels is factorised.
+so only what the other terms do within its levels is factorised. Several such terms, such as the
+subjects and their slopes, are factorised subject by subject, as `_block_svd.py` does.
 """
 
 from collections.abc import Iterable, Mapping
@@ -13,11 +14,19 @@ from typing import cast
 
 import numpy as np
 
+from ascakit._block_svd import has_small_blocks
 from ascakit._linalg import complement, extension, orthonormal, row_squares, squared_norm
-from ascakit._structured import Matrix, one_in_each_row, side_by_side, structure_pays
+from ascakit._structured import (
+    Matrix,
+    dense,
+    one_in_each_row,
+    recompressed,
+    side_by_side,
+    structure_pays,
+)
 from ascakit._types import Floats, Ints
 from ascakit.design.level_coding import LevelCoding
-from ascakit.design.subspaces import MANY_TERMS, Subspaces
+from ascakit.design.subspaces import MANY_TERMS, Subspaces, column_span
 
 
 class Space:
@@ -62,9 +71,11 @@ class Space:
         self.codings = dict(codings)
         self.adjusted_for = {name: tuple(others) for name, others in adjusted_for.items()}
         self._weights = weights = np.sqrt(self.counts)[:, None]
-        absorbed = self._absorbable()
+        blocked = self._block_diagonal()
+        absorbed = None if len(blocked) > 1 else self._absorbable()
         self._level = None if absorbed is None else cast("LevelCoding", codings[absorbed]).level
-        term_bases = {n: orthonormal(weights * c) for n, c in codings.items() if n != absorbed}
+        self._blocked = blocked if absorbed is None else []
+        term_bases = {n: self._span_for(n, weights * codings[n]) for n in codings if n != absorbed}
         basis = self._leading_basis(constant)
         ranks = []
         for columns in term_bases.values():
@@ -73,7 +84,9 @@ class Space:
         self._leading_ranks = ranks if absorbed is None else []
         self.basis: Matrix = basis / weights
         self.spans = {
-            name: basis.T @ term_bases[name] if name in term_bases else self.span_of(coding)
+            name: self.span_of(name, coding)
+            if name == absorbed
+            else recompressed(basis.T @ term_bases[name])
             for name, coding in codings.items()
         }
         self.subspaces = Subspaces(np.eye(self.rank, int(intercept)), self.spans)
@@ -81,6 +94,19 @@ class Space:
             name: extension(self.span(others), self.spans[name])
             for name, others in self.adjusted_for.items()
         }
+
+    def _block_diagonal(self) -> list[str]:
+        """Name the terms of many columns that involve a few rows at a time, widest first."""
+        codings, names = self.codings, list[str]()
+        for name in sorted(codings, key=lambda name: -codings[name].shape[1]):
+            together = [codings[other] for other in (*names, name)]
+            if has_small_blocks(codings[name]) and has_small_blocks(*together):
+                names.append(name)
+        widths = [sum(codings[name].shape[1] for name in some) for some in (names, codings)]
+        return names if structure_pays(widths[0], widths[1] - widths[0]) else []
+
+    def _span_for(self, name: str, columns: Matrix) -> Matrix:
+        return column_span(columns) if name in self._blocked else orthonormal(columns)
 
     def _absorbable(self) -> str | None:
         """Name the term whose levels far outnumber all other columns, if there is one."""
@@ -101,13 +127,13 @@ class Space:
         constant = roots[:, None] / np.sqrt(self.n_rows)
         return levels @ side_by_side(constant, complement(constant))
 
-    def span_of(self, coding: Matrix) -> Matrix:
-        """Return orthonormal coordinates of a coding that lies within the model."""
+    def span_of(self, name: str, coding: Matrix) -> Matrix:
+        """Return orthonormal coordinates of a term's coding, which must lie within the model."""
         if not self.absorbs(coding):
-            return orthonormal(self.coordinates(coding))
+            return self._span_for(name, self.coordinates(coding))
         assert isinstance(coding, LevelCoding)
         sizes = np.bincount(coding.level, self.counts)[:, None]
-        ruled_out = orthonormal(self.coordinates((coding.constraints / sizes)[coding.level]))
+        ruled_out = orthonormal(self.coordinates((dense(coding.constraints) / sizes)[coding.level]))
         within = np.eye(self.rank, self.rank - len(sizes), -len(sizes))
         return complement(np.hstack([ruled_out, within]))
 

@@ -11,7 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ascakit._linalg import complement, joined, orthonormal
+from ascakit._block_svd import has_small_blocks
+from ascakit._linalg import column_squares, complement, joined, orthonormal
 from ascakit._structured import Matrix, Structured, dense, exceeds, side_by_side, structure_pays
 from ascakit._tolerances import NEGLIGIBLE, RANK_TOLERANCE
 from ascakit._types import Floats
@@ -19,6 +20,14 @@ from ascakit._types import Floats
 MANY_TERMS = 16
 # Nearly collinear terms are left to `joined`, so that one rule decides their rank.
 _LARGEST_DUAL = 1e4
+
+
+def column_span(columns: Matrix) -> Matrix:
+    """Do as `orthonormal` does, and keep the structure of a matrix whose blocks are small."""
+    if not has_small_blocks(columns):
+        return orthonormal(columns)
+    lengths = np.sqrt(column_squares(columns))
+    return joined([columns / np.where(lengths > 0, lengths, 1)])
 
 
 class Subspaces:
