@@ -7,6 +7,7 @@ the answers that the tests keep. All need R with lme4 and jsonlite.
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -140,14 +141,18 @@ def speed() -> None:
     print(hardware(), versions("ascakit", "numpy"), markdown_table(header, rows), sep="\n")
 
 
-def bootstrap() -> None:
-    """Print the cost of 1,000 bootstrap draws of a 200-variable RM-ASCA+, in lmer fits."""
+def bootstrap_job() -> Callable[[], object]:
+    """Fit a 200-variable RM-ASCA+, and return the call that makes 1,000 bootstrap draws of it."""
     problem = trial(STRUCTURES[0], 200)
     design = pd.DataFrame(problem["design"]).assign(group=lambda table: table["subject"] % 2)
     options = {"baseline": {"time": 0}, "equal_baseline": "group", "scale": "baseline"}
     model = ak.rm_asca(problem["Y"], "group * time + (1|subject)", design, **options)
-    theirs = lmer([problem | {"Y": problem["Y"][:, :100]}])[0]["seconds"]
-    ours = time_once(lambda: ak.bootstrap(model, "time + group:time", 2, n_resamples=1000, rng=0))
+    return lambda: ak.bootstrap(model, "time + group:time", 2, n_resamples=1000, rng=0)
+
+
+def bootstrap() -> None:
+    """Print the cost of those draws, in lmer fits."""
+    theirs, ours = lmer([trial(STRUCTURES[0], 100)])[0]["seconds"], time_once(bootstrap_job())
     row = [*map(three_digits, (ours, 1e3 * theirs, ours / theirs))]
     print(hardware(), markdown_table(["Seconds", "lmer, ms", "In lmer fits"], [row]), sep="\n")
 
