@@ -11,6 +11,8 @@ import pandas as pd
 
 from timing import Timing, extrapolate, time_once
 
+LEAST_SHARE_OF_DRAWS = 0.2
+
 
 def vegan_version() -> str | None:
     """Return the versions of vegan and R, or None if either is absent."""
@@ -30,6 +32,9 @@ def time_vegan(Y: np.ndarray, design: pd.DataFrame, *, drawn: int, wanted: int) 
         script = Path(__file__).with_name("adonis2.R")
         command = ["Rscript", script, responses_file, design_file, str(drawn)]
         fixed, drawing = map(float, subprocess.check_output(command, text=True).split())
+    # R finds the time of the draws as the difference of two runs, of which the noise is a part.
+    if drawn < wanted and drawing < LEAST_SHARE_OF_DRAWS * fixed:
+        return time_vegan(Y, design, drawn=min(2 * drawn, wanted), wanted=wanted)
     return extrapolate(fixed, drawing, drawn=drawn, wanted=wanted)
 
 
