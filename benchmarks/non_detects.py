@@ -271,7 +271,7 @@ def bias(seed: int) -> None:
         rows.append(
             {"Scenario": str(scenario)}
             | {name: shift[chosen].mean() for name, shift in shifts.items()}
-            | {"Imputed": np.nanmean(imputed[0, chosen[lacking < 1]]), "Runs": 1}
+            | {"Imputed": np.nanmean(imputed[0, chosen[lacking < 1]]), "Runs": chosen.sum()}
         )
     write_table("non_detects_bias", rows, decimals=2)
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice, listing, suggestion
+from ascakit._checks import InputError, check_choice, listing, suggestion
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.design import Names
@@ -28,7 +28,7 @@ def _check_values(data: Responses, family: str) -> None:
         wrong = (values < 0) | (values != np.rint(values))
         wanted = 'raw counts. Do not normalise them: offset="depth" allows for the totals'
     if wrong.any():
-        raise ValueError(
+        raise InputError(
             f"There are other values in {listing(data.variables[wrong.any(axis=0)])}, but "
             f"family={family!r} takes {wanted}."
         )
@@ -36,11 +36,11 @@ def _check_values(data: Responses, family: str) -> None:
 
 def _log_depth(data: Responses, family: str) -> Floats:
     if family == "binomial":
-        raise ValueError(
+        raise InputError(
             "Presences do not show the depth. Pass offset=np.log(counts.sum(axis=1)) instead."
         )
     if not (totals := data.values.sum(axis=1)).all():
-        raise ValueError(
+        raise InputError(
             f"Nothing was counted in {listing(data.samples[totals == 0])}, so there is no depth. "
             "Drop those samples."
         )
@@ -54,12 +54,12 @@ def _read_offset(offset: Any, data: Responses, design: Design, family: str) -> F
         if offset == "depth":
             return _log_depth(data, family)
         if offset not in (labels := column_labels(design.table)):
-            raise ValueError(
+            raise InputError(
                 f"offset={offset!r} is no design column. {suggestion(offset, ['depth', *labels])}"
             )
         offset = np.asarray(read_column(design.table, labels[offset]))
     if np.shape(offset) != (len(design),):
-        raise ValueError(
+        raise InputError(
             f"offset needs one number for each of the {len(design)} samples; got the shape "
             f"{np.shape(offset)}."
         )
@@ -67,9 +67,9 @@ def _read_offset(offset: Any, data: Responses, design: Design, family: str) -> F
     column = align(design.table, pd.Series(offset).to_frame(), by_label=by_label)[1].iloc[:, 0]
     numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
     if not (finite := np.isfinite(numbers)).all():
-        raise ValueError(f"offset is no finite number for {listing(data.samples[~finite])}.")
+        raise InputError(f"offset is no finite number for {listing(data.samples[~finite])}.")
     if np.ptp(numbers) > _WIDEST_OFFSET:
-        raise ValueError(
+        raise InputError(
             f"offset spans {np.ptp(numbers):.3g}, but is on the link scale. Pass the logarithm of "
             "the depth, area or effort."
         )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ascakit._checks import InputError
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.preprocess.intake import Responses
@@ -26,18 +27,18 @@ _KEEP_VARIABLES = (
 def _checked(name: str, result: Any, block: Responses) -> Floats:
     """Copy a result, which must hold a number for each value that was observed, and no other."""
     if np.shape(result) != block.values.shape:
-        raise ValueError(
+        raise InputError(
             f"The step {name} turned a table of shape {block.values.shape} into one of "
             f"{np.shape(result)}. {_KEEP_VARIABLES}"
         )
     values = np.array(result, dtype=float, order="C")
     if not np.isnan(values[np.isnan(block.values)]).all():
-        raise ValueError(
+        raise InputError(
             f"The step {name} fills in missing values, which tests would take for measurements. "
             "Leave them to the model's option missing=."
         )
     if (lost := ~np.isfinite(values) & ~np.isnan(block.values)).any():
-        raise ValueError(f"The step {name} gives no finite result for {lost.sum():,} values.")
+        raise InputError(f"The step {name} gives no finite result for {lost.sum():,} values.")
     return values
 
 
@@ -50,7 +51,7 @@ def _refuse_pooling(name: str, call: Callable[[Responses], Any], block: Response
         if alone.shape != expected.shape or not np.all(
             (np.abs(alone - expected) <= tolerance) | np.isnan(expected)
         ):
-            raise ValueError(
+            raise InputError(
                 f"What {name} makes of a sample depends on the other samples, or on chance, so "
                 "new and left-out samples could not be treated alike. Use scale=, or an object "
                 "that learns in fit and applies in transform, as scikit-learn's do."
@@ -88,7 +89,7 @@ class Function(Step):
         if isinstance(result, pd.DataFrame):
             for new, old in zip(result.axes, (block.samples, block.variables), strict=True):
                 if not (new.equals(old) or new.equals(pd.RangeIndex(len(old)))):
-                    raise ValueError(f"The step {self._name} changed the labels. {_KEEP_VARIABLES}")
+                    raise InputError(f"The step {self._name} changed the labels. {_KEEP_VARIABLES}")
         return result
 
     def learn(self, block: Responses, design: Design) -> None:
@@ -148,7 +149,7 @@ class Transformer(Step):
         except (AttributeError, ValueError):  # it, or a part of it, names nothing
             names = given
         if names != given:
-            raise ValueError(f"{self.name} changes the variables. {_KEEP_VARIABLES}")
+            raise InputError(f"{self.name} changes the variables. {_KEEP_VARIABLES}")
         _refuse_pooling(self.name, lambda part: fitted.transform(part.values.copy()), block)
         return fitted
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted, listing, suggestion
+from ascakit._checks import InputError, counted, listing, suggestion
 from ascakit._result import noted
 from ascakit._types import Bools, Floats
 from ascakit.design.variables import column_labels, read_column
@@ -74,21 +74,21 @@ def _batch_curves(times: Floats, qc_logs: Floats, is_qc: Bools) -> Floats:
 
 def _run_order(table: pd.DataFrame, name: str) -> Floats:
     if name not in (labels := column_labels(table)):
-        raise ValueError(f"The design has no column {name!r}. {suggestion(name, labels)}")
+        raise InputError(f"The design has no column {name!r}. {suggestion(name, labels)}")
     column = read_column(table, labels[name])
     if column.dtype.kind not in "iuf" or column.isna().any() or np.isinf(column).any():
-        raise ValueError(f"The run order {name!r} must be a number for every sample.")
+        raise InputError(f"The run order {name!r} must be a number for every sample.")
     return column.to_numpy(float)
 
 
 def _check_batch(times: Floats, is_qc: Bools, where: str) -> None:
     if is_qc.sum() < 2:
-        raise ValueError(
+        raise InputError(
             f"{where} has {counted(int(is_qc.sum()), 'QC sample')}, and needs two or more. Drop "
             "it, or leave the table uncorrected and put the batches in the formula."
         )
     if len(np.unique(times)) < len(times):
-        raise ValueError(
+        raise InputError(
             f"{where} has samples with the same run order. If each batch is numbered anew, name "
             "their column with batch=."
         )
@@ -175,7 +175,7 @@ def correct_drift(
         unit = log_of_base("log_base", log_base)
         logs = values[is_qc] * unit
     elif len(negative := np.flatnonzero((values < 0).any(axis=0))):
-        raise ValueError(
+        raise InputError(
             f"Intensities cannot be negative, and some of {listing(data.variables[negative])} are. "
             "If they are logarithms, pass log_base=. If they were not detected, make them NaN."
         )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import as_names, counted, listing
+from ascakit._checks import InputError, as_names, counted, listing
 from ascakit._groups import combine
 from ascakit._result import noted
 from ascakit._types import Bools, Floats
@@ -26,7 +26,7 @@ def _check_limits(**limits: Any) -> None:
         is_number = isinstance(limit, Real) and not isinstance(limit, bool)
         if limit is not None and not (is_number and 0 < limit <= most):
             kind = "a share above 0 and at most 1" if most == 1 else "a positive number"
-            raise ValueError(f"{name} must be {kind}, not {limit!r}.")
+            raise InputError(f"{name} must be {kind}, not {limit!r}.")
 
 
 def _smallest_group(table: pd.DataFrame, group: Any) -> int:
@@ -37,10 +37,10 @@ def _smallest_group(table: pd.DataFrame, group: Any) -> int:
 
 def _enough_reads(counts: Floats, samples: pd.Index, min_count: float, size: int) -> Bools:
     if not (counts >= 0).all():
-        raise ValueError("min_count needs counts, and the table has negative or missing values.")
+        raise InputError("min_count needs counts, and the table has negative or missing values.")
     depth = counts.sum(axis=1)
     if not depth.all():
-        raise ValueError(f"The samples {listing(samples[depth == 0])} have no reads. Drop them.")
+        raise InputError(f"The samples {listing(samples[depth == 0])} have no reads. Drop them.")
     needed = min(size, _LARGE_GROUP + _SHARE_BEYOND * (size - _LARGE_GROUP))
     passing = (counts * np.median(depth) >= min_count * depth[:, None]).sum(axis=0)
     return np.asarray((passing >= needed - _ROUNDING) & (counts.sum(axis=0) >= _LEAST_TOTAL))
@@ -126,12 +126,12 @@ def filter_variables(
         min_blank_ratio=min_blank_ratio,
     )
     if design is None and as_names(group):
-        raise ValueError("group names columns of a design. Pass that as the second argument.")
+        raise InputError("group names columns of a design. Pass that as the second argument.")
     data, table = read_table(responses, design)
     is_qc = marked_rows("qc", qc, data.samples, responses)
     is_blank = marked_rows("blank", blank, data.samples, responses)
     if not (in_study := ~is_qc & ~is_blank).any():
-        raise ValueError("Every sample is marked as a QC or a blank.")
+        raise InputError("Every sample is marked as a QC or a blank.")
     values, size = data.values, _smallest_group(table[in_study], group)
     if log_base is not None:
         values = np.exp(values * log_of_base("log_base", log_base))
@@ -143,19 +143,19 @@ def filter_variables(
         passes["rare detection"] = seen >= min_detected * size - _ROUNDING
     if max_rsd is not None:
         if is_qc.sum() < FEWEST_FOR_RSD:
-            raise ValueError("max_rsd needs three QC samples or more, marked by qc=.")
+            raise InputError("max_rsd needs three QC samples or more, marked by qc=.")
         passes["their RSD in the QCs"] = rsd(detected(values[is_qc])) <= max_rsd
     if min_blank_ratio is not None:
         if not is_blank.any():
-            raise ValueError("min_blank_ratio needs blanks, marked by blank=.")
+            raise InputError("min_blank_ratio needs blanks, marked by blank=.")
         passes["the blanks"] = _above_blanks(study, values[is_blank], min_blank_ratio, size)
     if not passes:
-        raise ValueError("Give a rule: min_count, min_detected, max_rsd or min_blank_ratio.")
+        raise InputError("Give a rule: min_count, min_detected, max_rsd or min_blank_ratio.")
     keep = np.logical_and.reduce(list(passes.values()))
     failures = ", ".join(f"{(~passed).sum():,} for {rule}" for rule, passed in passes.items())
     note = f"Kept {keep.sum():,} of {counted(len(keep), 'variable')}. Failed: {failures}."
     if not keep.any():
-        raise ValueError(f"{note} Loosen the limits; max_rsd is in percent.")
+        raise InputError(f"{note} Loosen the limits; max_rsd is in percent.")
     kept, of_intensities = data.values[:, keep], min_count is None and log_base is None
     if of_intensities and (n_zeros := int((kept == 0).sum())) and not _are_counts(values):
         kept = detected(kept)

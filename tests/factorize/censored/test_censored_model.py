@@ -231,6 +231,7 @@ def test_least_values_do_not_pass_for_limits():
     assert "variable's lowest" in str(tall.limits)
     few = censored(table("soft")[9:15], "A", DESIGN[9:15])
     assert "soft limit" in str(few.limits)
+    assert "moderate=True" in repr(ak.anova(few))
 
 
 def test_the_fill_of_a_main_effect_keeps_only_a_clear_interaction():
@@ -305,3 +306,30 @@ def test_non_detects_do_not_pass_for_faults_of_the_residuals():
     effect = np.outer(ROWS >= 12, np.ones(100))
     models = (censored(table("variable", 100, seed, effect), "A") for seed in range(10))
     assert sum(bool(ak.diagnose(model).findings) for model in models) <= 2
+
+
+@pytest.mark.parametrize("formula", ["A * B", "A * B + (1|S)"])
+def test_the_contrast_that_is_a_whole_term_has_that_terms_test(formula):
+    model = censored(table("variable", 30, effect=0.2 * (ROWS[:, None] >= 12)), formula, SUBJECTS)
+    expected = ak.permutation_test(model, terms="A", **DRAWS).p_values["A"]
+    assert 0.01 < expected < 1
+    for weights in (None, [-1, 1]):
+        test = ak.contrast_test(model, "A", weights, **DRAWS)
+        assert test.table["p_value"].item() == pytest.approx(expected, abs=0.03)
+
+
+def test_a_contrast_is_filled_as_if_its_levels_were_one():
+    values = table("variable", 30, effect=np.outer(ROWS % 3, np.ones(30)))
+    model = censored(values, "B", limit="variable")
+    basis = np.asarray(model.design.space.row_basis)
+    null = model.without_effect(["B"], contrast=basis[:1] - basis[2:3])
+    merged = DESIGN.assign(middle=DESIGN["B"] == "b1")
+    expected = censored(values, "A + middle", merged, limit="variable").without_effect(["A"])
+    np.testing.assert_allclose(null.preprocessed, expected.preprocessed, atol=1e-5)
+    assert ak.contrast_test(model, "B", [1, 0, -1], **DRAWS).table["p_value"].item() == 0.01
+
+
+def test_the_fill_makes_no_contrast_significant():
+    models = (censored(table("variable", 100, seed), "B", limit="variable") for seed in range(12))
+    tests = (ak.contrast_test(model, "B", [1, 0, -1], **DRAWS) for model in models)
+    assert 0.3 < np.mean([test.table["p_value"].item() for test in tests]) < 0.7

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_choice, counted, listing
+from ascakit._checks import InputError, check_choice, counted, listing
 from ascakit._types import Floats, Ints
 from ascakit.factorize.censored.evidence import low_variables_lack_more
 from ascakit.factorize.censored.tobit import Censored, TobitFit, log_cdf_and_slope, tobit
@@ -35,14 +35,14 @@ def _by_label(limit: pd.Series, responses: Responses) -> Floats:
     # Default labels 0, 1, ... of the longer axis name the shorter one too.
     named = [axis for axis in named if len(axis[0]) == len(limit)] or named
     if len(named) > 1:
-        raise ValueError(
+        raise InputError(
             "The index of limit names both the variables and the samples, so say which: pass "
             "limit.to_numpy()[None, :] for variables, or limit.to_numpy()[:, None] for samples."
         )
     if named:
         labels, shape = named[0]
         return limit.loc[labels].to_numpy(float).reshape(shape)
-    raise ValueError(
+    raise InputError(
         "The index of limit must name every variable or every sample. To match by position, pass "
         "limit.to_numpy()."
     )
@@ -56,12 +56,12 @@ def _shaped(limit: Any, responses: Responses) -> Floats:
         limit = limit.reindex(index=responses.samples, columns=responses.variables)
     limits = np.array(limit, dtype=float)
     if limits.shape == (n_rows,) == (width,):
-        raise ValueError(
+        raise InputError(
             "There are as many samples as variables, so say which the limits are of: pass "
             "limit[None, :] for variables, or limit[:, None] for samples."
         )
     if limits.shape not in {(), (width,), (n_rows,), (1, width), (n_rows, 1), shape}:
-        raise ValueError(
+        raise InputError(
             f"limit needs one number, or one for each of the {counted(width, 'variable')}, of the "
             f"{counted(n_rows, 'sample')} or of the values; got the shape {limits.shape}."
         )
@@ -76,10 +76,10 @@ def read_limit(limit: Any, responses: Responses) -> Floats | str | None:
     limits, values = _shaped(limit, responses), responses.values
     if (unknown := np.isnan(values) & ~np.isfinite(limits)).any():
         names = responses.variables[np.flatnonzero(unknown.any(axis=0))]
-        raise ValueError(f"limit is not a finite number for non-detects of {listing(names)}.")
+        raise InputError(f"limit is not a finite number for non-detects of {listing(names)}.")
     if (below := values < limits - _ROUNDED * np.abs(limits)).any():
         names = responses.variables[np.flatnonzero(below.any(axis=0))]
-        raise ValueError(
+        raise InputError(
             f"The responses have {counted(int(below.sum()), 'value')} below the limit, in "
             f"{listing(names)}. Give limit in the units of the responses, before any "
             "preprocessing, and make values below it NaN."
@@ -99,7 +99,7 @@ def _preprocessed(
                 np.nansum(np.abs(x.values[:, columns]), axis=1) for x in (responses, after)
             )
             if not before.all():
-                raise ValueError(
+                raise InputError(
                     f"Nothing was detected in {listing(responses.samples[before == 0])}, so "
                     f"{type(step).__name__} has no factor for the limits. Drop those samples."
                 )
@@ -112,13 +112,13 @@ def _preprocessed(
             try:
                 limits = step.run(whole, learned, table).values
             except ValueError as error:
-                raise ValueError(
+                raise InputError(
                     f"{type(step).__name__} takes the detected values, but not the limit, which is "
                     f"as low as {np.nanmin(limits):g}. A limit is the least value that can be "
                     "detected, not what stands for a non-detect. Give that, or leave limit out."
                 ) from error
             if not np.allclose(limits[detected], after.values[detected], rtol=1e-9, atol=0):
-                raise ValueError(
+                raise InputError(
                     f"The limits cannot be taken through {type(step).__name__}, which mixes "
                     "values. Leave limit out, or preprocess the responses and the limits yourself."
                 )

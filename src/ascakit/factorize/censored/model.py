@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted, listing
+from ascakit._checks import InputError, counted, listing
 from ascakit._groups import group_sums
 from ascakit._linalg import column_squares, orthonormal
 from ascakit._structured import dense
@@ -50,7 +50,7 @@ class FillingPipeline(FittedPipeline):
             stepped = step.run(stepped, learned, design)
         if stepped.incomplete:
             if self.limits.of_variables is None and np.isnan(stepped.values).all():
-                raise ValueError("Nothing was detected in these samples, so they show no limit.")
+                raise InputError("Nothing was detected in these samples, so they show no limit.")
             data = self.limits.censored(responses, stepped.values, self.steps, design)
             constant = np.ones((len(data.values), 1))
             values = data.completed(constant, self.center[None], self.sd)[0]
@@ -107,12 +107,12 @@ class CensoredModel(ASCAModel):
     ) -> Self:
         """Fit responses that are already matched to the design."""
         if any(isinstance(step, Rank | WithinLevels) for step in pipeline.steps):
-            raise ValueError(
+            raise InputError(
                 "Ranks, and values centred within levels, have no detection limit. Leave that "
                 "step out; a batch can be a term of the formula."
             )
         if np.isnan(responses.values).all():
-            raise ValueError("Every value is missing, so there is nothing to fit.")
+            raise InputError("Every value is missing, so there is nothing to fit.")
         stepped, steps = pipeline.run_steps(responses, design)
         limits = DetectionLimits.of(limit, stepped.values)
         data = limits.censored(responses, stepped.values, steps, design.table)
@@ -156,7 +156,7 @@ class CensoredModel(ASCAModel):
     @property
     def tested(self) -> Self:
         """Refuse: the completed table holds the very effects that would be tested."""
-        raise ValueError(
+        raise InputError(
             "This call would take the values that stand in for non-detects as measured, although "
             "they hold the fitted effects. Use permutation_test(model), anova(model) and its "
             "contrast, or pairwise; or fit the variables that have no non-detects."
@@ -175,7 +175,7 @@ class CensoredModel(ASCAModel):
             ss += self.decomposition.variable_ss(design.space.hypotheses[term.name])
         unbounded = np.flatnonzero(empty & self.estimates.undetermined & (ss > 0))
         if ss[unbounded].sum() > _MOST_UNBOUNDED * ss.sum():
-            raise ValueError(
+            raise InputError(
                 f"{ss[unbounded].sum() / ss.sum():.0%} of the effects lie in variables that some "
                 f"group lacks altogether: {listing(self.variables[unbounded])}. Their size is "
                 f"unknown, so the intervals of {caller} would be too narrow. Test them with "

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._groups import first_rows, group_sums, spans
 from ascakit._tolerances import GRAM_RESOLUTION, ROUNDING
 from ascakit._types import Bools, Floats, Ints
@@ -59,7 +60,7 @@ class Censored:
         return Censored(self.values[:, chosen], limits, self.softness)
 
     def groups(self, basis: Floats) -> Ints:
-        """Give a number to each set of samples that share their row of a basis, and their limits."""
+        """Label the sets of samples that share their row of a basis, and their limits."""
         n_rows = len(basis)
         if min(self.limits.shape) > 1:
             return np.arange(n_rows)
@@ -286,7 +287,7 @@ class _Batch:
             point[moved] += move[rose]
             posterior[moved], likelihood[moved], step[moved], gain[moved] = (x[rose] for x in trial)
             length[active] = np.where(rose, np.minimum(2 * length[active], 1), length[active] / 2)
-        raise ValueError(
+        raise InputError(
             "The censored fit did not converge. Check that the limits are in the units of the "
             "responses, and take logarithms of intensities: preprocess='log'."
         )

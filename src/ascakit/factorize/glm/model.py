@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted
+from ascakit._checks import InputError, counted
 from ascakit._linalg import without
 from ascakit._structured import dense
 from ascakit._types import Bools, Floats, Ints
@@ -68,7 +68,7 @@ class GLMModel(EffectModel):
         values, basis = responses.values, dense(design.space.row_basis)
         informative, offset = _informative(values, family), offset - offset.mean()
         if not np.ptp(values, axis=0).any():
-            raise ValueError("The responses do not vary: each is the same in all samples.")
+            raise InputError("The responses do not vary: each is the same in all samples.")
         glm = GLM(family, basis, offset)
         full = glm.fit(values)
         penalised = replace(glm, ridge=1 / (len(values) * _PRIOR_SD**2)).fit(values, full.alpha)

@@ -130,8 +130,10 @@ class CensoredFits:
     @property
     def description(self) -> list[str]:
         """Sentences that say how the tests are made."""
-        how = "Terms that are tested against the residuals have likelihood-ratio F-tests."
-        return [*self._completed.description, *self._model.censoring_notes, how]
+        how = ["Terms that are tested against the residuals have likelihood-ratio F-tests."]
+        if self._data.softness and self._moderation is None:
+            how += ["With a soft limit, these tests find slightly too much. Use moderate=True."]
+        return [*self._completed.description, *self._model.censoring_notes, *how]
 
     def f_tests(self) -> dict[str, dict[str, Floats]]:
         """Test each term. Where the test is a likelihood ratio, ``ms`` is F times s²."""

@@ -1,7 +1,7 @@
 """The general linear hypothesis, for all variables together."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,11 @@ from ascakit._result import Result, Section
 from ascakit._structured import dense
 from ascakit._types import Floats, Seed
 from ascakit.design import Design, Term
+from ascakit.factorize.censored.model import CensoredModel
 from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.factorize.model import ASCAModel
 from ascakit.inference.follow_up.adjustment import ADJUSTMENTS, adjusted
+from ascakit.inference.follow_up.censored_fits import without_contrast
 from ascakit.inference.follow_up.comparisons import PlannedContrasts
 from ascakit.inference.follow_up.pair_tests import DETAILS, outcome_row
 from ascakit.inference.resampling.choice import Scheme
@@ -107,6 +109,16 @@ def _schemes(fit: FitUnderTest, term: Term | None, contrast: Floats) -> list[Sch
     return schemes
 
 
+def _under_null(
+    model: EffectModel, fit: FitUnderTest, plan: list[Scheme], contrast: Floats | None
+) -> FitUnderTest:
+    """Fill any non-detects from the fit in which a contrast is zero. `fit` serves whole terms."""
+    if not (isinstance(model, CensoredModel) and plan and contrast is not None):
+        return fit
+    null = without_contrast(model, [plan[0].hypothesis.term.name], contrast)
+    return replace(fit, data=null.decomposition)
+
+
 def _size(model: ASCAModel, contrast: Floats) -> dict[str, float]:
     ss = model._hypothesis_ss(contrast.T)
     return {"df": len(contrast), "ss": ss, "percent": 100 * ss / model.squares.total_ss}
@@ -128,7 +140,8 @@ def contrast_test(
     Parameters
     ----------
     model : EffectModel
-        A mixed model is tested by least squares.
+        A mixed model is tested by least squares. Non-detects are filled from the censored fit in
+        which the hypothesis holds.
     term : str
         A fixed term. Without `contrast`, a sum such as ``"A + A:B"`` is one joint test.
     contrast : mapping, sequence, matrix, "linear" or "quadratic", optional
@@ -167,7 +180,8 @@ def contrast_test(
     """
     check_model("contrast_test", model)
     check_choice("adjust", adjust, ADJUSTMENTS)
-    fit, resampling = FitUnderTest.of(model), Resampling.of(n_permutations, rng, progress)
+    fit = FitUnderTest.of(model, [term])
+    resampling = Resampling.of(n_permutations, rng, progress)
     design = fit.design
     terms = [design.term(name) for name in design.resolve(term)]
     name, weights = " + ".join(t.name for t in terms), None
@@ -180,7 +194,7 @@ def contrast_test(
                 f"{tested.name!r} is random. Test it with permutation_test, or make it fixed: "
                 f"{AS_FIXED}."
             )
-    if contrast is None and by is None:
+    if of_terms := contrast is None and by is None:
         hypotheses = [_joint(design, terms)]
         highest = max(terms, key=lambda term: len(term.variables))
         plans = [
@@ -197,7 +211,11 @@ def contrast_test(
             "This hypothesis has too few independent replicates for a test of its own. Test its "
             "terms one by one with permutation_test, or pairs of levels with pairwise(by=...)."
         )
-    outcomes = (next(iter(fit.run(plan, resampling).values()), None) for plan in plans)
+    runs = (
+        _under_null(model, fit, plan, None if of_terms else rows).run(plan, resampling)
+        for plan, rows in zip(plans, hypotheses, strict=True)
+    )
+    outcomes = (next(iter(run.values()), None) for run in runs)
     tests = pd.DataFrame(map(outcome_row, outcomes), index)
     table = pd.DataFrame([_size(model.least_squares, rows) for rows in hypotheses], index).assign(
         p_value=tests["p_value"],

@@ -23,6 +23,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._groups import combine, group_means, indicator
 from ascakit._linalg import column_squares, squared_norm, without
 from ascakit._structured import dense
@@ -183,7 +184,7 @@ def plan_scores(
         else:
             planned[term.name] = plan
     if reasons and (asked or not planned):
-        raise ValueError(" ".join(reasons.values()))
+        raise InputError(" ".join(reasons.values()))
     return planned, reasons
 
 
