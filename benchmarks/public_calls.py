@@ -231,7 +231,9 @@ CALLS: dict[str, Call] = {
     "pairwise, component": of_model(ak.pairwise, "A", method="hsd", component=1, **DRAWS),
     "bootstrap": of_model(ak.bootstrap, "A", n_resamples=50, rng=0, on=DESIGNS),
     "jackknife": of_model(ak.jackknife, "A", folds=10),
-    "jackknife, leave one out": of_model(ak.jackknife, "A", on=(*SHAPES, "covariates")),
+    "jackknife, leave one out": of_model(
+        lambda model: ak.jackknife(model, "A", folds=len(model.design)), on=(*SHAPES, "covariates")
+    ),
     "cross_validated_scores": of_model(ak.cross_validated_scores, "A", on=(*PLAIN, "covariates")),
     "vasca": of_model(ak.vasca, "A", **DRAWS, on=COMPLETE),
     "anova, moderated": of_model(ak.anova, moderate="trend", on=DESIGNS),
