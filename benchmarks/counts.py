@@ -22,6 +22,7 @@ from ascakit.factorize import GLMModel
 from ascakit.inference.glm.anova import _each_variable
 from ascakit.inference.glm.score_test import plan_scores
 from ascakit.inference.resampling.engine import Resampling
+from result_tables import write_table
 
 Study = tuple[pd.DataFrame, pd.DataFrame]
 
@@ -144,35 +145,35 @@ def cost(name: str, y: Any, formula: str, table: Any, draws: int) -> None:
 
 
 def main() -> None:
-    """Print the costs, then a line for each scenario."""
+    """Print the costs, then write a row for each scenario."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=Path)
     parser.add_argument("--only", default="")
     parser.add_argument("--repetitions", type=int, default=400)
-    parser.add_argument("--seed", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=1601)
     options = parser.parse_args()
     scenarios: dict[str, Callable[..., GLMModel]] = {
-        "crossed": crossed,
-        "crossed, presences": partial(crossed, family="binomial"),
-        "deeper, 12 + 12": partial(deeper, sizes=(12, 12)),
-        "deeper, 6 + 18": partial(deeper, sizes=(6, 18)),
-        "deeper, 18 + 6": partial(deeper, sizes=(18, 6)),
-        "covariate, unrelated": partial(covariate, gap=0),
-        "covariate, related": partial(covariate, gap=1),
-        "subjects, between": partial(subjects, within=False),
-        "subjects, within": partial(subjects, within=True),
+        "2 x 3, beside a large effect, unequal depths": crossed,
+        "The same as presences": partial(crossed, family="binomial"),
+        "12 of 24 samples 3 times deeper": partial(deeper, sizes=(12, 12)),
+        "18 of 24 samples 3 times deeper": partial(deeper, sizes=(6, 18)),
+        "6 of 24 samples 3 times deeper": partial(deeper, sizes=(18, 6)),
+        "Beside a covariate with large effects": partial(covariate, gap=0),
+        "The groups 1 SD apart in that covariate": partial(covariate, gap=1),
+        "Between subjects, 6 against 6": partial(subjects, within=False),
+        "Within subjects, correlated in series": partial(subjects, within=True),
     }
     if options.studies:
         tasmania, (y, table) = (load(options.studies, name) for name in ("tasmania", "dietswap"))
         first = table["timepoint"] == 1
         visit = y[first], table[first]
-        scenarios["tasmania"] = partial(
+        scenarios["Tasmanian copepods (16 x 12), relabelled"] = partial(
             relabelled, study=tasmania, strata="block", formula="A + block"
         )
-        scenarios["dietswap, first visit"] = partial(
+        scenarios["dietswap's first visit (38 x 130), relabelled"] = partial(
             relabelled, study=visit, strata="nationality", formula="A + nationality", offset="depth"
         )
-        scenarios["dietswap, subjects"] = partial(
+        scenarios["dietswap (222 x 130), subjects relabelled"] = partial(
             relabelled,
             study=(y, table),
             strata="subjects",
@@ -195,14 +196,11 @@ def main() -> None:
         cost("200 x 5,000", wide, "A + B", two, 999)
     for name, scenario in scenarios.items():
         if options.only in name:
-            start = time.process_time()
             null = rates(scenario, 0, options.repetitions, options.seed)
             power = rates(scenario, 2, options.repetitions // 6, options.seed + 1)
-            print(
-                f"{name:24} term {null[0]:4.1f}% (power {power[0]:3.0f}%), any discovery "
-                f"{null[1]:4.1f}% (power {power[1]:3.0f}%); {time.process_time() - start:.0f} s",
-                flush=True,
-            )
+            row = {"Scenario": name, "Term": null[0], "Term: power": round(power[0])}
+            row |= {"Any variable": null[1], "Any variable: power": round(power[1])}
+            write_table("counts", [row | {"Runs": options.repetitions}], partial=True)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def _trend(x: Floats, y: Floats) -> Trend:
     ranks = np.column_stack([_midranks(x[known]), _midranks(y[known])])
     if len(ranks) < _LEAST_PAIRS or not np.ptp(ranks, axis=0).all():
         return Trend()
-    r, df = float(np.corrcoef(ranks.T)[0, 1]), len(ranks) - 2
+    r, df = float(np.asarray(np.corrcoef(ranks.T))[0, 1]), len(ranks) - 2
     return Trend(r, float(stdtr(df, -r * np.sqrt(df / max(1 - r * r, 1e-12)))))
 
 

@@ -170,7 +170,7 @@ class CensoredModel(ASCAModel):
         fixed = [term for term in design.terms.values() if not term.random]
         cell = design.levels([factor for term in fixed for factor in term.factors])
         empty = ~group_sums(~np.isnan(self.censored.values), cell).all(axis=0)
-        ss = np.zeros(len(empty))
+        ss = np.zeros(len(self.variables))
         for term in fixed:
             ss += self.decomposition.variable_ss(design.space.hypotheses[term.name])
         unbounded = np.flatnonzero(empty & self.estimates.undetermined & (ss > 0))
@@ -256,7 +256,7 @@ class CensoredModel(ASCAModel):
     @property
     def test_notes(self) -> list[str]:
         """Sentences that say how the data of a resampling test differ from the fitted ones."""
-        return [*super().test_notes, "Each test fills non-detects from the fit without its term."]
+        return [*super().test_notes, "Each test fills non-detects from a fit without its effect."]
 
     @property
     def _how_fitted(self) -> tuple[str, list[str]]:

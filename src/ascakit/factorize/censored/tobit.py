@@ -75,7 +75,7 @@ class Censored:
         """
         groups, limits = self.groups(basis), np.broadcast_to(self.limits, self.values.shape)
         first, values, variances = first_rows(groups), np.empty(limits.shape), np.empty(len(sd))
-        for chunk in _chunks(*values.shape):
+        for chunk in _chunks(len(basis), len(sd)):
             absent, means = np.isnan(self.values[:, chunk]), basis[first] @ coordinates[:, chunk]
             counts = group_sums(absent, groups)
             places = np.nonzero(counts)
@@ -194,7 +194,7 @@ class _Start(NamedTuple):
 
 
 def _least_squares(basis: Floats, rows: _Rows) -> _Start:
-    bounds, detected = rows.bounds, 1.0 * rows.detected
+    bounds, detected = rows.bounds, rows.detected.astype(float)
     known, grams = detected * bounds, _weighted_grams(basis, detected)
     rank, undetermined = np.full(len(known), basis.shape[1]), np.zeros(known.shape, bool)
     # No eigenvalue exceeds one, so the determinant is a lower bound for the least.
@@ -319,7 +319,7 @@ def tobit(
         sd = np.where(free, np.sqrt(ss / np.maximum(df, 1)), _typical_sd(data, ss, df))
     sd, likelihood = sd.copy(), np.empty(count)
     for chunk, rows in zip(chunks, parts, strict=True):
-        unit, detected, censored = sd[chunk].copy(), 1.0 * rows.detected, rows.censored
+        unit, detected, censored = sd[chunk].copy(), rows.detected.astype(float), rows.censored
         bounds, within = rows.bounds / unit[:, None], rows.within / unit**2
         # The start takes each non-detect as a little below its limit.
         guess = np.minimum(bounds - 0.5, coordinates[chunk] @ basis.T / unit[:, None])

@@ -211,7 +211,7 @@ class CensoredFits:
             wald_errors[i] = np.sqrt(variance)
             if is_contrast:
                 if between:
-                    term = leading_term(design, factors_of(levels), row)
+                    term = leading_term(design, tuple(factors_of(levels)), row)
                     terms = [effect_of] if effect_of else [term.name] if term else []
                     null = self._filled_fits(without_contrast(self._model, terms, row[None]))
                     test = null.estimate(levels, weights, differences, effect_of)[i]
