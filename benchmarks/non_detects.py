@@ -116,9 +116,7 @@ CONTRASTS = [
 ]
 INTERVALS = [
     Scenario("A", "A", 6, 40, shift=2),
-    Scenario("A", "A", 6, 40, limit="sample", shift=2),
     Scenario("A", "A", 15, 40, shift=2),
-    Scenario("A", "A", 6, 40, limit="sample", shift=5),
     Scenario(SUBJECTS, "A", 6, 40, shift=2),
 ]
 POWER_RUNS = 40
@@ -212,9 +210,7 @@ def intervals(runs: int, seed: int, chosen: list[int] | None) -> None:
         for _ in range(runs):
             effect = np.append(rng.normal(0, scenario.shift / 2, 20), np.zeros(20))
             values = scenario.draw(rng, added=np.outer(signs, effect))[0]
-            hard = np.nanmin(values, axis=1)  # given, to spare each refit the search for a soft one
-            limits = "variable" if scenario.limit == "variable" else hard
-            model = ak.asca(values, design, missing="censored", limit=limits)
+            model = ak.asca(values, design, missing="censored", limit="variable")
             with suppress(ValueError):  # too much lies in variables that a group lacks
                 found.append(covered(model, effect, rng))
         name = f"{scenario}, shifts of SD {scenario.shift:g}"

@@ -6,6 +6,7 @@ import pytest
 
 import ascakit as ak
 from ascakit import _structured, viz
+from ascakit._result import Result
 from small_models import factorial
 
 TABLE = factorial(1, A=2, S=6, B=3).assign(S=lambda table: table["A"] + table["S"])[:-1]
@@ -95,7 +96,7 @@ UNWEIGHTED = [
     "component",
     "cross_validate",
 ]
-NEED_MEASURED_VALUES = ["contrast_test", "joint test", "power_curve", "effect_sizes", "pc_anova"]
+NEED_MEASURED_VALUES = ["power_curve", "effect_sizes", "pc_anova"]
 # What the error names instead.
 REFUSED = {
     **{(call, kind): "model.least_squares" for call in RELATIVES for kind in MIXED},
@@ -131,6 +132,8 @@ def test_a_call_takes_the_model_or_names_what_to_use(call, kind_and_model):
     if isinstance(result, pd.DataFrame | pd.Series) and call != "table":
         assert np.isfinite(result).all(axis=None)
     assert "nan" not in repr(result).split()
+    if isinstance(result, Result):
+        assert max(map(len, repr(result).splitlines())) <= 100
 
 
 @pytest.mark.parametrize("kind", ["least squares", "imputed", "rm_asca, missing"])

@@ -1,6 +1,8 @@
 """No error, warning or note is long, whatever the input, and a cut one keeps its cure."""
 
+import ast
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -37,6 +39,15 @@ MISTAKES = {
     ),
     "priors": lambda: ak.multilevel_anova(Y[0], "A", TABLE, priors=MANY),
     "groups": lambda: ak.gasca(MODEL, "A", groups=[WORD]),
+    "an unknown column": lambda: ak.asca(Y, f"A + {WORD}", TABLE),
+    "a broken formula": lambda: ak.asca(Y, f"A + `{PHRASE}` + (B", TABLE),
+    "a broken expression": lambda: ak.asca(Y, f"log(A, '{PHRASE}')", TABLE),
+    "confounded factors": lambda: ak.asca(Y, f"A + {WORD}", TABLE.assign(**{WORD: TABLE["A"]})),
+    "an empty cell": lambda: ak.asca(Y[3:], "A * B", TABLE[3:] + PHRASE),
+    "an unknown term": lambda: MODEL.sca(PHRASE),
+    "terms that are no text": lambda: MODEL.sca(MANY),
+    "a step": lambda: ak.asca(Y, "A", TABLE, preprocess=PHRASE),
+    "a plot's option": lambda: ak.viz.scores(MODEL.sca("A"), color=PHRASE),
 }
 
 
@@ -83,3 +94,13 @@ def test_a_short_message_is_left_alone():
 
 def test_a_listing_cuts_its_items():
     assert len(listing([PHRASE] * 1000)) < 650
+
+
+def test_the_library_makes_no_value_error_of_unbounded_length():
+    plain = [
+        f"{path.name}:{node.lineno}"
+        for path in Path(ak.__file__).parent.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "ValueError"
+    ]
+    assert not plain, "Raise InputError, which bounds its message."

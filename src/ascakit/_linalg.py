@@ -11,9 +11,19 @@ from typing import overload
 
 import numpy as np
 
+from ascakit._block_svd import BlockSVD, has_small_blocks
 from ascakit._groups import spans
 from ascakit._interrupts import interruptibly
-from ascakit._structured import Matrix, Structured, dense, low_rank_product, structure_pays
+from ascakit._structured import (
+    Matrix,
+    Structured,
+    dense,
+    diagonal_matrix,
+    low_rank_product,
+    recompressed,
+    side_by_side,
+    structure_pays,
+)
 from ascakit._tolerances import RANK_TOLERANCE
 from ascakit._types import Floats
 
@@ -50,6 +60,17 @@ def _span(columns: Floats) -> Floats:
             return basis
     left, singular, _ = np.linalg.svd(columns, full_matrices=False)
     return left[:, singular > RANK_TOLERANCE]
+
+
+def _structured_span(columns: Matrix) -> Matrix:
+    """Do as `_span` does, and keep the structure of a matrix whose blocks are small."""
+    columns = recompressed(columns)
+    if not (isinstance(columns, Structured) and has_small_blocks(columns)):
+        return _span(dense(columns))
+    span = BlockSVD(columns).columns
+    if not span.excess.size:
+        return span.enclosing
+    return recompressed(span.enclosing @ complement(span.excess))
 
 
 def orthonormal(matrix: Matrix) -> Floats:
@@ -96,6 +117,8 @@ def joined(bases: Sequence[Matrix]) -> Matrix:
         if isinstance(basis, _Complement):
             others = [other for other in bases if other is not basis]
             return complement(basis.excluded @ _split_by_overlap(basis.excluded, others)[1])
+    if has_small_blocks(*bases):
+        return _structured_span(side_by_side(*bases))
     return orthonormal(np.hstack([*map(dense, bases)]))
 
 
@@ -109,6 +132,8 @@ def extension(basis: Matrix, other: Matrix) -> Matrix:
         return basis.excluded @ _split_by_overlap(basis.excluded, [other])[0]
     if isinstance(other, _Complement):
         return complement(np.hstack([dense(basis), dense(complement(joined([basis, other])))]))
+    if has_small_blocks(other):
+        return _structured_span(without(basis, recompressed(without(basis, other))))
     # The second projection removes what rounding left of the first.
     return _span(dense(without(basis, without(basis, other))))
 
@@ -117,6 +142,8 @@ def complement(basis: Matrix) -> Matrix:
     """Return an orthonormal basis of the orthogonal complement of an orthonormal basis."""
     if isinstance(basis, _Complement):
         return basis.excluded
+    if has_small_blocks(basis):
+        return _structured_span(without(basis, diagonal_matrix(np.ones(len(basis)))))
     if structure_pays(*basis.shape):
         return _Complement(dense(basis))
     return np.linalg.qr(dense(basis), mode="complete")[0][:, basis.shape[1] :]

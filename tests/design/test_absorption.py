@@ -99,3 +99,61 @@ def test_response_curves_with_many_blocks(monkeypatch):
     monkeypatch.setattr(_structured, "_LEAST_SIZE", np.inf)
     plain = ak.prc(values, design, n_permutations=49, **options)
     assert 0 < found.robust_p_value == plain.robust_p_value
+
+
+def follow_up_study(n_subjects, *, dropout):
+    rng = np.random.default_rng(0)
+    subject, visit = np.divmod(np.arange(4 * n_subjects), 4)
+    design = pd.DataFrame({"S": subject, "A": subject % 2, "B": visit // 2, "site": subject % 5})
+    design["x"] = 1e4 * (visit + rng.uniform(-0.3, 0.3, len(visit)))
+    design["date"] = rng.uniform(0, 3000, n_subjects)[subject] + visit
+    values = rng.normal(size=(len(subject), 4)) + rng.normal(size=(n_subjects, 4))[subject]
+    values += 0.3 * rng.normal(size=(n_subjects, 4))[subject] * visit[:, None]
+    kept = rng.permutation(np.flatnonzero(visit < rng.choice(dropout, n_subjects)[subject]))
+    return values[kept], design.iloc[kept].reset_index(drop=True)
+
+
+@pytest.mark.parametrize(
+    ("formula", "dropout", "options", "terms"),
+    [
+        ("A * x + (x||S)", [4], {}, None),
+        ("A * x + B + (x||S)", [1, 2, 4, 4], {"ss_type": 2}, ["A", "B", "A:x"]),
+        ("A * x + (x||S) + (1|site)", [3, 4], {"ss_type": 1}, ["A", "x"]),
+        ("A + date + (date||S)", [3, 4], {}, ["A", "date"]),
+        ("A * B + (1|S/B)", [2, 3, 4, 4], {"coding": "weighted"}, None),
+        ("A * B + (1|S/B)", [3, 4], {"coding": "reference", "missing": "impute"}, ["B", "A:B"]),
+    ],
+)
+def test_several_terms_of_each_subject_change_nothing(
+    formula, dropout, options, terms, monkeypatch
+):
+    responses, design = follow_up_study(60, dropout=dropout)
+    if "missing" in options:
+        responses[::23, 0] = np.nan
+
+    def numbers(least_size):
+        monkeypatch.setattr(_structured, "_LEAST_SIZE", least_size)
+        monkeypatch.setattr(_structured, "_SIZE_PER_RANK", 0)
+        model = ak.asca(responses, formula, design, **options)
+        test = ak.permutation_test(model, n_permutations=20, rng=0, terms=terms)
+        found = [model.table[["ss", "df", "f"]], model.design.ems, model.coefficients]
+        found += [*map(model.effect, model.design.terms), model.marginal_means("A")]
+        found += [test.details["observed"], *test.null_distribution.values()]
+        return model.design.space.basis, found
+
+    (basis, found), (_, expected) = numbers(40), numbers(np.inf)
+    assert isinstance(basis, Structured)
+    for one, other in zip(found, expected, strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-7, atol=1e-8 * np.nanmax(np.abs(other)))
+
+
+@pytest.mark.parametrize("formula", ["A * x + (x||S)", "A * B + (1|S/B)"])
+def test_slopes_and_nested_levels_hold_nothing_of_the_size_of_subjects_squared(formula):
+    responses, design = follow_up_study(2500, dropout=[3, 4])
+    ak.Design(formula, follow_up_study(180, dropout=[4])[1])  # so that imports are not counted
+    tracemalloc.start()
+    try:
+        assert ak.asca(responses, formula, design).table.loc["S", "df"] == 2498
+        assert tracemalloc.get_traced_memory()[1] < 8 * 2500**2
+    finally:
+        tracemalloc.stop()

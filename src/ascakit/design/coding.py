@@ -8,12 +8,14 @@ from math import prod
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._groups import combine, first_rows, indicator
 from ascakit._linalg import column_squares, complement, orthonormal, without
-from ascakit._structured import Matrix, dense, one_in_each_row, structure_pays
+from ascakit._structured import Matrix, dense, one_in_each_row, side_by_side, structure_pays
 from ascakit._types import Floats, Ints
 from ascakit.design.contrasts import Contrast
 from ascakit.design.level_coding import level_coding
+from ascakit.design.subspaces import column_span
 from ascakit.design.terms import Term, Variables
 
 
@@ -76,7 +78,7 @@ class Coder:
             return False
         return bool(term.within) or (bool(term.contains) and self.empty_cells(term) > 0)
 
-    def _margins(self, term: Term, *, same_slopes: bool) -> Floats:
+    def _margins(self, term: Term, *, same_slopes: bool) -> Matrix:
         margins = [
             self.matrix(name)
             for name, other in self.terms.items()
@@ -84,7 +86,7 @@ class Coder:
             and (not same_slopes or set(term.covariates) <= other.variables)
         ]
         intercept = [] if same_slopes and term.covariates else [np.ones((len(self.rows), 1))]
-        return np.hstack([np.empty((len(self.rows), 0)), *intercept, *map(dense, margins)])
+        return side_by_side(np.empty((len(self.rows), 0)), *intercept, *margins)
 
     def unit_coordinates(self, term: Term, columns: Matrix) -> Matrix:
         """Regress columns on the term's `indicators` Z: ``diag(Z'Z)⁻¹ Z' columns``."""
@@ -105,21 +107,18 @@ class Coder:
     def _complement(self, term: Term) -> Matrix:
         """Code a term by the contrasts of its levels that are orthogonal to its margins."""
         if term.covariates and self._slopes(term).shape[1] > 1:
-            raise ValueError(
+            raise InputError(
                 f"The nested or random term {term.name!r} has a covariate of several columns. "
                 "Give it one slope a term, as in (x + I(x**2)||unit), or write it before a bar in "
                 "rm_asca, as in (poly(x, 2)|unit)."
             )
         margins = self.unit_coordinates(term, self._margins(term, same_slopes=True))
         if self._all_coded(term, "weighted"):
-            margins *= np.bincount(self.units(term.factors), self.counts)[:, None]
+            margins = margins * np.bincount(self.units(term.factors), self.counts)[:, None]
         if not term.covariates:
-            return level_coding(self.units(term.factors), orthonormal(margins))
+            return level_coding(self.units(term.factors), column_span(margins))
         coded = self._estimable_units(term)
-        contrasts = complement(orthonormal(margins[coded]))
-        by_unit = np.zeros((len(margins), contrasts.shape[1]))
-        by_unit[coded] = dense(contrasts)
-        return by_unit[self.units(term.factors)] * self._slopes(term)
+        return self.indicators(term)[:, coded] @ complement(column_span(margins[coded]))
 
     def _product(self, term: Term) -> Floats:
         """Code a term by the products of its factors' contrasts and its centred covariates."""

@@ -9,7 +9,15 @@ from typing import Any, Literal, NoReturn, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import as_names, check_choice, counted, suggestion
+from ascakit._checks import (
+    InputError,
+    as_names,
+    check_choice,
+    counted,
+    listing,
+    shortened,
+    suggestion,
+)
 from ascakit._groups import first_rows
 from ascakit._result import Result, Section
 from ascakit._structured import Matrix, dense
@@ -241,7 +249,9 @@ class Design(Result):
         """Find the terms that a text names: ``"B:A"`` is ``A:B``, and ``"A + A:B"`` is two."""
         known = self.terms
         if not isinstance(terms, str):
-            raise TypeError(f"Name a term as text, such as {next(iter(known))!r}; got {terms!r}.")
+            raise TypeError(
+                f"Name a term as text, such as {listing([*known][:1])}; got {listing([terms])}."
+            )
         if terms in known or terms == RESIDUALS:
             return (terms,)
         by_variables = {term.variables: name for name, term in known.items()}
@@ -254,7 +264,7 @@ class Design(Result):
         for names in wanted:
             if names not in by_variables:
                 unknown = ":".join(sorted(names)) if len(wanted) > 1 else terms
-                raise ValueError(f"The model has no term {unknown!r}. {suggestion(unknown, known)}")
+                raise InputError(f"The model has no term {unknown!r}. {suggestion(unknown, known)}")
         return tuple(dict.fromkeys(by_variables[names] for names in wanted))
 
     def _variable_name(self, code: str) -> str:
@@ -267,7 +277,7 @@ class Design(Result):
         """Return the one term that a text names."""
         names, terms = self.resolve(name), self.terms
         if len(names) != 1 or names[0] == RESIDUALS:
-            raise ValueError(f"One term is needed here, not {name!r}. {suggestion('', terms)}")
+            raise InputError(f"One term is needed here, not {name!r}. {suggestion('', terms)}")
         return terms[names[0]]
 
     def factor(self, name: str) -> Variable:
@@ -278,7 +288,7 @@ class Design(Result):
         table = self.table
         labels = column_labels(table)
         if str(name) not in labels:
-            raise ValueError(f"The design has no column {name!r}. {suggestion(name, labels)}")
+            raise InputError(f"The design has no column {name!r}. {suggestion(name, labels)}")
         column = read_column(table, labels[str(name)])
         return Variable(str(name), str(name), "asked for", *read_levels(str(name), column))
 
@@ -287,7 +297,7 @@ class Design(Result):
         wanted = [self._variable_name(name) for name in as_names(names)]
         for name in wanted:
             if name not in factors:
-                raise ValueError(
+                raise InputError(
                     f"{name!r} is no factor of the formula. {suggestion(name, factors)}"
                 )
         return [factors[name] for name in wanted]
@@ -366,12 +376,12 @@ class Design(Result):
             notes.append(summary.OVERLAP_NOTE)
         if self.ss_type == 1 and by_reference:
             notes.append(summary.SEQUENTIAL_NOTE)
-        return notes
+        return [*map(shortened, notes)]
 
     @property
     def not_estimable(self) -> str:
         """Why some marginal means are not estimable; empty if all are."""
-        return self._estimation.cause
+        return shortened(self._estimation.cause)
 
     @property
     def cell_counts(self) -> pd.Series:

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._linalg import column_squares, row_squares, squared_norm
 from ascakit._structured import Matrix, dense, exact_row_squares, low_rank_product, side_by_side
 from ascakit._tolerances import OUTSIDE_SPAN
@@ -55,13 +55,13 @@ class Estimation:
         if not space.absorbs(coding):
             outside = space.basis @ space.coordinates(coding) - coding
             if exact_row_squares(outside).sum() > OUTSIDE_SPAN * squared_norm(coding):
-                raise ValueError(
+                raise InputError(
                     f"Reference coding of {name!r} needs its main effects in the formula. Add "
                     "them, or leave out coding= and reference=."
                 )
         span = space.span_of(name, coding)
         if span.shape[1] != space.spans[name].shape[1]:
-            raise ValueError(
+            raise InputError(
                 f"{name!r} has an empty cell at a reference level, so its effect has nothing to "
                 "be compared with. Choose another reference=, or leave out coding= and "
                 "reference=."

@@ -13,6 +13,8 @@ from typing import Any
 from patsy import ModelDesc, PatsyError
 from patsy.parse_formula import parse_formula
 
+from ascakit._checks import InputError
+
 _STRING = r"\"(?:[^\"\\]|\\.)*\"|'(?:[^'\\]|\\.)*'"
 _QUOTED = re.compile(rf"`([^`]*)`|(?<![\w.])Q\(\s*({_STRING})\s*\)")
 _PLACEHOLDER = re.compile(r"_quoted_([0-9a-f]*)_")
@@ -107,7 +109,7 @@ def _with_placeholders(formula: str) -> str:
 
 
 def _too_many_terms() -> ValueError:
-    return ValueError(
+    return InputError(
         f"The formula has more than {_MOST_TERMS:,} terms, which is the limit. Leave out the "
         "high-order interactions, as in '(A + B + C)**2'."
     )
@@ -128,7 +130,7 @@ def _most_terms(node: Any) -> int:
     if node.type == "**" and (power := _unparse(node.args[1])).isdecimal():
         if not node.args[0].args:
             base = requoted(_unparse(node.args[0]))
-            raise ValueError(
+            raise InputError(
                 f"A power in a formula crosses terms, so {base}^{power} is just {base}. For the "
                 f"power of a number, write I({base}^{power}). Put a name that holds ^ in backticks."
             )
@@ -169,9 +171,9 @@ def _random_part(match: re.Match[str]) -> RandomPart:
     left, bar, right = (group.strip() for group in match.groups())
     effects = _terms(_tree(left)) if left else []
     if not effects:
-        raise ValueError(f"{requoted(match[0])} has no effect. Write (1|{requoted(right)}).")
+        raise InputError(f"{requoted(match[0])} has no effect. Write (1|{requoted(right)}).")
     if any(len(term) > 1 for term in effects):
-        raise ValueError(
+        raise InputError(
             f"Cannot read {requoted(match[0])}: a random slope is of one variable. Put the "
             "product in a column of the design."
         )
@@ -183,7 +185,7 @@ def _as_terms(part: RandomPart) -> str:
     """Spell a random part as ordinary terms: the units, and their product with each slope."""
     if part.correlated and part.intercept + len(part.slopes) > 1:
         unit = requoted(part.right)
-        raise ValueError(
+        raise InputError(
             f"Only rm_asca and limm_pca fit the correlations of {part}. Write "
             f"({requoted(part.left)}||{unit}) for random slopes of numbers, or (1|{unit}/A) for "
             "random effects of a factor A."
@@ -197,16 +199,16 @@ def _reading(formula: str) -> Iterator[str]:
     """Check what patsy would misread, and explain what it refuses. Yield `Formula.text`."""
     text = _with_placeholders(formula)
     if "~" in text:
-        raise ValueError(
+        raise InputError(
             f"The formula {formula!r} has a left-hand side. The responses are a separate "
             f"argument: write {requoted(text.split('~')[-1]).strip()!r}."
         )
     if "`" in text:
-        raise ValueError(f"A backtick in the formula {formula!r} is not closed.")
+        raise InputError(f"A backtick in the formula {formula!r} is not closed.")
     try:
         yield text
     except PatsyError as error:
-        raise ValueError(
+        raise InputError(
             f"Cannot read the formula {formula!r}: {spelling(error.message)}. Put names that "
             "hold spaces or signs in backticks, as in `dose-mg`."
         ) from None
@@ -222,13 +224,13 @@ def _parse(formula: str) -> Formula:
         tree = _tree(_RANDOM_PART.sub(lambda _: next(spelled), barred))
         terms, slashed = _terms(tree), tuple(_slashes(tree))
     if () not in terms:
-        raise ValueError(
+        raise InputError(
             f"The formula {formula!r} removes the intercept, but effects are deviations from "
             "it. Leave out the '0' or '- 1'."
         )
     terms.remove(())
     if not terms:
-        raise ValueError(f"The formula {formula!r} has no terms. Write one such as 'A * B'.")
+        raise InputError(f"The formula {formula!r} has no terms. Write one such as 'A * B'.")
     if len(terms) > _MOST_TERMS:
         raise _too_many_terms()
     return Formula(text, tuple(terms), parts, strata, slashed)

@@ -2,7 +2,7 @@
 
 from ascakit._linalg import complement
 from ascakit._structured import Matrix, Structured
-from ascakit._types import Floats, Ints
+from ascakit._types import Ints
 
 
 class LevelCoding(Structured):
@@ -18,12 +18,12 @@ class LevelCoding(Structured):
         Levels x any, orthonormal: what the levels' effects are orthogonal to.
     """
 
-    def __init__(self, rows: Structured, level: Ints, constraints: Floats) -> None:
+    def __init__(self, rows: Structured, level: Ints, constraints: Matrix) -> None:
         super().__init__(rows.sparse, rows.left, rows.right)
         self.level, self.constraints = level, constraints
 
 
-def level_coding(level: Ints, constraints: Floats) -> Matrix:
+def level_coding(level: Ints, constraints: Matrix) -> Matrix:
     """Code the levels of some rows by all contrasts that are orthogonal to the constraints."""
     rows = complement(constraints)[level]
     if not isinstance(rows, Structured):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted, listing
+from ascakit._checks import InputError, counted, listing
 from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Bools, Floats, Ints
 
@@ -28,7 +28,7 @@ def natural_key(label: Any) -> list[Any]:
 def refuse_missing(name: str, missing_mask: Bools, samples: pd.Index) -> None:
     """Refuse a design column that has missing or infinite values."""
     if missing_mask.any():
-        raise ValueError(
+        raise InputError(
             f"The design column {name!r} is missing or infinite for "
             f"{counted(int(missing_mask.sum()), 'sample')}: {listing(samples[missing_mask])}. "
             "Fill it in, or remove these samples from both tables. If 'None' or 'NA' is a real "
@@ -91,7 +91,7 @@ def _refuse_case_twins(name: str, column: pd.Series, levels: list[Any]) -> None:
         spellings[" ".join(folded.split()).rstrip(".,;")].append(level)
     twins = [level for group in spellings.values() if len(group) > 1 for level in group]
     if twins:
-        raise ValueError(
+        raise InputError(
             f"The design column {name!r} has labels that differ only in letter case, inner "
             f"spaces, final punctuation or encoding: {listing(twins, 8)}. Spell them alike, or "
             f"confirm that they are distinct with {_conversion(name, column, 'category')}."
@@ -102,7 +102,7 @@ def _factorized(name: str, column: pd.Series) -> tuple[Ints, Any]:
     try:
         codes, uniques = column.array.factorize()
     except TypeError as error:
-        raise ValueError(
+        raise InputError(
             f"The design column {name!r} holds values that cannot be labels ({error}). Make them "
             f"text with {_conversion(name, column, 'str')}."
         ) from None

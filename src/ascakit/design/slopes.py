@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import pandas as pd
 
+from ascakit._checks import InputError
 from ascakit._groups import indicator
 from ascakit._types import Floats, Ints
 from ascakit.design.formula import Codes, RandomPart, parse, requoted, respelled, term_text
@@ -38,7 +39,7 @@ def _merged(unit: frozenset[str], written: list[_Correlated]) -> list[_Correlate
     if len(set(effects)) < len(effects):
         slopes = requoted(" + ".join(dict.fromkeys(code for code in effects if code != "1")))
         name = term_text(unit)
-        raise ValueError(
+        raise InputError(
             f"Two brackets give {name} the same random effect. Write one: ({slopes}|{name}) for "
             f"correlated effects, or ({slopes}||{name}) for independent ones."
         )
@@ -68,7 +69,7 @@ def split_slopes(formula: str) -> tuple[str, Effects]:
             sloped[unit].append(_INTERCEPT)
         elif not any(group.intercept for group in sloped[unit]):
             name = term_text(unit)
-            raise ValueError(f"{name} has random slopes, so write its own term as (1|{name}).")
+            raise InputError(f"{name} has random slopes, so write its own term as (1|{name}).")
     return plain, {unit: _merged(unit, sets) for unit, sets in sloped.items()}
 
 
@@ -110,7 +111,7 @@ def read_slopes(
             variable = read_slope(code, table, covariates, has_constant=has_constant)
             if variable.is_factor and has_constant and not correlated.intercept:
                 name, factor = term_text(unit), requoted(code)
-                raise ValueError(
+                raise InputError(
                     f"{variable.name!r} is a factor, so it has no independent slope. Write "
                     f"({factor}|{name}) for correlated effects of its levels, or "
                     f"(1|{name}/{factor}) for one variance."

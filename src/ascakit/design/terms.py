@@ -7,6 +7,7 @@ from itertools import permutations
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._groups import combine, constant_within
 from ascakit._types import Ints
 from ascakit.design.formula import Formula, quoted, requoted, spelling, term_text
@@ -72,7 +73,7 @@ def check_variation(variables: Variables) -> None:
     for variable in variables.values():
         if not variable.codes.any():
             what = f"only the level {variable.levels[0]!r}" if variable.is_factor else "one value"
-            raise ValueError(
+            raise InputError(
                 f"The design column {variable.name!r} has {what} in all samples, so it cannot "
                 "have an effect. Remove it from the formula."
             )
@@ -92,7 +93,7 @@ def _refuse_renamed_factors(variables: Variables) -> None:
     factors = [variable for variable in variables.values() if variable.is_factor]
     for one, other in permutations(factors, 2):
         if len(one.levels) == len(other.levels) and constant_within(one.codes, other.codes):
-            raise ValueError(
+            raise InputError(
                 f"{one.name!r} and {other.name!r} are confounded: one only renames the levels of "
                 "the other, so their effects cannot be told apart. Remove one from the formula."
             )
@@ -112,7 +113,7 @@ def _refuse_unit_level_numbers(terms: list[Term], variables: Variables) -> None:
                 and constant_within(variable.codes, units)
             ):
                 if n_values == n_units:
-                    raise ValueError(
+                    raise InputError(
                         f"The numeric column {variable.name!r} has one value for each level of "
                         f"{term.name!r}, so as a factor it would only rename them. Write "
                         f"covariates=[{variable.name!r}] for a slope."
@@ -138,7 +139,7 @@ def _plain_terms(formula: Formula, variables: Variables) -> list[Term]:
     row_names = {RESIDUALS, TOTAL, "Intercept"}
     for term in terms.values():
         if term.name in row_names:
-            raise ValueError(f"Two rows would be called {term.name!r}. Rename that column.")
+            raise InputError(f"Two rows would be called {term.name!r}. Rename that column.")
         row_names.add(term.name)
     return list(terms.values())
 
@@ -164,13 +165,13 @@ def _check_slopes(formula: Formula, variables: Variables) -> None:
     for unit, code in formula.slopes:
         units, slope = term_text(unit), requoted(code)
         if variables[spelling(code)].is_factor:
-            raise ValueError(
+            raise InputError(
                 f"{spelling(code)!r} is a factor, so it has no slope. Write (1|{units}/{slope}) "
                 f"for random effects of its levels, or covariates=[{spelling(code)!r}] if it is "
                 "a number."
             )
         if unit not in present:
-            raise ValueError(
+            raise InputError(
                 f"Least squares centres {slope}, so its random slopes need intercepts: add "
                 f"(1|{units}). rm_asca and limm_pca fit slopes that start from one point at zero."
             )
@@ -189,7 +190,7 @@ def _refuse_lost_parents(
             if inner not in present and inner < term.variables and not outer <= term.variables:
                 omitted, nested = sorted(outer - term.variables), sorted(inner)
                 full_term = ":".join(map(quoted, [*omitted, *term.factors, *term.covariates]))
-                raise ValueError(
+                raise InputError(
                     f"The labels of {':'.join(nested)!r} restart within {':'.join(omitted)!r}, so "
                     f"{term.name!r} would pool different units. Write {full_term}, or add the term "
                     f"{':'.join(map(quoted, nested))} if its labels mean the same throughout."
@@ -208,7 +209,7 @@ def _classify(
         if all(variables[name].is_factor for name in _spelled(codes))
     ]
     if clash := [name for name in fixed if frozenset([name]) in barred]:
-        raise ValueError(f"{clash[0]!r} is in fixed=, but the formula makes it random. Keep one.")
+        raise InputError(f"{clash[0]!r} is in fixed=, but the formula makes it random. Keep one.")
     _refuse_lost_parents(terms, slashed, parents)
     random_roots = [
         *barred,
@@ -257,7 +258,7 @@ def _refuse_repeated_units(terms: list[Term], variables: Variables) -> None:
         if one.covariates == other.covariates and one.name in other.contains:
             finer = level_codes(other.factors, variables)
             if finer.max() == level_codes(one.factors, variables).max():
-                raise ValueError(
+                raise InputError(
                     f"{one.name!r} and {other.name!r} are confounded: they divide the samples "
                     "into the same groups. A nested factor has no interaction with its parent: "
                     "write 'A/S' or 'A + S', not 'A * S'. Otherwise remove one of the two."

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._groups import combine
 from ascakit._linalg import extension, orthonormal
 from ascakit._tolerances import SAME_VALUE
@@ -98,7 +98,7 @@ class Variable:
     def relabel(self, codes: Ints) -> Self:
         """Give a factor new levels, which are numbered."""
         if np.shape(codes) != self.codes.shape:
-            raise ValueError(
+            raise InputError(
                 f"{self.name!r} needs a new level for each of {len(self.codes):,} rows, but got "
                 f"{np.size(codes):,}."
             )
@@ -120,7 +120,7 @@ def read_column(table: pd.DataFrame, label: Hashable) -> pd.Series:
     """Return one column in pandas' own types, with numbers that are objects read as numbers."""
     column = table[label]
     if isinstance(column, pd.DataFrame):
-        raise ValueError(f"The design has several columns called {label!r}. Keep one.")
+        raise InputError(f"The design has several columns called {label!r}. Keep one.")
     if isinstance(column.dtype, pd.ArrowDtype):
         # Arrow's own conversion makes a dictionary a categorical, and decimals objects.
         arrow: Any = column.array
@@ -132,7 +132,7 @@ def read_column(table: pd.DataFrame, label: Hashable) -> pd.Series:
 
 def ambiguity(variable: str, why: str) -> ValueError:
     """Build the error for a numeric column that could be a factor or a covariate."""
-    return ValueError(
+    return InputError(
         f"Is the numeric column {variable!r} a factor or a covariate? {why} Write "
         f"C({quoted(variable)}) or fixed=[{variable!r}] for a factor (random=[{variable!r}] for "
         f"ids of subjects or batches), or covariates=[{variable!r}] for a slope."
@@ -189,10 +189,10 @@ def _covariate(
     name: str, column: str | None, reason: str, values: Any, samples: pd.Index
 ) -> Variable:
     if np.ndim(values) not in (1, 2) or len(values) != len(samples):
-        raise ValueError(f"{name!r} in the formula must give one value for each sample.")
+        raise InputError(f"{name!r} in the formula must give one value for each sample.")
     frame = pd.DataFrame(values)
     if frame.dtypes.iloc[0].kind in "mMc":
-        raise ValueError(
+        raise InputError(
             f"The covariate {name!r} has the type {frame.dtypes.iloc[0]}. Convert it to real "
             "numbers, such as days since the start."
         )
@@ -313,7 +313,7 @@ def _declared_roles(formula: Formula, named: Mapping[str, tuple[str, ...]]) -> d
     for option, names in named.items():
         for name in names:
             if seen.setdefault(name, option) != option:
-                raise ValueError(f"{name!r} is named in both {seen[name]} and {option}. Keep one.")
+                raise InputError(f"{name!r} is named in both {seen[name]} and {option}. Keep one.")
     return {name: role for name, role in roles.items() if name not in seen} | seen
 
 
@@ -321,7 +321,7 @@ def _refuse_cut_names(formula: Formula, labels: Mapping[str, Hashable]) -> None:
     """Catch an unquoted ``dose-mg``, which would be read as dose without mg."""
     for name in labels:
         if "-" in name and re.search(rf"(?i)(?<![\w.]){re.escape(name)}(?![\w.])", formula.text):
-            raise ValueError(
+            raise InputError(
                 f"The formula reads the '-' in {name!r} as a minus. Write the name in backticks: "
                 f"{quoted(name)}."
             )
@@ -344,7 +344,7 @@ def read_variables(
     as_slopes = {name for v in variables.values() if not v.is_factor for name in (v.name, v.column)}
     for variable in variables.values():
         if variable.column in named["covariates"] and variable.column not in as_slopes:
-            raise ValueError(
+            raise InputError(
                 f"{variable.column!r} is named in covariates, but {variable.name} makes it a "
                 "factor. Keep one."
             )
@@ -354,7 +354,7 @@ def read_variables(
         if option == "covariates" and unknown:
             unknown -= {name for c in formula.codes for name in columns_used(c, reader.labels)}
         if unknown:
-            raise ValueError(
+            raise InputError(
                 f"{option}= names {listing(sorted(unknown))}, which the formula does not use. "
                 f"Add it to the formula, which has {listing(variables, 12)}."
             )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ascakit._checks import as_names, check_choice, listing
+from ascakit._checks import InputError, as_names, check_choice, listing
 from ascakit.design import Design
 from ascakit.design.containers import has_row_labels
 from ascakit.design.design import Coding, Names, SSType
@@ -48,7 +48,7 @@ def _refuse_unobserved_cells(responses: Responses, design: Design) -> None:
     for term in design.terms.values():
         level = design.levels(term.factors)
         if not term.random and (unobserved := ~np.isin(level, level[~empty_rows])).any():
-            raise ValueError(
+            raise InputError(
                 f"Nothing was observed in the samples {listing(responses.samples[unobserved])}, "
                 f"which leaves {term.name!r} an empty level or cell. Drop them from both tables, "
                 "so that the model is of the cells that were measured."
@@ -148,9 +148,9 @@ def asca(
     """
     check_choice("missing", missing, ("raise", "impute", "censored"))
     if limit is not None and missing != "censored":
-        raise ValueError('limit= is a detection limit, and needs missing="censored".')
+        raise InputError('limit= is a detection limit, and needs missing="censored".')
     if weights is not None and missing == "censored":
-        raise ValueError("A censored fit takes no weights. Leave out weights=.")
+        raise InputError("A censored fit takes no weights. Leave out weights=.")
     pipeline = Pipeline(preprocess, scale)
     if pipeline.centrings and isinstance(formula, str):
         added = _unfitted_factors(formula, pipeline)

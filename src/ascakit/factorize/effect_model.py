@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted
+from ascakit._checks import InputError, counted
 from ascakit._result import Result, Section, noted
 from ascakit._types import Floats, Ints
 from ascakit.design import Design, Term
@@ -31,7 +31,7 @@ def row_positions(rows: Any, samples: pd.Index) -> Ints:
     all_rows, rows = np.arange(len(samples)), native(rows) if has_row_labels(rows) else rows
     if isinstance(rows, pd.Series) and rows.dtype.kind == "b" and not rows.index.equals(samples):
         if not (rows.index.is_unique and samples.isin(rows.index).all()):
-            raise ValueError(
+            raise InputError(
                 "The mask's index does not match the samples' labels. To match by position, "
                 "pass mask.to_numpy()."
             )
@@ -41,7 +41,7 @@ def row_positions(rows: Any, samples: pd.Index) -> Ints:
     except IndexError:
         positions = all_rows[:0]
     if positions.ndim != 1 or len(positions) < 2:
-        raise ValueError(
+        raise InputError(
             f"rows must choose two samples or more, as positions below {len(samples)} or as a "
             "mask of that length. For labels, pass model.samples.isin(labels)."
         )
@@ -164,7 +164,7 @@ class EffectModel(Result, ABC):
         ascakit.pairwise : Which of them differ.
         """
         if (wanted := self.design.term(term)).covariates:
-            raise ValueError(f"{wanted.name!r} has a covariate, so it has slopes and not means.")
+            raise InputError(f"{wanted.name!r} has a covariate, so it has slopes and not means.")
         means, levels, note = self._means(wanted)
         means, remark = self._uncentred(means, units)
         return noted(self._frame(means, levels), f"{note} {remark}".strip())
@@ -300,7 +300,7 @@ class EffectModel(Result, ABC):
 def refuse_weights(caller: str, model: EffectModel, instead: str = "Fit without weights=.") -> None:
     """Refuse a weighted model, for a call that would ignore its weights."""
     if model.sample_weights is not None:
-        raise ValueError(f"{caller} has no weighted form. {instead}")
+        raise InputError(f"{caller} has no weighted form. {instead}")
 
 
 def check_model(caller: str, model: object) -> None:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from ascakit._checks import InputError
 from ascakit._linalg import column_squares, complement
 from ascakit._result import noted
 from ascakit._types import Floats, Ints
@@ -56,7 +57,7 @@ class ASCAModel(EffectModel):
         """Fit responses that are already matched to the design. Missing values are imputed."""
         preprocessing, decomposition = decompose(responses, design, pipeline)
         if decomposition.total_ss < _SMALLEST_SS:
-            raise ValueError(
+            raise InputError(
                 "The responses do not vary: every variable is the same in all samples, or differs "
                 "by less than 1e-140."
                 + (f" That is after preprocessing ({pipeline})." if pipeline.steps else "")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_share
+from ascakit._checks import InputError, check_share
 from ascakit._linalg import row_squares, squared_norm, without
 from ascakit._result import Section
 from ascakit._tolerances import GRAM_RESOLUTION, ZERO_SS
@@ -128,7 +128,7 @@ def _for_every_variable(
 ) -> Axes:
     """Turn axes of the compact form into loadings, in one pass."""
     if RESIDUALS in terms and axes.ss[-1] < GRAM_RESOLUTION * data.residual_ss:
-        raise ValueError(
+        raise InputError(
             f"Component {len(axes.ss)} is too small, next to the first, to be found in chunks. "
             "Ask for fewer components, or scale the variables."
         )

@@ -6,6 +6,7 @@ curve at its fitted log2 count, to the power -4.
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.preprocess.counts import LogCPM
@@ -68,12 +69,12 @@ def voom_weights(counts: Responses, preprocessing: FittedPipeline, fit: Decompos
     """Return samples x variables, given the unweighted fit of the log counts per million."""
     steps = preprocessing.steps
     if len(steps) != 1 or not isinstance(step := steps[0][0], LogCPM) or step.variables:
-        raise ValueError(
+        raise InputError(
             'weights="voom" takes raw counts, with preprocess=["tmm", "logcpm"] or "logcpm".'
         )
     scale, counted = DataUnits(preprocessing, counts.variables).scale, counts.values.any(axis=0)
     if not fit.residual_ss or counted.sum() < _LEAST_VARIABLES:
-        raise ValueError(
+        raise InputError(
             f"voom needs replicates, and {_LEAST_VARIABLES} or more variables with counts, to "
             "estimate their variances. Leave out weights=, or use glm_asca."
         )
@@ -81,7 +82,7 @@ def voom_weights(counts: Responses, preprocessing: FittedPipeline, fit: Decompos
     means, sd = preprocessing.center + millions.mean(), np.sqrt(fit.residual_variances) * scale
     at, trend = lowess(means[counted], np.sqrt(sd[counted]))
     if trend.min() <= 0:
-        raise ValueError("Most variables do not vary, so voom finds no trend. Filter low counts.")
+        raise InputError("Most variables do not vary, so voom finds no trend. Filter low counts.")
     fitted = fit.rows(fit.coordinates * scale)
     fitted += preprocessing.center
     fitted += millions

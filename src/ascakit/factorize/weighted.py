@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._groups import spans
 from ascakit._linalg import complement, joined
 from ascakit._structured import Matrix, dense
@@ -81,7 +82,7 @@ def _refuse_vanishing(weights: Floats, space: Space) -> None:
     basis, own = dense(space.row_basis), weights[:, unequal]
     fits = (weighted_fits(basis, each, own.shape[1]) for each in (own, np.sign(own)))
     if any((fit.rank < even.rank).any() for (_, fit, _), (_, even, _) in zip(*fits, strict=True)):
-        raise ValueError(
+        raise InputError(
             f"Some weights are about {1 / NEGLIGIBLE:.0e} times others or more, which are lost in "
             "rounding. Is a variance nearly zero? Cap the largest weights, or make the least 0."
         )
@@ -144,7 +145,7 @@ class WeightedModel(ASCAModel):
         responses, given = read_weights(weights, responses, design, labelled=labelled)
         strict = [type(step).__name__ for step in pipeline.steps if not step.takes_gaps]
         if strict and complete and responses.incomplete:
-            raise ValueError(
+            raise InputError(
                 f"A weight of zero makes a value missing, and {strict[0]} needs complete data. "
                 "Drop the samples of weight zero, or give them a small weight."
             )
@@ -156,17 +157,17 @@ class WeightedModel(ASCAModel):
         cls, responses: Responses, design: Design, pipeline: Pipeline, given: Floats | None
     ) -> Self:
         if design.ss_type == "simultaneous":
-            raise ValueError(
+            raise InputError(
                 "Weights need sums of squares of Type I, II or III. Leave out ss_type."
             )
         plain = ASCAModel.fit(responses, design, pipeline)
         data, missing_mask = plain.decomposition, plain.decomposition.missing_mask
         weights = voom_weights(responses, plain.preprocessing, data) if given is None else given
         if weights.shape[1] not in (1, data.shape[1]):
-            raise ValueError("A step drops variables. Give weights for the samples alone.")
+            raise InputError("A step drops variables. Give weights for the samples alone.")
         if missing_mask is not None:
             if LostLevels(design, missing_mask, design.random_loadings):
-                raise ValueError(
+                raise InputError(
                     "With weights, each variable needs a value in every level of a random term. "
                     "Drop the subjects or variables that have none, or leave out weights=."
                 )

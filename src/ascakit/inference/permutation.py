@@ -1,7 +1,7 @@
 """Permutation tests of a model's terms."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -49,20 +49,23 @@ class PermutationTest(Result):
     @cached_property
     def table(self) -> pd.DataFrame:
         """The model's table with ``p_value``, ``method`` and ``n_permutations``."""
-        return self._with_p_values(self._sums_of_squares)
+        # One construction: adding columns to a frame would take a sixth of a small test's time.
+        names = [*self._squares.ss, TOTAL]
+        return pd.DataFrame(
+            table_columns(self.design, self._squares) | self._test_columns(names), names
+        )
 
     @property
     def _sums_of_squares(self) -> pd.DataFrame:
         return pd.DataFrame(table_columns(self.design, self._squares), [*self._squares.ss, TOTAL])
 
-    def _with_p_values(self, table: pd.DataFrame) -> pd.DataFrame:
-        tests = [self._outcomes.get(name) for name in table.index]
-        columns: dict[str, Any] = {
+    def _test_columns(self, names: Iterable[str]) -> dict[str, Any]:
+        tests = [self._outcomes.get(name) for name in names]
+        return {
             "p_value": [test.p_value if test else np.nan for test in tests],
             "method": [test.method if test else "" for test in tests],
             "n_permutations": pd.array([len(t.null) if t else None for t in tests], dtype="Int64"),
         }
-        return table.assign(**columns)
 
     @property
     def p_values(self) -> dict[str, float]:
@@ -130,7 +133,7 @@ class GLMTest(PermutationTest):
     @cached_property
     def table(self) -> pd.DataFrame:
         """The model's table with ``p_value``, ``method`` and ``n_permutations``."""
-        return self._with_p_values(self._deviances)
+        return self._deviances.assign(**self._test_columns(self._deviances.index))
 
     def _sections(self) -> Iterator[Section]:
         design = self.design
@@ -239,6 +242,7 @@ def permutation_test(
     schemes = fit.plan(method, terms, blocks)
     if isinstance(model, CensoredModel):  # each term has a fill of its own
         outcomes: dict[str, Outcome] = {}
+        fit = replace(fit, data=model.decomposition)  # frees the first fill
         for name, own in groupby(schemes, lambda scheme: scheme.hypothesis.term.name):
             outcomes |= FitUnderTest.of(model, [name]).run([*own], resampling, statistic)
     else:

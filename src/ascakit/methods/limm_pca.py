@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ascakit._checks import check_count, counted
+from ascakit._checks import InputError, check_count, counted
 from ascakit._linalg import squared_norm
 from ascakit._result import Section
 from ascakit._tolerances import ZERO_SS_AFTER_STEPS
@@ -48,7 +48,7 @@ class LiMMPCA(MixedModel):
         """Fit complete responses that are already matched to the design."""
         preprocessing, values = pipeline.fit(responses, layout.design)
         if not (total := squared_norm(values)):
-            raise ValueError("The responses do not vary: every variable is the same throughout.")
+            raise InputError("The responses do not vary: every variable is the same throughout.")
         axes = leading_axes(
             values, count, "the table", ZERO_SS_AFTER_STEPS * total, _DEFAULT_COMPONENTS
         )

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import as_names, check_choice, listing
+from ascakit._checks import InputError, as_names, check_choice, listing
 from ascakit._groups import group_sums
 from ascakit._result import Section
 from ascakit._types import Floats
@@ -124,7 +124,7 @@ def _from_baseline(
     ((written, level),) = baseline.items()
     time = design.factor(written).name
     if time not in layout.contrasts:
-        raise ValueError(
+        raise InputError(
             f"baseline= needs {written!r} as a factor of the formula. Give it a term, and name it "
             "in fixed= and not in covariates=."
         )
@@ -135,7 +135,7 @@ def _from_baseline(
     names = {design.factor(group).name for group in groups}
     for name in names:
         if name == time or not any(term.variables == {name, time} for term in fixed):
-            raise ValueError(
+            raise InputError(
                 f"equal_baseline={name!r} needs the fixed term {quoted(name)}:{quoted(time)} in "
                 "the formula."
             )
@@ -228,7 +228,7 @@ def rm_asca(
     {'block': 214.5, 'block:variety': 106.1, 'Residuals': 177.1}
     """
     if isinstance(missing, str) and missing == "censored":
-        raise ValueError(f"rm_asca has no censored fit. {_FOR_NON_DETECTS}")
+        raise InputError(f"rm_asca has no censored fit. {_FOR_NON_DETECTS}")
     check_choice("missing", missing, ("auto", "raise", "impute"))
     check_choice("reml", reml, (True, False))
     check_choice("center_effects", center_effects, (True, False))
@@ -237,7 +237,7 @@ def rm_asca(
     first_visit, groups = _baseline(baseline), as_names(equal_baseline)
     by_baseline = isinstance(scale, str) and scale == "baseline"
     if (groups or by_baseline) and not first_visit:
-        raise ValueError(
+        raise InputError(
             "equal_baseline= and scale='baseline' need the first visit: baseline={'week': 0}."
         )
     pipeline = Pipeline(preprocess, ReferenceSD(first_visit) if by_baseline else scale)
@@ -250,7 +250,7 @@ def rm_asca(
         _explain_missing_main_effect(complete, error)
         raise
     if not layout.random:
-        raise ValueError(
+        raise InputError(
             f"The formula {formula!r} has no random term. Add one for what was measured "
             "repeatedly, such as (1|subject), or use asca."
         )

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_share, listing, suggestion
+from ascakit._checks import InputError, check_share, listing, suggestion
 from ascakit._groups import combine, group_means
 from ascakit._types import Floats, Ints
 from ascakit.design.contrasts import find_level
@@ -47,7 +47,7 @@ def level_number(option: str, factor: Variable, wanted: Any) -> int:
     if wanted is None:
         return 0
     if (level := find_level(factor, wanted)) is None:
-        raise ValueError(
+        raise InputError(
             f"{option}={wanted!r} is no level of {factor.name!r}. "
             f"{suggestion(wanted, factor.levels)}"
         )
@@ -67,7 +67,7 @@ class TimeCourses:
         """Read both columns as factors, whatever they hold. `options` go to ``asca``."""
         treatment, time = str(treatment), str(time)
         if treatment == time:
-            raise ValueError(f"treatment and time both name {time!r}. They are two columns.")
+            raise InputError(f"treatment and time both name {time!r}. They are two columns.")
         formula = f"{quoted(time)} + {quoted(treatment)}:{quoted(time)}"
         model = asca(responses, formula, design, fixed=[treatment, time], ss_type=2, **options)
         return cls(model, model.design.factor(treatment), model.design.factor(time))
@@ -102,7 +102,7 @@ class TimeCourses:
         """Give each sample the number of its subject, whose labels may restart in a treatment."""
         factor = self.model.design.factor(subject)
         if factor.name in (self.treatment.name, self.time.name):
-            raise ValueError(
+            raise InputError(
                 f"subject={subject!r} is the treatment or the time. Name the column of the units "
                 "that were sampled repeatedly."
             )
@@ -144,7 +144,7 @@ def mean_curves(
     column = label_position(model.variables, variable, "variable")
     fixed = {name for term in design.terms.values() if not term.random for name in term.variables}
     if tied := sorted(fixed.intersection(covariate.entangled).difference(factors)):
-        raise ValueError(
+        raise InputError(
             f"{listing(tied)} cannot be held fixed while {covariate.name!r} changes. Write a "
             "product as x:z, and add a factor that is made from it to the term."
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._types import Bools, Floats
 from ascakit.design import Design
 from ascakit.preprocess.intake import Responses
@@ -74,7 +74,7 @@ class _OfCounts(Step):
         cure = "It takes raw counts. Are they logarithms already?"
         self.refuse(block, block.values < 0, "cannot take negative values", cure)
         if len(empty := np.flatnonzero(~block.values.any(axis=1))):
-            raise ValueError(
+            raise InputError(
                 f"The samples {listing(block.samples[empty])} have no counts. Drop them."
             )
         return block

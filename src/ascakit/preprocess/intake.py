@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import as_names, counted, listing
+from ascakit._checks import InputError, as_names, counted, listing
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.containers import annotations, has_row_labels, method_to_pandas, native
@@ -131,7 +131,7 @@ class Responses:
         """Raise if a variable has no value at all."""
         missing_mask = self.missing_mask
         if missing_mask is not None and len(empty := np.flatnonzero(missing_mask.all(axis=0))):
-            raise ValueError(
+            raise InputError(
                 f"Every value is missing in {counted(len(empty), 'variable')} "
                 f"({listing(self.variables[empty])}), so there is nothing to impute them from. "
                 "Pass pandas.DataFrame(responses).dropna(axis=1, how='all')."
@@ -140,7 +140,7 @@ class Responses:
     def refuse_missing(self, cure: str) -> None:
         """Raise if any value is missing."""
         if (missing_mask := self.missing_mask) is not None:
-            raise ValueError(
+            raise InputError(
                 f"The responses have {counted(int(missing_mask.sum()), 'missing value')} of "
                 f"{missing_mask.size:,}, "
                 f"{describe_cells(missing_mask, self.samples, self.variables)}. {cure}"
@@ -165,7 +165,7 @@ def _refuse_factors_in_rows(table: pd.DataFrame, formula: str) -> None:
     with suppress(ValueError):
         used = formula_columns(parse(formula), transposed)
     if used:
-        raise ValueError(
+        raise InputError(
             f"The formula names rows of the table ({listing(used)}), so the samples seem to be in "
             f"its columns. Pass {call}."
         ) from None
@@ -209,7 +209,7 @@ def _refuse_design_columns(frame: pd.DataFrame, table: pd.DataFrame, formula: st
         if name in both and _groups_alike(frame[[name]], read_column(table, name))
     ]
     if shared:
-        raise ValueError(
+        raise InputError(
             f"The responses hold columns of the design: {listing(shared)}. Pass "
             f"responses.drop(columns={shared!r})."
         )
@@ -225,7 +225,7 @@ def _refuse_shared_ids(frame: pd.DataFrame, table: pd.DataFrame) -> None:
         ids = np.unique(left)
         alike = len(ids) == len(left) and np.array_equal(ids, np.sort(right))
         if alike and not (ids % 1).any() and (left != right).any():
-            raise ValueError(
+            raise InputError(
                 f"Both tables hold the numbers {name!r}, in different orders, so their rows would "
                 f"be paired wrongly. Pass responses.set_index({name!r}) and "
                 f"design.set_index({name!r})."
@@ -318,18 +318,18 @@ def read_new_samples(responses: Any, variables: pd.Index) -> Responses:
     named = not isinstance(variables, pd.RangeIndex) or variables.isin(frame.columns).all()
     if labelled and named and not frame.columns.equals(variables):
         if len(absent := variables[~variables.isin(frame.columns)]):
-            raise ValueError(
+            raise InputError(
                 f"The new samples lack {counted(len(absent), 'variable')} of the model: "
                 f"{listing(absent)}. They need the same columns as the training samples."
             )
         if not (variables.is_unique and frame.columns.is_unique):
-            raise ValueError(
+            raise InputError(
                 "Variable names repeat, so the new samples need the model's columns in the "
                 "model's order."
             )
         frame = frame[variables]
     if frame.shape[1] != len(variables):
-        raise ValueError(
+        raise InputError(
             f"The model has {counted(len(variables), 'variable')}, but the new samples are "
             f"{frame.shape[0]:,} x {frame.shape[1]:,}. Samples go in rows."
         )

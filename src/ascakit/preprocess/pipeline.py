@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ascakit._checks import InputError
 from ascakit._linalg import column_squares
 from ascakit._tolerances import FEW_ULPS
 from ascakit._types import Bools, Floats
@@ -140,7 +141,7 @@ class Pipeline:
         given = [*map(as_step, self.steps)] if several else as_step(self.steps)
         steps = read_operations("preprocess", given, _STEPS, Step, "step")
         if any(isinstance(s, normalisation.PQN) and s.reference is not None for s in steps[1:]):
-            raise ValueError(
+            raise InputError(
                 "Put PQN with a reference first: its reference samples pass through no other step."
             )
         object.__setattr__(self, "steps", with_tmm_joined(steps))
@@ -149,7 +150,7 @@ class Pipeline:
             object.__setattr__(self, "scale", scalings or None)
         order = [_COMES_LAST.get(type(step), 0) for step in steps]
         if order != sorted(order):
-            raise ValueError(
+            raise InputError(
                 "Put 'rank' after the other steps, and WithinLevels last of all. They make samples "
                 "depend on each other, which tests cannot allow for once another step has followed."
             )

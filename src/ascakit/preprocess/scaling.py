@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted, listing
+from ascakit._checks import InputError, counted, listing
 from ascakit._linalg import column_squares
 from ascakit._tolerances import SAME_VALUE
 from ascakit._types import Bools, Floats
@@ -34,7 +34,7 @@ class Centred:
     def checked(self, divisor: Floats, where: str) -> Floats:
         """Refuse a divisor of zero in a variable that does vary."""
         if (zero := (self.sd > 0) & ~(divisor > SAME_VALUE * self.sd)).any():
-            raise ValueError(
+            raise InputError(
                 f"There is no variation to scale by in {where} for "
                 f"{counted(int(zero.sum()), 'variable')} ({listing(self.variables[zero])}). "
                 "Drop them, or use scale='auto'."
@@ -125,7 +125,7 @@ class ResidualSD(Scaling):
         """Return the residual standard deviations."""
         if data.missing_mask is not None and data.missing_mask.any():
             names = data.variables[np.flatnonzero(data.missing_mask.any(axis=0))]
-            raise ValueError(
+            raise InputError(
                 "scale='residual' needs complete data. Use scale='auto', or drop the variables "
                 f"with missing values: {listing(names)}."
             )
@@ -176,7 +176,7 @@ class ReferenceSD(Scaling):
         for name, level in self.levels.items():
             codes, known = column_levels(design.table, name)
             if level not in known:
-                raise ValueError(f"{name!r} has no level {level!r}. Choose from {listing(known)}.")
+                raise InputError(f"{name!r} has no level {level!r}. Choose from {listing(known)}.")
             rows &= codes == known.index(level)
         values = data.observed(rows)
         counts = (~np.isnan(values)).sum(axis=0)
@@ -220,7 +220,7 @@ class Blocks(Scaling):
             divisor[columns] = np.linalg.norm(data.sd[columns])
             n_sets[columns] += 1
         if (n_sets != 1).any():
-            raise ValueError(
+            raise InputError(
                 "Blocks needs each variable in exactly one block, unlike "
                 f"{listing(data.variables[n_sets != 1])}."
             )

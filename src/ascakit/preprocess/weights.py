@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ascakit._checks import InputError
 from ascakit._types import Floats
 from ascakit.design import Design
 from ascakit.design.containers import has_row_labels
@@ -23,7 +24,7 @@ def _matched(weights: Any, responses: Responses, labelled: bool) -> pd.DataFrame
     labelled = labelled or not isinstance(responses.samples, pd.RangeIndex)
     by_label = labelled and has_row_labels(weights)
     if frame.shape[1] not in (1, width) or (len(frame) != n_rows and not by_label):
-        raise ValueError(
+        raise InputError(
             f"{_SHAPES}. The responses are {n_rows:,} x {width:,}, and the weights "
             f"{len(frame):,} x {frame.shape[1]:,}."
         )
@@ -32,7 +33,7 @@ def _matched(weights: Any, responses: Responses, labelled: bool) -> pd.DataFrame
             samples = pd.DataFrame({"row": np.arange(n_rows)}, responses.samples)
             frame = align(samples, frame, by_label=True)[1]
         except ValueError:
-            raise ValueError(
+            raise InputError(
                 "The weights' row labels are not those of the responses. To match by position, "
                 "pass weights.to_numpy()."
             ) from None
@@ -43,7 +44,7 @@ def _matched(weights: Any, responses: Responses, labelled: bool) -> pd.DataFrame
     if frame.shape[1] == 1 or unnamed or names.equals(variables):
         return frame
     if not (variables.is_unique and variables.isin(names).all()):
-        raise ValueError("The weights' columns are not those of the responses.")
+        raise InputError("The weights' columns are not those of the responses.")
     return frame[variables]
 
 
@@ -53,7 +54,7 @@ def _named(name: str, responses: Responses, design: Design) -> tuple[Responses, 
         return responses, design.table[labels[name]].to_numpy()
     named = np.array([variable == name for variable in responses.variables.tolist()])
     if named.sum() != 1 or named.all():
-        raise ValueError(f"{_SHAPES}; got {name!r}.")
+        raise InputError(f"{_SHAPES}; got {name!r}.")
     values, variables = responses.values[:, ~named], responses.variables[~named]
     rest = Responses(values, responses.samples, variables, bool(np.isnan(values).any()))
     return rest, responses.values[:, named]
@@ -73,7 +74,7 @@ def read_weights(
     missing = np.isnan(responses.values)
     unused = missing.all(axis=1, keepdims=True) if values.shape[1] == 1 else missing
     if not (unused | (np.isfinite(values) & (values >= 0))).all():
-        raise ValueError("Weights are inverse variances: each must be a finite number, 0 or more.")
+        raise InputError("Weights are inverse variances: each must be a finite number, 0 or more.")
     if (zero := values == 0).any():
         responses = replace(
             responses, source=np.where(zero, np.nan, responses.values), incomplete=True

@@ -105,7 +105,7 @@ def _read_description(archive: zipfile.ZipFile) -> Description:
         description: Description = json.loads(member.read(entry.file_size))
     written_in = description["version"]
     if description["format"] != "ascakit" or type(written_in) is not int or written_in < 1:
-        raise ValueError("it names no version of the format")
+        raise InputError("it names no version of the format")
     if written_in > version():
         raise _RefusedError(
             f"The file has a newer format, version {written_in}, and this release of ascakit "
@@ -120,7 +120,7 @@ def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
         np.lib.format.read_magic(member)
         shape, _, dtype = np.lib.format.read_array_header_1_0(member)
         if member.tell() + prod(shape) * dtype.itemsize != entry.file_size:
-            raise ValueError(f"{entry.filename} does not have the size that it declares")
+            raise InputError(f"{entry.filename} does not have the size that it declares")
         member.seek(0)
         array: np.ndarray = np.lib.format.read_array(member, allow_pickle=False)
     array.flags.writeable = False  # results share equal arrays
@@ -131,9 +131,9 @@ def _read_whole(file: IO[bytes]) -> tuple[Description, dict[str, np.ndarray]]:
     with zipfile.ZipFile(file) as archive:
         description, entries = _read_description(archive), archive.infolist()
         if _checksum(file) != file.read():
-            raise ValueError("its checksum does not match")
+            raise InputError("its checksum does not match")
         if sum(entry.file_size for entry in entries) > file.tell():
-            raise ValueError("its entries declare a greater size than it has")
+            raise InputError("its entries declare a greater size than it has")
         arrays = (entry for entry in entries if entry.filename != _DESCRIPTION)
         return description, {entry.filename: _read_array(archive, entry) for entry in arrays}
 

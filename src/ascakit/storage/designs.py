@@ -6,6 +6,7 @@ So no later rule for reading a table changes it. The codings and the basis are b
 from collections.abc import Sequence
 from typing import Any
 
+from ascakit._checks import InputError
 from ascakit.design import Design, Term
 from ascakit.design.contrasts import Contrast
 from ascakit.design.mixed import MixedLayout
@@ -39,7 +40,7 @@ def _check_stored_layout(stored: Fields) -> Fields:
     check_formula(stored["formula"])
     written = slope_codes(stored["formula"])
     if any(slope.code not in written for group in stored["slopes"].values() for slope in group):
-        raise ValueError("a random slope is not in its formula")
+        raise InputError("a random slope is not in its formula")
     return {}
 
 

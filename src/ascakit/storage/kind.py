@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from ascakit._checks import InputError
+
 Fields = dict[str, Any]
 
 
@@ -69,7 +71,7 @@ class Kind:
     def build(self, stored: Fields) -> Any:
         """Return the object of a record."""
         if odd := self.stored_names ^ stored.keys():
-            raise ValueError(f"a {self.name} lacks, or should lack, the fields {sorted(odd)}")
+            raise InputError(f"a {self.name} lacks, or should lack, the fields {sorted(odd)}")
         attributes = {at: stored[name] for name, at in self._attributes(self.kept).items()}
         attributes |= self.rebuild(stored) if self.rebuild else {}
         value = self._made(attributes)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit.design import Design
 from ascakit.design.stored import MOST_LOADED_ENTRIES
 from ascakit.factorize import ASCAModel, CensoredModel, GLMModel, WeightedModel
@@ -31,7 +32,7 @@ from ascakit.storage.tables import UnstorableError
 
 def _check_shape(stored: Fields) -> Fields:
     if stored["values"].shape != (len(stored["samples"]), len(stored["variables"])):
-        raise ValueError("the responses do not match their labels")
+        raise InputError("the responses do not match their labels")
     return {}
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit.preprocess import Function, Transformer
 from ascakit.preprocess.step import Operation
 from ascakit.storage.archive import Arrays, Description
@@ -149,7 +150,7 @@ def decoded(description: Description, arrays: Arrays) -> Any:
                 return SCALARS[name].read(value)
             case {"type": str(name)} if name in _READERS:
                 return _READERS[name](**each({k: v for k, v in node.items() if k != "type"}))
-        raise ValueError(f"it holds something unknown: {node!r:.80}")
+        raise InputError(f"it holds something unknown: {node!r:.80}")
 
     for record in description["records"]:
         built.append(decode(record))

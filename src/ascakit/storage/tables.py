@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
+from ascakit._checks import InputError
 from ascakit._result import noted
 
 Parts = tuple[str, dict[str, Any]]
 """The name of a type in the file, and its fields."""
 
 
-class UnstorableError(ValueError):
+class UnstorableError(InputError):
     """Says what cannot be stored, and what to do instead."""
 
 

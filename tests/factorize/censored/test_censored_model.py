@@ -333,3 +333,10 @@ def test_the_fill_makes_no_contrast_significant():
     models = (censored(table("variable", 100, seed), "B", limit="variable") for seed in range(12))
     tests = (ak.contrast_test(model, "B", [1, 0, -1], **DRAWS) for model in models)
     assert 0.3 < np.mean([test.table["p_value"].item() for test in tests]) < 0.7
+
+
+@pytest.mark.parametrize("call", [ak.bootstrap, ak.jackknife])
+def test_loadings_get_no_intervals_under_the_samples_own_limits(call):
+    model = censored(table("sample", 30), "A", limit="sample")
+    with pytest.raises(ValueError, match="a limit for each sample"):
+        call(model, "A")

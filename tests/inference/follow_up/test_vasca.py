@@ -126,6 +126,17 @@ def test_draws_equal_a_refit(width):
         np.testing.assert_allclose(drawn[0], observed_shares(hypothesis, data))
 
 
+def test_flips_through_the_sums_of_cells_equal_a_refit():
+    rng = np.random.default_rng(0)
+    design = ak.Design(
+        "A * B", ak.datasets.factorial({"A": 3, "B": 2}, 12).sample(65, random_state=0)
+    )
+    hypothesis = hypothesis_on(design, design.term("A"), "Residuals")
+    values, signs = rng.normal(size=(65, 300)), rng.choice([-1.0, 1], (3, 65))
+    drawn = Shares.of(hypothesis, np.eye(6)).flipper(values)(signs)
+    np.testing.assert_allclose(drawn, observed_shares(hypothesis, signs[..., None] * values))
+
+
 @pytest.mark.parametrize(("width", "values"), [(1111, 9000), (9001, 9000), (9001, 3)])
 def test_top_sums_equal_a_full_sort(width, values):
     shares, sizes = np.random.default_rng(0).integers(values, size=(20, width)), 2 ** np.arange(4)

@@ -166,7 +166,14 @@ class CensoredModel(ASCAModel):
         """Refuse intervals from refits, which all repeat the prior's guess at an empty cell."""
         if caller not in ("bootstrap", "jackknife"):
             return
-        design = self.design
+        design, filling = self.design, self.preprocessing
+        assert isinstance(filling, FillingPipeline)
+        if filling.limits.given is None and filling.limits.of_variables is None:
+            raise InputError(
+                "With a limit for each sample, some variables are hardly ever detected, and the "
+                f"intervals of {caller} would be too narrow. Test the variables with "
+                "anova(model), and fit those without non-detects for the intervals."
+            )
         fixed = [term for term in design.terms.values() if not term.random]
         cell = design.levels([factor for term in fixed for factor in term.factors])
         empty = ~group_sums(~np.isnan(self.censored.values), cell).all(axis=0)

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from ascakit._groups import combine, group_means, group_sums
+from ascakit._groups import combine, first_rows, group_means, group_sums
 from ascakit._linalg import row_squares
 from ascakit._structured import Matrix, Structured, dense
-from ascakit._tolerances import RANK_TOLERANCE
+from ascakit._tolerances import RANK_TOLERANCE, ROUNDING
 from ascakit._types import Floats, Ints
 from ascakit.design.space import Space
 
@@ -49,6 +49,9 @@ class Submodel:
             return cls(cell, dense(basis))
         labels = model.sparse.astype(bool) @ np.arange(1, model.shape[1] + 1)
         counts, group = np.bincount(cell)[:, None], combine([labels], len(labels))
+        sparse = basis.sparse.tocsr()
+        if abs(sparse - sparse[first_rows(group)[group]]).max() > ROUNDING:  # slopes, or nesting
+            return cls(cell, dense(basis))
         means = group_sums(counts * basis.left, group) / group_sums(counts.astype(float), group)
         centred = (basis.left - means[group]) @ np.linalg.qr(basis.right.T)[1].T
         axes, singular, _ = np.linalg.svd(np.sqrt(counts) * centred, full_matrices=False)

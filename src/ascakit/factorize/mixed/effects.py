@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._linalg import orthonormal, squared_norm
 from ascakit._tolerances import ZERO_SS_AFTER_STEPS
 from ascakit._types import Bools, Floats
@@ -23,7 +23,7 @@ def engine(layout: MixedLayout, without: str | None = None) -> MixedDesign:
     """Build the mixed model of a layout, or of the same without one term."""
     X = np.delete(layout.matrix, layout.positions([without] if without else []), axis=1)
     if orthonormal(X).shape[1] < X.shape[1]:
-        raise ValueError(
+        raise InputError(
             f"The fixed terms ({listing(layout.fixed, 12)}) are partly confounded, so their "
             "effects are not defined. Remove one. If a cell is empty, leave out coding=, "
             "reference= and baseline= instead."
@@ -31,10 +31,10 @@ def engine(layout: MixedLayout, without: str | None = None) -> MixedDesign:
     random = {name: term for name, term in layout.random.items() if name != without}
     for name, term in random.items():
         if orthonormal(term.columns).shape[1] < len(term.names):
-            raise ValueError(f"A random slope of {name!r} is constant or repeated. Remove it.")
+            raise InputError(f"A random slope of {name!r} is constant or repeated. Remove it.")
     design = MixedDesign(X, [RandomTerm(t.codes, t.columns, t.groups) for t in random.values()])
     if not design.identified:
-        raise ValueError(
+        raise InputError(
             f"The samples cannot tell the variances of {listing([*random, RESIDUALS], 12)} apart. "
             "A random term needs more samples in a level than it has effects, and a slope must "
             "vary within levels. Remove the finest random term, or a slope."
@@ -63,7 +63,7 @@ class MixedEffects:
         """Fit the columns."""
         fit = engine(layout).fit(values, reml=reml)
         if fit.constant.all():
-            raise ValueError("The responses do not vary: every variable is the same throughout.")
+            raise InputError("The responses do not vary: every variable is the same throughout.")
         return cls(layout, values, fit, reml, centred)
 
     @cached_property
@@ -142,7 +142,7 @@ class MixedEffects:
         """Return the principal axes of an effect."""
         what = repr(" + ".join(terms))
         if set(terms) <= set(self.layout.absent):
-            raise ValueError(
+            raise InputError(
                 f"{what} is zero in every variable with equal baselines, so it has no components."
             )
         default = RESIDUAL_COMPONENTS if RESIDUALS in terms else None

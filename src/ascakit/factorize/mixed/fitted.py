@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import counted, listing
+from ascakit._checks import InputError, counted, listing
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Term
 from ascakit.design.mixed import MixedLayout
@@ -33,7 +33,7 @@ def read_mixed_tables(
 ) -> tuple[Responses, MixedLayout]:
     """Match responses to their design. `options` are keywords of :class:`ascakit.Design`."""
     if pipeline.centrings:
-        raise ValueError(
+        raise InputError(
             "Centring within levels would distort the variance components. Leave out "
             f"WithinLevels, and add {pipeline.centrings[0].factor!r} to the formula."
         )
@@ -91,7 +91,7 @@ class MixedModel(EffectModel):
     def _refitted(self, rows: Ints, relabel: Mapping[str, Ints] | None, most_lost: int) -> Self:
         model = self._fitted_to(self.responses.take(rows), self.layout.take(rows, relabel))
         if (lost := model.parts.failed & ~self.parts.failed).sum() > most_lost:
-            raise ValueError(
+            raise InputError(
                 f"These samples are too few to fit {listing(self._columns[lost])}. Drop variables "
                 "that are nearly constant or mostly missing."
             )
@@ -228,7 +228,7 @@ class MixedModel(EffectModel):
 
     def _means(self, term: Term) -> tuple[Floats, pd.Index, str]:
         if term.random:
-            raise ValueError(f"{term.name!r} is random, so it has no means. Name a fixed factor.")
+            raise InputError(f"{term.name!r} is random, so it has no means. Name a fixed factor.")
         functions, levels = self.layout.mean_map(term.factors)
         means = self._by_variable(functions.estimator @ self.parts.coefficients, levels).to_numpy()
         inestimable = ~functions.estimable
@@ -322,7 +322,7 @@ class MixedModel(EffectModel):
         """Return the model, with a warning that names what could not be fitted."""
         if self.parts.failed.any():
             if not self.parts.fit.fitted.any():
-                raise ValueError(
+                raise InputError(
                     "No variable could be fitted: each has too few observed values, or the model "
                     "leaves it no residual. Simplify the formula."
                 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._groups import spans
 from ascakit._linalg import orthonormal, row_squares
 from ascakit._tolerances import CANCELLATION
@@ -198,9 +199,9 @@ class MixedDesign:
         """
         Y = np.asarray(Y, dtype=float)
         if Y.ndim != 2 or len(Y) != len(self._basis):
-            raise ValueError(f"Y has shape {Y.shape}. Give {len(self._basis)} rows x variables.")
+            raise InputError(f"Y has shape {Y.shape}. Give {len(self._basis)} rows x variables.")
         if np.isinf(Y).any():
-            raise ValueError("Y holds infinite values. Mark a missing value with NaN.")
+            raise InputError("Y holds infinite values. Mark a missing value with NaN.")
         fit = self._blank(Y)
         for columns, solver, samples, start, residuals, size in self._regressions(Y, ~fit.constant):
             solution = solver.solve(residuals, samples.weights, reml)
@@ -362,14 +363,14 @@ def _split(columns: Ints, width: int) -> list[Ints]:
 
 def _check_columns(name: str, columns: Floats, n: int) -> None:
     if columns.ndim != 2 or len(columns) != n or not np.isfinite(columns).all():
-        raise ValueError(f"{name} must be a matrix of finite numbers with {n} rows.")
+        raise InputError(f"{name} must be a matrix of finite numbers with {n} rows.")
     if not 0 < columns.shape[1] == orthonormal(columns).shape[1]:
-        raise ValueError(f"{name} must be one or more independent columns. Drop any redundant one.")
+        raise InputError(f"{name} must be one or more independent columns. Drop any redundant one.")
 
 
 def _check_term(name: str, term: RandomTerm, n: int) -> None:
     codes = np.asarray(term.codes)
     if codes.shape != (n,) or codes.dtype.kind != "i" or codes.min() < 0:
-        raise ValueError(f"The codes of {name} must be {n} integers, from 0.")
+        raise InputError(f"The codes of {name} must be {n} integers, from 0.")
     if term.columns is not None:
         _check_columns(f"The columns of {name}", np.asarray(term.columns, dtype=float), n)

@@ -60,10 +60,7 @@ def variable_test(
     planned = plan_variables(fit, term)
     strata, reaches_alpha = permutation_strata(planned, alpha)
     fit, scheme = fit.whitened(planned)
-    exchangeable = scheme.hypothesis is planned.hypothesis  # whitened samples are not
-    test = VariableTest.of(
-        fit, scheme.hypothesis, strata if reaches_alpha and exchangeable else None
-    )
+    test = VariableTest.of(fit, scheme.hypothesis, strata if reaches_alpha else None)
     if moderation is None:
         return test
     space = scheme.hypothesis.space

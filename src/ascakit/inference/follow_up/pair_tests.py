@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from math import prod
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ascakit._checks import as_names
-from ascakit._groups import combine, constant_within
+from ascakit._groups import combine, constant_within, spans
 from ascakit._linalg import complement, joined, row_squares, squared_norm
 from ascakit._progress import Progress
 from ascakit._structured import dense
@@ -29,10 +30,12 @@ from ascakit.inference.resampling.linear_hypothesis import (
     fixed_span,
     leading_term,
 )
-from ascakit.inference.resampling.terms import FitUnderTest, Outcome
+from ascakit.inference.resampling.terms import FitUnderTest, Outcome, run_together
 
 DETAILS = ["p_minimum", "n_permutations", "exact", "scheme", "corrections"]
 _REMEMBERED_LAYOUTS = 32
+# Pairs that are tested together share their draws, and each holds a part of the table.
+_ENTRIES_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -240,9 +243,11 @@ def permutation_tests(
     fit.check_method(method)
     planner, rows = _Planner(fit, pairs, method, strata), []
     with Progress(len(pairs), "Pairs", resampling.progress) as bar:
-        for pair_fit, schemes in map(planner.plan, range(len(pairs))):
-            pair_fit.check_slopes(schemes)
-            outcomes = pair_fit.run(schemes, resampling.quiet)
-            rows.append(outcome_row(next(iter(outcomes.values()), None)))
-            bar.advance()
+        for some in spans(len(pairs), max(_ENTRIES_AT_ONCE // prod(fit.data.shape), 1)):
+            plans = [planner.plan(pair) for pair in range(len(pairs))[some]]
+            for pair_fit, schemes in plans:
+                pair_fit.check_slopes(schemes)
+            for outcomes in run_together(plans, resampling.quiet):
+                rows.append(outcome_row(next(iter(outcomes.values()), None)))
+            bar.advance(len(plans))
     return pd.DataFrame(rows, columns=["p_value", "method", *DETAILS])

@@ -1,5 +1,6 @@
 """Variable-selection ASCA: which variables respond to a term."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_share, counted
+from ascakit._checks import InputError, check_share, counted
 from ascakit._progress import ProgressOption
 from ascakit._result import Result, Section
 from ascakit._tolerances import GRAM_RESOLUTION
@@ -81,7 +82,11 @@ class VASCA(Result):
                 f"are the best candidates; {alone:,} of them are also significant one by one."
             )
         yield table.head(_ROWS_SHOWN)
-        yield f"{self.scheme}. Repeat with rng={self.seed}."
+        if len(table) > _ROWS_SHOWN:
+            yield f"(the first {_ROWS_SHOWN} of {total})"
+        if caution := re.search("(about one shuffle|too few for p_familywise).*", self.scheme):
+            yield f"The shuffles are limited: {caution[0]}."
+        yield f"Repeat with rng={self.seed}."
 
 
 def _largest(shares: Floats, count: int) -> Floats:
@@ -290,7 +295,7 @@ def vasca(
     fit, alpha = FitUnderTest.of(model, [term]), check_share("alpha", alpha)
     scheme = plan_variables(fit, term)
     if fit.data.missing_mask is not None:
-        raise ValueError(
+        raise InputError(
             "vasca cannot rank variables with missing values: the imputed values would count as "
             "evidence. Fit the complete variables alone, or use anova(model), which tests each "
             "variable on its observed samples."

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ascakit._checks import counted
-from ascakit._result import Section
+from ascakit._result import Section, by_term
 from ascakit._tolerances import GRAM_RESOLUTION
 from ascakit._types import Floats
 from ascakit.design import Term
@@ -78,11 +78,10 @@ class GLMAnova(VariableTests):
     def of(cls, model: GLMModel, adjust: str | None, resampling: Resampling) -> Self:
         """Test every term that has a test."""
         planned, reasons = plan_scores(model.design)
-        tests, notes = {}, margin_notes(planned)
+        tests, draws = {}, {}
         for name, plan in planned.items():
-            tests[name], draws = _each_variable(model, plan, adjust, resampling)
-            notes.append(f"{name}: {draws}.")
-        notes.append(f"Repeat with rng={resampling.seed}.")
+            tests[name], draws[name] = _each_variable(model, plan, adjust, resampling)
+        notes = [*margin_notes(planned), *by_term(draws), f"Repeat with rng={resampling.seed}."]
         return cls(model.design, model.variables, adjust, tests, reasons, notes, model)
 
     def _by_term(self, column: str) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import as_names
+from ascakit._checks import InputError, as_names
 from ascakit._groups import combine
 from ascakit.design import Design
 from ascakit.design.levels import read_levels
@@ -86,7 +86,7 @@ def read_blocks(design: Design, blocks: Any) -> Strata:
     if not labelled and (len(names := as_names(blocks)) != len(design) or names[0] in table):
         return Strata(combine((design.factor(name).codes for name in names), len(design)), names)
     if np.ndim(blocks) != 1 or len(blocks) != len(design):
-        raise ValueError(
+        raise InputError(
             f"blocks= needs names of design columns, or one label for each of the {len(design)} "
             f"samples; got the shape {np.shape(blocks)}."
         )
@@ -103,13 +103,13 @@ def _unit_blocks(hypothesis: Hypothesis, blocks: Strata) -> Strata:
     codes, spelled = units.lift(blocks.codes), " and ".join(blocks.names)
     advice = "Leave out blocks=, or use terms= to test only the terms that vary within blocks."
     if codes is None:
-        raise ValueError(
+        raise InputError(
             f"{name!r} is tested by moving whole {units.description}, which blocks of {spelled} "
             f"would cut apart. {advice}"
         )
     strata = Strata(combine([codes], len(codes)), blocks.names)
     if not hypothesis.varies_within(strata):
-        raise ValueError(
+        raise InputError(
             f"{name!r} is the same throughout each block of {spelled}, so no shuffle within "
             f"blocks can test it. {advice}"
         )
@@ -182,7 +182,7 @@ def choose(
         )
     if method == "rotation" or not hypothesis.varies_within(blocks):
         if (blocked := _adjusted_for_blocks(hypothesis, blocks)) is None:
-            raise ValueError(
+            raise InputError(
                 f"The blocks leave no degrees of freedom to test {name!r} by rotation."
             )
         remark = "" if method == "rotation" else "no shuffle can move a common slope"

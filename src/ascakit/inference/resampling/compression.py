@@ -19,6 +19,8 @@ from ascakit.inference.resampling.level_sums import level_adder
 
 # A multiply-add in a sparse product costs about as much as this many in a dense one.
 _SPARSE_COST = 6
+# And one in a product over few rows, as many as this.
+_SKINNY_COST = 3
 _ROWS_PER_CELL_FOR_SUMS = 16
 
 
@@ -66,6 +68,22 @@ class CellBasis:
             shape = n_draws, len(self.columns), -1
             return lambda matrix: self.columns.T @ np.asarray(adder @ matrix).reshape(shape)
         return partial(_moved_times, self.moved(permutations))
+
+    def flipper(self, signs: Floats) -> Callable[[Floats], Floats]:
+        """Return the map to ``basis' diag(s) matrix``, for each row s of `signs`."""
+        (order, sizes), (n_draws, n_rows) = self._by_cell, signs.shape
+        if n_rows * self.width < _SKINNY_COST * (n_rows + self.columns.size):
+            signed = (signs[:, None, :] * self.columns[self.cell].T).reshape(-1, n_rows)
+            return lambda matrix: (signed @ matrix).reshape(n_draws, self.width, -1)
+        cells = [(signs[:, rows], rows) for rows in np.split(order, sizes.cumsum()[:-1])]
+
+        def through_cells(matrix: Floats) -> Floats:
+            sums = np.empty((len(cells), n_draws, matrix.shape[1]))
+            for total, (of_cell, rows) in zip(sums, cells, strict=True):
+                np.matmul(of_cell, matrix[rows], out=total)
+            return np.asarray(np.tensordot(self.columns.T, sums, 1)).swapaxes(0, 1)
+
+        return through_cells
 
     def times(self, permutations: Ints, matrix: Floats) -> Floats:
         """Return ``basis' matrix[permutation]`` as draws x columns x the matrix's columns."""

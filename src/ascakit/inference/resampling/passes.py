@@ -68,6 +68,12 @@ class SignBits:
         """Keep some rows."""
         return SignBits(self.octets.take(rows, axis=0), self.n_draws)
 
+    def in_parts(self, size: int) -> Iterator[tuple[slice, "SignBits"]]:
+        """Yield runs of `size` draws, a multiple of eight, with their places."""
+        for draws in spans(self.n_draws, size):
+            octets = self.octets[:, draws.start // 8 : -(-draws.stop // 8)]
+            yield draws, SignBits(octets, draws.stop - draws.start)
+
     def expanded(self, rows: slice | Ints) -> Floats:
         """Return some rows as -1 and 1."""
         signs = _SIGNS_OF_OCTET.take(self.octets[rows], axis=0)

@@ -24,7 +24,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ascakit._checks import AS_FIXED, listing
+from ascakit._checks import AS_FIXED, InputError, listing
 from ascakit._groups import combine, first_rows, group_sums
 from ascakit._linalg import column_squares, complement, orthonormal, row_squares, without
 from ascakit._structured import dense
@@ -137,7 +137,7 @@ def plan_variables(fit: FitUnderTest, term: str) -> Scheme:
     name = fit.design.term(term).name
     scheme, *others = fit.plan("auto", name)
     if others:
-        raise ValueError(
+        raise InputError(
             f"{name!r} is replicated over crossed random terms "
             f"({listing(fit.design.error_terms[name].units)}), so single variables have no "
             f"exchangeable units. Use anova(model), or make a random factor fixed: {AS_FIXED}."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._interrupts import interruptibly
 from ascakit._linalg import compressed, orthonormal_frames, without
 from ascakit._types import Floats
@@ -85,7 +85,7 @@ def redraw(
     errors = design.error_terms[tested.name].units
     hypothesis = hypothesis_on(design, tested, errors[0]) if len(errors) == 1 else None
     if hypothesis is None or not hypothesis.space.residual_df:
-        raise ValueError(
+        raise InputError(
             f"This test needs one error term with degrees of freedom, and {tested.name!r} has "
             f"{listing(errors) or 'none'}. Use permutation_test(model), or simplify the formula."
         )
@@ -94,7 +94,7 @@ def redraw(
     if units.means is not None:
         means = units.means @ InMemory.of(values.copy(), design.space).coordinates
         if design.terms[units.name].covariates:
-            raise ValueError(
+            raise InputError(
                 f"{tested.name!r} is tested against random slopes. Use permutation_test(model)."
             )
     draws, change, description = _changes(

@@ -20,7 +20,7 @@ from ascakit.inference.resampling.compression import CellBasis
 from ascakit.inference.resampling.hypothesis import Hypothesis
 
 # A batch of draws for this many variables stays in the cache.
-CHUNK_WIDTH = 512
+CHUNK_WIDTH = 256
 
 
 def _error_weights(hypothesis: Hypothesis) -> Floats:
@@ -72,7 +72,7 @@ class Shares:
         """Prepare for data whose part in the model lies within the `permuted` coordinates."""
         space, weights = hypothesis.space, _error_weights(hypothesis)[:, None]
         root = np.sqrt(space.counts)[:, None]
-        model, term = root * (space.basis @ permuted), space.basis @ hypothesis.basis
+        model, term = root * dense(space.basis @ permuted), space.basis @ hypothesis.basis
         # What the fit takes from the weighted sum of squares is a form of low rank.
         span = orthonormal(np.hstack([model, weights * model]))
         weighted, tested = span.T @ (weights * span), span.T @ (root * term)
@@ -126,14 +126,11 @@ class Shares:
     def flipper(self, values: Floats, prior_ss: Floats | float = 0) -> Callable[[Floats], Floats]:
         """Return the map from the rows' signs to draws x variables."""
         chunks = self._chunks(values, prior_ss)
-        basis_rows = np.ascontiguousarray(self.basis.columns[self.basis.cell].T)
 
         def flipped(signs: Floats) -> Floats:
-            signed = (signs[:, None, :] * basis_rows).reshape(-1, len(values))
-            shares = np.empty((len(signs), values.shape[1]))
+            sums, shares = self.basis.flipper(signs), np.empty((len(signs), values.shape[1]))
             for columns, chunk, total in chunks:
-                sums = (signed @ chunk).reshape(len(signs), len(basis_rows), -1)
-                self._from_sums(sums, total, shares[:, columns])
+                self._from_sums(sums(chunk), total, shares[:, columns])
             return shares
 
         return flipped

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ascakit._checks import as_names, check_choice, listing
+from ascakit._checks import InputError, as_names, check_choice, listing
 from ascakit._groups import combine, constant_within
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats, Ints
@@ -65,7 +65,7 @@ class Outcome(NullDistribution):
 
 
 def _no_error_df(names: Sequence[str]) -> ValueError:
-    return ValueError(
+    return InputError(
         f"No error degrees of freedom remain to test {listing(names)}: the model uses them all, "
         "as when there are no replicates. Leave the highest interaction out of the formula, so "
         "that it serves as the error, or add replicates."
@@ -84,7 +84,7 @@ def read_terms(design: Design, terms: Any) -> list[str]:
     """Read the option ``terms``. None, which stands for all, gives no names."""
     asked = [name for text in as_names(terms) for name in design.resolve(text)]
     if terms is not None and not asked:
-        raise ValueError("terms= is empty. Name some terms, or leave it out to test them all.")
+        raise InputError("terms= is empty. Name some terms, or leave it out to test them all.")
     return asked
 
 
@@ -111,7 +111,7 @@ def plan_tests(
     if untestable and (asked or not schemes):
         raise _no_error_df(untestable)
     if method == "robust" and all(scheme.form is None for scheme in schemes):
-        raise ValueError(
+        raise InputError(
             f"The robust test needs {LEAST_ERROR_DF} error degrees of freedom from replicated "
             "units, and an effect that unequal variances cannot mimic. The design gives no tested "
             "term both. Use method='auto'."
@@ -255,7 +255,7 @@ class FitUnderTest:
             scheme for scheme in planned if scheme.hypothesis.term.name not in self.untestable
         ]
         if not schemes or (terms is not None and len(schemes) < len(planned)):
-            raise ValueError(
+            raise InputError(
                 next(self.untestable[s.hypothesis.term.name] for s in planned if s not in schemes)
             )
         self.check_slopes(schemes)
@@ -265,7 +265,7 @@ class FitUnderTest:
         """Refuse to shuffle samples whose weights differ, as these are not exchangeable."""
         if self.weights is not None and method not in ("auto", "robust", "rotation"):
             check_choice("method", method, METHODS)
-            raise ValueError(
+            raise InputError(
                 f"method={method!r} shuffles the samples, and would ignore their weights. Use "
                 "'auto', 'robust' or 'rotation'."
             )
@@ -292,7 +292,7 @@ class FitUnderTest:
                 "that in covariates=."
             )
         names = listing(dict.fromkeys(invalid))
-        raise ValueError(f"The test of {names} would ignore the random slopes. {cure}")
+        raise InputError(f"The test of {names} would ignore the random slopes. {cure}")
 
     def problems(self, schemes: Sequence[Scheme]) -> Iterator[TermProblem]:
         """Reduce the data to each scheme's units, and correct them; in turn, to spare memory."""
@@ -327,17 +327,7 @@ class FitUnderTest:
         self, schemes: Sequence[Scheme], resampling: Resampling, statistic: str = "f"
     ) -> dict[str, Outcome]:
         """Test by the planned schemes. A term with several keeps its largest p-value."""
-        check_choice("statistic", statistic, ("f", "ss"))
-        tests, shared = [], Shared()
-        for scheme, problem in self._prepared(schemes):
-            tests.append(_term_test(scheme, problem, statistic, resampling, shared))
-        nulls = resampling.run([test for test, _ in tests])
-        outcomes: dict[str, Outcome] = {}
-        for scheme, (_, complete), null in zip(schemes, tests, nulls, strict=True):
-            name, outcome = scheme.hypothesis.term.name, complete(null)
-            if name not in outcomes or outcome.p_value > outcomes[name].p_value:
-                outcomes[name] = outcome
-        return outcomes
+        return run_together([(self, schemes)], resampling, statistic)[0]
 
     def run_robust(
         self, terms: Iterable[str], resampling: Resampling, blocks: Any = None
@@ -350,3 +340,24 @@ class FitUnderTest:
         hypotheses = (h for name in terms for h in _hypotheses(design, design.terms[name]))
         schemes = (choose(hypothesis, "robust", strata) for hypothesis in hypotheses)
         return self.run([scheme for scheme in schemes if scheme.form is not None], resampling)
+
+
+def run_together(
+    plans: Sequence[tuple[FitUnderTest, Sequence[Scheme]]],
+    resampling: Resampling,
+    statistic: str = "f",
+) -> list[dict[str, Outcome]]:
+    """Do `FitUnderTest.run` for several fits. Tests with the same draws make them once."""
+    check_choice("statistic", statistic, ("f", "ss"))
+    by_plan, tests, finishes = [dict[str, Outcome]() for _ in plans], [], []
+    for outcomes, (fit, schemes) in zip(by_plan, plans, strict=True):
+        shared = Shared()
+        for scheme, problem in fit._prepared(schemes):
+            test, complete = _term_test(scheme, problem, statistic, resampling, shared)
+            tests.append(test)
+            finishes.append((outcomes, scheme.hypothesis.term.name, complete))
+    for (outcomes, name, complete), null in zip(finishes, resampling.run(tests), strict=True):
+        outcome = complete(null)
+        if name not in outcomes or outcome.p_value > outcomes[name].p_value:
+            outcomes[name] = outcome
+    return by_plan

@@ -44,7 +44,7 @@ class UnitData:
         if self.correction is None:
             return self.data.ss(directions)
         rows = self.data.space.row_basis @ directions
-        return self.data.ss(directions) + float(np.vdot(dense(rows), dense(self.correction @ rows)))
+        return self.data.ss(directions) + float((rows.T @ (self.correction @ rows)).trace())
 
     @cached_property
     def residual_ss(self) -> float:
@@ -52,7 +52,7 @@ class UnitData:
         if self.correction is None:
             return self.data.residual_ss
         basis = self.data.space.row_basis
-        outside = self.correction.trace() - np.vdot(dense(basis), dense(self.correction @ basis))
+        outside = self.correction.trace() - (basis.T @ (self.correction @ basis)).trace()
         return self.data.residual_ss + float(outside)
 
     @property

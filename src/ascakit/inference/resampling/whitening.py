@@ -9,12 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from ascakit._groups import combine, first_rows
-from ascakit._linalg import extension, without
-from ascakit._types import Floats
+from ascakit._linalg import extension
 from ascakit.design import Design, Units
 from ascakit.design.whitened import WhitenedDesign, whitened_space
-from ascakit.factorize.decomposition import Decomposition, InMemory
-from ascakit.factorize.weighted import weighted_split
 from ascakit.inference.resampling.choice import Scheme
 from ascakit.inference.resampling.hypothesis import Hypothesis
 from ascakit.inference.resampling.robust.form import form_on, form_on_clusters
@@ -58,13 +55,3 @@ def whitened_scheme(scheme: Scheme, design: WhitenedDesign) -> Scheme:
     remark = "" if form or scheme.method == "rotation" else "the weights are taken as exact"
     method = "rotation" if form is None else "robust"
     return Scheme(hypothesis, method, scheme.strata, remark or scheme.remark, form, clusters)
-
-
-def weighted_means(data: Decomposition, weights: Floats) -> InMemory:
-    """Give the data whitened residuals, and the weighted fit from which the units' means follow."""
-    space, observed = data.space, 1.0 if data.missing_mask is None else ~data.missing_mask
-    fit = weighted_split(data, weights[:, None] * observed)
-    residuals = np.sqrt(weights)[:, None] * fit.residuals
-    if data.missing_mask is None:
-        residuals = without(space.row_basis, residuals)
-    return replace(data.columns(slice(None)), _coordinates=fit.coordinates, _residuals=residuals)

@@ -8,7 +8,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from ascakit._checks import check_count, check_share, counted
+from ascakit._checks import InputError, check_count, check_share, counted
 from ascakit._progress import ProgressOption
 from ascakit._repetitions import repeated
 from ascakit._result import Section
@@ -197,7 +197,7 @@ def _gathered(outcomes: Iterable[_Outcome], refits: Refits, units: SamplingUnits
         cure = unreplicated(refits.model.design, refits.term) or (
             f"Simplify the formula, or ask for fewer components. {reasons[-1]}"
         )
-        raise ValueError(
+        raise InputError(
             f"Only {loadings.count:,} of {loadings.count + len(reasons):,} draws of {units} could "
             f"be fitted, too few to stand for the rest. {cure}"
         )

@@ -16,7 +16,6 @@ from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.effect_model import EffectModel
 from ascakit.factorize.mixed.fitted import MixedModel
 from ascakit.factorize.variances import variance_components
-from ascakit.inference.resampling.whitening import weighted_means
 from ascakit.inference.uncertainty.refitting import fixed_basis
 from ascakit.inference.uncertainty.sampling_units import SamplingUnits
 from ascakit.inference.uncertainty.unit_blocks import UnitBlocks
@@ -134,9 +133,7 @@ def _relative_covariances(model: EffectModel) -> list[tuple[RandomColumns, Float
     design = model.design
     if not (terms := MixedLayout.of(design.formula, design, {}, {}).random):
         return []
-    data, weights = model.least_squares.decomposition, model.sample_weights
-    variances = variance_components(
-        design, data if weights is None else weighted_means(data, weights)
-    )
+    fit = model.least_squares.whitened(model.sample_weights, rescale=False)
+    variances = variance_components(fit.design, fit.decomposition)
     residual = max(variances[RESIDUALS], _LEAST_RESIDUAL * sum(variances.values())) or 1
     return [(term, np.full((1, 1), variances[name] / residual)) for name, term in terms.items()]

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ascakit._checks import check_share, counted, listing
+from ascakit._checks import InputError, check_share, counted, listing
 from ascakit._linalg import column_squares, extension, joined, squared_norm, trace_of_square
 from ascakit._result import Result, Section
 from ascakit._structured import Matrix
@@ -259,7 +259,7 @@ def _with_error(model: ASCAModel) -> tuple[Decomposition, list[str]]:
     if (kept := data.observed_df > 0).all():
         return data, []
     if not kept.any():
-        raise ValueError(
+        raise InputError(
             "No variable has enough values to estimate its noise. Simplify the formula."
         )
     note = f"The estimates leave out {counted(int((~kept).sum()), 'variable')} with too few values."
@@ -319,7 +319,7 @@ def effect_sizes(model: EffectModel, *, confidence: float = 0.95) -> EffectSizes
     variation = _Variation(design, data, ErrorStrata.of(design, data))
     names = [name for name in design.terms if name not in model._untestable]
     if not (sized := [name for name in names if name in variation.terms]):
-        raise ValueError(
+        raise InputError(
             "No error degrees of freedom remain, so noise cannot be told from effect. Leave the "
             "highest interaction out of the formula, or add replicates."
         )

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._groups import first_rows
 from ascakit._linalg import row_squares
 from ascakit._structured import dense
@@ -99,7 +100,7 @@ class LevelCovariances:
 
         count, df = self.of_units.shape[-1], self.df
         if df < count:
-            raise ValueError(
+            raise InputError(
                 f"Ellipses in {count} components need as many error degrees of freedom, and there "
                 f"are {df}. Ask for n_components={df}."
             )

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ascakit._checks import listing
+from ascakit._checks import InputError, listing
 from ascakit._linalg import transposed
 from ascakit._structured import Matrix, dense
 from ascakit._types import Floats, Ints
@@ -25,9 +25,9 @@ def fixed_terms(caller: str, model: EffectModel, term: str) -> tuple[str, ...]:
     check_model(caller, model)
     names, terms = model.design.resolve(term), model.design.terms
     if RESIDUALS in names:
-        raise ValueError(f"{caller} needs fixed terms. For the residuals, use model.sca(term).")
+        raise InputError(f"{caller} needs fixed terms. For the residuals, use model.sca(term).")
     if random := [name for name in names if terms[name].random]:
-        raise ValueError(
+        raise InputError(
             f"{caller} needs fixed terms, whose levels recur in every refit, and "
             f"{listing(random)} is random. If its levels are of interest, {MAKE_FIXED}."
         )
@@ -89,5 +89,5 @@ class Refits:
         )
         basis = self.basis[rows]
         if np.linalg.matrix_rank(basis.T @ basis, 1e-12, hermitian=True) < basis.shape[1]:
-            raise ValueError("The drawn units lack a level, or any variation in a covariate.")
+            raise InputError("The drawn units lack a level, or any variation in a covariate.")
         return loadings

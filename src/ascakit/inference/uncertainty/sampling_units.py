@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ascakit._checks import check_count, listing
+from ascakit._checks import InputError, check_count, listing
 from ascakit._groups import combine, constant_within, first_rows
 from ascakit._types import Ints
 from ascakit.design import Design
@@ -90,7 +90,7 @@ class SamplingUnits:
     def check_replicated(self) -> None:
         """Refuse units that are all alone in their strata."""
         if self.sizes.max() < 2:
-            raise ValueError(
+            raise InputError(
                 f"There is nothing to resample: of the {self}, each is alone in its cell. If a "
                 "factor stands for blocks or subjects, make it random, as in 'A + (1|block)'. "
                 "Otherwise leave a factor without effect out of the formula."
@@ -120,7 +120,7 @@ class SamplingUnits:
         elif folds == "loo":
             count = len(self)
         elif isinstance(folds, str) or check_count("folds", folds, 2) > len(self):
-            raise ValueError(
+            raise InputError(
                 f"folds={folds!r} must be 'auto', 'loo' or a number from 2 to {len(self):,}, the "
                 f"number of units ({self})."
             )
@@ -158,7 +158,7 @@ def _outermost_random_term(design: Design, terms: tuple[str, ...]) -> Term | Non
     errors = {unit for name in terms for unit in design.error_terms[name].units} & random.keys()
     holding = [r for r in roots if all(r.name in {e, *random[e].contains} for e in errors)]
     if roots and not holding:
-        raise ValueError(
+        raise InputError(
             f"{' + '.join(terms)!r} is replicated by {listing(sorted(errors))}, which cross, so no "
             f"unit is independent of the others. Choose one of the random factors and "
             f"{MAKE_FIXED}. The result then holds for its observed levels."

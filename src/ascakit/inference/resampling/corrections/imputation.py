@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ascakit._checks import InputError
 from ascakit._linalg import column_squares, complement
 from ascakit._structured import Matrix, dense
 from ascakit._tolerances import NEGLIGIBLE
@@ -155,7 +156,7 @@ def correct_imputation(problem: TermProblem, form: ZeroDiagonalForm | None = Non
     if data.missing_mask is None or data.observed_df is None:
         return problem
     if not data.observed_df.any():
-        raise ValueError(
+        raise InputError(
             f"No error degrees of freedom remain to test {hypothesis.term.name!r}: too many values "
             "are missing in every variable. Leave the highest interaction out of the formula."
         )

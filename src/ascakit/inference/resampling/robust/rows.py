@@ -16,7 +16,7 @@ from typing import Any, Self, overload
 import numpy as np
 
 from ascakit._groups import combine, first_rows, members_by_size
-from ascakit._linalg import row_squares
+from ascakit._linalg import extension, row_squares
 from ascakit._structured import Matrix, Structured, dense, recompressed, structured
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Bools, Floats, Ints
@@ -47,6 +47,10 @@ def _contrasts_within(cluster: Ints) -> tuple[Any, Ints]:
     starts = np.r_[0, np.cumsum(earlier + 2)]
     contrasts = csr_array((weights, units, starts), shape=(len(owner), len(cluster)))
     return contrasts, owner
+
+
+def _times(sparse: Any, matrix: Matrix) -> Matrix:
+    return structured(sparse) @ matrix if isinstance(matrix, Structured) else sparse @ matrix
 
 
 def preconditioner(diagonal: Floats, ridge: float) -> Floats:
@@ -121,11 +125,16 @@ class Rows:
             return None
         contrasts, owner = _contrasts_within(clusters.codes)
         term, nuisance = (
-            contrasts @ dense(space.basis @ part)[space.cell]
+            _times(contrasts, (space.basis @ part)[space.cell])
             for part in (hypothesis.basis, nuisance)
         )
         cluster, subject = combine([owner], len(owner)), first_rows(clusters.codes)[owner]
-        return cls(contrasts, cluster, term, nuisance, subject).with_exact_fits_apart()
+        rows = cls(contrasts, cluster, term, nuisance, subject).with_exact_fits_apart()
+        if isinstance(rows.nuisance, Structured):
+            # Each subject's own slopes were exact fits, and few directions remain without them.
+            remaining = extension(np.empty((len(rows.cluster), 0)), rows.nuisance)
+            return replace(rows, nuisance=dense(remaining))
+        return rows
 
     def with_exact_fits_apart(self) -> Self:
         """Isolate what the model fits exactly in a cluster, such as a last visit that it alone has.
@@ -155,8 +164,8 @@ class Rows:
             self,
             selection=change @ self._as_matrix(len(self.cluster)),
             cluster=combine([cluster[order]], len(order)),
-            term=change @ self.term,
-            nuisance=change @ self.nuisance,
+            term=_times(change, self.term),
+            nuisance=_times(change, self.nuisance),
             subject=self.subject[order],
         )
 

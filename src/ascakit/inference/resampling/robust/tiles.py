@@ -5,7 +5,7 @@ coefficients is made from low-rank factors, used for all the draws of a pass, an
 tiles above the diagonal are made.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -25,7 +25,7 @@ from ascakit.inference.resampling.unit_data import UnitData
 
 _TILE_ROWS, _CLUSTERED_TILE_ROWS, _WIDTH_PER_HEIGHT = 128, 256, 4
 _MOST_THIN_DF = 64
-_MOST_DRAWS, _CACHED_SIGNS = 10_000, 1 << 17
+_MOST_DRAWS, _EXPANDED_DRAWS, _CACHED_SIGNS = 10_000, 256, 1 << 17
 _ABOVE_DIAGONAL = np.triu(np.ones((_CLUSTERED_TILE_ROWS, _CLUSTERED_TILE_ROWS)), 1)
 
 
@@ -82,8 +82,8 @@ class _Tile:
             matrix[:, :size] *= _ABOVE_DIAGONAL[:size, :size]
 
 
-def _panels(rows: Rows) -> list[tuple[slice, list[_Tile]]]:
-    """Cut the clusters into panels, and give the tiles whose columns lie in each."""
+def _tiles(rows: Rows) -> list[_Tile]:
+    """Cut the pairs of clusters above the diagonal into tiles."""
     edges = np.append(rows.starts, len(rows.cluster))
     height = _CLUSTERED_TILE_ROWS if rows.clustered else _TILE_ROWS
     cuts = [*dict.fromkeys(rows.cluster[::height].tolist()), rows.n_clusters]
@@ -91,14 +91,13 @@ def _panels(rows: Rows) -> list[tuple[slice, list[_Tile]]]:
     def run(start: int, stop: int) -> _Run:
         return _Run(slice(start, stop), edges[start : stop + 1])
 
-    strips, panels = [run(*ends) for ends in pairwise(cuts)], []
+    strips, tiles = [run(*ends) for ends in pairwise(cuts)], []
     for first in range(0, len(strips), _WIDTH_PER_HEIGHT):
         last = min(first + _WIDTH_PER_HEIGHT, len(strips))
         whole = run(cuts[first], cuts[last])
-        tiles = [_Tile(strip, whole) for strip in strips[: first + 1]]
+        tiles += [_Tile(strip, whole) for strip in strips[: first + 1]]
         tiles += [_Tile(strips[k], run(cuts[k], cuts[last])) for k in range(first + 1, last)]
-        panels.append((whole.clusters, tiles))
-    return panels
+    return tiles
 
 
 class _HeldProducts:
@@ -199,28 +198,22 @@ class _Pass:
     """Goes over the tiles once for all the terms that have the same rows."""
 
     def __init__(self, rows: Rows) -> None:
-        self._panels = _panels(rows)
+        self._tiles = _tiles(rows)
         self.terms: list[_Term] = []
-
-    def _tiles(self, signs: SignBits) -> Iterator[tuple[_Tile, Floats, Floats]]:
-        """Yield each tile with the signs of its clusters, down and across."""
-        for panel, tiles in self._panels:
-            of_panel = signs.expanded(panel)
-            for tile in tiles:
-                down = tile.down.clusters
-                across = of_panel[tile.across.clusters.start - panel.start :]
-                inside = down.start >= panel.start
-                height = down.stop - down.start
-                yield tile, across[:height] if inside else signs.expanded(down), across
 
     def __call__(self, signs: SignBits) -> dict[_Term, Floats]:
         totals = {term: np.zeros(signs.n_draws) for term in self.terms}
         sources = {term.shared for term in self.terms}
-        for tile, down, across in self._tiles(signs):
+        for tile in self._tiles:
             products = {source: source.of(tile) for source in sources}
-            for term in self.terms:
-                coefficients = term.coefficients(tile, products[term.shared])
-                totals[term] += 2 * np.einsum("ij,ij->j", coefficients @ across, down)
+            coefficients = {t: t.coefficients(tile, products[t.shared]) for t in self.terms}
+            for draws, some in signs.in_parts(_EXPANDED_DRAWS):
+                down, across = (
+                    some.expanded(tile.down.clusters),
+                    some.expanded(tile.across.clusters),
+                )
+                for term, matrix in coefficients.items():
+                    totals[term][draws] += 2 * np.einsum("ij,ij->j", matrix @ across, down)
         return totals
 
 
