@@ -10,10 +10,10 @@ import ascakit as ak
 FIGURES = Path("figures")
 
 
-def save(ax: Axes, name: str) -> None:
+def save(ax: Axes, name: str, dpi: int = 200) -> None:
     """Write the figure that holds `ax` to a PNG file."""
     path = FIGURES / f"{name}.png"
-    ax.figure.savefig(path, dpi=200, bbox_inches="tight")
+    ax.figure.savefig(path, dpi=dpi, bbox_inches="tight")
     plt.close(ax.figure)
     print(f"Saved {path}")
 
@@ -32,6 +32,11 @@ for term in ["genotype", "diet", "genotype:diet"]:
     name = term.replace(":", "_x_")
     save(ak.viz.scores(sca), f"{name}_scores")
     save(ak.viz.loadings(sca, top=15), f"{name}_loadings")
+
+# Plots also draw on your own axes. This is the README's figure, docs/images/diet.png.
+figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
+ak.viz.scores(ak.cross_validated_scores(model, "diet"), ellipses="confidence", test=test, ax=left)
+save(ak.viz.loadings(model.sca("diet"), components=2, top=10, ax=right), "diet", dpi=110)
 
 # Mice that the model fits badly stand out in the D and Q statistics of the residuals.
 save(ak.viz.mspc(model.sca("Residuals")), "residuals_mspc")
