@@ -24,7 +24,7 @@ STYLE = Path(__file__).with_name("printed.css")
 def current_figure(alt: str) -> str:
     """Return the figure that was drawn last, as a Markdown image."""
     png = io.BytesIO()
-    plt.savefig(png, format="png", dpi=110)
+    plt.savefig(png, format="png", dpi=110, bbox_inches="tight")
     return f"![{alt}](data:image/png;base64,{base64.b64encode(png.getvalue()).decode()})"
 
 
