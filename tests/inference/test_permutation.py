@@ -244,7 +244,7 @@ def test_no_replicates_leave_no_error():
         ak.permutation_test(ak.asca(responses, "A * B", table))
     mixed = ak.asca(responses, "A * B", table, random="B")
     assert list(ak.permutation_test(mixed).p_values) == ["A", "B"]
-    assert "no error df remain): A:B" in repr(ak.permutation_test(mixed))
+    assert "Not tested: A:B" in repr(ak.permutation_test(mixed))
     with pytest.raises(ValueError, match="No error degrees of freedom remain to test 'A:B'"):
         ak.permutation_test(mixed, terms="A:B")
 

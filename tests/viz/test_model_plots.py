@@ -50,8 +50,18 @@ def test_all_contributions_add_up(fit_noise, statistic):
 
 def test_contributions_of_a_spectrum_are_a_line(fit_noise):
     model = fit_noise("g", 50_000, g=list("ab") * 4)
-    line = ak.viz.contributions(model, 3).lines[0]
+    line = ak.viz.contributions(model, 3, statistic="q").lines[0]
     assert line.get_ydata().sum() == pytest.approx(model.sca("Residuals").q[3])
+
+
+def test_an_outlier_that_takes_over_a_component_is_shown_by_its_d():
+    values = np.random.default_rng(0).normal(size=(20, 60))
+    values[3, 40] += 50
+    model = ak.asca(values, "g", {"g": list("ab") * 10})
+    ax = ak.viz.contributions(model, 3)
+    assert ax.get_title().startswith("D = ")
+    assert ax.lines[0].get_ydata().argmax() == 40
+    assert ak.viz.contributions(model, 4).get_title().startswith("Q = ")
 
 
 def test_a_q_of_zero_has_no_contributions(oats_model):

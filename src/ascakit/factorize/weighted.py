@@ -291,7 +291,6 @@ class WeightedModel(ASCAModel):
         return super().test_notes + [product] * by_value
 
     @property
-    def _how_fitted(self) -> tuple[str, list[str]]:
-        how, notes = super()._how_fitted
+    def _preparation(self) -> str:
         source = "voom's weights" if self._given is None else "the given weights"
-        return f"{how}, with {source}", notes
+        return f"{super()._preparation}, with {source}"

@@ -110,7 +110,7 @@ class PermutationTest(Result):
         if any(test.method == "robust" for test in outcomes.values()):
             yield "The robust method allows groups to differ in spread. Its p is not based on f."
         if untested := [name for name in design.terms if name not in outcomes]:
-            yield f"Not tested (not asked for, or no error df remain): {', '.join(untested)}."
+            yield f"Not tested: {', '.join(untested)}. To learn why, name one in terms=."
         yield f"Repeat with rng={self.seed}."
 
 
@@ -247,7 +247,7 @@ def permutation_test(
             outcomes |= FitUnderTest.of(model, [name]).run([*own], resampling, statistic)
     else:
         outcomes = fit.run(schemes, resampling, statistic)
-    data = f"{counted(len(model.variables), 'variable')}, {model.pipeline}"
+    data = f"{counted(len(model.variables), 'variable')}, {model._preparation}"
     squares = model.least_squares.squares
     return PermutationTest(
         fit.design, resampling.seed, squares, outcomes, data, [*model.responses.notes, *fit.notes]

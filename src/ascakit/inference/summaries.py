@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from ascakit._checks import listing
 from ascakit._result import by_term
 from ascakit.inference.resampling.corrections.scaling import VARIANCE_CAUTION, WEIGHTED
 from ascakit.inference.resampling.terms import Outcome
@@ -31,5 +32,9 @@ def outcome_notes(outcomes: Mapping[str, Outcome]) -> Iterator[str]:
     """Say what limits the p-values, and what was drawn."""
     yield from by_term({name: _floor(test) for name, test in outcomes.items()})
     yield from by_term({name: f"{test.scheme}; {_draws(test)}" for name, test in outcomes.items()})
-    if any(WEIGHTED in test.corrections for test in outcomes.values()):
-        yield VARIANCE_CAUTION
+    if few := [name for name, test in outcomes.items() if WEIGHTED in test.corrections]:
+        yield (
+            f"For {listing(few)}: {VARIANCE_CAUTION}"
+            if len(few) < len(outcomes)
+            else VARIANCE_CAUTION
+        )

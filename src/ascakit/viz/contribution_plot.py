@@ -17,6 +17,8 @@ from ascakit.viz.options import percent_text, top_title
 from ascakit.viz.panel import Panel
 from ascakit.viz.variable_axis import DEFAULT_BARS, draw_variables, numeric_axis
 
+_MOST_OF_A_COMPONENT = 0.5
+
 
 def contributions(
     model: EffectModel,
@@ -24,7 +26,7 @@ def contributions(
     term: str = RESIDUALS,
     n_components: int | None = None,
     *,
-    statistic: str = "q",
+    statistic: str = "auto",
     top: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -38,7 +40,9 @@ def contributions(
     term : str, default "Residuals"
     n_components : int, optional
         As in ``model.sca(term, n_components)``.
-    statistic : {"q", "d"}, default "q"
+    statistic : {"auto", "q", "d"}
+        ``"auto"`` is Q, or D for an outlier that makes up most of a component of the residuals.
+        Its fault then lies within the components, where Q does not see it.
     top : int, optional
         Draw bars for this many variables, coloured by whether the sample is high or low in them.
         Without it, bars show at most 20, and a spectrum is drawn as a line.
@@ -65,9 +69,12 @@ def contributions(
     >>> ak.viz.contributions(model, "mouse07", top=5).get_ylabel()
     'Top 5 of 141 variables'
     """
-    check_choice("statistic", statistic, ("q", "d"))
+    check_choice("statistic", statistic, ("auto", "q", "d"))
     count = DEFAULT_BARS if top is None else check_count("top", top)
     found = inference.contributions(model, sample, term, n_components)
+    if statistic == "auto":
+        has_component = found.term == RESIDUALS and found.table["d"].sum() > _MOST_OF_A_COMPONENT
+        statistic = "d" if has_component else "q"
     table, letter = found.table, statistic.upper()
     parts, variables = table[statistic].to_numpy(), table.index
     source = f"SCA of {found.term}, {counted(found.n_components, 'component')}"

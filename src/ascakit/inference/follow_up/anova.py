@@ -439,7 +439,7 @@ def anova(
         resampling = Resampling.of(n_permutations, rng, progress)
         schemes, remarks = _by_max_t(model, tests, moderation, resampling)
         notes += remarks
-    data = f"{counted(len(model.variables), 'variable')}, {model.pipeline}"
+    data = f"{counted(len(model.variables), 'variable')}, {model._preparation}"
     units = DataUnits(model.preprocessing, model.variables)
     return Anova(
         design,
