@@ -137,8 +137,7 @@ def everything():
 def public_attributes(result):
     """Return the public attributes of a result; of one that is refused, the error's text."""
     found = {}
-    # A weighted model's whitened form is made on demand for sums of squares, and does not print.
-    for name in (name for name in dir(result) if not name.startswith(("_", "whitened"))):
+    for name in (name for name in dir(result) if not name.startswith("_")):
         try:
             found[name] = getattr(result, name)
         except (ValueError, TypeError, AssertionError) as error:
