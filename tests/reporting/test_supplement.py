@@ -195,3 +195,15 @@ def test_the_lines_of_the_docs_write_labels_as_text(tmp_path, monkeypatch):
     means = next(name for name in found if name.startswith("Means"))
     read = pd.read_excel("supplement.xlsx", means, index_col=0, keep_default_na=False)
     pd.testing.assert_frame_equal(read, found[means], check_names=False)
+
+
+def test_a_test_within_blocks_is_not_followed_by_tests_that_ignore_them(tmp_path):
+    model = ak.asca(VALUES, "B", DESIGN)
+    free, blocked = (
+        ak.permutation_test(model, n_permutations=99, blocks=blocks, rng=0)
+        for blocks in (None, "S")
+    )
+    assert any("p_adjusted" in table for table in tables(model, free).values())
+    assert not any("p_adjusted" in table for table in tables(model, blocked).values())
+    ak.report(model, tmp_path / "report.html", test=blocked)
+    assert "would ignore the blocks" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -47,3 +47,5 @@ def test_vasca_draws_a_spectrum_along_its_axis_and_identifiers_by_rank(fit_noise
     drawn = np.vstack([marks.get_offsets() for marks in ax.collections])
     assert dict(drawn.tolist()) == pytest.approx({float(nm): value for nm, value in f.items()})
     assert draw(np.random.default_rng(0).choice(9999, 50, replace=False))[1].get_xlabel() == "F"
+    assert draw(np.random.default_rng(0).permutation(50))[1].get_xlabel() == "F"
+    assert draw(np.linspace(9, 1, 50))[1].xaxis_inverted()

@@ -202,7 +202,8 @@ class MixedLayout:
             *(dense(coder.matrix(other)) for other in term.contains),
         ]
         adjusted = without(orthonormal(np.hstack(margins)), dense(coder.matrix(name)))
-        return np.asarray(np.linalg.lstsq(adjusted, space.basis @ effect.span @ functions)[0])
+        effects = space.basis @ effect.span @ functions
+        return np.asarray(np.linalg.lstsq(adjusted, effects, rcond=None)[0])
 
     def _is_covariate(self, slope: Slope) -> bool:
         variable = self.design.variables.get(spelling(slope.code))

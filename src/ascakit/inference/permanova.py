@@ -16,7 +16,6 @@ from ascakit.factorize.table import Squares
 from ascakit.inference.permutation import PermutationTest
 from ascakit.inference.resampling.choice import read_blocks
 from ascakit.inference.resampling.engine import Resampling
-from ascakit.inference.resampling.hypothesis import Strata
 from ascakit.inference.resampling.terms import FitUnderTest
 from ascakit.preprocess.distances import read_distances_and_design
 
@@ -31,12 +30,9 @@ class Permanova(PermutationTest):
     ----------
     decomposition : Partition
         The samples, in the form that tests work on.
-    blocks : Strata
-        The permutation strata that ``blocks=`` gave.
     """
 
     decomposition: Partition
-    blocks: Strata
 
     @property
     def distances(self) -> str:
@@ -138,5 +134,5 @@ def permanova(
     outcomes = fit.run(fit.plan(method, terms, blocks), resampling, statistic)
     squares, strata = Squares.of(parsed_design, fit.data), read_blocks(parsed_design, blocks)
     return Permanova(
-        parsed_design, resampling.seed, squares, outcomes, description, notes, fit.data, strata
+        parsed_design, resampling.seed, squares, outcomes, description, notes, strata, fit.data
     )

@@ -22,7 +22,9 @@ from ascakit.factorize.effect_model import EffectModel, check_model
 from ascakit.factorize.glm.model import GLMModel
 from ascakit.factorize.table import Squares, table_columns
 from ascakit.inference.glm.score_test import margin_notes, plan_scores, score_outcomes
+from ascakit.inference.resampling.choice import read_blocks
 from ascakit.inference.resampling.engine import Resampling
+from ascakit.inference.resampling.hypothesis import Strata
 from ascakit.inference.resampling.terms import FitUnderTest, Outcome
 from ascakit.inference.summaries import outcome_notes, significant_terms
 
@@ -37,6 +39,8 @@ class PermutationTest(Result):
         The design that was tested.
     seed : int
         Passing it as ``rng`` repeats the test.
+    blocks : Strata
+        The permutation strata that ``blocks=`` gave.
     """
 
     design: Design
@@ -45,6 +49,7 @@ class PermutationTest(Result):
     _outcomes: dict[str, Outcome]
     _data: str
     _notes: list[str]
+    blocks: Strata
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -127,8 +132,9 @@ class GLMTest(PermutationTest):
         outcomes = score_outcomes(model, planned, resampling)
         data = f"{counted(len(model.variables), 'variable')}, {model._preparation}"
         notes = [*model.responses.notes, *margin_notes(planned), *reasons.values()]
-        squares = model._weighted.squares
-        return cls(model.design, resampling.seed, squares, outcomes, data, notes, model.table)
+        design, squares = model.design, model._weighted.squares
+        strata = read_blocks(design, blocks)
+        return cls(design, resampling.seed, squares, outcomes, data, notes, strata, model.table)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -248,10 +254,9 @@ def permutation_test(
     else:
         outcomes = fit.run(schemes, resampling, statistic)
     data = f"{counted(len(model.variables), 'variable')}, {model._preparation}"
-    squares = model.least_squares.squares
-    return PermutationTest(
-        fit.design, resampling.seed, squares, outcomes, data, [*model.responses.notes, *fit.notes]
-    )
+    squares, notes = model.least_squares.squares, [*model.responses.notes, *fit.notes]
+    strata = read_blocks(fit.design, blocks)
+    return PermutationTest(fit.design, resampling.seed, squares, outcomes, data, notes, strata)
 
 
 def _hypotheses(design: Design) -> tuple[object, ...]:

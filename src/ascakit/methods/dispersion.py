@@ -271,6 +271,7 @@ def dispersion(
         outcomes,
         distances.description,
         [*notes, *distances.notes],
+        read_blocks(parsed_design, tested.blocks),
     )
     lengths = np.sqrt(np.maximum(_squares(partition), 0))
     by_sample = pd.Series(lengths, distances.samples, name="distance")

@@ -47,6 +47,10 @@ _MOST_PAIRS = 45
 _MANY_UNITS, _FEW_FOLDS = 1000, 5
 _FEWEST_POINTS, _LAST_FIRST_COLUMN = 20, 100
 _NO_ERROR = "No degrees of freedom remain for its error."
+_BLOCKED = (
+    "Its variables and levels are not tested, as those tests would ignore the blocks. To have "
+    "them, put the blocks in the formula."
+)
 _TOO_LARGE = "The table is too large to load, so it has only its tests and their components."
 
 
@@ -216,6 +220,11 @@ class Analysis:
         """The p-value of each tested term."""
         return self.test.p_values if self.test else {}
 
+    @property
+    def blocked(self) -> bool:
+        """Whether the test was within blocks, which the follow-up tests would ignore."""
+        return bool(self.test and self.test.blocks.names)
+
     @cached_property
     def loadable(self) -> bool:
         """Whether the whole table may be held in memory, as every follow-up needs."""
@@ -244,7 +253,7 @@ class Analysis:
 
     def _is_followed(self, term: Term) -> bool:
         """Tell whether to test a term in each variable: not if the user's test left it out."""
-        if term.random or not self.loadable or term.name in self.model._untestable:
+        if term.random or self.blocked or not self.loadable or term.name in self.model._untestable:
             return False
         # Each variable's mixed model allows for slopes, even where resampling cannot.
         by_mixed_model = bool(self.model._hidden_slopes) and term.name in self.untestable
@@ -281,6 +290,7 @@ class Analysis:
             found.variables = self.variables.top(name)
         if self.test is None or untested or term.random:
             return found
+        found.remarks += [_BLOCKED] * self.blocked
         try:
             found.fitted = model.sca(name)
         except InputError as refusal:  # the effect is zero
@@ -297,8 +307,9 @@ class Analysis:
                 found.not_validated = validated
             else:
                 found.validated = validated
-            self._compare_levels(found, self.test.seed)
-            self._find_regions(found, self.test.seed)
+            if not self.blocked:
+                self._compare_levels(found, self.test.seed)
+                self._find_regions(found, self.test.seed)
         return found
 
     def _compared(self, term: Term) -> tuple[str, list[str], int] | None:

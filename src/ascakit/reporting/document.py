@@ -81,7 +81,7 @@ def report(
     test : PermutationTest, optional
         A test of this same model. The default is ``permutation_test(model, rng=rng)``, but for
         random terms of over 1,000 levels. Follow-up tests take its seed and its terms, but not
-        its `method` or `blocks`.
+        its `method`. With `blocks` they are left out.
     rng : int or Generator, default 0
         The source of randomness of that default test.
     title : str

@@ -82,7 +82,7 @@ PROJECTED = f"{COMPONENTS} augmented_scores augmented_with units"
 _INTERVALS = (
     f"{COMPONENTS} loadings_low loadings_high scores_low scores_high confidence scheme n_folds"
 )
-_TEST = "design seed _squares terms=_outcomes _data _notes"
+_TEST = "design seed _squares terms=_outcomes _data _notes blocks"
 _VARIABLE_TESTS = "design variables adjust _tests _untestable _notes"
 
 RESULTS = [
@@ -96,7 +96,7 @@ RESULTS = [
     Kind(
         "permanova",
         inference.Permanova,
-        f"{_TEST} blocks",
+        _TEST,
         cached="table",
         described="points gram",
         rebuilt="decomposition",
@@ -124,7 +124,9 @@ RESULTS = [
     ),
     Kind("set test", inference.SetTest, "term table adjust scheme seed _notes"),
     Kind(
-        "vasca", inference.VASCA, "term alpha table p_value p_rest scheme seed _p_minimum _reading"
+        "vasca",
+        inference.VASCA,
+        "term alpha table p_value p_rest scheme seed _p_minimum _reading _variables",
     ),
     Kind(
         "likelihood ratio test",

@@ -1,17 +1,21 @@
 """The plot of a variable selection."""
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
 from ascakit._checks import check_count
-from ascakit._types import Floats
 from ascakit.inference.follow_up.vasca import VASCA
 from ascakit.viz import style
 from ascakit.viz.legend import Key
 from ascakit.viz.options import check_result, top_title
 from ascakit.viz.panel import Panel
-from ascakit.viz.variable_axis import MOST_NAMED, axis_title, is_peak_list, lay_out_axis
+from ascakit.viz.variable_axis import (
+    MOST_NAMED,
+    axis_title,
+    is_peak_list,
+    lay_out_axis,
+    numeric_axis,
+)
 
 _LEAST_NAMED = 15
 _RUNNERS_UP = 5
@@ -51,7 +55,7 @@ def vasca(result: VASCA, top: int | None = None, *, ax: Axes | None = None) -> A
     table = result.table
     total, count = len(table), int(table["selected"].sum())
     usual = max(count + _RUNNERS_UP, _LEAST_NAMED)
-    axis = _places(table.index) if top is None else None
+    axis = numeric_axis(result._variables) if top is None and total > MOST_NAMED else None
     named = axis is None and (top is not None or usual <= MOST_NAMED)
     if named:
         table = table.head(usual if top is None else check_count("top", top))
@@ -64,22 +68,22 @@ def vasca(result: VASCA, top: int | None = None, *, ax: Axes | None = None) -> A
         ("Selected as part of the set", selected & ~alone, style.MAIN, "D"),
         ("Not selected", ~selected, style.NEUTRAL, "."),
     ]
+    on_axis = np.array([] if axis is None else [float(str(label)) for label in table.index])
     panel, keys = Panel(ax), list[Key]()
     for label, chosen, color, marker in kinds:
         if chosen.any():
-            x, y = (f, places) if named else (places + 1 if axis is None else axis, f)
+            x, y = (f, places) if named else (places + 1 if axis is None else on_axis, f)
             looks = style.point_style(len(f))
             panel.ax.scatter(x[chosen], y[chosen], color=color, marker=marker, zorder=2, **looks)
             keys.append((style.marker_key(marker, color), label))
     panel.explain(keys)
     title = f"VASCA of {result.term}: {count:,} selected at alpha = {result.alpha:g}"
     if axis is not None:
-        order = np.argsort(axis)
-        if is_peak_list(axis[order]):
-            panel.ax.vlines(axis, 0, f, color=style.FAINT, linewidth=0.8, zorder=1)
-        lay_out_axis(panel, axis[order], inset=True)
+        if is_peak_list(axis):
+            panel.ax.vlines(on_axis, 0, f, color=style.FAINT, linewidth=0.8, zorder=1)
+        lay_out_axis(panel, axis, inset=True)
         panel.ax.set_ylim(bottom=0)
-        return panel.finish(title, axis_title(table.index[order], axis), "F")
+        return panel.finish(title, axis_title(result._variables, axis), "F")
     if not named:
         panel.ax.set_xscale("log")
         panel.ax.xaxis.set_major_formatter("{x:,.0f}")
@@ -89,12 +93,3 @@ def vasca(result: VASCA, top: int | None = None, *, ax: Axes | None = None) -> A
     panel.ax.set_xlim(left=0)
     panel.name_rows([style.label_text(label) for label in table.index])
     return panel.finish(title, "F", top_title(len(f), total))
-
-
-def _places(ranked: pd.Index) -> Floats | None:
-    """Read many labels as places on an axis. Scattered whole numbers are identifiers."""
-    numbers = pd.to_numeric(pd.Series([str(label) for label in ranked]), errors="coerce")
-    places = numbers.to_numpy(float)
-    if len(places) <= MOST_NAMED or not np.isfinite(places).all():
-        return None
-    return None if (places == places.round()).all() and is_peak_list(np.sort(places)) else places

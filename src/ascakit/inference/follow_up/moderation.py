@@ -113,7 +113,7 @@ class Moderation:
         half, which = np.unique(d / 2, return_inverse=True)
         e = np.log(s2) - (digamma(half) - np.log(half))[which]
         basis = np.ones((len(used), 1)) if self.means is None else _natural_spline(self.means, used)
-        coefficients, _, rank, _ = np.linalg.lstsq(basis[used], e)
+        coefficients, _, rank, _ = np.linalg.lstsq(basis[used], e, rcond=None)
         expected = basis @ coefficients
         excess = squared_norm(e - expected[used]) / (len(e) - rank) - zeta(2, half)[which].mean()
         if excess > 0:

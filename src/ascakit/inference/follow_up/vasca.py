@@ -62,6 +62,7 @@ class VASCA(Result):
     seed: int
     _p_minimum: float
     _reading: str
+    _variables: pd.Index
 
     @property
     def selected(self) -> list[object]:
@@ -326,4 +327,5 @@ def vasca(
         resampling.seed,
         ranking.p_minimum,
         _reading=model.design.reading,
+        _variables=model.variables,
     )
