@@ -16,6 +16,8 @@ from timing import markdown_table
 
 FORMULA = "group * week + (1|subject)"
 TRIAL = {"baseline": {"week": 0}, "equal_baseline": "group", "scale": "baseline"}
+# Without this, a table whose random gaps happen to look like non-detects is refused.
+TRIAL["missing"] = "impute"
 WEEKS = np.array([0, 1, 2, 4])
 
 
