@@ -82,7 +82,7 @@ def permutation(count: int = 1000) -> None:
     write_rates("mixed_permutation", found)
 
 
-def gllr(count: int = 1000) -> None:
+def gllr(count: int = 400) -> None:
     """Test on the default 10 scores. Only the last row's term has an effect."""
     fixed = ["group", "week", "group:week"]
     jobs = {

@@ -88,7 +88,7 @@ def null_data(
     return values + signal.responses.to_numpy()
 
 
-def null(runs: int = 1000) -> None:
+def null(runs: int = 400) -> None:
     """Count selections where no variable responds."""
     rows = []
     for name, (table, formula, term, options) in NULLS.items():
