@@ -207,3 +207,8 @@ def test_a_test_within_blocks_is_not_followed_by_tests_that_ignore_them(tmp_path
     assert not any("p_adjusted" in table for table in tables(model, blocked).values())
     ak.report(model, tmp_path / "report.html", test=blocked)
     assert "would ignore the blocks" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_report_claims_no_correction_of_qc_samples_that_are_unchanged(tmp_path):
+    with pytest.raises(ValueError, match="nothing was corrected"):
+        ak.report(ak.asca(VALUES, "B", DESIGN), tmp_path / "r.html", qc=VALUES, qc_before=VALUES)

@@ -49,6 +49,8 @@ class QualityControls:
                 raise InputError("qc_before= needs qc=, the same samples after their correction.")
             return None
         check_model("report with qc=", model)
+        if qc_before is not None and pd.DataFrame(qc_before).equals(pd.DataFrame(qc)):
+            raise InputError("qc_before= equals qc=, so nothing was corrected. Leave it out.")
         if model.pipeline.centrings:
             raise InputError(
                 "QC samples have no level to be centred within. Leave out qc=, or fit the model "

@@ -198,6 +198,8 @@ def _variables(analysis: Analysis, found: TermResults, every: pd.DataFrame) -> P
     )
     if untested := len(every) - tested:
         about += f" Another {untested:,} could not be tested."
+    if len(rows) and found.p_value is not None and not found.has_effect:
+        about += " An effect on few variables can be lost in the test of all together."
     if rows.empty or found.regions:  # a list of neighbouring points would add nothing
         return Part(heading, [about])
     about += f" The {_ROWS} strongest are listed." * (len(rows) > _ROWS)

@@ -340,3 +340,12 @@ def test_loadings_get_no_intervals_under_the_samples_own_limits(call):
     model = censored(table("sample", 30), "A", limit="sample")
     with pytest.raises(ValueError, match="a limit for each sample"):
         call(model, "A")
+
+
+def test_a_limit_that_is_vaguer_than_the_table_is_not_taken_unasked():
+    rng = np.random.default_rng(0)
+    values = 0.3 * rng.normal(size=(24, 600)) + rng.normal(size=600)
+    values[values < -3.5 + 2.5 * rng.normal(size=values.shape)] = np.nan
+    assert censored(values, limit="sample").limits.softness > np.nanstd(values)
+    model = censored(values)
+    assert "each variable's lowest detected value" in repr(model).replace("\n ", "")

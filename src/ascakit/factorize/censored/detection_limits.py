@@ -223,7 +223,13 @@ class DetectionLimits:
         shifts, softness, of_soft = _soft_limits(some, _low_end(values))
         if undecided and of_own > max(of_hard, of_soft) + _COST_OF_VARIABLE_LIMIT * incomplete:
             return own
-        return cls() if of_hard >= of_soft else cls(None, None, shifts, softness)
+        if of_hard >= of_soft:
+            return cls()
+        # A limit that is vaguer than the table is wide tells no low value from a high one, and
+        # would explain a run of non-detects by a value far below anything that was measured.
+        if undecided and softness > np.nanstd(values):
+            return own
+        return cls(None, None, shifts, softness)
 
     def for_new_samples(self, training: Censored) -> Self:
         """Drop what belongs to single training samples.
@@ -259,7 +265,5 @@ class DetectionLimits:
         if self.of_variables is not None:
             return "each variable's lowest detected value"
         if self.softness:
-            return (
-                f"a soft limit for each sample (SD {self.softness:.2g}, estimated from the table)"
-            )
+            return f"a soft limit for each sample (estimated SD {self.softness:.2g}, before any scaling)"
         return "each sample's lowest detected value"

@@ -164,6 +164,8 @@ class Diagnosis(Result):
         if self.order == ROW_ORDER:
             yield NO_RUN_ORDER
         yield table.drop(columns="finding").set_index("check").rename_axis(None)
+        if ((table["p_value"] < _ALPHA) & ~table["flagged"]).any():
+            yield "A small p-value is flagged only if the departure is large enough to matter."
 
 
 def _run_order(design: Design, order: Any) -> Floats:

@@ -262,9 +262,11 @@ class Anova(VariableTests):
             )
         by_design = ~planned.means.combined(rows).estimable[:, None]
         note = planned.means.note(by_design, np.isnan(every.value))
+        if not in_data_units and (factors != 1).any():
+            note += ' Estimates are of the preprocessed values. units="data" gives those of top().'
         within = planned.within
         table = tables[0] if within is None else pd.concat(tables, keys=within, names=within.names)
-        return noted(table, note)
+        return noted(table, note.strip())
 
     def _sections(self) -> Iterator[Section]:
         design, p = self.design, self.p_adjusted
