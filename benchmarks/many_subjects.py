@@ -1,7 +1,7 @@
 """Time and memory of repeated measures, against their targets.
 
-Run ``python benchmarks/many_subjects.py`` for all jobs, or name ``growth``, ``memory`` or
-``bootstrap``.
+Run ``python benchmarks/many_subjects.py`` for all jobs, or name ``growth``, ``slopes``,
+``memory`` or ``bootstrap``.
 """
 
 import sys
@@ -72,6 +72,18 @@ def growth() -> None:
     print(markdown_table(["Formula", "Call", *sizes, "Ratio", "Target"], rows))
 
 
+def slopes() -> None:
+    """Print the seconds of 999 draws for subjects and their slopes, where some have two visits."""
+    rows = []
+    for size in (100, 300, 1000):
+        values, design = cohort(size, 20)
+        model = ak.asca(values, FORMULAS[0], design)
+        test = partial(ak.permutation_test, model, n_permutations=999, rng=0, progress=False)
+        seconds = (time_once(partial(test, terms=term)) for term in ("subject", "subject:day"))
+        rows.append([f"{size:,}", *map(three_digits, seconds)])
+    print(markdown_table(["Subjects", "subject", "subject:day"], rows))
+
+
 def _peaks(n_subjects: int) -> dict[str, float]:
     values, design = cohort(n_subjects, 200)
     tracemalloc.start()
@@ -101,5 +113,6 @@ def bootstrap() -> None:
 
 if __name__ == "__main__":
     print(hardware())
-    for job in sys.argv[1:] or ["growth", "memory", "bootstrap"]:
-        {"growth": growth, "memory": memory, "bootstrap": bootstrap}[job]()
+    jobs = {job.__name__: job for job in (growth, slopes, memory, bootstrap)}
+    for name in sys.argv[1:] or jobs:
+        jobs[name]()

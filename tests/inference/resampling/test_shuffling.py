@@ -1,12 +1,15 @@
 """Each fast path against a plain loop that shuffles and refits, on the same permutations."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ascakit as ak
+from ascakit import _structured
 from ascakit._structured import dense
 from ascakit.inference.resampling.draws import Permutations
 from ascakit.inference.resampling.refit_basis import refit_basis
+from ascakit.inference.resampling.shuffled_fit import shuffled_fit
 from ascakit.inference.resampling.terms import plan_tests
 from ascakit.inference.resampling.unit_data import UnitData
 from random_designs import LAYOUTS, random_case, random_responses
@@ -186,3 +189,46 @@ def test_the_ss_statistic_is_the_refitted_sum_of_squares():
     (scheme,) = plan_tests(model.design, "unconstrained", "A")
     plain = [ak.asca(responses.to_numpy()[o], model.design).ss["A"] for o in drawn(scheme)]
     np.testing.assert_allclose(fast(model, "A", "unconstrained", statistic="ss"), plain, rtol=1e-9)
+
+
+@pytest.mark.parametrize("structured", [False, True])
+@pytest.mark.parametrize("n_variables", [3, 200])
+@pytest.mark.parametrize("jitter", [0, 0.2])
+def test_subjects_and_their_slopes_under_dropout(jitter, n_variables, structured, monkeypatch):
+    if structured:
+        monkeypatch.setattr(_structured, "_LEAST_SIZE", 20)
+    rng = np.random.default_rng(0)
+    subject, visit = np.divmod(np.arange(240), 4)
+    day = visit + rng.uniform(-jitter, jitter, 240)
+    table = pd.DataFrame({"subject": subject, "group": subject % 2, "day": day})
+    table = table[visit <= np.tile([1, 1, 3], 20)[subject]].reset_index(drop=True)
+    values = rng.normal(size=(len(table), n_variables))
+    model = ak.asca(values, "group * day + (day||subject)", table, covariates=["day"])
+    for scheme in plan_tests(model.design, "marginalized", ["subject", "subject:day"]):
+        term = scheme.hypothesis.term.name
+        parts = term_and_nuisance(model, term)
+        plain = [marginalized_f(values, *parts, order) for order in drawn(scheme)[:4]]
+        np.testing.assert_allclose(fast(model, term, "marginalized")[:4], plain, rtol=1e-8)
+
+
+@pytest.mark.parametrize("width", [0, 1, 2, 3])
+@pytest.mark.parametrize("corrected", [False, True])
+def test_single_draws_find_the_directions_that_a_shuffle_loses(width, corrected):
+    """The term is two rows and the nuisance some others, so a shuffle loses none, one or both."""
+    model = ak.asca(
+        np.random.default_rng(0).normal(size=(7, 2)), "A", pd.DataFrame({"A": list("aaabbbb")})
+    )
+    units, basis = UnitData(model.decomposition), np.eye(2)
+    if corrected:
+        units = units.corrected(-np.eye(7))
+    gram, rows = units.gram(basis), np.eye(7)
+    # Rounding must not pass for a direction.
+    term, nuisance = rows[:, :2] * (1 - 1e-15), rows[:, 7 - width :]
+    kept = np.arange(7) < 7 - width
+    units = units.corrected(np.outer(kept, kept) * gram - gram)
+    orders = np.array([np.roll(np.arange(7), shift) for shift in range(7)])
+    total, fits = shuffled_fit(term, nuisance, units, basis)
+    ss, df = fits(orders)
+    assert total == pytest.approx(gram.diagonal() @ kept)
+    np.testing.assert_array_equal(df, kept[orders[:, :2]].sum(axis=1))
+    np.testing.assert_allclose(ss, (kept * gram.diagonal())[orders[:, :2]].sum(axis=1), atol=1e-12)

@@ -6,15 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ascakit._structured import Matrix, dense
+from ascakit._structured import Matrix, Structured, dense
 from ascakit._tolerances import CANCELLATION, NEGLIGIBLE
 from ascakit._types import Floats, Ints
-from ascakit.inference.resampling.compression import CellBasis
+from ascakit.inference.resampling.compression import CellBasis, sums_cells
 from ascakit.inference.resampling.draws import Permutations
 from ascakit.inference.resampling.engine import ResampledStatistic
 from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 from ascakit.inference.resampling.refit_basis import RefitBasis, refit_basis
+from ascakit.inference.resampling.shuffled_fit import shuffled_fit
 from ascakit.inference.resampling.unit_data import UnitData
+
+# From here on, a draw at a time is quicker than the eigenvectors of a batch.
+_LEAST_DF_OF_SINGLE_DRAWS = 40
 
 Shared = dict[Hashable, Any]
 """A cache of the work that the tests of several terms have in common."""
@@ -47,6 +51,12 @@ class FRatio:
     def observed(self) -> float:
         """The statistic of the data."""
         return float(self._value(np.asarray(self.ss), np.asarray(self.error)))
+
+    def of_fits(self, ss: Floats, explained: Floats, total: float, rank: Ints | int) -> Floats:
+        """Do as `null` does, for bases of this rank that leave ``total - explained``."""
+        # A basis that lost directions has fewer degrees of freedom, and its error has more.
+        error = (total - explained) * (self.error_df / (self.error_df + self.df - rank))
+        return self.null(ss * (self.df / np.maximum(rank, 1)), error, total)
 
     def null(self, ss: Floats, error: Floats, total: float) -> Floats:
         """Return the statistic of draws that were computed from data with this total SS."""
@@ -140,11 +150,17 @@ def orthonormal_statistic(
     """Compute the statistic for orthonormal bases within the reduced model's residual space."""
     weights = hypothesis.basis.T @ hypothesis.directions
     ss = _weighted_trace(scatter, weights @ weights.T)
-    error = total - scatter.trace(axis1=1, axis2=2)
-    # A basis that lost directions has fewer degrees of freedom, and its error has more.
-    ss *= ratio.df / np.maximum(rank, 1)
-    error *= ratio.error_df / (ratio.error_df + ratio.df - rank)
-    return ratio.null(ss, error, total)
+    return ratio.of_fits(ss, scatter.trace(axis1=1, axis2=2), total, rank)
+
+
+def _fits_each_draw(hypothesis: Hypothesis, units: UnitData, term: Matrix) -> bool:
+    """Tell whether `shuffled_fit` applies, and is the quicker route."""
+    return (
+        hypothesis.df >= _LEAST_DF_OF_SINGLE_DRAWS
+        and hypothesis.directions is hypothesis.basis
+        and not (units.data.rows_are_stored or isinstance(units.correction, Structured))
+        and (isinstance(term, Structured) or not sums_cells(len(hypothesis.units), len(term)))
+    )
 
 
 def shuffle_basis(
@@ -152,9 +168,16 @@ def shuffle_basis(
 ) -> ResampledStatistic:
     """Shuffle the term's own basis, and make it orthogonal to the other terms again."""
     space = hypothesis.space
-    nuisance = space.row_basis @ hypothesis.nuisance(strata)
-    basis = CellBasis(space.basis @ hypothesis.basis, space.cell)
-    data = units.reduced(hypothesis.basis)
+    term, nuisance = space.basis @ hypothesis.basis, space.row_basis @ hypothesis.nuisance(strata)
+    if _fits_each_draw(hypothesis, units, term):
+        total, fits = shuffled_fit(term[space.cell], nuisance, units, hypothesis.basis)
+
+        def of_fits(ss_and_rank: tuple[Floats, Ints]) -> Floats:
+            ss, rank = ss_and_rank
+            return ratio.of_fits(ss, ss, total, rank)
+
+        return ResampledStatistic(ratio.observed, draws, fits, of_fits, (space.n_rows, ratio.df))
+    basis, data = CellBasis(term, space.cell), units.reduced(hypothesis.basis)
 
     def moments(permutations: Ints) -> tuple[Floats, Ints]:
         whiten, rank = whitening(basis.times(permutations, dense(nuisance)))
