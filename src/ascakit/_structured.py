@@ -76,7 +76,9 @@ class Structured:
             return cast("Matrix", chosen_rows.T[columns].T)
         if not np.ndim(rows):
             return float(self[int(rows)][columns])
-        entries: Floats = np.einsum("ij,ij->i", self.left[rows], self.right.T[columns])
+        entries, right = np.empty(len(rows)), np.ascontiguousarray(self.right.T)
+        for part in spans(len(rows), max(_CHUNK_ENTRIES // 8 // max(len(self.right), 1), 1)):
+            entries[part] = np.einsum("ij,ij->i", self.left[rows[part]], right[columns[part]])
         return entries + np.ravel(self.sparse.tocsr()[rows, columns]) if len(entries) else entries
 
     @cached_property
@@ -292,7 +294,13 @@ def exact_row_squares(matrix: Matrix) -> Floats:
 
 def exceeds(matrix: Matrix, bound: float) -> bool:
     """Tell whether any entry exceeds a bound in absolute value, expanding a chunk at a time."""
+
+    def in_rows(rows: Ints) -> bool:
+        return any(np.abs(chunk).max(initial=0) > bound for chunk in _expanded_rows(matrix, rows))
+
     rows = np.arange(len(matrix))
-    if isinstance(matrix, Structured) and bound > 0:  # no entry is larger than its row's length
-        rows = np.flatnonzero(~(exact_row_squares(matrix / bound) <= 1))
-    return any(np.abs(chunk).max(initial=0) > bound for chunk in _expanded_rows(matrix, rows))
+    if isinstance(matrix, Structured) and bound > 0:
+        if in_rows(rows[:1]):  # often enough, and far quicker than the rows' lengths
+            return True
+        rows = np.flatnonzero(~(exact_row_squares(matrix / bound) <= 1))  # no entry is longer
+    return in_rows(rows)

@@ -7,8 +7,10 @@ from scipy import stats
 
 import ascakit as ak
 from ascakit import _structured
-from ascakit.inference.resampling.robust import resampler, strips
+from ascakit.inference.resampling.robust import resampler, rows, strips
+from ascakit.inference.resampling.robust.studentised import Statistic
 from ascakit.inference.resampling.rotation import HaarFrames
+from ascakit.inference.resampling.terms import plan_tests
 from robust_by_definition import projectors, studentised, unbalanced
 
 DRAWS = 5
@@ -100,6 +102,21 @@ def test_partial_rotations_have_the_tail_of_whole_ones(a, b, counts, n_variables
     assert same == pytest.approx(observed, rel=1e-8)
     # Three standard errors of the two samples, and half a point for so small a design.
     assert np.mean(whole >= np.quantile(partial, 0.95)) == pytest.approx(0.05, abs=0.015)
+
+
+@pytest.mark.parametrize("formula", ["group * time", "group * time + (1|subject)"])
+def test_a_pilot_rotation_has_the_root_of_its_whole_matrix(formula, monkeypatch):
+    monkeypatch.setattr(rows, "_CHUNK_ENTRIES", 0)
+    monkeypatch.setattr(strips, "_STRIP_ENTRIES", 300)
+    table = ak.datasets.factorial({"subject": 12, "time": 4})
+    table = table.assign(group=np.repeat(["a", "b"], [16, 32])).drop([3, 6, 29, 30, 39])
+    (scheme,) = plan_tests(ak.Design(formula, table), "robust", "time")
+    whole, by_strips = Statistic.of(scheme.form), strips.StripStatistic(scheme.form)
+    Q = whole.R @ np.random.default_rng(0).normal(size=(len(whole.R), 20))
+    eigenvalues = np.linspace(1, -0.2, 20)
+    expected = whole.t_and_square(Q * eigenvalues @ Q.T)[1]
+    (square,), _ = by_strips.roots([by_strips.cross_products(Q, eigenvalues)])
+    assert square == pytest.approx(expected, rel=1e-7)
 
 
 @pytest.mark.parametrize("counts", [[3, 500, 497], [4] * 250])

@@ -83,7 +83,7 @@ class UnitData:
             fitted = fitted - 0.5 * without(subspace, (fitted @ basis).T).T @ basis.T
             if isinstance(gram, Structured):
                 half = low_rank_product(basis, fitted)
-                return gram + self.correction - half - half.T
+                return gram + (self.correction - half - half.T)
             half = dense(basis @ fitted)
             gram += dense(self.correction)
             gram -= half

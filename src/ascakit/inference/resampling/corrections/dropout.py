@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ascakit._groups import constant_within, spans
+from ascakit._groups import constant_within
 from ascakit._linalg import complement, row_squares, trace_of_square, without
 from ascakit._structured import (
     Matrix,
@@ -31,13 +31,12 @@ from ascakit.inference.resampling.robust.rows import MOST_PAIRS, Rows
 _MOST_DENSE_ROWS = 4000
 # Part of the definition of the permutation methods. The robust test needs none.
 _RIDGE = 1e-3
-_CHUNK_ENTRIES, _LEAST_COLUMNS = 1 << 17, 16
 
 
 def _gram_blocks(rows: Rows, data: Decomposition, subspace: Matrix) -> Floats:
     """Return the diagonal blocks of `reduced_gram` for tall data, a few variables at a time."""
     basis, blocks = (data.space.row_basis @ subspace)[rows.selection], np.zeros(len(rows.pairs[0]))
-    for part in spans(data.shape[1], max(_CHUNK_ENTRIES // len(basis), _LEAST_COLUMNS)):
+    for part in rows.column_chunks(data.shape[1]):
         fit = basis @ (subspace.T @ data.coordinates[:, part])
         blocks += rows.gram_blocks(fit + data.residuals[rows.selection, part])
     return blocks

@@ -15,8 +15,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ascakit._interrupts import interruptibly
-from ascakit._linalg import orthonormal_frames, row_squares, squared_norm, transposed, without
-from ascakit._structured import Structured, dense, low_rank_product
+from ascakit._linalg import (
+    orthonormal_frames,
+    row_squares,
+    squared_norm,
+    subtract_product,
+    transposed,
+)
+from ascakit._structured import Structured, dense
 from ascakit._tolerances import NEGLIGIBLE
 from ascakit._types import Floats, Ints
 from ascakit.inference.resampling.draws import batch_sizes
@@ -236,21 +242,27 @@ class _Pilots:
         count = min(max(wanted // _DRAWS_PER_PILOT, _USUAL_PILOTS), affordable)
         thin = isinstance(statistic.M, Structured)
         entries = n_rows * (min(n_rows, 3 * width + 100) if thin else n_rows)
-        rng, batches = np.random.default_rng([seed, 1]), []
-        for size in batch_sizes(count, max(_PILOT_ENTRIES // entries, 1)):
+        rng, nuisance = np.random.default_rng([seed, 1]), statistic.nuisance
+
+        def rotations(size: int) -> Floats:
             normals = rng.standard_normal((size, n_rows, width))
-            every_q = orthonormal_frames(without(statistic.nuisance, normals))
+            for matrix in normals:
+                subtract_product(matrix, nuisance, nuisance.T @ matrix)
+            return orthonormal_frames(normals)
+
+        def compared(every_q: Floats) -> list[Floats]:
             frames = transposed(every_q) @ prediction.directions
             in_term = np.square(term.T @ every_q).sum(axis=1)
             in_term -= np.square(frames[..., : prediction.n_term]).sum(axis=2)
             null_space = prediction.rest_df[0] - in_term.sum(axis=1)
             predicted = prediction(_Rotated(frames, np.column_stack([in_term, null_space])))
-            every_gm = [low_rank_product(Q * eigenvalues, without(term, Q).T) for Q in every_q]
-            squares, borrowed = statistic.roots([*map(statistic.cross_products, every_gm)])
-            batches.append(
-                [squares / predicted.square, predicted.log_ratio, borrowed - predicted.mean_square]
-            )
-        ratios, log_ratio, excess = np.hstack(batches)
+            every_gm = [statistic.cross_products(Q, eigenvalues) for Q in every_q]
+            squares, borrowed = statistic.roots(every_gm)
+            excess = borrowed - predicted.mean_square
+            return [squares / predicted.square, predicted.log_ratio, excess]
+
+        sizes = batch_sizes(count, max(_PILOT_ENTRIES // entries, 1))
+        ratios, log_ratio, excess = np.hstack([compared(rotations(size)) for size in sizes])
         # The square is a product of two diagonal entries of G^2: none, one or both are in M.
         centred = log_ratio - log_ratio.mean()
         slope = np.clip(centred @ np.log(ratios) / (centred @ centred or 1), -1, 1)
@@ -300,7 +312,7 @@ def partly_rotated_z(
     spectrum = interruptibly(units.reduced(basis).eigenvalues, min(units.data.shape) ** 3)
     eigenvalues = nonzero(spectrum, problem.hypothesis.df + problem.hypothesis.space.residual_df)
     size, eigenvalues = abs(eigenvalues[0]), eigenvalues / abs(eigenvalues[0])
-    if units.data.rows_are_stored and units.correction is None and isinstance(form.rows, UnitRows):
+    if not units.uses_gram and isinstance(form.rows, UnitRows):
         t_and_square = statistic.t_and_square_of_rows(units.data.table, basis, form, size)
     else:
         t_and_square = statistic.t_and_square(form.rows.take_both(units.gram(basis)) / size)

@@ -15,7 +15,7 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from ascakit._groups import combine, first_rows, members_by_size
+from ascakit._groups import combine, first_rows, members_by_size, spans
 from ascakit._linalg import extension, row_squares
 from ascakit._structured import Matrix, Structured, dense, recompressed, structured
 from ascakit._tolerances import NEGLIGIBLE
@@ -25,6 +25,7 @@ from ascakit.inference.resampling.hypothesis import Hypothesis, Strata
 MOST_PAIRS = 8_000_000
 _STALLED, _TOLERANCE, _TOLERABLE = 1e-14, 1e-11, 1e-5
 _MOST_STEPS = 2000
+_CHUNK_ENTRIES, _LEAST_COLUMNS = 1 << 17, 16
 
 
 def _ranges(counts: Ints) -> tuple[Ints, Ints]:
@@ -269,6 +270,17 @@ class Rows:
         if isinstance(matrix, Structured):
             return (matrix @ matrix.T)[self.pairs[:2]]
         return self.on_blocks(matrix, matrix)
+
+    def column_chunks(self, width: int) -> list[slice]:
+        """Cut columns into chunks that are small enough to copy for these rows."""
+        return spans(width, max(_CHUNK_ENTRIES // self.selection.shape[0], _LEAST_COLUMNS))
+
+    def gram_blocks_of_units(self, values: Floats) -> Floats:
+        """Return ``gram_blocks(take(values))``, without a copy of all the values."""
+        if isinstance(self.selection, np.ndarray) and not self.clustered:
+            return row_squares(values)[self.selection]
+        chunks = self.column_chunks(values.shape[1])
+        return np.asarray(sum(self.gram_blocks(self.take(values[:, part])) for part in chunks))
 
     @cached_property
     def _block_pattern(self) -> Any:

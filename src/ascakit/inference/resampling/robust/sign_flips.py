@@ -99,7 +99,7 @@ def _gram_blocks(rows: Rows, units: UnitData, subspace: Matrix) -> Floats:
     data = units.data.table
     if isinstance(rows, UnitRows):
         return rows.take(data.by_row(data.reduced_rows(subspace, lambda _: row_squares)))
-    return rows.gram_blocks(rows.take(data.reduced(subspace)))
+    return rows.gram_blocks_of_units(data.reduced(subspace))
 
 
 def _kernel(

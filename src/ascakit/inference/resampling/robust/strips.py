@@ -1,13 +1,13 @@
 """A quicker route to the Z of `studentised.py`: its sums are taken a strip of rows at a time."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ascakit._groups import spans
-from ascakit._linalg import row_squares, without
+from ascakit._linalg import row_squares, subtract_product, without
 from ascakit._structured import (
     Matrix,
     dense,
@@ -18,7 +18,7 @@ from ascakit._structured import (
     tile_of,
 )
 from ascakit._tolerances import NEGLIGIBLE
-from ascakit._types import Floats
+from ascakit._types import Floats, Ints
 from ascakit.factorize.decomposition import Decomposition
 from ascakit.inference.resampling.robust.form import ZeroDiagonalForm
 from ascakit.inference.resampling.robust.rows import conjugate_gradients, preconditioner
@@ -40,6 +40,12 @@ class _Strip(NamedTuple):
     rows: slice
     weights: PairWeights
     multiple: float
+
+
+def _row_products(term: Matrix, effect: Floats, residuals: Floats) -> Floats:
+    """Return some diagonal entries of G and of G M, as two columns."""
+    values = term @ effect + residuals
+    return np.column_stack([row_squares(values), np.einsum("ij,ij->i", values, residuals)])
 
 
 def _systematic_sample(sizes: Floats, count: float) -> Floats:
@@ -125,9 +131,17 @@ class StripStatistic:
         GM = without(self.term, G).T
         return dense(GM - self._expectation(GM[self.rows.pairs[:2]])[0])
 
-    def cross_products(self, GM: Matrix) -> _CrossProducts:
-        """Wrap a matrix G M that is held whole."""
-        return _CrossProducts(GM[self.rows.pairs[:2]], lambda rows: tile_of(GM, rows, slice(None)))
+    def cross_products(self, Q: Floats, eigenvalues: Floats) -> _CrossProducts:
+        """Return G M for ``G = Q diag(eigenvalues) Q'``. Q is overwritten with M Q."""
+        term, effect = self.term, self.term.T @ Q
+        subtract_product(Q, term, effect)
+        blocks = np.zeros(len(self.rows.pairs[0]))
+        for part in self.rows.column_chunks(len(eigenvalues)):
+            values = (term @ effect[:, part] + Q[:, part]) * eigenvalues[part]
+            blocks += self.rows.on_blocks(values, Q[:, part])
+        return _CrossProducts(
+            blocks, lambda rows: (term[rows] @ effect + Q[rows]) * eigenvalues @ Q.T
+        )
 
     def roots(self, matrices: list[_CrossProducts]) -> tuple[Floats, Floats]:
         """Return the square of the root and the borrowed variance, for several matrices G M."""
@@ -148,25 +162,30 @@ class StripStatistic:
     def t_and_square(self, G: Matrix) -> tuple[Floats, Floats]:
         """Return T, and the square of its root."""
         trace_ag = np.vdot(dense(self.A), G) if isinstance(G, np.ndarray) else (self.A @ G).trace()
-        return self._t_and_square(float(trace_ag), self.cross_products(without(self.term, G).T))
+        GM = without(self.term, G).T
+        products = _CrossProducts(
+            GM[self.rows.pairs[:2]], lambda rows: tile_of(GM, rows, slice(None))
+        )
+        return self._t_and_square(float(trace_ag), products)
 
     def t_and_square_of_rows(
         self, data: Decomposition, basis: Matrix, form: ZeroDiagonalForm, size: float
     ) -> tuple[Floats, Floats]:
         """Do as `t_and_square` does for G / size, in a few passes over tall, independent rows."""
         rows, effect = self.rows, basis.T @ data.coordinates
-        fit, residual_squares = dense(self.term), rows.take(data.residual_squares)
-        fit_by_residual = np.einsum("ij,ij->i", fit, rows.take(data.residuals_times(effect.T)))
-        squares = (
-            residual_squares
-            + 2 * fit_by_residual
-            + np.einsum("ij,ij->i", fit @ (effect @ effect.T), fit)
-        )
-        sampled = np.concatenate([np.arange(run.start, run.stop) for _, run, _ in self._runs])
-        values = data.residuals_of(rows.selection[sampled]) + fit[sampled] @ effect
-        products = rows.take(data.residuals_times(values.T / size)).T
-        GM = _CrossProducts(
-            (residual_squares + fit_by_residual) / size,
-            lambda run: products[slice(*sampled.searchsorted([run.start, run.stop]))],
-        )
+        of_cells, cell = data.space.basis @ basis, data.space.cell
+        by_row = data.by_row(lambda chunk: partial(_row_products, of_cells[cell[chunk]], effect))
+        squares, blocks = rows.take(by_row).T
+
+        def strip(chosen: slice | Ints) -> Floats:
+            values = data.residuals_of(rows.selection[chosen]) + self.term[chosen] @ effect
+            return rows.take(data.residuals_times(values.T / size)).T
+
+        GM = _CrossProducts(blocks / size, strip)
+        if data.rows_are_stored:  # one pass serves all the strips
+            sampled = np.concatenate([np.arange(run.start, run.stop) for _, run, _ in self._runs])
+            held = strip(sampled)
+            GM = GM._replace(
+                strip=lambda run: held[slice(*sampled.searchsorted([run.start, run.stop]))]
+            )
         return self._t_and_square((data.ss(basis) - form.entries @ squares) / size, GM)

@@ -112,22 +112,23 @@ class _HeldProducts:
 
 
 class _RowProducts:
-    """The inner products of rows, given the units' values, which are copied only for clusters."""
+    """The inner products of rows, given the units' values, which are never copied whole."""
 
     def __init__(self, rows: Rows, values: Floats) -> None:
-        self._values, self._order = values, None
-        if not isinstance(rows, UnitRows):
-            self._values = rows.take(values)
-        elif not np.array_equal(rows.selection, np.arange(len(values))):
-            self._order = rows.selection
-        blocks = rows.gram_blocks(self._values)
-        self.g_blocks: Floats = blocks if self._order is None else blocks[self._order]
+        self._selection, self._values = rows.selection, values
+        self._in_order = isinstance(rows, UnitRows) and np.array_equal(
+            rows.selection, np.arange(len(values))
+        )
+        self.g_blocks = rows.gram_blocks_of_units(values)
+
+    def _take(self, run: _Run) -> Floats:
+        if self._in_order:
+            return self._values[run.rows]
+        part = self._selection[run.rows]
+        return np.asarray(self._values[part] if part.ndim == 1 else part @ self._values)
 
     def of(self, tile: _Tile) -> Floats:
-        if self._order is None:
-            return tile.product(self._values)
-        down, across = self._order[tile.down.rows], self._order[tile.across.rows]
-        return np.asarray(self._values[down] @ self._values[across].T)
+        return self._take(tile.down) @ self._take(tile.across).T
 
 
 _Products = _HeldProducts | _RowProducts
