@@ -5,6 +5,7 @@ from itertools import permutations
 import numpy as np
 
 import ascakit as ak
+from ascakit._structured import dense
 
 
 def unbalanced(counts, a=2, b=3):
@@ -15,9 +16,9 @@ def unbalanced(counts, a=2, b=3):
 
 def projectors(model, term):
     space = model.design.space
-    basis = space.row_basis @ space.hypotheses[term]
+    basis = dense(space.row_basis @ space.hypotheses[term])
     H = basis @ basis.T
-    return H, H + np.eye(len(H)) - space.row_basis @ space.row_basis.T
+    return H, H + np.eye(len(H)) - dense(space.row_basis @ space.row_basis.T)
 
 
 def without_blocks(matrix, left, right, same_cluster):

@@ -41,13 +41,16 @@ class _Complement(Structured):
         from scipy.sparse import eye_array
 
         size, count = excluded.shape
-        reflectors, tau = np.linalg.qr(excluded, mode="raw")
+        # A coordinate that is excluded whole comes first, and then needs no low-rank part.
+        order = np.argsort(row_squares(excluded) < 1 - RANK_TOLERANCE, kind="stable")
+        reflectors, tau = np.linalg.qr(excluded[order], mode="raw")
         V = np.tril(reflectors.T, -1) + np.eye(size, count)
         gram, T = V.T @ V, np.diag(tau)
         for i in range(1, count):
             T[:i, i] = -tau[i] * (T[:i, :i] @ gram[:i, i])
         identity_columns = eye_array(size, size - count, k=-count, format="csr")
-        super().__init__(identity_columns, -V @ T, V[count:].T)
+        back, used = np.argsort(order), V[count:].any(axis=0)
+        super().__init__(identity_columns[back], -V[back] @ T[:, used], V[count:, used].T)
         self.excluded = excluded
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -42,3 +43,19 @@ def test_a_common_slope_is_tested_against_random_slopes():
     assert test.p_values["x"] == pytest.approx(expected, abs=0.015)
     robust = ak.permutation_test(model, terms="x", rng=0).p_values["x"]
     assert robust == pytest.approx(expected, abs=0.015)
+
+
+def test_the_units_of_a_random_slope_do_not_change_the_draws():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"S": np.arange(8).repeat(5).astype(str), "B": [*"pqrst"] * 8})
+    values, x = rng.normal(size=(40, 6)), rng.normal(size=40)
+    first, second = (
+        ak.permutation_test(
+            ak.asca(values, "B + x + (x||S)", table.assign(x=unit * x), covariates="x"),
+            terms="B",
+            n_permutations=49,
+            rng=0,
+        ).null_distribution["B"]
+        for unit in (1, 3.7)
+    )
+    np.testing.assert_allclose(first, second, atol=1e-8)

@@ -265,5 +265,5 @@ class DetectionLimits:
         if self.of_variables is not None:
             return "each variable's lowest detected value"
         if self.softness:
-            return f"a soft limit for each sample (estimated SD {self.softness:.2g}, before any scaling)"
+            return f"a soft limit for each sample (estimated SD {self.softness:.2g}, unscaled)"
         return "each sample's lowest detected value"

@@ -133,7 +133,7 @@ def _relative_covariances(model: EffectModel) -> list[tuple[RandomColumns, Float
     design = model.design
     if not (terms := MixedLayout.of(design.formula, design, {}, {}).random):
         return []
-    fit = model.least_squares.whitened(model.sample_weights, rescale=False)
-    variances = variance_components(fit.design, fit.decomposition)
+    whitened = model.least_squares.whitened(model.sample_weights, rescale=False)
+    variances = variance_components(whitened.design, whitened.decomposition)
     residual = max(variances[RESIDUALS], _LEAST_RESIDUAL * sum(variances.values())) or 1
     return [(term, np.full((1, 1), variances[name] / residual)) for name, term in terms.items()]

@@ -151,9 +151,12 @@ class Rows:
             shape, identity = (*rows.shape, -1), np.eye(rows.shape[1])
             leverages, vectors = np.linalg.eigh(fitted[places].reshape(shape))
             exact = (vectors * (leverages >= 1 - NEGLIGIBLE)[:, None]) @ vectors.swapaxes(1, 2)
-            # R's eigenvalues within the exact fits, and 2 for all other contrasts.
+            # R's eigenvalues within the exact fits, and 2 or more for all other contrasts. These
+            # differ, and they fix the signs, so that rounding cannot choose the basis.
             within = exact @ (identity - of_nuisance[places].reshape(shape)) @ exact
-            eigenvalues[rows], vectors = np.linalg.eigh(within + 2 * (identity - exact))
+            others, labels = identity - exact, 2 + np.sqrt(np.arange(len(identity)))
+            eigenvalues[rows], vectors = np.linalg.eigh(within + others * labels @ others)
+            vectors *= np.copysign(1, labels @ vectors)[:, None]
             axes[places] = vectors.swapaxes(1, 2).reshape(places.shape)
         cluster = np.where(
             eigenvalues > 1.5, self.cluster, self.n_clusters + np.arange(len(eigenvalues))
