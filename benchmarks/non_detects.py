@@ -330,7 +330,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     simulations = {f.__name__: f for f in (levels, calls, contrasts, intervals)}
     parser.add_argument("what", choices=[*simulations, "bias", "speed"])
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=400)
     parser.add_argument("--seed", type=int, default=1601)
     parser.add_argument("--scenarios", type=int, nargs="*")
     arguments = parser.parse_args()

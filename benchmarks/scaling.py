@@ -1,4 +1,4 @@
-"""False positives after each scaling and each step that pools samples: docs/preprocessing.md.
+"""False positives after each scaling and each step that pools samples.
 
 Run ``python benchmarks/scaling.py [data sets] [name ...]``. The tested term has no effect.
 """
@@ -10,6 +10,7 @@ import pandas as pd
 
 import ascakit as ak
 from ascakit import preprocess as pp
+from result_tables import write_table
 
 N_VARIABLES = 2000
 HALVES = {"first": range(200), "second": range(200, N_VARIABLES)}
@@ -78,13 +79,15 @@ def rejections(name: str, scenario: str, count: int, *, by_hand: bool = False) -
     return 100 * hits / count
 
 
-def main(count: str = "200", *names: str) -> None:
-    """Print a row for each option. A name that ends in * is preprocessed outside the model."""
-    print("", *SCENARIOS, sep=" | ")
+def main(count: str = "400", *names: str) -> None:
+    """Write a row for each option. A name that ends in * is preprocessed outside the model."""
+    rows = []
     for name in names or [*OPTIONS, "residual*", "reference*", "batch*"]:
-        by_hand = name.endswith("*")
-        row = [rejections(name.rstrip("*"), s, int(count), by_hand=by_hand) for s in SCENARIOS]
-        print(name, *(f"{rate:.1f}" for rate in row), sep=" | ", flush=True)
+        option, by_hand = name.rstrip("*"), name.endswith("*")
+        rates = {s: rejections(option, s, int(count), by_hand=by_hand) for s in SCENARIOS}
+        label = option + ", done beforehand" * by_hand
+        rows.append({"Preprocessing": label, **rates, "Runs": count})
+    write_table("scaling", rows, partial=bool(names))
 
 
 if __name__ == "__main__":
