@@ -199,7 +199,10 @@ def _tested_data(model: EffectModel, design: Design) -> Iterator[str]:
     if isinstance(model, WeightedModel):
         by_value = model._given is None or model._given.shape[1] > 1
         product = ", taking each as the product of a sample's and a variable's" * by_value
-        yield f"The tests, components and any scaling used the weights{product}, unless stated."
+        yield f"The tests and components used the weights{product}, unless stated."
+        if model.pipeline.scalings:
+            by_sd = any(step.power for step in model.pipeline.scalings)
+            yield "Scaling by the SD was weighted too." if by_sd else "The scaling was unweighted."
 
 
 def _how_tested(outcome: Outcome, units: tuple[str, ...]) -> str:

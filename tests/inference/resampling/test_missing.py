@@ -212,3 +212,25 @@ def test_rounding_is_no_effect():
     values = null_data(CELLS, np.random.default_rng(10), 20)
     noiseless = 0 * values + np.where(CELLS.table[["B"]] == "x", 0.1, 0.7) * np.arange(1, 21)
     assert run(noiseless, CELLS, "A").p_values["A"] == 1
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_row_order_does_not_matter_with_unequal_visits_and_missing_values(seed):
+    rng, (subject, visit) = np.random.default_rng(seed), np.divmod(np.arange(72), 4)
+    table = pd.DataFrame({"S": subject, "A": subject % 3, "B": visit}).astype(str)
+    values = rng.normal(size=(72, 3)) + rng.normal(size=(18, 3))[subject]
+    values += 1.5 * (visit == 1)[:, None]
+    values[rng.random(values.shape) < 0.15] = np.nan
+    rows = np.flatnonzero(rng.random(72) > 0.12)
+    forwards, backwards = (
+        ak.permutation_test(
+            ak.asca(values[order], "A * B + (1|S)", table.iloc[order], missing="impute"),
+            terms="B",
+            n_permutations=199,
+            rng=0,
+        ).details.loc["B"]
+        for order in (rows, rows[::-1])
+    )
+    # The correction for imputation is iterated until it changes by less than half a percent.
+    assert forwards["observed"] == pytest.approx(backwards["observed"], rel=1e-3)
+    assert forwards["observed"] > 3

@@ -342,7 +342,9 @@ class Rows:
         diagonal = self.r_diagonal
         diagonal = np.where(diagonal > NEGLIGIBLE, diagonal, np.inf)
         scaling = free * preconditioner(diagonal[first] * diagonal[second], ridge)
-        return conjugate_gradients(self.sandwich, blocks, scaling, ridge)
+        # An asymmetric part, from rounding, lies in the null space, where it would be magnified.
+        symmetric = 0.5 * self._with_transpose(blocks)
+        return conjugate_gradients(self.sandwich, symmetric, scaling, ridge)
 
     @property
     def r_diagonal(self) -> Floats:
