@@ -130,3 +130,12 @@ def test_subspaces_of_a_large_complement(operation, monkeypatch):
     basis = dense(basis)
     np.testing.assert_allclose(basis.T @ basis, np.eye(expected.shape[1]), atol=1e-13)
     np.testing.assert_allclose(basis @ basis.T, expected @ expected.T, atol=1e-12)
+
+
+def test_the_squares_of_a_matrix_of_high_rank_are_those_of_its_array():
+    from scipy.sparse import eye_array
+
+    left, right, vector = np.random.default_rng(0).normal(size=(3, 200, 50))
+    matrix = Structured(eye_array(200, format="csr"), left, right.T)
+    expected = np.square(np.eye(200) + left @ right.T) @ vector[:, 0]
+    np.testing.assert_allclose(_structured.squares_times(matrix)(vector[:, 0]), expected)

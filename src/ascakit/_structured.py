@@ -19,6 +19,8 @@ from ascakit._tolerances import FEW_ULPS
 from ascakit._types import Bools, Floats, Ints
 
 _LEAST_SIZE, _SIZE_PER_RANK = 150, 3
+# A product with a vector takes about this many times as long for each operation as one of matrices.
+_SLOWER_PRODUCT, _MOST_EXPANDED_ENTRIES = 10, 1 << 23
 _CHUNK_ENTRIES = 1 << 18
 _MOSTLY_CANCELLED = 1e-2
 
@@ -264,6 +266,9 @@ def squares_times(matrix: Matrix) -> Callable[[Floats], Floats]:
     """Return the function ``v -> (matrix ** 2) @ v``, where the square is entrywise."""
     if not isinstance(matrix, Structured):
         return np.square(matrix).dot
+    size = matrix.shape[1]
+    if len(matrix.right) ** 2 > _SLOWER_PRODUCT * size and size**2 <= _MOST_EXPANDED_ENTRIES:
+        return np.square(matrix.toarray()).dot
     left, right, correction = matrix.left, matrix.right, matrix.sparse.tocoo(copy=True)
     correction.data *= 2 * matrix[correction.row, correction.col] - correction.data
 
