@@ -32,7 +32,7 @@ PEER_DRAWS = {
     "48x200": {"vegan": 999, "process-improve": 999},
     "120x5000": {"vegan": 999, "process-improve": 250},
     "600x20000": {"vegan": 999, "process-improve": 8},
-    "6000x50": {"vegan": 15, "process-improve": 333},
+    "6000x50": {"vegan": 15, "process-improve": 999},
 }
 # How many times as fast as the faster peer the default test should be.
 TARGETS = {"48x200": 30, "120x5000": 30, "600x20000": 120, "6000x50": 500}

@@ -19,7 +19,6 @@ from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
-from time import process_time
 from typing import NamedTuple
 
 import numpy as np
@@ -306,9 +305,7 @@ def speed(seed: int) -> None:
         values, design = scenario.draw(np.random.default_rng(seed))[0], scenario.design()
         fit = partial(ak.asca, values, "A * B", design, missing="censored")
         calls = partial(fit, limit="variable"), fit
-        told, chosen = (
-            min(timeit.repeat(c, timer=process_time, number=1, repeat=4)) for c in calls
-        )
+        told, chosen = (min(timeit.repeat(c, number=1, repeat=4)) for c in calls)
         peaks = [peak_memory(call) / values.nbytes for call in (fit, partial(with_tests, fit))]
         line = (
             f"{len(design)} x {width}: {told:.4f} s, or {chosen:.4f} s choosing the limits; peak "
