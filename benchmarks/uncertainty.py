@@ -322,7 +322,7 @@ if __name__ == "__main__":
     if job == "speed":
         speed()
     elif job == "scores":
-        scores(int(count[0]) if count else 300)
+        scores(int(count[0]) if count else 400)
     else:
         jobs = {
             "ellipses": ("ellipses", ellipse_run, ELLIPSES),
