@@ -17,7 +17,7 @@ from ascakit._tolerances import NEGLIGIBLE, RANK_TOLERANCE, ROUNDING
 from ascakit._types import Bools, Floats, Ints
 from ascakit.design import Design
 from ascakit.design.design import SS_TYPES
-from ascakit.design.ems import ErrorTerm, matching_weights
+from ascakit.design.ems import ErrorTerm
 from ascakit.design.estimability import is_estimable
 from ascakit.design.terms import RESIDUALS
 from ascakit.factorize.decomposition import Decomposition, InMemory
@@ -27,57 +27,12 @@ from ascakit.factorize.weighted import WeightedModel, relative_fit, weighted_chu
 from ascakit.inference.follow_up.contrasts import Estimates, factors_of, nan_unless_estimable, ratio
 from ascakit.inference.follow_up.differences import Differences
 from ascakit.inference.follow_up.moderation import Moderation
-
-
-@dataclass(frozen=True, eq=False)
-class _MeanSquare:
-    """A mean square, its df, and the coefficients of the variance components in its expectation."""
-
-    value: Floats
-    df: Floats
-    expected: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class _Error:
-    """A sum of mean squares with Satterthwaite's df; NaN where there is none, or it is negative."""
-
-    value: Floats
-    df: Floats
-    weights: Floats
-
-
-def _moment_estimate(wanted: Floats, squares: list[_MeanSquare]) -> Floats:
-    """Estimate a linear combination of the variance components. The estimate may be negative."""
-    return np.asarray(_weighted(_weights(wanted, squares, True), squares).sum(axis=1))
-
-
-def _weights(wanted: Floats, squares: list[_MeanSquare], used: Bools | bool) -> Floats:
-    """Solve for w such that ``sum(w E[MS])`` has the `wanted` multiples of the `used` variances."""
-    expectations = np.stack([square.expected for square in squares], axis=-1) * np.outer(used, used)
-    return matching_weights(expectations, wanted * used)
-
-
-def _weighted(weights: Floats, squares: list[_MeanSquare]) -> Floats:
-    return np.asarray(weights[..., None] * np.stack([square.value for square in squares], axis=1))
-
-
-def _satterthwaite(wanted: Floats, squares: list[_MeanSquare], used: Bools | bool = True) -> _Error:
-    """Return the error ``sum(w MS)`` whose expectation has the `wanted` variance components.
-
-    Its df are ``sum(w MS)² / sum((w MS)² / df)``. `wanted` is patterns x variances, after any
-    leading axes.
-    """
-    weights = _weights(wanted, squares, used)
-    summands, df = _weighted(weights, squares), np.stack([square.df for square in squares], axis=1)
-    total, included = summands.sum(axis=-2), (weights != 0)[..., None]
-    total[total < 0] = np.nan
-    error_df = np.where(included, df, np.inf).min(axis=-2)
-    if (combined := included.sum(axis=-2) > 1).any():
-        shares = summands / np.where(total > 0, total, np.nan)[..., None, :]
-        combined_df = 1 / (shares**2 / np.maximum(df, 1)).sum(axis=-2)
-        error_df = np.where(combined & (total > 0), combined_df, error_df)
-    return _Error(total, np.where(np.isnan(total), np.nan, error_df), weights)
+from ascakit.inference.follow_up.satterthwaite import (
+    CombinedError,
+    MeanSquare,
+    moment_estimate,
+    satterthwaite,
+)
 
 
 def _squares(stack: Matrix) -> Floats:
@@ -177,11 +132,11 @@ class _Batch:
             coefficient[coefficient < NEGLIGIBLE**2 * size] = 0
         return np.stack([*coefficients, of_residuals], axis=-1)
 
-    def _mean_square(self, ss: Floats, df: Floats, expected: Floats) -> _MeanSquare:
+    def _mean_square(self, ss: Floats, df: Floats, expected: Floats) -> MeanSquare:
         divisor = np.maximum(df, 1)
-        return _MeanSquare(np.where(ss > self._rounding, ss, 0) / divisor, df, expected / divisor)
+        return MeanSquare(np.where(ss > self._rounding, ss, 0) / divisor, df, expected / divisor)
 
-    def _adjusted_ms(self, name: str, adjusted_for: Iterable[str]) -> _MeanSquare:
+    def _adjusted_ms(self, name: str, adjusted_for: Iterable[str]) -> MeanSquare:
         basis = self._hypothesis(name, tuple(adjusted_for))
         expected = self._variances(basis).sum(axis=1)
         ss = _squares(transposed(basis) @ self.coordinates)
@@ -193,7 +148,7 @@ class _Batch:
         return [*self.design.random_loadings, RESIDUALS]
 
     @cached_property
-    def table(self) -> dict[str, _MeanSquare]:
+    def table(self) -> dict[str, MeanSquare]:
         """The mean squares of the terms, by the design's type of SS, and of the residuals."""
         terms = self.design.space.adjusted_for.items()
         expected = self.residual_df * np.eye(len(self.sources))[-1]
@@ -202,7 +157,7 @@ class _Batch:
         return by_term | {RESIDUALS: residuals}
 
     @cached_property
-    def error_strata(self) -> list[_MeanSquare]:
+    def error_strata(self) -> list[MeanSquare]:
         """For each source, a mean square that is free of fixed effects, whatever the type of SS."""
         terms = self.design.terms
         random = []
@@ -211,22 +166,22 @@ class _Batch:
             random.append(self._adjusted_ms(name, others))
         return [*random, self.table[RESIDUALS]]
 
-    def error(self, name: str, mean_squares: list[_MeanSquare]) -> _Error:
+    def error(self, name: str, mean_squares: list[MeanSquare]) -> CombinedError:
         """Return the denominator of a term's F, from the mean squares of the `sources`."""
         others = np.array([source != name for source in self.sources])
-        return _satterthwaite(self.table[name].expected, mean_squares, others)
+        return satterthwaite(self.table[name].expected, mean_squares, others)
 
     def variance_components(self) -> dict[str, Floats]:
         """Equate mean squares to their expectations. Estimates may be negative."""
         wanted = np.eye(len(self.sources))[:, None] + 0 * self.residual_df
         return {
-            name: _moment_estimate(unit, self.error_strata)
+            name: moment_estimate(unit, self.error_strata)
             for name, unit in zip(self.sources, wanted, strict=True)
         }
 
     def contrasts(
-        self, contrasts: Matrix, strata: list[_MeanSquare], differences: Differences | None
-    ) -> tuple[Floats, _Error]:
+        self, contrasts: Matrix, strata: list[MeanSquare], differences: Differences | None
+    ) -> tuple[Floats, CombinedError]:
         """Estimate each column's function of the coordinates, or the `differences` of these.
 
         The estimates and their variances have the axes contrasts x patterns x variables.
@@ -241,7 +196,7 @@ class _Batch:
         variances = self._variances(weights, squares).swapaxes(0, 1)
         estimates[estimates**2 <= self._rounding * variances[..., -1:]] = 0
         estimable = estimable.T[..., None]
-        error = _satterthwaite(variances * estimable, strata)
+        error = satterthwaite(variances * estimable, strata)
         return np.where(estimable, estimates, np.nan), error
 
 
@@ -353,11 +308,11 @@ class LeastSquaresFits:
         self._design, self._data, self._moderation = model.design, model.decomposition, moderation
         self._batches = _batches(model, columns)
 
-    def _moderated(self, by_batch: list[list[_MeanSquare]]) -> list[list[_MeanSquare]]:
+    def _moderated(self, by_batch: list[list[MeanSquare]]) -> list[list[MeanSquare]]:
         """Moderate each source's mean squares on their own, over the variables of all batches."""
         if self._moderation is None:
             return by_batch
-        batches, moderated = self._batches, [list[_MeanSquare]() for _ in by_batch]
+        batches, moderated = self._batches, [list[MeanSquare]() for _ in by_batch]
         for squares in zip(*by_batch, strict=True):
             value, df = self._moderation.moderated(
                 _gathered(batches, (square.value for square in squares)),
@@ -368,15 +323,15 @@ class LeastSquaresFits:
                 expected = square.expected
                 if len(strata) == len(batch.sources) - 1:  # without residual df, the prior serves
                     expected = np.where(df[own[:, :1]] > 0, np.eye(len(strata) + 1)[-1], expected)
-                strata.append(_MeanSquare(value[own], df[own], expected))
+                strata.append(MeanSquare(value[own], df[own], expected))
         return moderated
 
     @cached_property
-    def _denominators(self) -> list[list[_MeanSquare]]:
+    def _denominators(self) -> list[list[MeanSquare]]:
         return self._moderated([[b.table[source] for source in b.sources] for b in self._batches])
 
     @cached_property
-    def _error_strata(self) -> list[list[_MeanSquare]]:
+    def _error_strata(self) -> list[list[MeanSquare]]:
         return self._moderated([batch.error_strata for batch in self._batches])
 
     @property
