@@ -162,3 +162,11 @@ def test_bad_input_names_the_cause(oats):
         ak.anova(ak.asca(y[:6], "A * B", design[:6]))
     with pytest.raises(ValueError, match="adjust='bh'"):
         ak.anova(ak.asca(y, "A", design), "bh")
+
+
+def test_a_contrast_says_when_its_units_are_not_those_of_top():
+    values, design = np.exp(np.sin(np.arange(24.0))).reshape(8, 3), {"g": [*"ab"] * 4}
+    logged, plain = (ak.anova(ak.asca(values, "g", design, preprocess=s)) for s in ("log", ()))
+    assert "preprocessed values" in repr(logged.contrast("g", [1, -1]))
+    assert "preprocessed values" not in repr(logged.contrast("g", [1, -1], units="data"))
+    assert "preprocessed values" not in repr(plain.contrast("g", [1, -1]))
