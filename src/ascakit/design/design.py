@@ -302,6 +302,12 @@ class Design(Result):
                 )
         return [factors[name] for name in wanted]
 
+    @property
+    def fixed_factors(self) -> tuple[str, ...]:
+        """The factors of the fixed terms, each once."""
+        fixed = (term for term in self.terms.values() if not term.random)
+        return tuple(dict.fromkeys(name for term in fixed for name in term.factors))
+
     def levels(self, names: Sequence[str]) -> Ints:
         """Give each sample the number of its combination of some variables' levels."""
         return level_codes(as_names(names), self.variables)

@@ -14,6 +14,7 @@ from ascakit._structured import dense
 from ascakit._types import Floats
 from ascakit.design.design import Design
 from ascakit.design.effects import EffectMap
+from ascakit.design.memo import once_per_design
 from ascakit.design.space import Space
 from ascakit.design.units import Units
 
@@ -45,7 +46,6 @@ class WhitenedDesign(Design):
             weights=weights,
             space=whitened_space(plain.space, weights, plain.space.adjusted_for),
             random_loadings={n: roots * dense(Z)[cell] for n, Z in plain.random_loadings.items()},
-            _units={},
         )
 
     @cached_property
@@ -67,11 +67,11 @@ class WhitenedDesign(Design):
 
     def units(self, error_term: str) -> Units:
         """Return the plain design's units, with the means that the weighted fit gives them."""
-        units, known = self.plain.units(error_term), vars(self)["_units"]
-        if units.name not in known:
-            known[units.name] = (
-                replace(units, space=self.space)
-                if units.means is None
-                else replace(units, means=dense(units.means) @ self._to_plain)
-            )
-        return known[units.name]  # type: ignore[no-any-return]
+        return _whitened_units(self, self.plain.units(error_term))
+
+
+@once_per_design
+def _whitened_units(design: WhitenedDesign, units: Units) -> Units:
+    if units.means is None:
+        return replace(units, space=design.space)
+    return replace(units, means=dense(units.means) @ design._to_plain)

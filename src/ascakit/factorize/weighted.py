@@ -270,6 +270,11 @@ class WeightedModel(ASCAModel):
         return _rank_one(weights, self.decomposition.missing_mask)
 
     @property
+    def _by_value(self) -> bool:
+        """Whether each value has a weight of its own, and not just each sample."""
+        return self._given is None or self._given.shape[1] > 1
+
+    @property
     def sample_weights(self) -> Floats:
         """Each sample's weight in tests and intervals of all variables together."""
         return self._factors[0]
@@ -286,9 +291,8 @@ class WeightedModel(ASCAModel):
     @property
     def test_notes(self) -> list[str]:
         """Sentences that say how the data of a resampling test differ from the fitted ones."""
-        by_value = self._given is None or self._given.shape[1] > 1
         product = "The tests take each weight as the product of its sample's and its variable's."
-        return super().test_notes + [product] * by_value
+        return super().test_notes + [product] * self._by_value
 
     @property
     def _preparation(self) -> str:

@@ -197,8 +197,7 @@ def _tested_data(model: EffectModel, design: Design) -> Iterator[str]:
     elif model.responses.incomplete:
         yield "For each test, missing values were imputed from the model without the tested term."
     if isinstance(model, WeightedModel):
-        by_value = model._given is None or model._given.shape[1] > 1
-        product = ", taking each as the product of a sample's and a variable's" * by_value
+        product = ", taking each as the product of a sample's and a variable's" * model._by_value
         yield f"The tests and components used the weights{product}, unless stated."
         if model.pipeline.scalings:
             by_sd = any(step.power for step in model.pipeline.scalings)

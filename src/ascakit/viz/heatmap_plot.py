@@ -103,7 +103,7 @@ def heatmap(
 def _strips(design: Design, by: str | Sequence[str] | None) -> list[pd.Series]:
     labels = design_labels(design)
     if by is None:
-        fixed = {f for term in design.terms.values() if not term.random for f in term.factors}
+        fixed = set(design.fixed_factors)
         covariates = [labels[name] for name in labels if not is_factor(labels[name])]
         return [*(labels[name] for name in labels if name in fixed), *covariates]
     table, strips = design.table, []

@@ -102,7 +102,7 @@ def low_cells_lack_more(values: Floats, unmeasured: Bools, cell: Ints) -> Trend:
 
 def low_values_are_missing(values: Floats, design: Design) -> tuple[float, str]:
     """Return the p-value of missingness that follows intensity, and a clause if that is clear."""
-    cell = design.levels([f for t in design.terms.values() if not t.random for f in t.factors])
+    cell = design.levels(design.fixed_factors)
     # These lack values whether high or low, and one mishap would count once for each variable.
     unmeasured = _unmeasured(values)
     variables = low_variables_lack_more(values, unmeasured)

@@ -175,7 +175,7 @@ class CensoredModel(ASCAModel):
                 "anova(model), and fit those without non-detects for the intervals."
             )
         fixed = [term for term in design.terms.values() if not term.random]
-        cell = design.levels([factor for term in fixed for factor in term.factors])
+        cell = design.levels(design.fixed_factors)
         empty = ~group_sums(~np.isnan(self.censored.values), cell).all(axis=0)
         ss = np.zeros(len(self.variables))
         for term in fixed:

@@ -29,7 +29,7 @@ def read_by(design: Design, term: str, by: Any) -> tuple[str, ...]:
     columns = dict.fromkeys(design.factor(name).name for name in as_names(by))
     within = tuple(factor.name for factor in design._formula_factors([*columns]))
     factors = compared_factors(design, term)
-    fixed = {f for other in design.terms.values() if not other.random for f in other.factors}
+    fixed = set(design.fixed_factors)
     for name in within:
         if name in factors or name not in fixed:
             why = f"part of {term!r}" if name in factors else "random"

@@ -11,7 +11,7 @@ from ascakit.design.terms import RESIDUALS
 
 def _factors(design: Design, *, random: bool) -> list[str]:
     """Return the factors that no fixed term uses, or else those that one does."""
-    fixed = {name for term in design.terms.values() if not term.random for name in term.factors}
+    fixed = set(design.fixed_factors)
     variables = design.variables
     return [name for name in variables if variables[name].is_factor and (name in fixed) != random]
 

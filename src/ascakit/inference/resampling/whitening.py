@@ -35,8 +35,7 @@ def has_pair_of_units(design: Design, units: Units) -> bool:
     """
     if units.means is None:
         return False
-    fixed = (term for term in design.terms.values() if not term.random)
-    cell = design.levels([*dict.fromkeys(name for term in fixed for name in term.factors)])
+    cell = design.levels(design.fixed_factors)
     visits = first_rows(combine([cell, units.of_sample], len(cell)))
     return bool((np.bincount(cell[visits]) == 2).any())
 

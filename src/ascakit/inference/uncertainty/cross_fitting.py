@@ -162,4 +162,4 @@ class CrossFitting:
     def _cell(self) -> Ints:
         """Each sample's combination of the fixed factors."""
         design = self.model.design
-        return design.levels([f for t in design.terms.values() if not t.random for f in t.factors])
+        return design.levels(design.fixed_factors)

@@ -45,7 +45,7 @@ class SamplingUnits:
         """Find the units that replicate some fixed terms."""
         root, variables = _outermost_random_term(design, terms), design.variables
         unit = design.levels(root.factors) if root else np.arange(len(design))
-        fixed = {name for t in design.terms.values() if not t.random for name in t.factors}
+        fixed = set(design.fixed_factors)
         factors = {name: v.codes for name, v in variables.items() if v.is_factor}
         between = tuple(f for f in factors if f in fixed and constant_within(factors[f], unit))
         identities = {
